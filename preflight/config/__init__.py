@@ -1,0 +1,1 @@
+"""preflight.toml and flags, turned into frozen, typed settings."""

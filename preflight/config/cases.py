@@ -1,0 +1,100 @@
+"""A tier's own requests and what to expect of them: one JSON object a line."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from ..errors import UsageError
+from .fields import Settings, Size, validate
+from .text import read_text
+
+_Texts = Annotated[
+    tuple[Annotated[str, Field(min_length=1)], ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
+_SET_BY_US = ("messages", "tools", "stream", "model")
+
+
+class ExpectedCall(Settings):
+    name: str
+    arguments: dict[str, Any] = {}
+
+
+class Expectation(Settings):
+    contains: _Texts = ()
+    not_contains: _Texts = ()
+    regex: str | None = None
+    json_schema: dict[str, Any] | None = None
+    tool_call: ExpectedCall | None = None
+
+    @field_validator("regex")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return pattern
+
+    @field_validator("json_schema")
+    @classmethod
+    def _is_a_schema(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
+        from jsonschema import Draft202012Validator, SchemaError
+
+        try:
+            Draft202012Validator.check_schema(schema or {})
+        except SchemaError as error:
+            raise ValueError(f"not a JSON Schema: {error.message}") from None
+        if re.search(r'"\$(?:dynamicRef|ref)": "[^#]', json.dumps(schema)):
+            raise ValueError("a $ref must start with #: nothing is downloaded")
+        return schema
+
+    @model_validator(mode="after")
+    def _expects_something(self) -> Self:
+        if not any(dict(self).values()):
+            raise ValueError(f"give at least one of {', '.join(dict(self))}")
+        return self
+
+
+class Case(Settings):
+    name: str
+    messages: list[dict[str, Any]] = Field(min_length=1)
+    tools: list[dict[str, Any]] | None = None
+    stream: bool = False
+    request: dict[str, Any] = {}
+    expect: Expectation
+    repeats: Annotated[Size, Field(le=1000)] = 1
+    pass_rate: float = Field(1, gt=0, le=1)
+
+    @model_validator(mode="after")
+    def _sendable(self) -> Self:
+        if not all("role" in message for message in self.messages):
+            raise ValueError("every message needs a role")
+        if taken := [key for key in _SET_BY_US if key in self.request]:
+            raise ValueError(f"{taken[0]!r} does not belong in `request`")
+        return self
+
+
+def read_cases(path: Path) -> list[Case]:
+    # Only LF ends a row: splitlines() would also cut at U+2028 inside a string.
+    rows = enumerate(read_text(path).split("\n"), start=1)
+    cases = [
+        _read_row(f"{path}: line {number}", number, row) for number, row in rows if row.strip()
+    ]
+    if not cases:
+        raise UsageError(f"{path}: it holds no cases")
+    return cases
+
+
+def _read_row(place: str, number: int, row: str) -> Case:
+    try:
+        table = json.loads(row)
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{place}: not JSON at column {error.colno}: {error.msg}") from None
+    if not isinstance(table, dict):
+        raise UsageError(f"{place}: expected one JSON object on each line")
+    table.setdefault("name", f"line {number}")
+    return validate(Case, table, lambda keys: f"{place}: {'.'.join(keys)}" if keys else place)

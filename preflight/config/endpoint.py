@@ -1,0 +1,41 @@
+"""How to reach an OpenAI-compatible endpoint: a serve or a router."""
+
+import os
+import re
+
+from pydantic import Field, JsonValue, field_validator
+
+from ..errors import UsageError
+from .fields import BaseUrl, ConfigPath, Settings, VariableName
+from .secrets import Redactor, secrets_in
+
+
+class Endpoint(Settings):
+    base_url: BaseUrl
+    api_key_env: VariableName | None = None
+    headers: dict[str, str] = Field({}, repr=False)
+    ca_bundle: ConfigPath | None = None
+    extra_body: dict[str, JsonValue] = Field({}, repr=False)
+
+    @field_validator("headers")
+    @classmethod
+    def _sendable(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not re.fullmatch(r"[\w-]+", name, re.ASCII) or re.search(r"[^ -~]", value):
+                raise ValueError(f"the header {name!r} holds a character that HTTP can't carry")
+        return headers
+
+    def api_key(self) -> str | None:
+        if self.api_key_env is None:
+            return None
+        key = os.environ.get(self.api_key_env, "").strip()
+        # A name that is not upper case may be a pasted key, so it is not repeated.
+        name = self.api_key_env if self.api_key_env.isupper() else "that api_key_env names"
+        if not key:
+            raise UsageError(f"the environment variable {name} is not set")
+        if re.search(r"[^ -~]", key):
+            raise UsageError(f"the variable {name} holds a character that HTTP can't carry")
+        return key
+
+    def redactor(self) -> Redactor:
+        return Redactor([self.api_key() or "", *secrets_in([self.headers, self.extra_body])])

@@ -1,0 +1,68 @@
+"""One tier: a serve, and what it must prove."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from .cases import Case, read_cases
+from .endpoint import Endpoint
+from .fields import ConfigPath, Count, Names, Reason, Scalar, Seconds, Size, Tokenizer
+
+DEFAULT_CHECKS = ("smoke", "json", "needle", "tools")
+BARE_TIER = "adhoc"
+MOST_NEEDLES = 12
+# Less room than this would hold the question and little else.
+_SMALLEST_PROMPT = 256
+
+ThinkingMode = Literal["default", "enabled", "disabled"]
+
+
+class Tier(Endpoint):
+    """A `[tiers.NAME]` table, with `[defaults]` under it and flags over it."""
+
+    name: str = Field(BARE_TIER, pattern=r"^[A-Za-z0-9][\w.-]{0,99}$")
+    model: str | None = Field(None, min_length=1)
+    engine: Literal["vllm", "sglang", "llama.cpp", "ollama"] | None = None
+    timeout: Seconds | None = None
+    deadline: Seconds = 3600
+    max_concurrency: Size | None = None
+    seed: int | None = Field(None, ge=0, lt=2**63)
+
+    checks: Names = DEFAULT_CHECKS
+    needle_ctx: Annotated[Size, Field(le=16 * 1024 * 1024)] = 32768
+    needles: Annotated[Size, Field(le=MOST_NEEDLES)] = 3
+    tool_batch: Annotated[Size, Field(le=1024)] = 20
+    shared_prefix_tokens: Annotated[Count, Field(le=1024 * 1024)] = 5000
+    tokenizer: Tokenizer | None = None
+    cases: ConfigPath | None = None
+    options: dict[str, dict[str, JsonValue]] = Field({}, repr=False)
+    waive: dict[str, Reason] = {}
+
+    answer_tokens: Annotated[Size, Field(ge=16)] = 256
+    reasoning_tokens: Count = 4096
+    thinking_mode: ThinkingMode = "default"
+    reasoning_effort: str | None = Field(None, pattern=r"^[a-z]+$")
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, gt=0, le=1)
+
+    route: str | None = None
+    settings: dict[str, Scalar] = {}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.needle_ctx < self.answer_tokens + _SMALLEST_PROMPT:
+            raise ValueError(
+                f"needle_ctx must be at least {self.answer_tokens + _SMALLEST_PROMPT}: "
+                f"answer_tokens and {_SMALLEST_PROMPT} for the prompt"
+            )
+        if self.thinking_mode == "disabled" and self.reasoning_effort not in (None, "none"):
+            raise ValueError("reasoning_effort can't be set while thinking_mode is 'disabled'")
+        return self
+
+    @property
+    def window_is_a_guess(self) -> bool:
+        """True for a bare --base-url run with no --needle-ctx: nobody promised this window."""
+        return not {"name", "needle_ctx"} & self.model_fields_set
+
+    def read_cases(self) -> list[Case]:
+        return read_cases(self.cases) if self.cases else []

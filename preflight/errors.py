@@ -1,0 +1,23 @@
+"""The one exception that reaches users, and helpers for explaining errors."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(Exception):
+    """A bad flag, config or input file. Nothing was sent or changed, and the exit code is 2."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The nearest known name, or all of them, to end a message about an unknown one."""
+    names = sorted(known)
+    if nearest := get_close_matches(name, names, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return f"known: {', '.join(names) or 'none'}"
+
+
+def innermost(error: BaseException) -> BaseException:
+    """The exception that a task group wrapped."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -1,0 +1,1 @@
+"""Result models, the catalogue of finding codes, and the store on disk."""

@@ -1,0 +1,77 @@
+"""The catalogue of finding codes: what each means, and its fix on each engine.
+
+The TOML files beside this one are the only source: findings, `preflight explain` and
+docs/codes.md all read them. Within the catalogue, earlier codes are deeper causes.
+"""
+
+import tomllib
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+from ..document import Finding
+
+Effect = Literal["fails", "inconclusive", "warns"]
+
+AREAS = {
+    "connection": "Reaching the serve",
+    "prompt": "Templates and context",
+    "text": "The text of a reply",
+    "tools": "Tool calls",
+    "protocol": "Streams, limits and clients",
+    "answers": "Wrong answers",
+    "run": "The run itself",
+}
+
+
+@dataclass(frozen=True)
+class Code:
+    name: str
+    area: str
+    meaning: str
+    fix: str
+    effect: Effect = "fails"
+    engines: dict[str, str] = field(default_factory=dict)
+    # A code that `explains` a group is reported as the cause of that group's `symptom` codes.
+    explains: list[str] = field(default_factory=list)
+    symptom: str | None = None
+
+
+@cache
+def catalogue() -> dict[str, Code]:
+    return {
+        name: Code(name=name, area=area, **entry)
+        for area in AREAS
+        for name, entry in tomllib.loads(
+            files(__package__).joinpath(f"{area}.toml").read_text("utf-8")
+        ).items()
+    }
+
+
+def finding(
+    code: str,
+    message: str,
+    *,
+    engine: str | None = None,
+    effect: Effect | None = None,
+    fix: str | None = None,
+) -> Finding:
+    """A finding with the catalogue's effect and fix. A plugin's own code fails by default."""
+    if known := catalogue().get(code):
+        effect = effect or known.effect
+        fix = fix or known.engines.get(engine or "", known.fix)
+    return Finding(
+        code=code,
+        severity="error" if effect in (None, "fails") else "warning",
+        inconclusive=effect == "inconclusive",
+        message=message,
+        fix=fix or "Read the request and the reply in the evidence.",
+    )
+
+
+def depth_of(found: Finding) -> tuple[int, int]:
+    """A sort key: failures first, and among them the deepest cause."""
+    order = list(catalogue())
+    position = order.index(found.code) if found.code in order else len(order)
+    return ["fail", "inconclusive", "pass"].index(found.verdict), position

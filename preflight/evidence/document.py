@@ -1,0 +1,79 @@
+"""What every stored result has in common."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import ClassVar, Final, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, computed_field
+
+from .. import __version__
+
+SCHEMA_VERSION: Final = "serve-preflight/1"
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict of a whole. Nothing at all is never a pass."""
+    seen = set(verdicts)
+    if "fail" in seen:
+        return "fail"
+    return "pass" if seen == {"pass"} else "inconclusive"
+
+
+class Stored(BaseModel):
+    """Part of a result. Unknown keys are ignored, so that a later release may add some."""
+
+    model_config = ConfigDict(defer_build=True, json_schema_serialization_defaults_required=False)
+
+
+class Finding(Stored):
+    code: str
+    severity: Literal["error", "warning"]
+    message: str
+    fix: str
+    inconclusive: bool = Field(False, description="A warning that stands in the way of a pass.")
+    waived: str | None = Field(None, description="The tier's written reason for accepting it.")
+    requests: list[int] = Field([], description="The ids of the observations that show it.")
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.waived:
+            return "pass"
+        if self.severity == "error":
+            return "fail"
+        return "inconclusive" if self.inconclusive else "pass"
+
+
+def verdict_of(findings: Iterable[Finding]) -> Verdict:
+    """The verdict of work that ran to its end and found these."""
+    return worst(["pass", *(finding.verdict for finding in findings)])
+
+
+class Document(Stored):
+    """One result file."""
+
+    FILE_NAME: ClassVar[str]
+
+    schema_version: Literal["serve-preflight/1"] = SCHEMA_VERSION
+    kind: str
+    verdict: Verdict = "inconclusive"
+    tier: str
+    run_id: str = ""
+    tool_version: str = __version__
+    started_at: AwareDatetime = Field(default_factory=now)
+    finished_at: AwareDatetime | None = Field(None, description="Null until it ends.")
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    def finish(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+        self.finished_at = now()

@@ -1,0 +1,96 @@
+"""preflight.json: the evidence of one gate run."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field, JsonValue, computed_field
+
+from .document import Document, Finding, Stored, Verdict, verdict_of, worst
+
+Status = Literal["pass", "fail", "inconclusive", "skipped"]
+
+
+class Identity(Stored):
+    """What a serve says about itself; null where it does not tell."""
+
+    engine: str | None = None
+    version: str | None = None
+    fingerprint: str | None = None
+    context_limit: int | None = None
+    started_at: float | None = Field(None, description="When its process began, in epoch seconds.")
+    template_tokens: int | None = Field(None, description="Its token count for a fixed prompt.")
+
+
+class Timings(Stored):
+    start_s: float = Field(description="Seconds from the start of the run to sending.")
+    end_s: float
+    ttft_ms: float | None = None
+
+
+class Observation(Stored):
+    """One request and what came of it."""
+
+    id: int
+    check: str
+    alone: bool = Field(False, description="Part of a failed check's second run, with no load.")
+    streamed: bool
+    status: int | None = Field(description="The HTTP status; null where none came.")
+    error: str | None = None
+    timings: Timings
+    finish_reason: str | None = None
+    usage: dict[str, JsonValue] | None = None
+    request_excerpt: str
+    reply_excerpt: str
+    request_file: str | None = Field(None, description="Relative to the run's folder.")
+    reply_file: str | None = None
+    curl: str | None = Field(None, description="Repeats the request; set where it shows a finding.")
+
+
+class Result(Stored):
+    name: str
+    status: Status
+    detail: str
+    seconds: float = 0
+    metrics: dict[str, JsonValue] = {}
+    findings: list[Finding] = []
+    alone: Status | None = Field(None, description="How a failed check did when run again alone.")
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return self.status == "pass"
+
+
+class Cause(Stored):
+    """One root cause, however many checks it broke."""
+
+    finding: Finding
+    checks: list[str]
+    symptoms: list[str] = Field([], description="The other codes that it accounts for.")
+
+
+class Run(Document):
+    """The evidence of one gate run."""
+
+    FILE_NAME: ClassVar[str] = "preflight.json"
+
+    kind: Literal["preflight"] = "preflight"
+    base_url: str
+    model: str | None
+    checks: list[str]
+    seed: int
+    simulated: bool = False
+    serve: Identity = Field(default_factory=Identity)
+    tier_settings: dict[str, JsonValue] = Field({}, description="What the run demanded.")
+    causes: list[Cause] = []
+    results: list[Result] = []
+    observations: list[Observation] = []
+
+    def findings(self) -> list[Finding]:
+        return [finding for result in self.results for finding in result.findings]
+
+    def verdict_from_results(self) -> Verdict:
+        """Passes only if every listed check has a result, one ran, and none objects."""
+        verdicts = [result.status for result in self.results if result.status != "skipped"]
+        if set(self.checks) - {result.name for result in self.results}:
+            verdicts.append("inconclusive")
+        return worst([worst(verdicts), verdict_of(self.findings())])
