@@ -1,0 +1,1 @@
+"""HTTP, SSE, reply assembly, timing, engine discovery and token counts."""

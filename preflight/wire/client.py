@@ -1,0 +1,183 @@
+"""The one HTTP client. Whatever a server does, a call returns a value and holds bounded memory."""
+
+import ssl
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import aiohttp
+import anyio
+import httpx
+import orjson
+from httpx_aiohttp import AiohttpTransport
+
+from .. import __version__
+from ..config.endpoint import Endpoint
+from ..errors import UsageError
+from . import shapes
+from .assembly import Assembly, describe_error
+from .reply import Problem, Reply
+from .shapes import Json
+
+MIB = 1024 * 1024
+ROUTE_TIMEOUT_S = 10
+_LARGEST_PAGE = 32 * MIB
+_BYTES_A_TOKEN = 1024  # One streamed event, generously.
+# Servers close idle connections after 5 s; reusing one at that moment would look like a reset.
+_KEEP_ALIVE_S = 2
+_NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+
+class _TooLargeError(Exception):
+    pass
+
+
+@dataclass
+class Page:
+    """The answer of any route but chat."""
+
+    status: int | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    text: str = ""
+    failure: Problem | None = None
+
+    @property
+    def json(self) -> Json:
+        return {} if self.failure else shapes.table(shapes.parse(self.text))
+
+
+def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
+    if not endpoint.base_url.startswith("https") and not endpoint.ca_bundle:
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, and quick to make.
+    try:
+        return ssl.create_default_context(cafile=endpoint.ca_bundle)
+    except OSError as error:
+        raise UsageError(f"ca_bundle {endpoint.ca_bundle}: {error.strerror}") from None
+
+
+class Client:
+    """Speaks to one endpoint and no other: no proxy from the environment, and no redirect."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.base_url = endpoint.base_url
+        self.root_url = endpoint.base_url.removesuffix("/v1")
+        self.redact = endpoint.redactor()
+        self._headers = httpx.Headers(
+            {
+                "user-agent": f"serve-preflight/{__version__}",
+                "content-type": "application/json",
+                "accept-encoding": "identity",
+            }
+        )
+        if key := endpoint.api_key():
+            self._headers["authorization"] = f"Bearer {key}"
+        self._headers.update(endpoint.headers)
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_S)
+        self._transport = AiohttpTransport(verify=tls_context(endpoint), limits=limits)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._transport.aclose()
+
+    async def fetch(
+        self, url: str, body: Mapping[str, Any] | None = None, *, timeout: float = ROUTE_TIMEOUT_S
+    ) -> Page:
+        """GET, or POST `body`. A `url` that starts with / lies beside /v1."""
+        page = Page()
+        url = self.root_url + url if url.startswith("/") else url
+        content = None if body is None else orjson.dumps(body)
+        chunks: list[bytes] = []
+        with anyio.move_on_after(timeout) as scope:
+            try:
+                async with aclosing(self._exchange(url, content, page, _LARGEST_PAGE)) as stream:
+                    chunks = [chunk async for chunk in stream]
+            except (*_NETWORK_ERRORS, _TooLargeError) as error:
+                page.failure = self._explain(error, url)
+        page.text = self.redact(b"".join(chunks).decode(errors="replace"))
+        if scope.cancelled_caught:
+            page.failure = Problem("timeout", f"no whole answer from {url} in {timeout:.3g} s")
+        elif page.status not in (None, 200):
+            page.failure = describe_error(page.status or 0, page.headers, page.text)
+        return page
+
+    async def chat(self, request: Json, timeout: float) -> Reply:
+        reply = Reply(request)
+        with anyio.move_on_after(timeout) as scope:
+            await self.send(reply)
+        if scope.cancelled_caught:
+            reply.failure = Problem("timeout", f"no whole reply in {timeout:.3g} s")
+        return reply
+
+    async def send(
+        self,
+        reply: Reply,
+        *,
+        content: bytes | None = None,
+        hang_up: Callable[[Reply], bool] | None = None,
+    ) -> None:
+        """Send `reply.request` and fill `reply` in. The caller owns the deadline.
+
+        `content` is the request encoded ahead of time. `hang_up` is asked after every read.
+        """
+        url = f"{self.base_url}/chat/completions"
+        cap = reply.request.get("max_tokens") or reply.request.get("max_completion_tokens")
+        largest = 2 * MIB + _BYTES_A_TOKEN * (shapes.count(cap) or 0)
+        content = content or orjson.dumps(reply.request)
+        assembly = Assembly(reply, self.redact)
+        left = Problem("abandoned", "the request was given up before its reply ended")
+        reply.sent_at = perf_counter()
+        try:
+            async with aclosing(self._exchange(url, content, reply, largest)) as stream:
+                async for chunk in stream:
+                    assembly.feed(chunk, perf_counter())
+                    if hang_up and hang_up(reply):
+                        reply.failure = reply.failure or left
+                        break
+        except (*_NETWORK_ERRORS, _TooLargeError) as error:
+            reply.failure = reply.failure or self._explain(error, url)
+        except anyio.get_cancelled_exc_class():
+            reply.failure = reply.failure or left
+            raise
+        finally:
+            reply.ended_at = perf_counter()
+            assembly.close()
+
+    async def _exchange(
+        self, url: str, content: bytes | None, head: Page | Reply, largest: int
+    ) -> AsyncGenerator[bytes, None]:
+        method = "GET" if content is None else "POST"
+        request = httpx.Request(method, url, headers=self._headers, content=content)
+        response = await self._transport.handle_async_request(request)
+        try:
+            head.status = response.status_code
+            head.headers = self.redact.tree(dict(response.headers))
+            received = 0
+            assert isinstance(response.stream, httpx.AsyncByteStream)
+            async for chunk in response.stream:
+                received += len(chunk)
+                if received > largest:
+                    raise _TooLargeError(f"the reply had not ended after {largest // MIB} MiB")
+                yield chunk
+        finally:
+            with anyio.CancelScope(shield=True):
+                await response.aclose()
+
+    def _explain(self, error: Exception, url: str) -> Problem:
+        if isinstance(error, _TooLargeError):
+            return Problem("reply-endless", str(error))
+        cause = error.__cause__ or error
+        host = urlsplit(url).netloc
+        if isinstance(cause, aiohttp.ClientSSLError):
+            return Problem("tls-failed", f"TLS with {host} failed: {cause.os_error}")
+        if isinstance(cause, aiohttp.ClientConnectorError):
+            refused = isinstance(cause.os_error, ConnectionRefusedError)
+            why = "connection refused" if refused else cause.os_error.strerror or cause.os_error
+            return Problem("unreachable", f"can't connect to {host}: {why}")
+        why = shapes.excerpt(self.redact(str(cause))) or type(cause).__name__
+        return Problem("connection-lost", f"the connection to {host} broke: {why}")

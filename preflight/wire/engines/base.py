@@ -1,0 +1,86 @@
+"""An engine of which we know only the OpenAI API. The others override what they add."""
+
+import hashlib
+from dataclasses import dataclass, fields
+from typing import ClassVar
+
+import orjson
+
+from ...evidence.run import Identity
+from .. import shapes
+from ..client import Client
+from ..metrics import Activity, Metrics
+from ..shapes import Json
+
+# Tokenizing a million tokens takes a server far longer than answering any other route.
+TOKENIZE_TIMEOUT_S = 120
+
+
+@dataclass(frozen=True)
+class SeriesNames:
+    """The engine's Prometheus series, by what they tell."""
+
+    running: str | None = None
+    queued: str | None = None
+    prompt_tokens: str | None = None
+    output_tokens: str | None = None
+    preemptions: str | None = None
+    cached_tokens: str | None = None
+    ttft: str | None = None
+    itl: str | None = None
+
+
+class Engine:
+    name: ClassVar[str | None] = None
+    owners: ClassVar[tuple[str, ...]] = ()
+    series: ClassVar[SeriesNames] = SeriesNames()
+
+    async def recognises(self, client: Client) -> bool:
+        """Asked only where the `owned_by` of the model list names no engine."""
+        return False
+
+    def names_of(self, card: Json) -> list[str]:
+        """The names under which an entry of the model list may be asked for."""
+        return [str(card.get("id"))]
+
+    async def identify(self, client: Client, card: Json) -> Identity:
+        return Identity(context_limit=shapes.count(card.get("max_model_len")) or None)
+
+    def version_in(self, headers: dict[str, str]) -> str | None:
+        """The version, for an engine that tells it only with a reply."""
+        return None
+
+    async def count_tokens(self, client: Client, request: Json) -> int | None:
+        """The length of the request's prompt, template included, without generating."""
+        return None
+
+    def thinking_fields(self, enabled: bool | None, effort: str | None) -> Json:
+        body: Json = {"reasoning_effort": effort} if effort else {}
+        if enabled is not None:
+            # Qwen and GLM templates read the first name; DeepSeek and Kimi read the second.
+            body["chat_template_kwargs"] = {"enable_thinking": enabled, "thinking": enabled}
+        return body
+
+    async def activity(self, client: Client) -> Activity:
+        if self.series.running is None:
+            return Activity()
+        metrics = await Metrics.fetch(client)
+        names = [field.name for field in fields(Activity)]
+        return Activity(**{name: metrics.total(getattr(self.series, name)) for name in names})
+
+
+async def count_by_messages(client: Client, request: Json) -> int | None:
+    """The /tokenize route that vLLM and SGLang share."""
+    wanted = ("model", "messages", "tools", "chat_template_kwargs")
+    body = {key: request[key] for key in wanted if key in request}
+    page = await client.fetch("/tokenize", body, timeout=TOKENIZE_TIMEOUT_S)
+    return shapes.count(page.json.get("count")) or None
+
+
+async def process_start(client: Client) -> float | None:
+    samples = (await Metrics.fetch(client)).samples("process_start_time_seconds")
+    return min((value for _, value in samples), default=None)
+
+
+def digest(*facts: object) -> str:
+    return hashlib.sha256(orjson.dumps([shapes.dumps(fact) for fact in facts])).hexdigest()[:16]

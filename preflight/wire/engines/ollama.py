@@ -1,0 +1,37 @@
+"""Ollama."""
+
+from ...evidence.run import Identity
+from .. import shapes
+from ..client import Client
+from ..shapes import Json
+from .base import Engine
+
+
+class Ollama(Engine):
+    name = "ollama"
+    owners = ("library",)
+
+    async def recognises(self, client: Client) -> bool:
+        # A model from someone's namespace is owned by that name.
+        return "version" in (await client.fetch("/api/version")).json
+
+    def names_of(self, card: Json) -> list[str]:
+        listed = str(card.get("id"))
+        return [listed, listed.removesuffix(":latest")]
+
+    async def identify(self, client: Client, card: Json) -> Identity:
+        # Only /api/ps has the window that is really loaded, and only once the model is.
+        loaded = shapes.tables((await client.fetch("/api/ps")).json.get("models"))
+        model = next((each for each in loaded if each.get("name") == card.get("id")), {})
+        return Identity(
+            version=shapes.text((await client.fetch("/api/version")).json.get("version")),
+            fingerprint=(shapes.text(model.get("digest")) or "")[:16] or None,
+            context_limit=shapes.count(model.get("context_length")) or None,
+        )
+
+    def thinking_fields(self, enabled: bool | None, effort: str | None) -> Json:
+        if enabled is False:
+            effort = "none"
+        elif enabled:
+            effort = effort or "medium"
+        return {"reasoning_effort": effort} if effort else {}

@@ -1,0 +1,34 @@
+"""vLLM, and the simulator, which has its routes."""
+
+from ...evidence.run import Identity
+from .. import shapes
+from ..client import Client
+from ..shapes import Json
+from .base import Engine, SeriesNames, count_by_messages, process_start
+
+SIMULATOR = "preflight-sim"
+
+
+class Vllm(Engine):
+    name = "vllm"
+    owners = ("vllm", SIMULATOR)
+    series = SeriesNames(
+        running="vllm:num_requests_running",
+        queued="vllm:num_requests_waiting",
+        prompt_tokens="vllm:prompt_tokens_total",
+        output_tokens="vllm:generation_tokens_total",
+        preemptions="vllm:num_preemptions_total",
+        cached_tokens="vllm:prompt_tokens_cached_total",
+        ttft="vllm:time_to_first_token_seconds",
+        itl="vllm:inter_token_latency_seconds",
+    )
+
+    async def identify(self, client: Client, card: Json) -> Identity:
+        # The fingerprint comes with each reply: a hash of model, quantisation and speculation.
+        identity = await super().identify(client, card)
+        identity.version = shapes.text((await client.fetch("/version")).json.get("version"))
+        identity.started_at = await process_start(client)
+        return identity
+
+    async def count_tokens(self, client: Client, request: Json) -> int | None:
+        return await count_by_messages(client, request)

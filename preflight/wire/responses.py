@@ -1,0 +1,37 @@
+"""A reply of the Responses API, read as far as the record and the scan need."""
+
+from time import perf_counter
+
+from ..config.secrets import MASK
+from . import shapes
+from .assembly import WITHHELD
+from .client import Client
+from .reply import Problem, Reply, ToolCall
+from .sse import EventReader
+
+ROUTE = "/responses"
+
+
+async def send_response(client: Client, reply: Reply, timeout: float) -> None:
+    reply.sent_at = perf_counter()
+    try:
+        page = await client.fetch(client.base_url + ROUTE, reply.request, timeout=timeout)
+    finally:
+        reply.ended_at = perf_counter()
+    reply.status, reply.headers, reply.raw = page.status, page.headers, page.text
+    reply.failure = page.failure
+    events = [shapes.table(shapes.parse(e.data)) for e in EventReader().feed(page.text.encode())]
+    finals = [shapes.table(event["response"]) for event in events if "response" in event]
+    response = finals[-1] if finals else page.json
+    if reply.ok and (error := shapes.error_message(response)):
+        reply.failure = Problem("error-inside-200", f"HTTP 200, then: {shapes.excerpt(error)!r}")
+    reply.finish_reason = shapes.text(response.get("status"))
+    for item in shapes.tables(response.get("output")):
+        if item.get("type") == "function_call":
+            name, arguments = (shapes.text(item.get(key)) or "" for key in ("name", "arguments"))
+            reply.calls.append(ToolCall(name=name, raw_arguments=arguments))
+        elif item.get("type") == "message":
+            parts = shapes.tables(item.get("content"))
+            reply.content += "".join(shapes.text(part.get("text")) or "" for part in parts)
+    if finals and MASK in reply.content:
+        reply.raw = WITHHELD

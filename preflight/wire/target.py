@@ -1,0 +1,146 @@
+"""A serve that has been found: its engine, its model, and how a request to it is written."""
+
+from dataclasses import dataclass, field
+
+import anyio
+
+from ..config.tier import Tier
+from ..errors import UsageError
+from ..evidence.run import Identity
+from . import shapes
+from .client import ROUTE_TIMEOUT_S, Client, Page
+from .engines import ENGINES, UNKNOWN, Engine
+from .engines.vllm import SIMULATOR
+from .metrics import Activity
+from .reply import Problem, Reply
+from .shapes import Json
+
+# Never change this prompt: its token count is compared between runs to show a changed template.
+GREETING = "Say hello in one short sentence."
+GREETING_TIMEOUT_S = 120  # Ollama loads the model on its first request.
+# Greedy decoding sends some thinking models into loops; their makers advise these values.
+_THINKING_SAMPLING = {"temperature": 0.6, "top_p": 0.95}
+_POLL_S = 0.5
+
+
+class UnreachableError(Exception):
+    """Nothing that could be tested answers at the URL."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.message)
+        self.problem = problem
+
+
+@dataclass
+class Target:
+    tier: Tier
+    client: Client
+    engine: Engine
+    model: str
+    cards: list[Json]
+    identity: Identity = field(default_factory=Identity)
+    # Assumed until a reply shows otherwise.
+    thinks: bool = True
+
+    @property
+    def model_names(self) -> list[str]:
+        return [name for card in self.cards for name in self.engine.names_of(card)]
+
+    @property
+    def simulated(self) -> bool:
+        return any(card.get("owned_by") == SIMULATOR for card in self.cards)
+
+    @property
+    def card(self) -> Json:
+        return next((card for card in self.cards if self.model in self.engine.names_of(card)), {})
+
+    def request(
+        self, messages: list[Json], *, stream: bool, thinking: bool | None = None, **fields: object
+    ) -> Json:
+        """A chat request in this tier's manner. `thinking` overrides the tier's mode."""
+        tier = self.tier
+        if thinking is None and tier.thinking_mode != "default":
+            thinking = tier.thinking_mode == "enabled"
+        thinks = self.thinks if thinking is None else thinking
+        body: Json = {"model": self.model, "messages": messages}
+        body |= _THINKING_SAMPLING if thinks else {"temperature": 0}
+        body |= tier.model_dump(include={"temperature", "top_p"}, exclude_none=True)
+        body |= tier.extra_body
+        effort = None if thinking is False else tier.reasoning_effort
+        for key, value in self.engine.thinking_fields(thinking, effort).items():
+            body[key] = shapes.table(body.get(key)) | value if isinstance(value, dict) else value
+        body["stream"] = stream
+        if stream:
+            body["stream_options"] = {"include_usage": True}
+        return {key: value for key, value in (body | fields).items() if value is not None}
+
+    def greeting(self) -> Json:
+        return self.request([{"role": "user", "content": GREETING}], stream=False, max_tokens=16)
+
+    async def greet(self) -> Reply:
+        """Send the first request, and learn from it who the serve is."""
+        reply = await self.client.chat(self.greeting(), self.tier.timeout or GREETING_TIMEOUT_S)
+        await self.learn(reply)
+        return reply
+
+    async def learn(self, greeted: Reply) -> None:
+        self.thinks = self.tier.thinking_mode == "enabled" or bool(greeted.reasoning.strip())
+        if greeted.status is not None:
+            self.identity = await self.engine.identify(self.client, self.card)
+        identity = self.identity
+        identity.engine = self.engine.name
+        identity.version = identity.version or self.engine.version_in(greeted.headers)
+        identity.fingerprint = identity.fingerprint or greeted.fingerprint
+        identity.template_tokens = greeted.prompt_tokens
+
+    async def activity(self) -> Activity:
+        return await self.engine.activity(self.client)
+
+
+async def find(tier: Tier, client: Client, *, wait: float = 0) -> Target:
+    """Read the model list, for up to `wait` seconds while the serve is still loading."""
+    give_up = anyio.current_time() + wait
+    timeout = min(tier.timeout or ROUTE_TIMEOUT_S, ROUTE_TIMEOUT_S)
+    while True:
+        page = await client.fetch(f"{tier.base_url}/models", timeout=timeout)
+        cards = [card for card in shapes.tables(page.json.get("data")) if card.get("id")]
+        loading = page.status in (None, 502, 503, 504) or (page.json and not cards)
+        if not loading or anyio.current_time() >= give_up:
+            break
+        await anyio.sleep(_POLL_S)
+    _require_api(tier, page, cards)
+    engine = await _engine(tier, client, cards)
+    return Target(tier, client, engine, tier.model or _only_model(cards), cards)
+
+
+def _require_api(tier: Tier, page: Page, cards: list[Json]) -> None:
+    # With a model name in hand, a serve that has no model list can still be tried.
+    if cards or (tier.model and page.status in (200, 404) and "<html" not in page.text.lower()):
+        return
+    if page.failure and page.failure.code not in ("http-error", "timeout"):
+        raise UnreachableError(page.failure)
+    if page.failure and page.status not in (404, 405):
+        raise UnreachableError(Problem("unreachable", page.failure.message))
+    seen = f"HTTP {page.status} {shapes.excerpt(' '.join(page.text.split()), 120)!r}"
+    raise UnreachableError(Problem("no-models", f"{tier.base_url}/models lists none: {seen}"))
+
+
+async def _engine(tier: Tier, client: Client, cards: list[Json]) -> Engine:
+    owners = [card.get("owned_by") for card in cards]
+    for engine in ENGINES:
+        if engine.name == tier.engine or (
+            not tier.engine and any(o in engine.owners for o in owners)
+        ):
+            return engine
+    for engine in ENGINES:
+        if await engine.recognises(client):
+            return engine
+    return UNKNOWN
+
+
+def _only_model(cards: list[Json]) -> str:
+    names = [str(card["id"]) for card in cards]
+    if len(names) > 1:
+        listed = shapes.excerpt(", ".join(names), 300)
+        raise UsageError(f"the serve has {len(names)} models; choose one with --model: {listed}")
+    return names[0]
