@@ -1,0 +1,19 @@
+"""The texts that probes are built from."""
+
+import json
+import tomllib
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+
+@cache
+def phrases() -> dict[str, list[str]]:
+    """The word lists of words.toml."""
+    return tomllib.loads(files(__name__).joinpath("words.toml").read_text("utf-8"))
+
+
+def tool(name: str) -> dict[str, Any]:
+    """A tool of tools.json, as a chat request declares it."""
+    functions = json.loads(files(__name__).joinpath("tools.json").read_text("utf-8"))
+    return {"type": "function", "function": {"name": name, **functions[name]}}

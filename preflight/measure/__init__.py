@@ -1,0 +1,1 @@
+"""Prompts of a known size, load, request records, statistics, canary and capacity."""
