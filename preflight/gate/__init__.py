@@ -1,0 +1,1 @@
+"""The check API, discovery, the runner, and the scan of every reply."""

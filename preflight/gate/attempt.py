@@ -1,0 +1,67 @@
+"""Run one check once, and make a result of whatever becomes of it."""
+
+import traceback
+from pathlib import Path
+from time import perf_counter
+
+from ..errors import innermost
+from ..evidence.run import Result
+from ..wire.reply import Problem
+from .plan import Step
+from .serve import Serve, SkipCheck
+from .session import Session
+
+
+class Attempt:
+    def __init__(self, session: Session, step: Step, *, alone: bool = False) -> None:
+        self.step = step
+        self._serve = Serve(session, step.check.name, alone=alone)
+        self._began = perf_counter()
+        self._ended: float | None = None
+        self._skipped: str | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._ended is not None
+
+    async def run(self) -> None:
+        serve, step = self._serve, self.step
+        try:
+            with serve._scope:
+                await step.check.function(serve, *filter(None, [step.options]))
+        except (Exception, SystemExit) as error:
+            self._explain(innermost(error))
+        else:
+            if not serve._graded:
+                serve.report("nothing-checked", "the check ended without calling serve.expect")
+        self._ended = perf_counter()
+
+    def result(self, cut_short_by: Problem | None = None) -> Result:
+        serve = self._serve
+        if not self.has_ended and cut_short_by:
+            serve.report(*cut_short_by)
+        seconds = (self._ended or perf_counter()) - self._began
+        clean = serve._findings.is_clean
+        detail = serve.detail or (serve._summary if clean else "")
+        try:
+            result = serve._findings.result(self.step.check.name, detail, seconds, serve.metrics)
+        except (ValueError, TypeError, AttributeError):
+            serve.report("plugin-crashed", "its detail is not text, or its metrics are not JSON")
+            result = serve._findings.result(self.step.check.name, "", seconds, {})
+        if self._skipped and result.passed:
+            result.status, result.detail = "skipped", self._skipped
+        return result
+
+    def _explain(self, error: BaseException) -> None:
+        serve, name = self._serve, self.step.check.name
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{Path(frame.filename).name}:{frame.lineno}"
+        if isinstance(error, SkipCheck) and self.step.asked_by_name:
+            serve.report("not-applicable", str(error))
+        elif isinstance(error, SkipCheck):
+            self._skipped = str(error)
+        elif isinstance(error, AssertionError):
+            serve.report("assertion-failed", f"{place}: {str(error) or frame.line}")
+        else:
+            crash = f"{type(error).__name__}: {error}"
+            serve.report("plugin-crashed", f"the check {name!r} crashed at {place}: {crash}")

@@ -1,0 +1,57 @@
+"""What a check is."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+CheckFunction = Callable[..., Awaitable[None]]
+# The runner's own results go by these names, and `all` means every check.
+RESERVED_NAMES = ("all", "opening", "survival")
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    function: CheckFunction
+    exclusive: bool
+    heavy: bool
+    options: type[BaseModel] | None
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.function) or "").partition("\n")[0]
+
+
+def check(
+    name: str, *, exclusive: bool = False, heavy: bool = False
+) -> Callable[[CheckFunction], Check]:
+    """Declare `async def f(serve)` a check.
+
+    A second parameter, annotated with a pydantic model, receives `[tiers.T.options.NAME]`.
+    An `exclusive` check runs after the others, alone. A nightly run leaves exclusive and
+    `heavy` checks out on a serve that is busy with users.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[a-z][\w-]*", name, re.ASCII):
+        raise TypeError('write @check("a-name"), in lower-case letters, digits and hyphens')
+    if name in RESERVED_NAMES:
+        raise TypeError(f"a check can't be named {name!r}")
+
+    def declare(function: CheckFunction) -> Check:
+        if not inspect.iscoroutinefunction(function):
+            raise TypeError(f"the check {name!r} must be an async function")
+        return Check(name, function, exclusive, heavy or exclusive, _options_model(function))
+
+    return declare
+
+
+def _options_model(function: CheckFunction) -> type[BaseModel] | None:
+    parameters = list(inspect.signature(function).parameters.values())
+    if len(parameters) < 2:
+        return None
+    model = inspect.signature(function, eval_str=True).parameters[parameters[1].name].annotation
+    if not (isinstance(model, type) and issubclass(model, BaseModel)):
+        raise TypeError(f"annotate {parameters[1].name!r} with a pydantic model")
+    return model

@@ -1,0 +1,77 @@
+"""The findings of one check, and the result that they add up to."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from pydantic import JsonValue
+
+from ..config.secrets import Redactor
+from ..evidence.codes import Effect, depth_of, finding
+from ..evidence.document import Finding, Verdict, verdict_of
+from ..evidence.run import Result
+
+
+class Findings:
+    """Keeps one finding a code: the first message, and every request that shows it."""
+
+    def __init__(self, engine: str | None, waivers: Mapping[str, str], redact: Redactor) -> None:
+        self._engine = engine
+        self._waivers = waivers
+        self._redact = redact
+        self._by_code: dict[tuple[str, str, Verdict], Finding] = {}
+        self._counts = Counter[tuple[str, str, Verdict]]()
+
+    def add(
+        self,
+        code: str,
+        message: str,
+        requests: list[int],
+        *,
+        effect: Effect | None = None,
+        fix: str | None = None,
+        about: str = "",
+    ) -> Finding:
+        new = finding(code, self._redact(message), engine=self._engine, effect=effect, fix=fix)
+        key = (code, about, new.verdict)
+        new.waived = self._waivers.get(code)
+        kept = self._by_code.setdefault(key, new)
+        if not requests or set(requests) - set(kept.requests):
+            self._counts[key] += 1
+        kept.requests += [each for each in requests if each not in kept.requests]
+        return kept
+
+    def blames(self, request: int) -> bool:
+        kept = self._by_code.values()
+        return any(request in each.requests and each.verdict != "pass" for each in kept)
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self._by_code.values())
+
+    @property
+    def is_clean(self) -> bool:
+        """Nothing was found but plain warnings."""
+        return self.verdict == "pass" and not any(each.waived for each in self._by_code.values())
+
+    def result(
+        self, name: str, detail: str, seconds: float, metrics: dict[str, JsonValue]
+    ) -> Result:
+        findings = [
+            kept.model_copy(update={"message": kept.message + _more(self._counts[key] - 1)})
+            for key, kept in self._by_code.items()
+        ]
+        findings.sort(key=depth_of)
+        if not detail and findings:
+            detail = findings[0].message
+        return Result(
+            name=name,
+            status=self.verdict,
+            detail=self._redact(detail),
+            seconds=round(seconds, 3),
+            metrics=self._redact.tree(metrics),
+            findings=findings,
+        )
+
+
+def _more(count: int) -> str:
+    return f" (and {count} more like it)" if count > 0 else ""

@@ -1,0 +1,119 @@
+"""Decide what a run will do, and refuse bad settings before anything is sent."""
+
+import hashlib
+from dataclasses import dataclass
+
+from pydantic import BaseModel, JsonValue
+
+from ..config.fields import validate
+from ..config.file import Config
+from ..config.secrets import secrets_in
+from ..config.tier import Tier
+from ..errors import UsageError, suggest
+from ..evidence.codes import catalogue
+from ..wire import shapes
+from ..wire.client import tls_context
+from ..wire.tiktokens import load_counter
+from .check import Check
+from .plugins import Plugins, load_plugins
+
+# Waiving one of these would pass a check that saw no answer at all.
+_UNWAIVABLE_AREAS = ("connection", "run")
+_RECORDED_SETTINGS = {
+    "needle_ctx",
+    "needles",
+    "tool_batch",
+    "shared_prefix_tokens",
+    "max_concurrency",
+    "answer_tokens",
+    "reasoning_tokens",
+    "thinking_mode",
+    "reasoning_effort",
+    "temperature",
+    "top_p",
+    "waive",
+    "settings",
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    check: Check
+    options: BaseModel | None
+    asked_by_name: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    tier: Tier
+    steps: list[Step]
+    broken_plugins: dict[str, str]
+
+    @property
+    def names(self) -> list[str]:
+        return [step.check.name for step in self.steps]
+
+
+def make_plan(config: Config, tier: Tier) -> Plan:
+    plugins = load_plugins(config.sections.plugins)
+    tier.api_key()
+    tls_context(tier)
+    if tier.tokenizer:
+        load_counter(tier.tokenizer)
+    _check_waivers(config, tier, plugins)
+    asked = list(tier.checks)
+    if tier.cases:
+        tier.read_cases()
+        asked += [] if "checks" in tier.model_fields_set else ["cases"]
+    # A name that we don't know may belong to the plugin that did not load, which is reported.
+    for name in () if plugins.broken else [*asked, *tier.options]:
+        if name not in plugins.checks and name != "all":
+            raise UsageError(f"no check is named {name!r}; {suggest(name, plugins.checks)}")
+    names = dict.fromkeys(
+        each for name in asked for each in (plugins.checks if name == "all" else [name])
+    )
+    checks = [plugins.checks[name] for name in names if name in plugins.checks]
+    steps = [Step(each, _options(config, tier, each), each.name in asked) for each in checks]
+    return Plan(config, tier, steps, plugins.broken)
+
+
+def demands_of(tier: Tier) -> dict[str, JsonValue]:
+    """What the tier asks of a serve, for the evidence. What may hold a secret is a digest."""
+    demands = tier.model_dump(mode="json", include=_RECORDED_SETTINGS)
+    for secret in secrets_in(tier.settings):
+        demands["settings"] = {
+            key: _digest(value) if value == secret else value
+            for key, value in demands["settings"].items()
+        }
+    demands["extra_body"] = _digest(tier.extra_body) if tier.extra_body else None
+    demands["options"] = _digest(tier.options) if tier.options else None
+    cases = [case.model_dump(mode="json") for case in tier.read_cases()]
+    demands["cases"] = _digest(cases) if cases else None
+    return demands
+
+
+def _digest(value: object) -> str:
+    return "sha256:" + hashlib.sha256(shapes.dumps(value).encode()).hexdigest()[:12]
+
+
+def _check_waivers(config: Config, tier: Tier, plugins: Plugins) -> None:
+    place = f"{config.path}: tiers.{tier.name}.waive"
+    for code in tier.waive:
+        known = catalogue().get(code)
+        if known is None and plugins.only_ours:
+            raise UsageError(f"{place}: unknown code {code!r}; {suggest(code, catalogue())}")
+        if known and known.area in _UNWAIVABLE_AREAS:
+            raise UsageError(f"{place}: {code} can't be waived: it means that no answer was seen")
+
+
+def _options(config: Config, tier: Tier, check: Check) -> BaseModel | None:
+    table = tier.options.get(check.name, {})
+    place = f"{config.path}: tiers.{tier.name}.options.{check.name}"
+    fields = check.options.model_fields if check.options else {}
+    known = [field.alias or name for name, field in fields.items()]
+    for key in table.keys() - known:
+        raise UsageError(f"{place}: unknown key {key!r}; {suggest(key, known)}")
+    if check.options is None:
+        return None
+    return validate(check.options, table, lambda keys: ".".join([place, *keys]))

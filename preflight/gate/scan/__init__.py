@@ -1,0 +1,33 @@
+"""The scan that every reply of every check passes."""
+
+from collections.abc import Callable, Iterator
+
+from ...measure.plant import PLANTED_NUMBER
+from ...wire import shapes
+from ...wire.reply import Problem, Reply
+from .calls import scan_calls
+from .protocol import scan_protocol
+from .text import scan_text
+
+
+def scan(reply: Reply, was_planted: Callable[[str], bool] = lambda _: False) -> list[Problem]:
+    if reply.failure:
+        return [reply.failure]
+    asked = shapes.dumps(reply.request)
+    return [
+        *reply.defects,
+        *scan_text(reply, asked),
+        *scan_calls(reply, asked),
+        *scan_protocol(reply),
+        *_foreign_values(reply, asked, was_planted),
+    ]
+
+
+def _foreign_values(
+    reply: Reply, asked: str, was_planted: Callable[[str], bool]
+) -> Iterator[Problem]:
+    said = " ".join([reply.content, reply.reasoning, *map(str, reply.calls)])
+    for number in PLANTED_NUMBER.findall(said):
+        if was_planted(number) and number not in asked:
+            yield Problem("cross-request-leak", f"{number} was sent in another request: {reply}")
+            return

@@ -1,0 +1,62 @@
+"""Tool calls that a client could not use, and calls that were never parsed."""
+
+import re
+from collections.abc import Iterator
+
+from ...wire import shapes
+from ...wire.reply import Problem, Reply
+
+CALL_MARKUP = re.compile(
+    r"</?(?:\w+:)?(?:tool_calls?|function_calls?|TOOLCALL)>|\[TOOL_CALLS\]|<function=|<invoke name="
+    r"|<[|｜](?:python_tag|tool[_▁]calls?|DSML)[^>]{0,30}>|to=functions\.|```tool_code"
+)
+
+
+def declared_tools(reply: Reply) -> list[str]:
+    tools = shapes.tables(reply.request.get("tools"))
+    return [str(shapes.table(tool.get("function")).get("name")) for tool in tools]
+
+
+def has_call_markup(text: str, tools: list[str]) -> bool:
+    """A model's own call syntax: tags, bare JSON, or a Python-like list."""
+    if not tools:
+        return False
+    names = "|".join(map(re.escape, tools))
+    bare = rf'"name"\s*:\s*"(?:{names})"\s*,\s*"(?:arguments|parameters)"|\A\[?(?:{names})\(\w*[=)]'
+    return bool(CALL_MARKUP.search(text) or re.search(bare, text))
+
+
+def scan_calls(reply: Reply, asked: str) -> Iterator[Problem]:
+    tools = declared_tools(reply)
+    choice = reply.request.get("tool_choice") or "auto"
+    was_cut = reply.finish_reason == "length"
+    # Under "none" engines switch the parser off, and a cut call can't be parsed.
+    if choice != "none" and not was_cut and not CALL_MARKUP.search(asked):
+        if has_call_markup(reply.text, tools):
+            yield Problem("tool-markup-leak", f"call syntax came as text in the content: {reply}")
+        elif not reply.calls and not reply.text and has_call_markup(reply.reasoning, tools):
+            seen = shapes.excerpt(reply.reasoning)
+            yield Problem("tool-call-in-reasoning", f"the call is in the reasoning: {seen!r}")
+
+    for call in reply.calls:
+        seen = shapes.excerpt(str(call))
+        lacking = [name for name in ("id", "type", "name") if not getattr(call, name)]
+        if lacking:
+            yield Problem("tool-call-incomplete", f"a call has no {' or '.join(lacking)}: {seen}")
+        if call.name and call.name not in tools:
+            yield Problem("tool-name-unknown", f"{seen} is none of: {', '.join(tools)}")
+        if was_cut:
+            continue
+        if call.arguments is None:
+            yield Problem("tool-arguments-invalid", f"arguments are not one JSON object: {seen}")
+        elif not call.raw_arguments.strip():
+            yield Problem("tool-arguments-empty", f"{call.name} has '' for arguments, not '{{}}'")
+    ids = [call.id for call in reply.calls if call.id]
+    if len(set(ids)) < len(ids):
+        yield Problem("tool-ids-repeated", f"two calls of one reply share an id: {reply}")
+
+    # A forced call may finish with "stop", as it does at OpenAI.
+    if reply.calls and reply.finish_reason == "stop" and choice == "auto":
+        yield Problem("tool-finish-wrong", "a call came with finish_reason 'stop'")
+    elif not reply.calls and reply.finish_reason == "tool_calls":
+        yield Problem("tool-finish-wrong", "finish_reason is 'tool_calls', with no call")

@@ -1,0 +1,61 @@
+"""Finish reasons, usage arithmetic, and which field the answer is in."""
+
+from collections.abc import Iterator
+
+from ...wire import shapes
+from ...wire.reply import Problem, Reply
+from .calls import declared_tools, has_call_markup
+
+_FINISH_REASONS = ("stop", "length", "tool_calls")
+# Speculative decoding can accept a few tokens past the cap.
+_OVERSHOOT = 8
+_LONGEST_TOKEN = 40
+_MARKUP_TOKENS = 64
+
+
+def scan_protocol(reply: Reply) -> Iterator[Problem]:
+    if reply.finish_reason not in _FINISH_REASONS:
+        yield Problem("finish-reason-invalid", f"finish_reason is {reply.finish_reason!r}")
+    if reply.finish_reason == "stop" and not reply.text and not reply.calls:
+        yield from _why_empty(reply)
+    if reply.usage is None:
+        mode = "a stream that asked for it" if reply.streamed else "a reply"
+        yield Problem("usage-missing", f"{mode} has no usage")
+    else:
+        yield from _scan_usage(reply, reply.usage)
+
+
+def _why_empty(reply: Reply) -> Iterator[Problem]:
+    thought = reply.reasoning.strip()
+    if not thought:
+        yield Problem("empty-reply", "the reply finished with 'stop' and holds nothing")
+    elif reply.request.get("stop"):
+        yield Problem("stop-in-reasoning", "a stop string ended the reasoning before any answer")
+    elif not has_call_markup(thought, declared_tools(reply)):
+        seen = shapes.excerpt(thought)
+        yield Problem("answer-in-reasoning", f"content is empty; the reasoning holds {seen!r}")
+
+
+def _scan_usage(reply: Reply, usage: shapes.Json) -> Iterator[Problem]:
+    prompt, output = reply.prompt_tokens, reply.output_tokens
+    written = len("".join([reply.content, reply.reasoning, *map(str, reply.calls)]).encode())
+    cap = reply.request.get("max_tokens") or reply.request.get("max_completion_tokens")
+    details = shapes.table(usage.get("completion_tokens_details"))
+    thought = shapes.count(details.get("reasoning_tokens")) or 0
+    over_cap = cap and output and output - thought > cap + _OVERSHOOT
+
+    wrong = None
+    if not prompt or output is None:
+        wrong = "a count is zero or missing"
+    elif usage.get("total_tokens") not in (None, prompt + output, prompt + output + thought):
+        wrong = "the total is not the sum of its parts"
+    elif (reply.cached_tokens or 0) > prompt:
+        wrong = "more tokens are cached than the prompt has"
+    elif len(reply.text) > output * _LONGEST_TOKEN or (written and not output):
+        wrong = f"too few completion tokens for {written} bytes"
+    elif over_cap and output - thought > written + _MARKUP_TOKENS:
+        wrong = f"too many completion tokens for {written} bytes"
+    elif over_cap:
+        yield Problem("max-tokens-ignored", f"{output} tokens came back under a cap of {cap}")
+    if wrong:
+        yield Problem("usage-wrong", f"{wrong}: {shapes.excerpt(shapes.dumps(usage))}")
