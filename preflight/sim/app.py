@@ -1,0 +1,91 @@
+"""The simulator's routes, which are vLLM's."""
+
+import orjson
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from . import responses, tokenizer
+from .delivery import Delivery
+from .engine import SimEngine
+from .exchange import Json, RefusalError
+
+
+def make_app(engine: SimEngine) -> Starlette:
+    settings = engine.settings
+
+    def key_of(request: Request) -> str:
+        key = request.headers.get("authorization", "").removeprefix("Bearer ")
+        if settings.api_key and key != settings.api_key:
+            raise RefusalError(401, f"The key {key!r} is not valid.")
+        return key
+
+    async def models(request: Request) -> Response:
+        key_of(request)
+        card = {
+            "id": settings.model,
+            "object": "model",
+            "created": 1,
+            "owned_by": "preflight-sim",
+            "root": settings.model,
+            "parent": None,
+            "max_model_len": settings.context,
+        }
+        return JSONResponse({"object": "list", "data": [card]})
+
+    async def chat(request: Request) -> Response:
+        exchange = engine.read(await _body(request), key_of(request))
+        engine.answer(exchange)
+        return Delivery(engine, exchange)
+
+    async def respond(request: Request) -> Response:
+        body = await _body(request)
+        exchange = engine.read(responses.as_chat(body), key_of(request))
+        engine.answer(exchange)
+        responses.frame_response(exchange, bool(body.get("stream")))
+        return Delivery(engine, exchange)
+
+    async def tokenize(request: Request) -> Response:
+        body = await _body(request)
+        if isinstance(body.get("prompt"), str):
+            count = len(tokenizer.split(body["prompt"]))
+        else:
+            count = engine.read(body).prompt_tokens
+        tokens = [0] * count
+        answer = {"count": count, "max_model_len": settings.context, "tokens": tokens}
+        return Response(orjson.dumps(answer), media_type="application/json")
+
+    async def version(_: Request) -> Response:
+        return JSONResponse({"version": settings.version})
+
+    async def health(_: Request) -> Response:
+        return Response()
+
+    async def metrics(_: Request) -> Response:
+        return Response(engine.metrics.page(), media_type="text/plain; version=0.0.4")
+
+    async def refuse(_: Request, error: Exception) -> Response:
+        assert isinstance(error, RefusalError)
+        return JSONResponse(error.body, error.status)
+
+    routes = [
+        Route("/v1/models", models),
+        Route("/v1/chat/completions", chat, methods=["POST"]),
+        Route("/v1/responses", respond, methods=["POST"]),
+        Route("/tokenize", tokenize, methods=["POST"]),
+        Route("/version", version),
+        Route("/health", health),
+        Route("/metrics", metrics),
+    ]
+    return Starlette(routes=routes, exception_handlers={RefusalError: refuse})
+
+
+async def _body(request: Request) -> Json:
+    try:
+        body = orjson.loads(await request.body())
+    except orjson.JSONDecodeError:
+        body = None
+    if not isinstance(body, dict):
+        raise RefusalError(400, "The body is not a JSON object.")
+    return body

@@ -1,0 +1,96 @@
+"""The life of a request in the simulator: admit, answer, decode, frame, deliver."""
+
+import asyncio
+import itertools
+import json
+from collections import deque
+from collections.abc import AsyncIterator
+
+from . import model, tokenizer
+from .decoding import decode
+from .exchange import Exchange, Json, RefusalError, read_request
+from .faults import Stage, apply_faults
+from .framing import frame
+from .metrics import SimMetrics
+from .scheduler import Scheduler
+from .settings import SimSettings
+
+_REMEMBERED = 8
+
+
+class SimEngine:
+    def __init__(self, settings: SimSettings) -> None:
+        self.settings = settings
+        self.scheduler = Scheduler(settings)
+        self.metrics = SimMetrics(settings, self.scheduler)
+        self._numbers = itertools.count(1)
+        self._recent: deque[Exchange] = deque(maxlen=_REMEMBERED)
+        self._dead = False
+
+    def read(self, body: Json, api_key: str = "") -> Exchange:
+        """The request after the chat template, with its token count."""
+        exchange = read_request(body)
+        exchange.api_key = api_key
+        exchange.context = self.settings.context
+        exchange.thinks = self.settings.thinks and exchange.switch is not False
+        self._faults("template", exchange)
+        if exchange.model not in (None, self.settings.model):
+            raise RefusalError(404, f"The model `{exchange.model}` does not exist.")
+        exchange.prompt_tokens += len(tokenizer.split(exchange.prompt()))
+        return exchange
+
+    def answer(self, exchange: Exchange) -> None:
+        exchange.number = next(self._numbers)
+        exchange.neighbours = list(self._recent)
+        exchange.batch = len(self.scheduler.running) + 1
+        share = self.scheduler.cached_share(exchange.prompt())
+        exchange.cached_tokens = int(exchange.prompt_tokens * share)
+        self._faults("admission", exchange)
+        if exchange.events:
+            return
+        if exchange.prompt_tokens >= exchange.context:
+            raise RefusalError(
+                400,
+                f"This model's maximum context length is {exchange.context} tokens, "
+                f"and the prompt has {exchange.prompt_tokens}.",
+            )
+        model.answer(exchange)
+        self._faults("model", exchange)
+        decode(exchange)
+        self._faults("parser", exchange)
+        frame(exchange, f"vllm-{self.settings.version}-sim")
+        self._faults("wire", exchange)
+        exchange.neighbours = []
+        self._recent.append(exchange)
+        self._dead |= exchange.delivery == "fatal"
+
+    async def generate(self, exchange: Exchange) -> AsyncIterator[str]:
+        """The events of a stream, each at its time. Unstreamed, it only takes that time."""
+        settings, clock = self.settings, asyncio.get_running_loop().time
+        arrived = clock()
+        if self._dead or exchange.delivery == "hang":
+            await asyncio.Event().wait()
+        async with self.scheduler.slot(exchange):
+            uncached = exchange.prompt_tokens - exchange.cached_tokens
+            first = clock() + (settings.ttft_ms + settings.prefill_ms * uncached / 1000) / 1000
+            await asyncio.sleep(first - clock())
+            self._count_prefill(exchange, clock() - arrived)
+            gap = settings.itl_ms / 1000
+            # The first event is the role, and the finish follows the last token at once.
+            last = exchange.output_tokens - 1
+            for index, event in enumerate(exchange.events):
+                if gap and (wait := first + gap * min(index - 1, last) - clock()) > 0:
+                    await asyncio.sleep(wait)
+                yield event if isinstance(event, str) else f"data: {json.dumps(event)}\n\n"
+            await asyncio.sleep(first + gap * last - clock())
+            self.metrics.output_tokens.inc(exchange.output_tokens)
+            for _ in range(last):
+                self.metrics.itl.observe(gap)
+
+    def _count_prefill(self, exchange: Exchange, ttft: float) -> None:
+        self.metrics.ttft.observe(ttft)
+        self.metrics.prompt_tokens.inc(exchange.prompt_tokens)
+        self.metrics.cached_tokens.inc(exchange.cached_tokens)
+
+    def _faults(self, stage: Stage, exchange: Exchange) -> None:
+        apply_faults(self.settings.faults, stage, exchange)

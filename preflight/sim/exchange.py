@@ -1,0 +1,120 @@
+"""One request as the simulator understands it, and the answer that it is forming."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import tokenizer
+
+Json = dict[str, Any]
+
+
+class RefusalError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def body(self) -> Json:
+        kind = {400: "BadRequestError", 404: "NotFoundError"}.get(self.status, "Error")
+        return {"error": {"message": str(self), "type": kind, "param": None, "code": self.status}}
+
+
+@dataclass
+class Turn:
+    role: str
+    text: str
+    as_parts: bool = False
+    call_ids: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Call:
+    name: str
+    arguments: Json
+    id: str = ""
+    # The JSON text, set once decoding has had the chance to cut it.
+    written: str = ""
+
+
+@dataclass
+class Exchange:
+    body: Json
+    model: str | None
+    turns: list[Turn]
+    tools: list[Json]
+    choice: str | Json
+    schema: Json | None
+    stops: list[str]
+    cap: int | None
+    streamed: bool
+    switch: bool | None
+    thinks: bool = False
+    api_key: str = ""
+
+    # Set by the serve, before the model runs.
+    number: int = 0
+    batch: int = 1
+    context: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    neighbours: list["Exchange"] = field(default_factory=list, repr=False)
+
+    reasoning: str = ""
+    content: str = ""
+    calls: list[Call] = field(default_factory=list)
+    finish: str = "stop"
+    output_tokens: int = 0
+
+    # What goes out: `whole` unstreamed, `events` streamed. An event is JSON, or text to send as is.
+    whole: Json = field(default_factory=dict)
+    events: list[Json | str] = field(default_factory=list)
+    delivery: str = "normal"
+
+    def prompt(self) -> str:
+        declared = [("tools", json.dumps(self.tools))] if self.tools else []
+        return tokenizer.render([*declared, *((turn.role, turn.text) for turn in self.turns)])
+
+    def deltas(self) -> list[Json]:
+        chunks = [event for event in self.events if isinstance(event, dict)]
+        return [choice["delta"] for chunk in chunks for choice in chunk.get("choices", ())]
+
+    def call_entries(self) -> list[Json]:
+        """The tool-call objects on the wire, in whichever mode."""
+        holders = self.deltas() if self.streamed else [self.whole["choices"][0]["message"]]
+        return [entry for holder in holders for entry in holder.get("tool_calls") or ()]
+
+
+def read_request(body: Json) -> Exchange:
+    try:
+        stop = body.get("stop") or []
+        cap = body.get("max_completion_tokens") or body.get("max_tokens")
+        return Exchange(
+            body=body,
+            model=body.get("model"),
+            turns=[_read_turn(message) for message in body["messages"]],
+            tools=[tool["function"] for tool in body.get("tools") or ()],
+            choice=body.get("tool_choice") or "auto",
+            schema=_read_schema(body.get("response_format") or {}),
+            stops=[stop] if isinstance(stop, str) else list(stop),
+            cap=None if cap is None else int(cap),
+            streamed=bool(body.get("stream")),
+            switch=(body.get("chat_template_kwargs") or {}).get("enable_thinking"),
+        )
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise RefusalError(400, f"The request is not valid: {error!r}") from None
+
+
+def _read_turn(message: Json) -> Turn:
+    content = message.get("content") or ""
+    as_parts = not isinstance(content, str)
+    text = content if isinstance(content, str) else "".join(part["text"] for part in content)
+    calls = message.get("tool_calls") or ()
+    text += "".join(json.dumps(call["function"]) for call in calls)
+    return Turn(message["role"], text, as_parts, [call["id"] for call in calls])
+
+
+def _read_schema(response_format: Json) -> Json | None:
+    if response_format.get("type") == "json_schema":
+        return dict(response_format["json_schema"]["schema"])
+    return {"type": "object"} if response_format.get("type") == "json_object" else None

@@ -1,0 +1,17 @@
+"""Named faults, and harmless differences between engines, that the simulator can show."""
+
+from . import context, differences, reasoning, text, tools, transport
+from .registry import FAULTS, Stage, apply_faults, require_known
+
+__all__ = [
+    "FAULTS",
+    "Stage",
+    "apply_faults",
+    "context",
+    "differences",
+    "reasoning",
+    "require_known",
+    "text",
+    "tools",
+    "transport",
+]

@@ -1,0 +1,52 @@
+"""A fault is a function that tampers with an exchange at one stage of its life."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from ...errors import UsageError, suggest
+from ..exchange import Exchange
+
+Stage = Literal["template", "admission", "model", "parser", "wire"]
+Tamper = Callable[[Exchange], None]
+
+
+@dataclass(frozen=True)
+class Fault:
+    stage: Stage
+    tamper: Tamper
+    needs_thinking: bool
+    harmless: bool
+
+    @property
+    def summary(self) -> str:
+        return self.tamper.__doc__ or ""
+
+
+FAULTS: dict[str, Fault] = {}
+
+
+def fault(
+    stage: Stage, *, needs_thinking: bool = False, harmless: bool = False
+) -> Callable[[Tamper], Tamper]:
+    """Register a fault under its function's name, with hyphens."""
+
+    def register(tamper: Tamper) -> Tamper:
+        FAULTS[tamper.__name__.replace("_", "-")] = Fault(stage, tamper, needs_thinking, harmless)
+        return tamper
+
+    return register
+
+
+def apply_faults(names: Iterable[str], stage: Stage, exchange: Exchange) -> None:
+    for each in map(FAULTS.__getitem__, names):
+        if stage == "template" and each.needs_thinking:
+            exchange.thinks = exchange.switch is not False
+        if each.stage == stage:
+            each.tamper(exchange)
+
+
+def require_known(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in FAULTS:
+            raise UsageError(f"no fault is named {name!r}; {suggest(name, FAULTS)}")

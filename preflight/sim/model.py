@@ -1,0 +1,107 @@
+"""A model with a handful of skills: recall a fact, copy, count, fill a schema, call a tool."""
+
+import json
+import re
+from typing import Any
+
+from .exchange import Call, Exchange, Json
+
+_QUESTION = re.compile(r"What is (?:the|my) ([\w' ]{1,60})\?")
+_COPY = re.compile(r"(?:Repeat|Copy)[^\n]*:\n(.*)", re.DOTALL)
+_COUNT = re.compile(r"Count from (\d{1,6}) to (\d{1,6})")
+_DICTATED = re.compile(r"exactly these arguments:\s*(\{.*\})", re.DOTALL)
+# An instruction stands at the end of a long message, and only that part is read for one.
+_ATTENTION = 2000
+
+
+def answer(exchange: Exchange) -> None:
+    spoken = [turn.text for turn in exchange.turns if turn.role == "user"]
+    said = spoken[-1][-_ATTENTION:] if spoken else ""
+    if exchange.thinks:
+        exchange.reasoning = f"The user wrote: {said[-120:]} That is easy, so I will answer."
+    exchange.calls = _choose_calls(exchange, said)
+    if exchange.calls:
+        forced = isinstance(exchange.choice, dict)
+        exchange.finish = "stop" if forced else "tool_calls"
+    elif exchange.schema is not None:
+        recalled = _recall(exchange, said) or ["none"]
+        exchange.content = json.dumps(_instance(exchange.schema, recalled[0]), ensure_ascii=False)
+    else:
+        exchange.content = _prose(exchange, said)
+
+
+def _prose(exchange: Exchange, said: str) -> str:
+    if copy := _COPY.search(said):
+        return copy[1]
+    if count := _COUNT.search(said):
+        return ", ".join(map(str, range(int(count[1]), int(count[2]) + 1)))
+    if values := _recall(exchange, said):
+        return ", ".join(values)
+    return "I was not told that." if _QUESTION.search(said) else "Hello, how can I help?"
+
+
+def _recall(exchange: Exchange, said: str) -> list[str]:
+    values = []
+    for subject in _QUESTION.findall(said):
+        fact = re.compile(rf"{re.escape(subject)} is ([\w-]+)")
+        if known := [value for turn in exchange.turns for value in fact.findall(turn.text)]:
+            values.append(known[-1])
+    return values
+
+
+def _choose_calls(exchange: Exchange, said: str) -> list[Call]:
+    tools, choice = exchange.tools, exchange.choice
+    if not tools or choice == "none":
+        return []
+    if isinstance(choice, dict):
+        tools = [tool for tool in tools if tool["name"] == choice["function"]["name"]]
+    wanted = next((tool for tool in tools if _asks_for(tool, said)), None)
+    if choice == "auto" and (wanted is None or exchange.turns[-1].role == "tool"):
+        return []
+    tool = wanted or tools[0]
+    calls = [Call(tool["name"], arguments) for arguments in _arguments(tool, said)]
+    for index, call in enumerate(calls):
+        call.id = f"chatcmpl-tool-{exchange.number:x}-{index}"
+    return calls
+
+
+def _asks_for(tool: Json, said: str) -> bool:
+    words = r"(?: the | all |_| )".join(map(re.escape, tool["name"].split("_")))
+    return bool(re.search(words, said, re.IGNORECASE))
+
+
+def _arguments(tool: Json, said: str) -> list[Json]:
+    """One set for each time that the parameters are named in the message."""
+    if dictated := _DICTATED.search(said):
+        try:
+            return [json.loads(dictated[1])]
+        except ValueError:
+            return [{}]
+    properties = (tool.get("parameters") or {}).get("properties") or {}
+    named = {name: re.findall(rf"{re.escape(name)} (\w+)", said) or ["1"] for name in properties}
+    return [
+        {
+            name: _instance(properties[name], values[index % len(values)])
+            for name, values in named.items()
+        }
+        for index in range(max(map(len, named.values()), default=1))
+    ]
+
+
+def _instance(schema: Json, value: str) -> Any:
+    """A value that fits the schema, using `value` wherever it is free to."""
+    if "const" in schema:
+        return schema["const"]
+    if schema.get("enum"):
+        return schema["enum"][0]
+    match schema.get("type"):
+        case "object":
+            properties = schema.get("properties", {})
+            return {name: _instance(inner, value) for name, inner in properties.items()}
+        case "array":
+            return [_instance(schema.get("items", {}), value)]
+        case "integer" | "number":
+            return int(value) if value.isdecimal() else 1
+        case "boolean":
+            return True
+    return value

@@ -1,0 +1,57 @@
+"""The simulator's slots, KV pool and prefix cache."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from .exchange import Exchange
+from .settings import SimSettings
+
+_BLOCK_CHARACTERS = 256
+_CHARACTERS_A_TOKEN = 4
+_DEFAULT_CACHE_TOKENS = 4_000_000
+
+
+class Scheduler:
+    def __init__(self, settings: SimSettings) -> None:
+        self.running: list[Exchange] = []
+        self.waiting = 0
+        self._settings = settings
+        self._changed = asyncio.Event()
+        self._blocks: OrderedDict[int, None] = OrderedDict()
+
+    def cached_share(self, prompt: str) -> float:
+        """How much of the prompt's start the cache holds. From now on it holds all of it."""
+        hits, key, intact = 0, 0, True
+        for start in range(0, len(prompt) - _BLOCK_CHARACTERS, _BLOCK_CHARACTERS):
+            key = hash((key, prompt[start : start + _BLOCK_CHARACTERS]))
+            intact = intact and key in self._blocks
+            hits += intact
+            self._blocks[key] = None
+            self._blocks.move_to_end(key)
+        tokens = self._settings.pool_tokens or _DEFAULT_CACHE_TOKENS
+        while len(self._blocks) * _BLOCK_CHARACTERS > tokens * _CHARACTERS_A_TOKEN:
+            self._blocks.popitem(last=False)
+        return hits * _BLOCK_CHARACTERS / len(prompt)
+
+    @asynccontextmanager
+    async def slot(self, exchange: Exchange) -> AsyncIterator[None]:
+        self.waiting += 1
+        try:
+            while self.running and not self._has_room(exchange):
+                await self._changed.wait()
+        finally:
+            self.waiting -= 1
+        self.running.append(exchange)
+        try:
+            yield
+        finally:
+            self.running = [each for each in self.running if each is not exchange]
+            self._changed.set()
+            self._changed = asyncio.Event()
+
+    def _has_room(self, exchange: Exchange) -> bool:
+        slots, pool = self._settings.slots, self._settings.pool_tokens
+        held = sum(each.prompt_tokens + each.output_tokens for each in [*self.running, exchange])
+        return (not slots or len(self.running) < slots) and (not pool or held <= pool)

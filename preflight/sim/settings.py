@@ -1,0 +1,21 @@
+"""What kind of serve to simulate."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class SimSettings:
+    """Read afresh by every request, so that a test can change a running serve."""
+
+    model: str = "sim"
+    context: int = 32768
+    faults: tuple[str, ...] = ()
+    thinks: bool = False
+    api_key: str | None = None
+    version: str = "0.1.0"
+    ttft_ms: float = 0
+    itl_ms: float = 0
+    # The time of a prefill, for each thousand tokens that the cache does not hold.
+    prefill_ms: float = 0
+    slots: int | None = None
+    pool_tokens: int | None = None
