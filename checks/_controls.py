@@ -1,0 +1,41 @@
+"""Controls, which tell a model that can't from a serve that is broken."""
+
+from typing import Any
+
+from preflight import Reply, Serve
+
+from ._tasks import recall
+
+_PADDING = " Nothing else in these notes matters, and they go on for a while." * 3
+_PADDING_TOKENS = 20  # Fewer than any tokenizer makes of it.
+
+
+async def explain_unused_message(
+    serve: Serve, reply: Reply, index: int, value: str, *, dropped: str, what: str
+) -> None:
+    """`value` stood in message `index` of the request and did not come back. Find out why."""
+    if not reply.ok:
+        return
+    messages = list(reply.request["messages"])
+    messages[index] = _padded(messages[index])
+    longer, plain = await serve.together(
+        [
+            serve.chat(messages, tools=reply.request.get("tools"), max_tokens=1),
+            serve.chat(recall(value)),
+        ]
+    )
+    before, after = reply.prompt_tokens, longer.prompt_tokens
+    missed = f"{value} in {what} did not come back: {reply}"
+    if before and after and after - before < _PADDING_TOKENS:
+        proof = f"40 more words there take the prompt from {before} to {after} tokens"
+        serve.report(dropped, f"{missed}; {proof}", reply, longer)
+    elif value in plain.text:
+        serve.report("message-unheeded", f"{missed}; from a user's message it does", reply, plain)
+    else:
+        serve.report("model-limit", f"{missed}; nor does it from a user's message", reply, plain)
+
+
+def _padded(message: dict[str, Any]) -> dict[str, Any]:
+    content = message["content"]
+    more = _PADDING if isinstance(content, str) else [{"type": "text", "text": _PADDING}]
+    return message | {"content": content + more}

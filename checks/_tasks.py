@@ -1,0 +1,88 @@
+"""Tasks that several checks set, and how each is graded."""
+
+import json
+from typing import Any
+
+from preflight import Reply, Serve, Sized
+from preflight_corpora import tool
+
+FIND_ORDER = tool("find_order")
+# Not "my order": some models then plead that they have no access to personal data.
+ASK_ORDER = "Question: What is the order number? Reply with ONLY the number."
+# Fewer tokens than this can't be the declaration of a tool.
+_SMALLEST_TOOL = 10
+
+
+def recall(order: str) -> str:
+    return f"The order number is {order}.\n\n{ASK_ORDER}"
+
+
+def recall_as_json(order: str) -> str:
+    return f"The order number is {order}. What is the order number? Answer in JSON."
+
+
+def copy_out(text: str) -> str:
+    return f"Repeat this text exactly, and write nothing else:\n{text}"
+
+
+def count_to(last: int) -> str:
+    return f"Count from 1 to {last}, with commas between the numbers."
+
+
+def find_order(order: str) -> str:
+    return f"Find the order with order_id {order}. Use the tool."
+
+
+def schema_format(properties: dict[str, Any]) -> dict[str, Any]:
+    schema = {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+    return {
+        "type": "json_schema",
+        "json_schema": {"name": "reply", "strict": True, "schema": schema},
+    }
+
+
+def parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def called(reply: Reply, name: str, *arguments: dict[str, Any]) -> bool:
+    """The reply holds these calls of `name`, in any order, and no other."""
+    made = [call.arguments for call in reply.calls if call.name == name]
+    return len(made) == len(reply.calls) == len(arguments) and all(a in made for a in arguments)
+
+
+def expect_call(serve: Serve, reply: Reply, name: str, arguments: dict[str, Any]) -> bool:
+    code = "tool-call-wrong" if reply.calls else "tool-not-called"
+    expected = f"{name}({json.dumps(arguments)})"
+    return serve.expect(called(reply, name, arguments), code, expected=expected, seen=reply)
+
+
+def expect_whole(serve: Serve, prompt: Sized, reply: Reply) -> bool:
+    """Silent truncation fails even where the answer is right."""
+    if prompt.was_cut(reply):
+        about = "" if prompt.method == "tokenize" else "about "
+        counted = f"the serve counted {reply.prompt_tokens:,} of {about}{prompt.tokens:,}"
+        serve.report("context-truncated", f"{counted} prompt tokens sent, and answered 200", reply)
+    return not prompt.was_cut(reply)
+
+
+async def explain_missing_calls(serve: Serve, replies: list[Reply]) -> None:
+    """Where no reply has a call, find out whether the model was ever shown the tools."""
+    answered = [reply for reply in replies if reply.ok]
+    if not answered or any(reply.calls for reply in answered):
+        return
+    with_tools, without = await serve.together(
+        serve.chat(find_order("1"), tools=tools, max_tokens=1) for tools in ([FIND_ORDER], None)
+    )
+    shown, bare = with_tools.prompt_tokens, without.prompt_tokens
+    if shown and bare and shown - bare < _SMALLEST_TOOL:
+        message = f"a prompt has {shown} tokens with a tool and {bare} without it"
+        serve.report("tools-not-in-prompt", message, with_tools, without)

@@ -1,0 +1,40 @@
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from preflight import Serve, check
+
+from ._tasks import recall
+
+
+class Options(BaseModel):
+    # CUDA graphs and attention kernels differ by batch size, so odd and small widths matter.
+    widths: list[Annotated[int, Field(ge=2, le=1024)]] = Field([2, 3, 5, 8, 16, 32], min_length=1)
+
+
+@check("isolation", exclusive=True)
+async def isolation(serve: Serve, options: Options) -> None:
+    """At several batch widths, no reply holds another request's marker, or garbage."""
+    for width in options.widths:
+        orders = [serve.plant.number() for _ in range(width)]
+        replies = await serve.together(
+            serve.chat(recall(order), stream=index % 2 == 1) for index, order in enumerate(orders)
+        )
+        wrong = [
+            (order, reply)
+            for order, reply in zip(orders, replies, strict=True)
+            if serve.accept(reply) and not (order in reply.text and serve.is_clean(reply))
+        ]
+        if not all(reply.ok for reply in replies):
+            return
+        if not wrong:
+            continue
+        order, reply = wrong[0]
+        alone = await serve.chat(recall(order), stream=reply.streamed)
+        message = f"{len(wrong)} of {width} at once went wrong; for {order} it said {reply}"
+        if order in alone.text and serve.is_clean(alone):
+            serve.report("batch-corrupts", f"{message}, and alone it is right", reply, alone)
+            return
+        if order not in alone.text:
+            serve.report("model-limit", f"{message}, and alone it is wrong too", reply, alone)
+    serve.summarise(f"clean at widths {', '.join(map(str, options.widths))}")

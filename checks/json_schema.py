@@ -1,0 +1,10 @@
+from preflight import Serve, check
+
+from ._schema import expect_schema_held
+
+
+@check("json")
+async def json_schema(serve: Serve) -> None:
+    """A response_format schema is enforced, streamed and not."""
+    await serve.together(expect_schema_held(serve, stream=each) for each in (False, True))
+    serve.summarise("the schema held, streamed and not")

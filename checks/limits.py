@@ -1,0 +1,83 @@
+from preflight import Reply, Serve, check
+
+from ._tasks import FIND_ORDER, copy_out, count_to, recall
+
+_CAP = 16
+# Long enough to pass the cap on any tokenizer, and short enough to end if the cap is ignored.
+_COUNT = count_to(40)
+_PREFIX_TOKENS = 400
+
+
+@check("limits")
+async def limits(serve: Serve) -> None:
+    """Token caps, stop strings, finish reasons and usage are true."""
+    await serve.together(
+        [
+            *(_cap(serve, field) for field in ("max_tokens", "max_completion_tokens")),
+            *(_stop(serve, offset) for offset in (3, 4, 5)),
+            _usage(serve),
+            _cut_call(serve),
+        ]
+    )
+    serve.summarise("caps, stop strings, finish reasons and usage are true")
+
+
+async def _cap(serve: Serve, field: str) -> None:
+    # Whichever field is not under test is taken out, in case extra_body sets it.
+    caps = {"max_tokens": None, "max_completion_tokens": None, field: _CAP}
+    for reply in await serve.both_ways(_COUNT, **caps):
+        tokens = reply.output_tokens
+        if not reply.ok or reply.finish_reason == "length":
+            serve.accept(reply)
+        elif tokens is None and "39" in reply.text:
+            serve.report("max-tokens-ignored", f"{field} of {_CAP} did not stop {reply}", reply)
+        elif tokens is not None and tokens < _CAP:
+            serve.report("model-limit", f"it stopped counting before the cap: {reply}", reply)
+        elif serve.is_clean(reply):
+            message = f"{field} cut the count short, and finish_reason is {reply.finish_reason!r}"
+            serve.report("finish-reason-wrong", message, reply)
+
+
+async def _stop(serve: Serve, offset: int) -> None:
+    """The stop string spans several tokens, and falls at another place in each run."""
+    words = serve.plant.words(offset + 5)
+    before, stop, after = words[offset - 1], " ".join(words[offset : offset + 2]), words[-1]
+    for reply in await serve.both_ways(copy_out(" ".join(words)), stop=[stop]):
+        text, half = reply.text, words[offset]
+        if stop in text or (before in text and half not in text and after in text):
+            serve.report("stop-ignored", f"{stop!r} did not end {reply}", reply)
+        elif text.endswith(half):
+            serve.report("stop-prefix-leak", f"the start of {stop!r} ends {reply}", reply)
+        elif text.endswith(before):
+            stopped = reply.finish_reason == "stop"
+            serve.expect(stopped, "finish-reason-wrong", expected="'stop'", seen=reply)
+        elif reply.ok and not (reply.reasoning and not text):
+            serve.report("model-limit", f"it never wrote the stop string {stop!r}: {reply}", reply)
+
+
+async def _usage(serve: Serve) -> None:
+    prefix = await serve.filler(_PREFIX_TOKENS)
+    prompt = f"{prefix.text}\n\n{recall(serve.plant.number())}"
+    replies = [await serve.chat(prompt, stream=each, max_tokens=1) for each in (False, False, True)]
+    counts = [reply.prompt_tokens for reply in replies]
+    if len(set(counts) - {None}) > 1:
+        message = "one prompt counts as {} tokens cold, {} warm and {} streamed".format(*counts)
+        serve.report("usage-wrong", message, *replies)
+
+
+async def _cut_call(serve: Serve) -> None:
+    text = " ".join(serve.plant.words(16) * 3)
+    prompt = f'Call find_order with exactly these arguments:\n{{"order_id": "{text}"}}'
+    # Whatever a parser makes of half a call is the one stock behaviour that is warned of here.
+    halves = ["tool-arguments-invalid", "tool-markup-leak", "error-inside-200", "http-error"]
+    cap = 2 * _CAP
+    for reply in await serve.both_ways(prompt, tools=[FIND_ORDER], max_tokens=cap, tolerate=halves):
+        if _hides_its_cut(reply, cap):
+            message = f"a call cut at {cap} tokens ends with {reply.finish_reason!r}: {reply}"
+            serve.report("tool-cut-hidden", message, reply)
+
+
+def _hides_its_cut(reply: Reply, cap: int) -> bool:
+    if reply.failure:
+        return reply.failure.code in ("error-inside-200", "http-error")
+    return (reply.output_tokens or 0) >= cap and reply.finish_reason != "length"

@@ -1,0 +1,67 @@
+import re
+
+from preflight import Reply, Serve, check
+
+from ._schema import expect_schema_held
+from ._tasks import FIND_ORDER, expect_call, find_order, recall
+
+_DELIBERATION = re.compile(
+    r"\b(?:the user (?:is|wants|asks|asked|says|said|wrote)|let me|wait,|hmm|we need to"
+    r"|I need to|I should|thinking process)",
+    re.IGNORECASE,
+)
+_LONG_PREAMBLE = 150
+
+
+@check("reasoning")
+async def reasoning(serve: Serve) -> None:
+    """Thinking on and off do what they say, and reasoning and answer keep to their own fields."""
+    declared = serve.tier.thinking_mode != "default"
+    on, off = await serve.together(_ask(serve, thinking) for thinking in (True, False))
+    thoughtful = [reply for reply in on if reply.reasoning.strip()]
+    if not thoughtful:
+        if serve.tier.thinking_mode == "enabled":
+            serve.expect(False, "thinking-not-enabled", expected="reasoning", seen=on[0])
+        elif not declared:
+            serve.skip("the model does not think, even when asked to")
+        serve.summarise("the model does not think, with the switch on or off")
+        return
+
+    if still := next((reply for reply in off if reply.reasoning.strip() and reply.text), None):
+        # Some models have no switch. It is a fault only where the tier relies on one.
+        relied_on = serve.tier.thinking_mode == "disabled"
+        message = "reasoning came back with thinking turned off"
+        serve.report("thinking-not-disabled", message, still, effect=None if relied_on else "warns")
+    await serve.together(
+        [
+            *(expect_schema_held(serve, stream=each, thinking=each) for each in (True, False)),
+            *(_call(serve, thinking) for thinking in (True, False)),
+            _stop_string(serve),
+        ]
+    )
+    serve.summarise("reasoning keeps to its field, with a schema and with tools too")
+
+
+async def _ask(serve: Serve, thinking: bool) -> list[Reply]:
+    order = serve.plant.number()
+    # Ollama refuses the switch for a model that can't think.
+    refusals = ["http-error"] if serve.tier.thinking_mode != "enabled" and not serve.thinks else []
+    replies = await serve.both_ways(recall(order), thinking=thinking, tolerate=refusals)
+    for reply in replies:
+        if reply.failure and reply.failure.code in refusals:
+            continue
+        serve.expect(order in reply.text, "wrong-answer", expected=order, seen=reply)
+        if len(reply.text) > _LONG_PREAMBLE and len(_DELIBERATION.findall(reply.text)) > 1:
+            serve.report("reasoning-in-content", f"asked for one number, got {reply}", reply)
+    return replies
+
+
+async def _call(serve: Serve, thinking: bool) -> None:
+    order = serve.plant.number()
+    for reply in await serve.both_ways(find_order(order), tools=[FIND_ORDER], thinking=thinking):
+        expect_call(serve, reply, "find_order", {"order_id": order})
+
+
+async def _stop_string(serve: Serve) -> None:
+    """The scan warns where the reasoning, which will quote the question, trips the stop."""
+    await serve.chat(recall(serve.plant.number()), stop=["order number"], thinking=True)

@@ -1,0 +1,33 @@
+from preflight import Serve, check
+
+from ._tasks import recall
+
+# The opening request has seven words and marks. Any chat template adds more than one token.
+_UNTEMPLATED_TOKENS = 9
+
+
+@check("smoke")
+async def smoke(serve: Serve) -> None:
+    """The model is listed, answers a short question streamed and not, and stops by itself."""
+    listed = ", ".join(serve.model_names) or "no models"
+    expected = f"{serve.model!r} in the model list"
+    serve.expect(
+        serve.model in serve.model_names, "model-not-listed", expected=expected, seen=listed
+    )
+
+    orders = [serve.plant.number(), serve.plant.number()]
+    replies = await serve.together(
+        serve.chat(recall(order), stream=stream)
+        for order, stream in zip(orders, (False, True), strict=True)
+    )
+    right = []
+    for order, reply in zip(orders, replies, strict=True):
+        right.append(serve.expect(order in reply.text, "wrong-answer", expected=order, seen=reply))
+        stopped = reply.finish_reason != "length"
+        right.append(serve.expect(stopped, "no-stop", expected="an end before the cap", seen=reply))
+
+    tokens = serve.identity.template_tokens
+    serve.summarise("answered streamed and not, and stopped")
+    if not all(right) and tokens and tokens <= _UNTEMPLATED_TOKENS:
+        message = f"a six-word chat became a prompt of {tokens} tokens, and the answers are wrong"
+        serve.report("template-broken", message, *replies)

@@ -1,0 +1,81 @@
+import anyio
+
+from preflight import Reply, Serve, check
+
+from ._tasks import count_to
+
+_TOKENS = 300
+_NOTICEABLE_S = 0.1
+_SAME_READ_S = 0.002
+_LUMP_TOKENS = 12  # Speculative decoding accepts fewer than this in one step.
+_HELD_SHARE = 0.7
+_ABANDONED = 8
+_ABANDONED_TOKENS = 1024
+_GRACE_S = 2
+
+
+@check("stream", exclusive=True)
+async def stream(serve: Serve) -> None:
+    """Chunks arrive as they are made, and abandoned requests don't block the next."""
+    prompt = count_to(serve.plant.integer(400, 499))
+    # A one-token reply ends when its first token is made, which no proxy can disguise.
+    await serve.chat(prompt, max_tokens=1)
+    first_token = await serve.chat(prompt, max_tokens=1)
+    if not serve.accept(first_token):
+        return
+    await _flows(serve, prompt, first_token.seconds)
+    await _lets_go(serve, prompt, first_token.seconds)
+
+
+async def _flows(serve: Serve, prompt: str, prefill_s: float) -> None:
+    # One lumpy stream can be a pause on this side, so it takes two.
+    for _ in range(2):
+        reply = await serve.chat(prompt, stream=True, max_tokens=_TOKENS)
+        decode_s, held_s = reply.seconds - prefill_s, _held_back(reply, prefill_s)
+        if not reply.ok or held_s < max(2 * _NOTICEABLE_S, _HELD_SHARE * decode_s):
+            gap = max(reply.gaps_ms, default=0)
+            serve.metrics |= {"chunks": len(reply.delta_times), "largest_gap_ms": round(gap, 1)}
+            serve.summarise(f"{len(reply.delta_times)} chunks, at most {gap:.0f} ms apart")
+            return
+    message = f"of {decode_s:.2f} s of decoding, {held_s:.2f} s were waits that ended in a lump"
+    serve.report("stream-buffered", message, reply)
+
+
+def _held_back(reply: Reply, prefill_s: float) -> float:
+    """The seconds spent in noticeable waits, each of which ended in many tokens at once."""
+    lumps: list[tuple[float, int]] = []
+    previous = reply.sent_at + prefill_s
+    for time in reply.delta_times:
+        if not lumps or time - previous > _SAME_READ_S:
+            lumps.append((time - previous, 0))
+        lumps[-1] = (lumps[-1][0], lumps[-1][1] + 1)
+        previous = time
+    tokens = reply.output_tokens or len(reply.content + reply.reasoning) // 3
+    per_delta = tokens / max(1, len(reply.delta_times))
+    return sum(
+        w for w, deltas in lumps if w >= _NOTICEABLE_S and deltas * per_delta >= _LUMP_TOKENS
+    )
+
+
+async def _lets_go(serve: Serve, prompt: str, prefill_s: float) -> None:
+    was_idle = await serve.requests_in_progress() == 0
+    tokens = min(_ABANDONED_TOKENS, serve.tier.needle_ctx // 2)
+    with anyio.move_on_after(2 * prefill_s + 3 * _NOTICEABLE_S):
+        await serve.together(
+            serve.chat(prompt, stream=index % 2 == 0, max_tokens=tokens)
+            for index in range(_ABANDONED)
+        )
+    after = await serve.chat(prompt, max_tokens=1)
+    serve.metrics["after_abandoning_ms"] = round(after.seconds * 1000, 1)
+    if after.ok and after.seconds > _ABANDONED * prefill_s + 2 * _GRACE_S:
+        # On a serve with other users, or that does not tell, their work may be the cause.
+        message = f"the next request took {after.seconds:.1f} s, and alone {prefill_s:.2f} s"
+        serve.report("abandoned-work-blocks", message, after, effect=None if was_idle else "warns")
+    elif was_idle:
+        with anyio.move_on_after(_GRACE_S):
+            while await serve.requests_in_progress():
+                await anyio.sleep(_NOTICEABLE_S)
+            return
+        serve.report(
+            "abandoned-work-continues", f"requests still run {_GRACE_S} s after clients left"
+        )

@@ -1,0 +1,58 @@
+from typing import Any
+
+from preflight import Reply, Serve, check
+from preflight_corpora import tool
+
+from ._tasks import called, expect_call, explain_missing_calls
+
+# Its last argument is a number: parsers lose the closing brace when both land in one delta.
+_TOOLS = [tool("reserve_stock")]
+_ROUNDS = 3  # Such faults come and go.
+
+
+@check("streaming-tools")
+async def streaming_tools(serve: Serve) -> None:
+    """One call, and two in parallel, assemble the same streamed and not."""
+    singles = await serve.together(_one_call(serve) for _ in range(_ROUNDS))
+    await explain_missing_calls(serve, [reply for pair in singles for reply in pair])
+    pairs = await serve.together(_two_calls(serve) for _ in range(_ROUNDS))
+
+    counts = [(len(whole.calls), len(streamed.calls)) for whole, streamed in pairs]
+    for (whole, streamed), count in zip(pairs, counts, strict=True):
+        # One differing round can be the model's whim, unless it wrote as much both times.
+        wrote_the_same = whole.output_tokens and whole.output_tokens == streamed.output_tokens
+        differs = whole.ok and streamed.ok and sorted(count) == [1, 2]
+        if differs and (wrote_the_same or counts.count(count) == _ROUNDS):
+            message = f"{count[0]} of two calls came back unstreamed, and {count[1]} streamed"
+            serve.report("tool-call-lost", message, streamed, whole)
+    if all(count == (1, 1) for count in counts):
+        serve.report("parallel-calls-unused", f"asked for two calls, got {pairs[0][0]}", *pairs[0])
+    serve.summarise(f"{4 * _ROUNDS} replies assembled rightly")
+
+
+def _order(serve: Serve) -> tuple[dict[str, Any], str]:
+    order, quantity = serve.plant.number(), serve.plant.integer(12, 98)
+    ask = f"Reserve the stock with order_id {order} and quantity {quantity}."
+    return {"order_id": order, "quantity": quantity}, ask
+
+
+async def _one_call(serve: Serve) -> list[Reply]:
+    arguments, ask = _order(serve)
+    replies = await serve.both_ways(f"{ask} Use the tool.", tools=_TOOLS)
+    for reply in replies:
+        expect_call(serve, reply, "reserve_stock", arguments)
+    return replies
+
+
+async def _two_calls(serve: Serve) -> list[Reply]:
+    (first, ask_first), (second, ask_second) = _order(serve), _order(serve)
+    prompt = f"{ask_first} {ask_second} Use the tool twice, once for each, now."
+    replies = await serve.both_ways(prompt, tools=_TOOLS, answer_tokens=160)
+    for reply in replies:
+        if len(reply.calls) < 2:
+            which = second if called(reply, "reserve_stock", second) else first
+            expect_call(serve, reply, "reserve_stock", which)
+        else:
+            both = called(reply, "reserve_stock", first, second)
+            serve.expect(both, "tool-call-wrong", expected=f"{first} and {second}", seen=reply)
+    return replies
