@@ -1,0 +1,92 @@
+"""The flags that commands share."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from ..config import units
+from ..config.file import Config, load_config
+from ..config.tier import Tier
+from ..errors import UsageError
+from ..evidence.files import require_writable
+from ..evidence.store import Store
+
+T = TypeVar("T")
+
+
+def _typed(parse: Callable[[str], T]) -> Callable[[str], T]:
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def _at_least_one(text: str) -> int:
+    if (value := units.size(text)) < 1:
+        raise ValueError("it must be at least 1")
+    return value
+
+
+duration = _typed(units.duration)
+size = _typed(_at_least_one)
+
+
+def add_config(parser: ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="FILE", help="default: preflight.toml")
+    parser.add_argument(
+        "--evidence-dir", type=Path, metavar="DIR", help="default: evidence, beside the config"
+    )
+
+
+def add_output(parser: ArgumentParser) -> None:
+    parser.add_argument("--output", type=Path, metavar="FILE", help="also write the result here")
+    parser.add_argument("--json", action="store_true", help="print the result alone, as JSON")
+
+
+def add_requests(parser: ArgumentParser) -> None:
+    parser.add_argument("--api-key-env", metavar="VAR", help="the variable that holds the API key")
+    parser.add_argument(
+        "--timeout", metavar="S", help="for a request; default: grows with its size"
+    )
+    parser.add_argument("--deadline", metavar="S", help="for the run; default: 1h")
+    parser.add_argument("--seed", metavar="N", help="repeat the planted values of an earlier run")
+    parser.add_argument("--dry-run", action="store_true", help="say what would be done, and stop")
+
+
+def add_serve(parser: ArgumentParser) -> None:
+    """Every flag of a command that reaches one serve and gives a result."""
+    parser.add_argument("--tier", metavar="NAME", help="a tier of the config")
+    parser.add_argument("--base-url", metavar="URL", help="a serve; no config is needed")
+    parser.add_argument("--model", help="default: the only one that the serve lists")
+    add_requests(parser)
+    add_config(parser)
+    add_output(parser)
+
+
+def tier_flags(args: Namespace) -> dict[str, object]:
+    """A flag that is named like a tier key overrides that key."""
+    given = {key: value for key, value in vars(args).items() if value is not None}
+    return {key: value for key, value in given.items() if key in Tier.model_fields}
+
+
+def open_config(args: Namespace) -> tuple[Config, Store]:
+    config = load_config(args.config)
+    if getattr(args, "output", None):
+        require_writable(args.output)
+    return config, Store(args.evidence_dir or config.evidence_dir)
+
+
+def chosen_tier(args: Namespace, config: Config) -> Tier:
+    name, names = args.tier, list(config.sections.tiers)
+    if name is None and not getattr(args, "base_url", None):
+        if len(names) != 1:
+            choices = f" ({', '.join(names)})" if names else ""
+            raise UsageError(
+                f"pass --base-url URL, or --tier NAME{choices}; see `preflight --help`"
+            )
+        name = names[0]
+    return config.tier(name, tier_flags(args))

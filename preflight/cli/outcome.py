@@ -1,0 +1,60 @@
+"""Run a command's work under signals, and hand its result over."""
+
+import asyncio
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+
+from ..errors import innermost
+from ..evidence.document import EXIT_CODES, Document
+from ..evidence.files import write_atomic
+from ..evidence.store import Store, encode
+from ..report.terminal import Terminal, status
+
+D = TypeVar("D", bound=Document)
+
+
+def run_until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
+    """SIGINT and SIGTERM cancel the work, which then tidies up. Returns that signal's exit code."""
+    code: int | None = None
+
+    async def main() -> None:
+        def stop(number: int) -> None:
+            nonlocal code
+            code = code or 128 + number
+            scope.cancel()
+
+        with anyio.CancelScope() as scope:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, stop, number)
+            await work()
+
+    try:
+        anyio.run(main, backend_options={"use_uvloop": True})
+    except BaseExceptionGroup as group:
+        raise innermost(group) from None
+    return code
+
+
+def deliver(
+    args: Namespace,
+    document: D,
+    show: Callable[[Terminal, D], None],
+    *,
+    store: Store | None = None,
+    signalled: int | None = None,
+) -> int:
+    """Write --output, print the result, and return the exit code."""
+    if args.output:
+        write_atomic(args.output, encode(document))
+    if args.json:
+        sys.stdout.write(encode(document).decode())
+    else:
+        show(terminal := Terminal(), document)
+        kept = f"  {store.path(document)}" if store else ""
+        terminal.line(status(document.verdict), kept, wrap=False)
+    return signalled or EXIT_CODES[document.verdict]

@@ -1,0 +1,55 @@
+"""preflight run"""
+
+from argparse import ArgumentParser, Namespace
+from functools import partial
+
+from ..evidence.run import Result, Run
+from ..evidence.store import Store
+from ..gate.plan import Plan, make_plan
+from ..gate.runner import Gate
+from ..report.progress import progress
+from ..report.run import show_run
+from ..report.terminal import Terminal
+from . import flags
+from .outcome import deliver, run_until_signal
+
+
+def configure(parser: ArgumentParser) -> None:
+    flags.add_serve(parser)
+    parser.add_argument("--checks", metavar="A,B|all", help="default: smoke,json,needle,tools")
+    parser.add_argument("--needle-ctx", metavar="N", help="the window to prove; default: 32k")
+    parser.add_argument("--tool-batch", metavar="N", help="tool requests at once; default: 20")
+    parser.add_argument("--thinking-mode", metavar="default|enabled|disabled")
+    parser.add_argument("--reasoning-effort", metavar="E", help="such as low or high")
+    parser.add_argument(
+        "--wait", type=flags.duration, default=0, metavar="S", help="for a serve that is loading"
+    )
+
+
+def main(args: Namespace) -> int:
+    config, store = flags.open_config(args)
+    plan = make_plan(config, flags.chosen_tier(args, config))
+    if args.dry_run:
+        _show_plan(plan)
+        return 0
+    run, signalled = gate_with_progress(plan, store, args.wait)
+    return deliver(args, run, show_run, store=store, signalled=signalled)
+
+
+def gate_with_progress(plan: Plan, store: Store, wait: float = 0) -> tuple[Run, int | None]:
+    def finished(result: Result) -> None:
+        step(f"{result.name}: {result.status} after {result.seconds:.1f} s")
+
+    gate = Gate(plan, store, finished)
+    with progress(gate.describe) as step:
+        signalled = run_until_signal(partial(gate.run, wait=wait))
+    return gate.evidence, signalled
+
+
+def _show_plan(plan: Plan) -> None:
+    tier, terminal = plan.tier, Terminal()
+    terminal.line(f"{tier.name}: would run {', '.join(plan.names)} against {tier.base_url}")
+    terminal.line(
+        f"with a window of {tier.needle_ctx:,} tokens, and {tier.tool_batch} tool requests "
+        f"on a prefix of {tier.shared_prefix_tokens:,}. Nothing was sent."
+    )

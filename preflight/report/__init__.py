@@ -1,0 +1,1 @@
+"""Renderers. Each shows evidence, and decides nothing."""

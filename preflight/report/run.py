@@ -1,0 +1,52 @@
+"""A gate run on the terminal: causes first, then each check, then the verdict."""
+
+from ..evidence.document import Finding
+from ..evidence.run import Run
+from ..wire.shapes import excerpt
+from .terminal import Terminal, status
+
+_DETAIL = 110
+
+
+def describe_serve(run: Run) -> str:
+    engine = " ".join(filter(None, [run.serve.engine, run.serve.version]))
+    engine = "the simulator" if run.simulated else engine
+    return " ".join([run.model or "the serve", *["on", engine] * bool(engine), "at", run.base_url])
+
+
+def side_notes(run: Run) -> list[tuple[Finding, list[str]]]:
+    """Warnings and waived findings, each code once, with the checks that saw it."""
+    notes: dict[str, tuple[Finding, list[str]]] = {}
+    for result in run.results:
+        for finding in result.findings:
+            if finding.verdict == "pass":
+                notes.setdefault(finding.code, (finding, []))[1].append(result.name)
+    return list(notes.values())
+
+
+def show_run(terminal: Terminal, run: Run) -> None:
+    terminal.line((run.tier, "bold"), f": {describe_serve(run)}, seed {run.seed}")
+    terminal.line()
+    curls = {observation.id: observation.curl for observation in run.observations}
+    for cause in run.causes:
+        terminal.finding(cause.finding, ", ".join(cause.checks))
+        if cause.symptoms:
+            terminal.line("Also explains: ", ", ".join(cause.symptoms), indent=2)
+        if curl := next(filter(None, map(curls.get, cause.finding.requests)), None):
+            terminal.line("Repeat: ", (curl, "dim"), indent=2, wrap=False)
+        terminal.line()
+    for finding, checks in side_notes(run):
+        terminal.finding(finding, ", ".join(checks))
+        terminal.line()
+    terminal.table(
+        [
+            [
+                result.name,
+                status(result.status),
+                f"{result.seconds:5.1f} s",
+                excerpt(result.detail, _DETAIL) + ("; fails alone too" * (result.alone == "fail")),
+            ]
+            for result in run.results
+        ]
+    )
+    terminal.line()
