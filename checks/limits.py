@@ -6,6 +6,7 @@ _CAP = 16
 # Long enough to pass the cap on any tokenizer, and short enough to end if the cap is ignored.
 _COUNT = count_to(40)
 _PREFIX_TOKENS = 400
+_PARSER_ERRORS = ("error-inside-200", "http-error")
 
 
 @check("limits")
@@ -66,10 +67,10 @@ async def _usage(serve: Serve) -> None:
 
 
 async def _cut_call(serve: Serve) -> None:
-    text = " ".join(serve.plant.words(16) * 3)
+    text = (await serve.filler(8 * _CAP)).text
     prompt = f'Call find_order with exactly these arguments:\n{{"order_id": "{text}"}}'
     # Whatever a parser makes of half a call is the one stock behaviour that is warned of here.
-    halves = ["tool-arguments-invalid", "tool-markup-leak", "error-inside-200", "http-error"]
+    halves = ["tool-arguments-invalid", "tool-markup-leak", "tool-finish-wrong", *_PARSER_ERRORS]
     cap = 2 * _CAP
     for reply in await serve.both_ways(prompt, tools=[FIND_ORDER], max_tokens=cap, tolerate=halves):
         if _hides_its_cut(reply, cap):
@@ -79,5 +80,5 @@ async def _cut_call(serve: Serve) -> None:
 
 def _hides_its_cut(reply: Reply, cap: int) -> bool:
     if reply.failure:
-        return reply.failure.code in ("error-inside-200", "http-error")
+        return reply.failure.code in _PARSER_ERRORS
     return (reply.output_tokens or 0) >= cap and reply.finish_reason != "length"

@@ -60,9 +60,9 @@ async def _tool(serve: Serve, stream: bool) -> None:
         else:
             answer = await client.chat.completions.create(**request)
         if expect_call(serve, replies[-1], "find_order", {"order_id": order}):
-            ours = [(call.id, call.name, call.arguments) for call in replies[-1].calls]
+            ours = [(call.name, call.arguments) for call in replies[-1].calls]
             theirs = [
-                (call.id, call.function.name, parsed(call.function.arguments))
+                (call.function.name, parsed(call.function.arguments))
                 for call in answer.choices[0].message.tool_calls or ()
             ]
             serve.expect(

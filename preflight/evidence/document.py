@@ -29,7 +29,7 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 class Stored(BaseModel):
     """Part of a result. Unknown keys are ignored, so that a later release may add some."""
 
-    model_config = ConfigDict(defer_build=True, json_schema_serialization_defaults_required=False)
+    model_config = ConfigDict(defer_build=True, json_schema_serialization_defaults_required=True)
 
 
 class Finding(Stored):

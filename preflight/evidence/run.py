@@ -16,7 +16,7 @@ class Identity(Stored):
     version: str | None = None
     fingerprint: str | None = None
     context_limit: int | None = None
-    started_at: float | None = Field(None, description="When its process began, in epoch seconds.")
+    boot_id: str | None = Field(None, description="Changes whenever its process restarts.")
     template_tokens: int | None = Field(None, description="Its token count for a fixed prompt.")
 
 

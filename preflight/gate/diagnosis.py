@@ -12,10 +12,9 @@ def diagnose(results: list[Result]) -> list[Cause]:
         for finding in result.findings
         if finding.verdict != "pass"
     ]
-    found.sort(key=lambda pair: depth_of(pair[1]))
     causes: list[Cause] = []
-    for check, finding in found:
-        cause = next((each for each in causes if _accounts_for(each, finding.code)), None)
+    for check, finding in sorted(found, key=lambda pair: depth_of(pair[1])):
+        cause = next((each for each in causes if _accounts_for(each, check, finding.code)), None)
         if cause is None:
             causes.append(cause := Cause(finding=finding, checks=[]))
         if check not in cause.checks:
@@ -25,8 +24,8 @@ def diagnose(results: list[Result]) -> list[Cause]:
     return causes
 
 
-def _accounts_for(cause: Cause, code: str) -> bool:
+def _accounts_for(cause: Cause, check: str, code: str) -> bool:
     root, other = catalogue().get(cause.finding.code), catalogue().get(code)
-    if root is None or other is None:
+    if root is None or other is None or root is other:
         return code == cause.finding.code
-    return root is other or other.symptom in root.explains
+    return other.symptom in root.explains and (root.everywhere or check in cause.checks)

@@ -88,6 +88,8 @@ class Serve:
             return reply
 
         more = self._with_headroom(budget, reply.prompt_tokens or length)
+        if not reply.reasoning and (reply.text or reply.calls):
+            more = min(more, 2 * budget)  # A call was cut. One that rambles must not run for long.
         if more > budget:
             request = self._request(prompt, system, stream, thinking, fields) | {"max_tokens": more}
             again = await self._exchange(

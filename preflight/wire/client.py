@@ -26,8 +26,6 @@ MIB = 1024 * 1024
 ROUTE_TIMEOUT_S = 10
 _LARGEST_PAGE = 32 * MIB
 _BYTES_A_TOKEN = 1024  # One streamed event, generously.
-# Servers close idle connections after 5 s; reusing one at that moment would look like a reset.
-_KEEP_ALIVE_S = 2
 _NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
 
@@ -58,6 +56,13 @@ def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
         raise UsageError(f"ca_bundle {endpoint.ca_bundle}: {error.strerror}") from None
 
 
+def _session(tls: ssl.SSLContext) -> aiohttp.ClientSession:
+    # No connection is reused. llama-server closes one after a stream without saying so, and the
+    # next request on it would look like a crash. A retry would hide the real ones.
+    connector = aiohttp.TCPConnector(limit=0, force_close=True, ssl=tls)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+
+
 class Client:
     """Speaks to one endpoint and no other: no proxy from the environment, and no redirect."""
 
@@ -75,8 +80,8 @@ class Client:
         if key := endpoint.api_key():
             self._headers["authorization"] = f"Bearer {key}"
         self._headers.update(endpoint.headers)
-        limits = httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_S)
-        self._transport = AiohttpTransport(verify=tls_context(endpoint), limits=limits)
+        tls = tls_context(endpoint)
+        self._transport = AiohttpTransport(verify=tls, client=lambda: _session(tls))
 
     async def __aenter__(self) -> Self:
         return self

@@ -33,9 +33,11 @@ class Code:
     fix: str
     effect: Effect = "fails"
     engines: dict[str, str] = field(default_factory=dict)
-    # A code that `explains` a group is reported as the cause of that group's `symptom` codes.
+    # A code that `explains` a group is reported as the cause of that group's `symptom` codes:
+    # in the checks that found it, or in all where it is a fault that reaches `everywhere`.
     explains: list[str] = field(default_factory=list)
     symptom: str | None = None
+    everywhere: bool = False
 
 
 @cache

@@ -28,7 +28,10 @@ def scan_protocol(reply: Reply) -> Iterator[Problem]:
 def _why_empty(reply: Reply) -> Iterator[Problem]:
     thought = reply.reasoning.strip()
     if not thought:
-        yield Problem("empty-reply", "the reply finished with 'stop' and holds nothing")
+        written = f", though {reply.output_tokens} tokens were made" * (
+            (reply.output_tokens or 0) > 2
+        )
+        yield Problem("empty-reply", f"the reply finished with 'stop' and holds nothing{written}")
     elif reply.request.get("stop"):
         yield Problem("stop-in-reasoning", "a stop string ended the reasoning before any answer")
     elif not has_call_markup(thought, declared_tools(reply)):

@@ -77,9 +77,9 @@ async def count_by_messages(client: Client, request: Json) -> int | None:
     return shapes.count(page.json.get("count")) or None
 
 
-async def process_start(client: Client) -> float | None:
+async def process_start(client: Client) -> str | None:
     samples = (await Metrics.fetch(client)).samples("process_start_time_seconds")
-    return min((value for _, value in samples), default=None)
+    return f"{min(value for _, value in samples):.3f}" if samples else None
 
 
 def digest(*facts: object) -> str:

@@ -34,6 +34,8 @@ class LlamaCpp(Engine):
             version=shapes.text(props.get("build_info")),
             fingerprint=digest(*facts, meta.get("size"), window) if props else None,
             context_limit=shapes.count(window) or None,
+            # It draws this marker at random when it starts.
+            boot_id=digest(props["media_marker"]) if "media_marker" in props else None,
         )
 
     async def count_tokens(self, client: Client, request: Json) -> int | None:

@@ -42,7 +42,7 @@ class SgLang(Engine):
             # It advertises the model's length even where the KV pool holds less.
             limits = [identity.context_limit, shapes.count(info.get("max_total_num_tokens"))]
             identity.context_limit = min(filter(None, limits), default=None)
-        identity.started_at = await process_start(client)
+        identity.boot_id = await process_start(client)
         return identity
 
     async def count_tokens(self, client: Client, request: Json) -> int | None:

@@ -27,7 +27,7 @@ class Vllm(Engine):
         # The fingerprint comes with each reply: a hash of model, quantisation and speculation.
         identity = await super().identify(client, card)
         identity.version = shapes.text((await client.fetch("/version")).json.get("version"))
-        identity.started_at = await process_start(client)
+        identity.boot_id = await process_start(client)
         return identity
 
     async def count_tokens(self, client: Client, request: Json) -> int | None:

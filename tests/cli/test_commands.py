@@ -1,0 +1,139 @@
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from preflight.cli import COMMANDS
+from tests.conftest import PREFLIGHT, write_config
+from tests.proxies import rewriting
+
+
+def test_a_bare_url_needs_no_config(sim, cli):
+    outcome = cli("--base-url", sim().url.removeprefix("http://").removesuffix("/v1"))
+    assert outcome.exit == 0
+    assert "on the simulator" in outcome.out
+    assert outcome.out.splitlines()[-1].startswith("PASS  evidence/adhoc/")
+
+
+def test_several_models_need_a_choice(sim, cli):
+    serve = sim(through=rewriting(r'"data":\[', '"data":[{"id":"other"},'))
+    outcome = cli("--base-url", serve.url)
+    assert (outcome.exit, serve.requests, list(Path("evidence/adhoc").iterdir())) == (2, [], [])
+    assert "--model: other, sim" in outcome.err
+
+
+def test_a_dry_run_sends_and_writes_nothing(sim, cli):
+    outcome = cli("--base-url", (serve := sim()).url, "--dry-run")
+    assert (outcome.exit, serve.requests, os.listdir()) == (0, [], [])
+
+
+def test_init_writes_a_config_that_passes_and_never_overwrites(sim, cli):
+    url = sim(context=8192, thinks=True, model='a "b"').url
+    assert cli("init", "--base-url", url).exit == 0
+    written = Path("preflight.toml").read_text()
+    assert "this serve holds 8,192" in written
+    assert cli("--tier", "fast").exit == 0
+    assert cli("init", "--base-url", url).exit == 2
+    assert Path("preflight.toml").read_text() == written
+
+
+def test_the_curl_line_repeats_the_failing_request(sim, cli, monkeypatch):
+    monkeypatch.setenv("KEY", "sk-right-key")
+    url = sim("tool-markup-leak", api_key="sk-right-key").url
+    printed = cli("--base-url", url, "--checks", "tools", "--api-key-env", "KEY").out
+    [line] = [line for line in printed.splitlines() if "Repeat: " in line]
+    again = subprocess.run(line.partition(": ")[2], shell=True, capture_output=True, text=True)
+    assert "tool_call>" in again.stdout or "<" in again.stdout
+    assert "error" not in again.stdout
+
+
+@pytest.mark.parametrize(
+    ("serve_key", "code"), [("sk-very/secret", "wrong-answer"), ("sk-other", "auth-rejected")]
+)
+def test_an_echoed_key_reaches_no_output(serve_key, code, sim, cli, monkeypatch):
+    monkeypatch.setenv("KEY", "sk-very/secret")
+    tier = 'api_key_env = "KEY"\nheaders.X-Auth-Token = "very-hidden"\nextra_body.api_key = "very-kept"'
+    write_config(sim("echoes-the-key", api_key=serve_key).url, tier)
+    outcome = cli("--checks", "smoke,tools,responses")
+    files = [path.read_text() for path in Path("evidence").rglob("*") if path.is_file()]
+    assert code in outcome.out
+    assert "[secret]" in outcome.out
+    assert not [
+        text
+        for text in [outcome.out, outcome.err, *files]
+        if "very" in text.replace("every", "").replace("Every", "").replace("deliver", "")
+    ]
+
+
+def on_a_terminal(*words, env=None):
+    leader, follower = pty.openpty()
+    env = os.environ | {"TERM": "xterm", "NO_COLOR": "", "COLUMNS": "200"} | (env or {})
+    with subprocess.Popen([*PREFLIGHT, *words], stdout=follower, stderr=follower, env=env):
+        os.close(follower)
+        screen = b""
+        with suppress(OSError):
+            while chunk := os.read(leader, 65536):
+                screen += chunk
+    os.close(leader)
+    return screen.decode()
+
+
+def test_a_terminal_gets_live_progress_and_none_of_the_models_escapes(sim):
+    screen = on_a_terminal(
+        "--base-url", sim("echoes-the-key", ttft_ms=300).url, "--checks", "smoke"
+    )
+    assert "requests done" in screen
+    assert "\x1b[2J" not in screen
+    assert "\x07" not in screen
+    assert "[bold red]" in screen
+
+
+def test_no_color_gives_plain_lines(sim):
+    screen = on_a_terminal("--base-url", sim().url, "--checks", "smoke", env={"NO_COLOR": "1"})
+    assert "\x1b" not in screen
+    assert "smoke: pass" in screen
+
+
+def test_demo_passes_one_serve_and_fails_the_other(cli):
+    outcome = cli("demo", "--evidence-dir", "demo")
+    assert outcome.exit == 0
+    for part in ("PASS  demo/healthy", "FAIL  demo/broken", "context-truncated", "simulated"):
+        assert part in outcome.out
+
+
+def test_sim_serves_until_it_is_stopped(cli):
+    command = [*PREFLIGHT, "sim", "--port", "0", "--fault", "schema-ignored"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        url = process.stdout.readline().split()[-1]
+        outcome = cli("--base-url", url, "--checks", "json", "--json")
+        process.terminate()
+    assert (outcome.causes, process.returncode) == (["schema-ignored"], 143)
+
+
+def test_explain_gives_the_fix_for_each_engine(cli):
+    assert (
+        "On ollama: Start it with OLLAMA_CONTEXT_LENGTH" in cli("explain", "context-truncated").out
+    )
+    assert "did you mean 'context-truncated'" in cli("explain", "context-trunc").err
+
+
+def test_checks_lists_the_defaults_first(cli):
+    names = [line.split()[0] for line in cli("checks").out.splitlines()]
+    assert names[:4] == ["smoke", "json", "needle", "tools"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(command, cli, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli(command, "--help")
+    assert f"usage: preflight {command}" in capsys.readouterr().out
+
+
+def test_help_imports_no_library():
+    code = "import sys, preflight.cli as c; c.main(['--help']); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert not {"pydantic", "httpx", "rich", "numpy"} & set(loaded.split())

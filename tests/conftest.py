@@ -1,0 +1,116 @@
+import json
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from preflight.cli import main
+from preflight.sim.app import make_app
+from preflight.sim.engine import SimEngine
+from preflight.sim.server import listening
+from preflight.sim.settings import SimSettings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+PREFLIGHT = [sys.executable, "-m", "preflight"]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def host():
+    """Serve an ASGI app on loopback until the test ends, and return its base URL."""
+    with ExitStack() as servers:
+        yield lambda app, **where: servers.enter_context(listening(app, **where))
+
+
+@dataclass
+class Sim:
+    url: str
+    engine: SimEngine
+    # The body of every chat request that it was sent.
+    requests: list
+
+    @property
+    def settings(self):
+        return self.engine.settings
+
+
+@pytest.fixture
+def sim(host):
+    """Start a simulator. `through` wraps its app, as a proxy would."""
+
+    def start(*faults, through=lambda app: app, **options):
+        engine, requests = SimEngine(SimSettings(faults=faults, **options)), []
+        answer = engine.answer
+        engine.answer = lambda exchange: (requests.append(exchange.body), answer(exchange))
+        return Sim(host(through(make_app(engine))), engine, requests)
+
+    return start
+
+
+@dataclass
+class Outcome:
+    exit: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def findings(self):
+        document = self.json
+        holders = [document, *document.get("results", ())]
+        return [finding for holder in holders for finding in holder.get("findings", ())]
+
+    @property
+    def codes(self):
+        return {finding["code"] for finding in self.findings}
+
+    @property
+    def causes(self):
+        return [cause["finding"]["code"] for cause in self.json["causes"]]
+
+    def result(self, name):
+        return next(result for result in self.json["results"] if result["name"] == name)
+
+    def observations(self, check):
+        seen = [each for each in self.json["observations"] if each["check"] == check]
+        return sorted(seen, key=lambda each: each["id"])
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*words):
+        capsys.readouterr()
+        code = main([str(word) for word in words])
+        return Outcome(code, *capsys.readouterr())
+
+    return run
+
+
+def write_config(url, tier="", rest="", top=""):
+    text = f'{top}\n[tiers.fast]\nbase_url = "{url}"\n{tier}\n{rest}\n'
+    Path("preflight.toml").write_text(text)
+
+
+@pytest.fixture
+def gate(cli):
+    """Gate a serve as the tier `fast`, whose other keys are given as TOML."""
+
+    def run(serve, checks=None, *flags, tier="", top=""):
+        write_config(getattr(serve, "url", serve), tier, top=top)
+        chosen = ["--checks", checks] if checks else []
+        return cli("--tier", "fast", "--seed", "1", "--json", *chosen, *flags)
+
+    return run

@@ -1,0 +1,131 @@
+"""Every simulated fault gives its own finding, and no harmless difference fails."""
+
+import pytest
+
+from preflight.sim.faults import FAULTS
+from tests.conftest import ROOT
+
+OFF = 'thinking_mode = "disabled"'
+
+# fault: the checks to run, the root cause, and optionally simulator and tier settings
+FAILS = {
+    "no-tool-parser": ("tools", "tool-parser-missing"),
+    "tools-dropped": ("tools", "tools-not-in-prompt"),
+    "tool-markup-leak": ("tools", "tool-markup-leak"),
+    "tool-leak-stream-only": ("tools", "tool-markup-leak"),
+    "tool-args-cut": ("streaming-tools", "tool-arguments-invalid"),
+    "tool-call-vanishes": ("streaming-tools", "tool-call-lost"),
+    "tool-args-duplicated": ("streaming-tools", "tool-call-incomplete"),
+    "tool-args-double-encoded": ("tool-values", "tool-value-retyped"),
+    "tool-value-coerced": ("tool-values", "tool-value-changed"),
+    "tool-args-not-string": ("tools", "tool-arguments-not-string"),
+    "tool-zero-args": ("tool-values", "empty-reply"),
+    "tool-delta-fields-missing": ("tool-choice", "tool-call-incomplete"),
+    "tool-parallel-merged": ("streaming-tools", "tool-calls-merged"),
+    "tool-finish-stop": ("tools", "tool-finish-wrong"),
+    "tool-choice-ignored": ("tool-choice", "tool-choice-ignored"),
+    "tool-name-polluted": ("tool-result", "tool-name-unknown"),
+    "tool-own-id-rejected": ("tool-result", "tool-replay-rejected"),
+    "tool-result-dropped": ("tool-result", "tool-result-dropped"),
+    "think-in-content": ("smoke", "think-tag-leak"),
+    "think-untagged": ("reasoning", "reasoning-in-content"),
+    "think-leak-stream-only": ("smoke", "think-tag-leak"),
+    "answer-in-reasoning": ("reasoning", "answer-in-reasoning"),
+    "thinking-switch-ignored": ("smoke", "thinking-not-disabled", {}, OFF),
+    "tool-call-lost-in-reasoning": ("tools", "tool-call-in-reasoning"),
+    "schema-ignored": ("json", "schema-ignored"),
+    "schema-endless-whitespace": ("json", "endless-whitespace"),
+    "schema-vs-thinking": ("reasoning", "schema-violated"),
+    "ctx-silent-truncation": ("needle", "context-truncated"),
+    "ctx-split-across-slots": ("needle", "context-too-small"),
+    "ctx-sliding-window": ("needle", "context-degrades"),
+    "ctx-rope-missing": ("needle", "context-degrades"),
+    "ctx-multi-pass-prefill": ("needle", "context-degrades"),
+    "cache-hit-garbage": ("cache", "cache-corrupts"),
+    "cross-request-leak": ("tools", "cross-request-leak"),
+    "batch-only-garbage": ("isolation", "batch-corrupts", {"ttft_ms": 150}),
+    "system-dropped-with-tools": ("roles", "system-dropped"),
+    "history-dropped": ("roles", "history-dropped"),
+    "template-missing": ("smoke,json,needle,tools", "template-broken"),
+    "error-inside-200": ("overflow", "error-inside-200"),
+    "nan-exclamations": ("smoke", "repetition"),
+    "spec-token-stutter": ("copy", "token-stutter"),
+    "stray-foreign-tokens": ("copy", "copy-corrupted"),
+    "eos-not-stopping": ("smoke", "no-stop"),
+    "special-token-leak": ("smoke", "control-token-leak"),
+    "utf8-split": ("copy", "replacement-character"),
+    "bpe-markers-leak": ("smoke", "tokenizer-marks"),
+    "usage-wrong": ("limits", "usage-wrong"),
+    "max-tokens-ignored": ("limits", "max-tokens-ignored"),
+    "length-reported-as-stop": ("limits", "finish-reason-wrong"),
+    "spec-stop-missed": ("limits", "stop-ignored"),
+    "stop-prefix-leak": ("limits", "stop-prefix-leak"),
+    "echoes-the-key": ("smoke", "wrong-answer"),
+    "done-missing": ("smoke", "done-missing"),
+    "stream-cut": ("smoke", "stream-cut"),
+    "proxy-buffering": ("stream", "stream-buffered", {"itl_ms": 2}),
+    "abort-holds-slot": ("stream", "abandoned-work-blocks", {"itl_ms": 0.8, "slots": 1}),
+    "engine-dead-health-ok": ("tools", "serve-died", {}, "timeout = 1"),
+    "hangs": ("smoke", "timeout", {}, "timeout = 0.5"),
+    "trickles": ("smoke", "timeout", {}, "timeout = 0.5"),
+    "resets": ("smoke", "connection-lost"),
+    "sends-html": ("smoke", "reply-malformed"),
+    "never-ends": ("smoke", "reply-endless"),
+}
+# Stock engines do these, or nothing that the tier declares is broken by them.
+WARNS = {
+    "tool-cut-looks-complete": ("limits", "tool-cut-hidden"),
+    "schema-suppresses-tools": ("tool-choice", "schema-suppresses-tools"),
+    "stop-fires-in-reasoning": ("reasoning,limits", "stop-in-reasoning"),
+    "cache-silently-off": ("cache", "cache-cold"),
+}
+HARMLESS = [name for name, fault in FAULTS.items() if fault.harmless]
+
+
+def test_every_fault_has_a_row_here_and_in_the_docs():
+    assert {*FAILS, *WARNS, *HARMLESS} == set(FAULTS)
+    docs = (ROOT / "docs" / "faults.md").read_text()
+    rows = {line.split("`")[1]: line for line in docs.splitlines() if line.startswith("| `")}
+    for fault, (_, code, *_) in (FAILS | WARNS).items():
+        assert f"`{code}`" in rows[fault]
+
+
+@pytest.mark.parametrize("fault", FAILS)
+def test_a_fault_fails_with_its_own_cause_first(fault, sim, gate):
+    checks, code, settings, tier = (*FAILS[fault], *({}, "")[len(FAILS[fault]) - 2 :])
+    outcome = gate(sim(fault, **settings), checks, tier=tier)
+    assert outcome.causes[:1] == [code]
+    assert outcome.exit == 1
+
+
+@pytest.mark.parametrize("fault", WARNS)
+def test_stock_behaviour_warns_and_passes(fault, sim, gate):
+    checks, code = WARNS[fault]
+    outcome = gate(sim(fault), checks)
+    assert (outcome.exit, outcome.codes) == (0, {code})
+
+
+@pytest.mark.parametrize("difference", HARMLESS)
+def test_a_harmless_difference_passes_every_check(difference, sim, gate):
+    outcome = gate(sim(difference, context=9000), "all", "--needle-ctx", "8k")
+    assert (outcome.exit, outcome.codes) == (0, set())
+
+
+@pytest.mark.parametrize("thinks", [False, True])
+def test_a_healthy_serve_passes_every_check(thinks, sim, gate):
+    outcome = gate(sim(thinks=thinks, context=40_000), "all")
+    assert (outcome.exit, outcome.codes) == (0, set())
+    skipped = {each["name"] for each in outcome.json["results"] if each["status"] == "skipped"}
+    assert skipped == {"cases", "latency", "route"} | (set() if thinks else {"reasoning"})
+
+
+def test_a_slow_first_token_is_not_taken_for_buffering(sim, gate):
+    assert gate(sim(ttft_ms=300), "stream").codes == set()
+
+
+def test_one_cause_is_reported_once_however_many_checks_it_breaks(sim, gate):
+    outcome = gate(sim("tool-markup-leak"), "tools,streaming-tools,tool-values,tool-result,smoke")
+    [cause] = outcome.json["causes"]
+    assert cause["finding"]["code"] == "tool-markup-leak"
+    assert set(cause["checks"]) == {"tools", "streaming-tools", "tool-values", "tool-result"}
+    assert cause["symptoms"] == ["tool-not-called"]

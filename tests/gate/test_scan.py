@@ -1,0 +1,99 @@
+import pytest
+
+from preflight.gate.scan import scan
+from preflight.wire.reply import Reply, ToolCall
+
+TOOLS = [{"type": "function", "function": {"name": "look"}}]
+
+
+def codes(content="fine", asked="", request=None, **fields):
+    request = {"messages": [{"role": "user", "content": asked}], "max_tokens": 900} | (
+        request or {}
+    )
+    usual = {"finish_reason": "stop", "usage": {"prompt_tokens": 9, "completion_tokens": 90}}
+    return [problem.code for problem in scan(Reply(request, content=content, **usual | fields))]
+
+
+@pytest.mark.parametrize(
+    ("content", "code"),
+    [
+        ("!" * 16, "repetition"),
+        ("It is " + "the last day of " * 9, "repetition"),
+        ("{" + " " * 200, "endless-whitespace"),
+        ("so</think>42", "think-tag-leak"),
+        ("[THINK]hm[/THINK]42", "think-tag-leak"),
+        ("<|channel|>analysis", "think-tag-leak"),
+        ("42<|eot_id|>", "control-token-leak"),
+        ("42<｜end▁of▁sentence｜>", "control-token-leak"),
+        ("42<end_of_turn>", "control-token-leak"),
+        ("42\nUser: and then?", "role-header-leak"),
+        ("a\ufffdb", "replacement-character"),
+        ("ItĠis", "tokenizer-marks"),
+        ("", "empty-reply"),
+    ],
+)
+def test_garbage_is_named(content, code):
+    assert code in codes(content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "| a | b |\n" + "|---" * 40 + "|",
+        "=" * 79,
+        "[" + "0, " * 64 + "0]",
+        "if a < b or c > d: x |= 1",
+        "def f():\n" + " " * 40 + "return 1",
+        "<think>\n\n</think>\n\n42",
+        "Ħal Ġgantija".replace("Ġg", "Gg"),
+        "The user asked for it.",
+        ", ".join(map(str, range(200))),
+    ],
+)
+def test_ordinary_text_is_clean(content):
+    assert codes(content) == []
+
+
+def test_what_the_request_holds_is_not_held_against_the_reply():
+    assert codes("<|im_end|> " + "la " * 30, asked="Repeat: <|im_end|> " + "la " * 30) == []
+
+
+def test_a_character_cut_by_the_cap_is_not_garbage():
+    assert codes("東\ufffd", finish_reason="length") == []
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["[TOOL_CALLS]look", "<function=look>", '{"name": "look", "parameters": {}}', "[look(id=1)]"],
+)
+def test_call_syntax_of_any_family_is_a_leak(content):
+    assert codes(content, request={"tools": TOOLS}) == ["tool-markup-leak"]
+    assert codes(content, request={"tools": TOOLS, "tool_choice": "none"}) == []
+
+
+def test_ids_must_differ_within_a_reply():
+    calls = [ToolCall("1", "function", "look", "{}")] * 2
+    found = codes("", request={"tools": TOOLS}, calls=calls, finish_reason="tool_calls")
+    assert found == ["tool-ids-repeated"]
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"prompt_tokens": 0, "completion_tokens": 0},
+        {"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 12},
+        {"prompt_tokens": 9, "completion_tokens": 9000},
+        {"prompt_tokens": "9", "completion_tokens": 2},
+        {
+            "prompt_tokens": 9,
+            "completion_tokens": 2,
+            "prompt_tokens_details": {"cached_tokens": 10},
+        },
+    ],
+)
+def test_impossible_usage_is_named(usage):
+    assert codes(usage=usage) == ["usage-wrong"]
+
+
+def test_a_reply_needs_a_finish_reason():
+    assert codes(finish_reason=None) == ["finish-reason-invalid"]

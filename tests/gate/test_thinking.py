@@ -1,0 +1,71 @@
+import pytest
+
+from preflight.wire.engines import ENGINES
+
+
+def test_by_default_no_switch_is_sent_and_answers_are_greedy(sim, gate):
+    gate(serve := sim(), "smoke")
+    assert not any("chat_template_kwargs" in request for request in serve.requests)
+    assert {request["temperature"] for request in serve.requests[1:]} == {0}
+
+
+def test_a_thinking_model_is_never_sampled_greedily(sim, gate):
+    assert gate(serve := sim(thinks=True), "smoke,tools").exit == 0
+    assert {request["temperature"] for request in serve.requests} == {0.6}
+
+
+def test_a_tier_sets_sampling_and_extra_fields(sim, gate):
+    tier = """
+    temperature = 0.3
+    thinking_mode = "disabled"
+    answer_tokens = 64
+    extra_body = { top_k = 5, chat_template_kwargs = { style = "terse" } }
+    """
+    assert gate(serve := sim(thinks=True), "smoke", tier=tier).exit == 0
+    request = serve.requests[1]
+    assert (request["temperature"], request["top_k"], request["max_tokens"]) == (0.3, 5, 64)
+    switch = {"style": "terse", "enable_thinking": False, "thinking": False}
+    assert request["chat_template_kwargs"] == switch
+
+
+@pytest.mark.parametrize(
+    ("engine", "enabled", "effort", "expected"),
+    [
+        ("vllm", None, "low", {"reasoning_effort": "low"}),
+        ("llama.cpp", None, "low", {"chat_template_kwargs": {"reasoning_effort": "low"}}),
+        (
+            "sglang",
+            True,
+            None,
+            {"chat_template_kwargs": {"enable_thinking": True, "thinking": True}},
+        ),
+        ("ollama", False, None, {"reasoning_effort": "none"}),
+        ("ollama", True, None, {"reasoning_effort": "medium"}),
+        ("ollama", None, None, {}),
+    ],
+)
+def test_each_engine_gets_its_own_switch(engine, enabled, effort, expected):
+    [chosen] = [each for each in ENGINES if each.name == engine]
+    assert chosen.thinking_fields(enabled, effort) == expected
+
+
+def test_a_budget_spent_on_reasoning_is_asked_again_with_headroom(sim, gate):
+    outcome = gate(sim(thinks=True), "smoke", tier="answer_tokens = 16\nreasoning_tokens = 24")
+    endings = sorted(each["finish_reason"] for each in outcome.observations("smoke"))
+    assert (outcome.exit, endings) == (0, ["length", "length", "stop", "stop"])
+
+
+def test_reasoning_that_outruns_the_headroom_is_not_a_wrong_answer(sim, gate):
+    outcome = gate(sim(thinks=True), "smoke", tier="answer_tokens = 16\nreasoning_tokens = 2")
+    assert (outcome.exit, outcome.codes) == (3, {"budget-exhausted"})
+
+
+def test_headroom_goes_on_top_of_the_window_as_far_as_the_limit_allows(sim, gate):
+    outcome = gate(serve := sim(thinks=True, context=9000), "needle", "--needle-ctx", "8k")
+    depth = outcome.result("needle")["metrics"]["proven_tokens"]
+    assert depth >= 0.98 * (8192 - 256)
+    assert 8900 < depth + serve.requests[1]["max_tokens"] <= 9000
+
+
+def test_thinking_that_was_turned_on_must_show(sim, gate):
+    assert gate(sim(), "reasoning", "--thinking-mode", "enabled").causes == ["thinking-not-enabled"]

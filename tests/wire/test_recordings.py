@@ -1,0 +1,154 @@
+"""Replies recorded from real servers, replayed over a socket."""
+
+import json
+
+import anyio
+import pytest
+from starlette.responses import JSONResponse, Response
+
+from preflight.config.tier import Tier
+from preflight.gate.scan import scan
+from preflight.wire.client import Client
+from preflight.wire.target import find
+from tests.conftest import ROOT
+
+RECORDINGS = ROOT / "tests" / "recordings"
+
+
+def load(name):
+    return json.loads((RECORDINGS / f"{name}.json").read_text())
+
+
+def replayed(recording):
+    headers = {
+        k: v for k, v in recording["headers"].items() if k.startswith(("x-", "content-type"))
+    }
+    return Response(recording["body"], recording["status"], headers)
+
+
+def serving(pages):
+    async def app(scope, receive, send):
+        await pages.get(scope["path"], Response(status_code=404))(scope, receive, send)
+
+    return app
+
+
+@pytest.fixture
+def replay(host):
+    def run(name):
+        async def ask():
+            async with Client(Tier(base_url=host(replayed(load(name))))) as client:
+                return await client.chat(load(name)["request"]["body"], 5)
+
+        return anyio.run(ask)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "finish"),
+    [
+        ("llama-server/135M_smoke", "The capital of France is Paris.", "stop"),
+        ("llama-server/stream_text", "Hello! How", "length"),
+        ("llama-server/135M_json_schema", "{", "stop"),
+        ("llama-server/needle_2k", "", "stop"),
+        ("ollama/smoke", "The capital of France is Paris.", "stop"),
+        ("ollama/stream_text", "Hello", "length"),
+        ("ollama/json_schema", "{", "stop"),
+        ("litellm/smoke", "The capital of France is Paris.", "stop"),
+        ("litellm/stream_text", "Hello", "length"),
+    ],
+)
+def test_healthy_text(name, text, finish, replay):
+    reply = replay(name)
+    assert (scan(reply), reply.finish_reason) == ([], finish)
+    assert reply.text.startswith(text)
+    assert reply.prompt_tokens > 0
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        f"{kind}tools_{mode}"
+        for kind in ("llama-server/1.7B_", "ollama/", "litellm/")
+        for mode in ("auto", "stream")
+    ],
+)
+def test_healthy_calls(name, replay):
+    reply = replay(name)
+    assert scan(reply) == []
+    assert [(call.name, call.arguments) for call in reply.calls] == [
+        ("get_weather", {"city": "Oakland"})
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("llama-server/over_context_32k", "context-too-small"),
+        ("llama-server/misconfig_tiny_slot", "context-too-small"),
+        ("llama-server/misconfig_no_jinja", "tool-parser-missing"),
+        ("llama-server/misconfig_no_parser", "tool-markup-leak"),
+        ("llama-server/misconfig_rope_linear4", "role-header-leak"),
+        ("llama-server/bad_schema", "http-error"),
+        ("ollama/wrong_model", "model-not-found"),
+        ("litellm/over_context_32k", "context-too-small"),
+        ("litellm/upstream_down", "http-error"),
+        ("litellm/wrong_model", "model-not-found"),
+        ("vllm/over_context_9k", "context-too-small"),
+        ("vllm/over_context_32k", "context-too-small"),
+        ("vllm/misconfig_no_parser_auto", "tool-parser-missing"),
+        ("vllm/wrong_model", "model-not-found"),
+    ],
+)
+def test_faults(name, code, replay):
+    assert [problem.code for problem in scan(replay(name))] == [code]
+
+
+def meet(url, model=None):
+    async def run():
+        async with Client(tier := Tier(base_url=url, model=model)) as client:
+            target = await find(tier, client)
+            await target.greet()
+            return target, await target.activity()
+
+    return anyio.run(run)
+
+
+@pytest.mark.parametrize(
+    ("folder", "model", "expected"),
+    [
+        ("llama-server", None, ("llama.cpp", "b1-3c585b3", 8192, 0)),
+        ("ollama", "s135M", ("ollama", "0.24.0", 4096, None)),
+        ("litellm", None, ("litellm", "1.108.22", None, None)),
+        ("vllm", None, ("vllm", "0.35.0", 8192, None)),
+    ],
+)
+def test_each_engine_is_recognised(folder, model, expected, host):
+    names = [f"{folder}/{path.stem}" for path in (RECORDINGS / folder).glob("get_*.json")]
+    pages = {load(name)["request"]["path"]: replayed(load(name)) for name in names}
+    pages["/v1/chat/completions"] = replayed(load("litellm/smoke"))
+    target, activity = meet(host(serving(pages)), model)
+    identity = target.identity
+    assert (
+        identity.engine,
+        identity.version,
+        identity.context_limit,
+        activity.requests,
+    ) == expected
+    assert target.model in target.model_names
+
+
+def test_sglang_holds_no_more_than_its_pool_and_keeps_its_launch_command(host):
+    """Not a recording: these shapes are read from SGLang's source."""
+    info = {"version": "1.0.1", "max_total_num_tokens": 9000, "launch_command": "--api-key hush"}
+    pages = {
+        "/v1/models": JSONResponse(
+            {"data": [{"id": "m", "owned_by": "sglang", "max_model_len": 32768}]}
+        ),
+        "/server_info": JSONResponse(info),
+        "/v1/chat/completions": JSONResponse({"object": "error", "message": "Flat"}, 400),
+    }
+    identity = meet(host(serving(pages)))[0].identity
+    assert (identity.engine, identity.version, identity.context_limit) == ("sglang", "1.0.1", 9000)
+    assert "hush" not in identity.model_dump_json()
