@@ -12,7 +12,7 @@ class Options(BaseModel):
     widths: list[Annotated[int, Field(ge=2, le=1024)]] = Field([2, 3, 5, 8, 16, 32], min_length=1)
 
 
-@check("isolation", exclusive=True)
+@check("isolation", exclusive=True, heavy=True)
 async def isolation(serve: Serve, options: Options) -> None:
     """At several batch widths, no reply holds another request's marker, or garbage."""
     for width in options.widths:

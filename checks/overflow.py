@@ -6,7 +6,7 @@ _EXCESS = 1.1
 _REFUSALS = ("context-too-small", "http-error")
 
 
-@check("overflow", exclusive=True)
+@check("overflow", exclusive=True, heavy=True)
 async def overflow(serve: Serve) -> None:
     """A prompt over the limit is refused with a 4xx, streamed and not, and the serve carries on."""
     limit = serve.identity.context_limit

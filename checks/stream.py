@@ -14,7 +14,7 @@ _ABANDONED_TOKENS = 1024
 _GRACE_S = 2
 
 
-@check("stream", exclusive=True)
+@check("stream", exclusive=True, heavy=True)
 async def stream(serve: Serve) -> None:
     """Chunks arrive as they are made, and abandoned requests don't block the next."""
     prompt = count_to(serve.plant.integer(400, 499))

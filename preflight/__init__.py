@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .errors import UsageError
     from .evidence.run import Run
     from .gate.check import check
+    from .gate.route import prove_route
     from .gate.script import run_gate
     from .gate.serve import Serve
     from .measure.ruler import Sized
@@ -29,6 +30,7 @@ _HOMES = {
     "ToolCall": "wire.reply",
     "UsageError": "errors",
     "check": "gate.check",
+    "prove_route": "gate.route",
     "run_gate": "gate.script",
 }
 
@@ -42,6 +44,7 @@ __all__ = [
     "ToolCall",
     "UsageError",
     "check",
+    "prove_route",
     "run_gate",
 ]
 

@@ -17,6 +17,10 @@ COMMANDS = {
     "init": "write a preflight.toml from a live serve",
     "checks": "list the checks",
     "explain": "say what a finding code means, and how to fix it",
+    "verify": "say whether stored evidence vouches for the serve that is running now",
+    "promote": "gate a tier, install a router config, prove it, or undo it",
+    "rollback": "return to the router config before the last promotion",
+    "ledger": "compare declared GPU memory with real use",
     "demo": "gate a healthy and a broken simulated serve",
     "sim": "run a simulated serve",
 }

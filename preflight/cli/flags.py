@@ -8,7 +8,7 @@ from typing import TypeVar
 from ..config import units
 from ..config.file import Config, load_config
 from ..config.tier import Tier
-from ..errors import UsageError
+from ..errors import UsageError, suggest
 from ..evidence.files import require_writable
 from ..evidence.store import Store
 
@@ -65,6 +65,31 @@ def add_serve(parser: ArgumentParser) -> None:
     add_requests(parser)
     add_config(parser)
     add_output(parser)
+
+
+def add_evidence_terms(parser: ArgumentParser) -> None:
+    parser.add_argument("--max-age", type=duration, default="1h", metavar="T", help="default: 1h")
+    parser.add_argument("--allow-simulated", action="store_true", help="for a rehearsal")
+
+
+def add_used_mib(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--used-mib", action="append", default=[], metavar="GPU=MIB", help="in place of nvidia-smi"
+    )
+
+
+def used_mib(args: Namespace, config: Config) -> dict[str, int]:
+    gpus, reported = list(config.sections.gpus), {}
+    for given in args.used_mib:
+        name, _, figure = given.rpartition("=")
+        name = name or (gpus[0] if len(gpus) == 1 else "")
+        if name not in gpus:
+            raise UsageError(f"--used-mib: there is no GPU {name!r}; {suggest(name, gpus)}")
+        try:
+            reported[name] = units.size(figure.removesuffix("MiB").strip())
+        except ValueError:
+            raise UsageError(f"--used-mib: {figure!r} is not a whole number of MiB") from None
+    return reported
 
 
 def tier_flags(args: Namespace) -> dict[str, object]:

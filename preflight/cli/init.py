@@ -12,9 +12,9 @@ from ..evidence.files import require_writable, write_atomic
 from ..report.terminal import Terminal
 from ..report.text import printable
 from ..wire.client import Client
-from ..wire.target import Target, UnreachableError, find
+from ..wire.target import Target, UnreachableError, meet
 from . import flags
-from .outcome import run_until_signal
+from .outcome import result_of
 
 _TEMPLATE = """\
 # Written by `preflight init` from a live {engine} serve. Run it with: preflight --tier {name}
@@ -56,25 +56,20 @@ def main(args: Namespace) -> int:
         if args.config.exists():
             raise UsageError(f"{args.config} exists; --dry-run prints the tier for you to add")
         require_writable(args.config)
-    found: list[Target] = []
 
-    async def meet() -> None:
+    async def look() -> Target:
         async with Client(tier) as client:
-            target = await find(tier, client, wait=args.wait)
-            if failure := (await target.greet()).failure:
-                raise UnreachableError(failure)
-            found.append(target)
+            return await meet(tier, client, wait=args.wait)
 
     try:
-        if signalled := run_until_signal(meet):
-            return signalled
+        text = _config_text(result_of(look))
     except UnreachableError as error:
         Terminal(sys.stderr).finding(finding(*error.problem, effect="inconclusive"))
         return 3
     if args.dry_run:
-        print(_config_text(found[0]), end="")
+        print(text, end="")
     else:
-        write_atomic(args.config, _config_text(found[0]).encode())
+        write_atomic(args.config, text.encode())
         Terminal().line(f"Wrote {args.config}. Next: preflight --tier {tier.name}")
     return 0
 

@@ -15,10 +15,13 @@ from ..evidence.files import write_atomic
 from ..evidence.store import Store, encode
 from ..report.terminal import Terminal, status
 
+T = TypeVar("T")
 D = TypeVar("D", bound=Document)
 
 
-def run_until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
+def run_until_signal(
+    work: Callable[[], Awaitable[object]], *, hang_up_too: bool = False
+) -> int | None:
     """SIGINT and SIGTERM cancel the work, which then tidies up. Returns that signal's exit code."""
     code: int | None = None
 
@@ -29,7 +32,7 @@ def run_until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
             scope.cancel()
 
         with anyio.CancelScope() as scope:
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * hang_up_too):
                 asyncio.get_running_loop().add_signal_handler(number, stop, number)
             await work()
 
@@ -38,6 +41,25 @@ def run_until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
     except BaseExceptionGroup as group:
         raise innermost(group) from None
     return code
+
+
+def result_of(work: Callable[[], Awaitable[T]]) -> T:
+    """For work that has nothing to keep when a signal stops it."""
+    results: list[T] = []
+
+    async def collect() -> None:
+        results.append(await work())
+
+    if signalled := run_until_signal(collect):
+        raise SystemExit(signalled)
+    return results[0]
+
+
+def dry_run(*lines: str) -> int:
+    terminal = Terminal()
+    for line in [*lines, "This was a dry run: nothing was sent."]:
+        terminal.line(line)
+    return 0
 
 
 def deliver(

@@ -9,9 +9,8 @@ from ..gate.plan import Plan, make_plan
 from ..gate.runner import Gate
 from ..report.progress import progress
 from ..report.run import show_run
-from ..report.terminal import Terminal
 from . import flags
-from .outcome import deliver, run_until_signal
+from .outcome import deliver, dry_run, run_until_signal
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -30,8 +29,7 @@ def main(args: Namespace) -> int:
     config, store = flags.open_config(args)
     plan = make_plan(config, flags.chosen_tier(args, config))
     if args.dry_run:
-        _show_plan(plan)
-        return 0
+        return dry_run(_describe(plan))
     run, signalled = gate_with_progress(plan, store, args.wait)
     return deliver(args, run, show_run, store=store, signalled=signalled)
 
@@ -46,10 +44,9 @@ def gate_with_progress(plan: Plan, store: Store, wait: float = 0) -> tuple[Run, 
     return gate.evidence, signalled
 
 
-def _show_plan(plan: Plan) -> None:
-    tier, terminal = plan.tier, Terminal()
-    terminal.line(f"{tier.name}: would run {', '.join(plan.names)} against {tier.base_url}")
-    terminal.line(
-        f"with a window of {tier.needle_ctx:,} tokens, and {tier.tool_batch} tool requests "
-        f"on a prefix of {tier.shared_prefix_tokens:,}. Nothing was sent."
+def _describe(plan: Plan) -> str:
+    tier = plan.tier
+    return (
+        f"{tier.name}: would run {', '.join(plan.names)} against {tier.base_url}, with a window of "
+        f"{tier.needle_ctx:,} tokens and {tier.tool_batch} tool requests at once."
     )

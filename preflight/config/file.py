@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError, suggest
+from .deployment import Gpu, Router, Rule, Tenant
 from .fields import ConfigPath, Settings, validate
 from .text import read_text
 from .tier import Tier
@@ -24,6 +25,10 @@ class Sections(Settings):
     plugins: tuple[ConfigPath, ...] = ()
     defaults: dict[str, Any] = {}
     tiers: dict[str, dict[str, Any]] = {}
+    router: Router | None = None
+    tenants: dict[str, Tenant] = {}
+    gpus: dict[str, Gpu] = {}
+    rules: tuple[Rule, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,10 @@ def load_config(path: Path | None = None) -> Config:
     for name, tier in sections.tiers.items():
         _check_keys(path, ["tiers", name], tier)
     config = Config(path, sections)
-    config.tiers()
+    for each in config.tiers():
+        for gpu in set(each.gpu) - sections.gpus.keys():
+            known = suggest(gpu, sections.gpus)
+            raise UsageError(f"{path}: tiers.{each.name}.gpu: there is no [gpus.{gpu}]; {known}")
     return config
 
 

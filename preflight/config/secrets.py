@@ -48,6 +48,11 @@ class Redactor:
         }
         self._forms = sorted(forms, key=len, reverse=True)
 
+    def __or__(self, other: "Redactor") -> "Redactor":
+        both = Redactor(())
+        both._forms = sorted({*self._forms, *other._forms}, key=len, reverse=True)
+        return both
+
     def __call__(self, text: str) -> str:
         for form in self._forms:
             text = text.replace(form, MASK)

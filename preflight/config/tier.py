@@ -6,7 +6,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from .cases import Case, read_cases
 from .endpoint import Endpoint
-from .fields import ConfigPath, Count, Names, Reason, Scalar, Seconds, Size, Tokenizer
+from .fields import BaseUrl, ConfigPath, Count, Names, Reason, Scalar, Seconds, Size, Tokenizer
 
 DEFAULT_CHECKS = ("smoke", "json", "needle", "tools")
 BARE_TIER = "adhoc"
@@ -46,6 +46,11 @@ class Tier(Endpoint):
     top_p: float | None = Field(None, gt=0, le=1)
 
     route: str | None = None
+    address_from_router: BaseUrl | None = None
+    replicas: tuple[BaseUrl, ...] = ()
+    experiment: bool = False
+    gpu: Names = ()
+    vram_mib: Size | None = None
     settings: dict[str, Scalar] = {}
 
     @model_validator(mode="after")
@@ -57,7 +62,14 @@ class Tier(Endpoint):
             )
         if self.thinking_mode == "disabled" and self.reasoning_effort not in (None, "none"):
             raise ValueError("reasoning_effort can't be set while thinking_mode is 'disabled'")
+        if bool(self.gpu) != bool(self.vram_mib):
+            raise ValueError("gpu and vram_mib go together")
         return self
+
+    @property
+    def addresses(self) -> list[str]:
+        """Where a router may reach this serve. In a container, our own URL means another host."""
+        return [self.address_from_router or self.base_url]
 
     @property
     def window_is_a_guess(self) -> bool:

@@ -61,7 +61,7 @@ class Store:
     root: Path
 
     def begin(self, document: Document) -> None:
-        """Give the result a folder and write it as unfinished, so that a killed run shows."""
+        """Give the result a folder and write it. Begun before its work, a killed run shows."""
         started = document.started_at.astimezone(UTC)
         document.run_id = f"{started:%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(2)}"
         require_writable(self.newest_path(type(document), document.tier))

@@ -16,9 +16,9 @@ RESERVED_NAMES = ("all", "opening", "survival")
 class Check:
     name: str
     function: CheckFunction
-    exclusive: bool
-    heavy: bool
-    options: type[BaseModel] | None
+    exclusive: bool = False
+    heavy: bool = False
+    options: type[BaseModel] | None = None
 
     @property
     def summary(self) -> str:
@@ -31,8 +31,8 @@ def check(
     """Declare `async def f(serve)` a check.
 
     A second parameter, annotated with a pydantic model, receives `[tiers.T.options.NAME]`.
-    An `exclusive` check runs after the others, alone. A nightly run leaves exclusive and
-    `heavy` checks out on a serve that is busy with users.
+    An `exclusive` check runs after the others, alone. A nightly run leaves `heavy` checks out
+    on a serve that is busy with users.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][\w-]*", name, re.ASCII):
         raise TypeError('write @check("a-name"), in lower-case letters, digits and hyphens')
@@ -42,7 +42,7 @@ def check(
     def declare(function: CheckFunction) -> Check:
         if not inspect.iscoroutinefunction(function):
             raise TypeError(f"the check {name!r} must be an async function")
-        return Check(name, function, exclusive, heavy or exclusive, _options_model(function))
+        return Check(name, function, exclusive, heavy, _options_model(function))
 
     return declare
 

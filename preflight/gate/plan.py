@@ -18,7 +18,7 @@ from .check import Check
 from .plugins import Plugins, load_plugins
 
 # Waiving one of these would pass a check that saw no answer at all.
-_UNWAIVABLE_AREAS = ("connection", "run")
+_UNWAIVABLE_AREAS = ("connection", "route", "run")
 _RECORDED_SETTINGS = {
     "needle_ctx",
     "needles",
@@ -75,6 +75,8 @@ def make_plan(config: Config, tier: Tier) -> Plan:
     )
     checks = [plugins.checks[name] for name in names if name in plugins.checks]
     steps = [Step(each, _options(config, tier, each), each.name in asked) for each in checks]
+    if "route" in names and tier.route and config.sections.router:
+        config.sections.router.api_key()
     return Plan(config, tier, steps, plugins.broken)
 
 
@@ -104,7 +106,7 @@ def _check_waivers(config: Config, tier: Tier, plugins: Plugins) -> None:
         if known is None and plugins.only_ours:
             raise UsageError(f"{place}: unknown code {code!r}; {suggest(code, catalogue())}")
         if known and known.area in _UNWAIVABLE_AREAS:
-            raise UsageError(f"{place}: {code} can't be waived: it means that no answer was seen")
+            raise UsageError(f"{place}: {code} can't be waived: it means that nothing was proven")
 
 
 def _options(config: Config, tier: Tier, check: Check) -> BaseModel | None:

@@ -1,5 +1,6 @@
 """What a check is given: a way to ask the serve, and a way to say what it found."""
 
+import copy
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any, NoReturn, TypeVar
@@ -13,6 +14,7 @@ from ..measure.ruler import Sized
 from ..wire import shapes
 from ..wire.reply import Problem, Reply
 from ..wire.shapes import Json
+from ..wire.target import Target
 from .findings import Findings
 from .scan import scan
 from .scan.calls import declared_tools, has_call_markup
@@ -200,6 +202,14 @@ class Serve:
     def skip(self, reason: str) -> NoReturn:
         """End the check, because it does not apply to this serve."""
         raise SkipCheck(reason)
+
+    def _via(self, target: Target) -> "Serve":
+        """The same check and findings, with its requests sent to another endpoint."""
+        routed = copy.copy(self)
+        routed._session = copy.copy(self._session)
+        routed._session.target = target
+        self._graded = True
+        return routed
 
     def _request(
         self, prompt: Prompt, system: str | None, stream: bool, thinking: bool | None, fields: Json

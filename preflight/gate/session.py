@@ -58,7 +58,7 @@ class Session:
         allowance = timeout or default_timeout(estimate_tokens(request), cap)
         flight = Flight(Reply(request), anyio.CancelScope(), allowance, elastic=timeout is None)
         async with self._slots:
-            self.recorder.add(check, flight.reply, alone=alone)
+            self.recorder.add(check, flight.reply, alone=alone, endpoint=self.target.tier)
             self._traffic.depart(flight)
             try:
                 with flight.scope:

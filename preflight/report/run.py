@@ -29,11 +29,9 @@ def show_run(terminal: Terminal, run: Run) -> None:
     terminal.line()
     curls = {observation.id: observation.curl for observation in run.observations}
     for cause in run.causes:
-        terminal.finding(cause.finding, ", ".join(cause.checks))
-        if cause.symptoms:
-            terminal.line("Also explains: ", ", ".join(cause.symptoms), indent=2)
-        if curl := next(filter(None, map(curls.get, cause.finding.requests)), None):
-            terminal.line("Repeat: ", (curl, "dim"), indent=2, wrap=False)
+        terminal.finding(
+            cause.finding, ", ".join(cause.checks), explains=cause.symptoms, curls=curls
+        )
         terminal.line()
     for finding, checks in side_notes(run):
         terminal.finding(finding, ", ".join(checks))

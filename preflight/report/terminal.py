@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TextIO
 
 from rich.console import Console
@@ -49,7 +49,14 @@ class Terminal:
                 pieces += [cell, " " * (width - _width(cell) + 2)]
             self.line(*pieces, row[-1], wrap=False)
 
-    def finding(self, finding: Finding, where: str = "") -> None:
+    def finding(
+        self,
+        finding: Finding,
+        where: str = "",
+        *,
+        explains: Sequence[str] = (),
+        curls: Mapping[int, str | None] = {},
+    ) -> None:
         label = status(finding.verdict) if finding.verdict != "pass" else ("WARNING", "yellow")
         if finding.waived:
             label = ("WAIVED", "yellow")
@@ -61,6 +68,10 @@ class Terminal:
         if known := catalogue().get(finding.code):
             self.line("Means: ", known.meaning, indent=2)
         self.line("Fix: ", finding.fix, indent=2)
+        if explains:
+            self.line("Also explains: ", ", ".join(explains), indent=2)
+        if curl := next(filter(None, map(curls.get, finding.requests)), None):
+            self.line("Repeat: ", (curl, "dim"), indent=2, wrap=False)
 
     def findings(self, findings: Iterable[Finding]) -> None:
         for finding in findings:

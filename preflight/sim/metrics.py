@@ -33,8 +33,8 @@ class SimMetrics:
         gauge("vllm:num_requests_running").set_function(lambda: len(scheduler.running))
         gauge("vllm:num_requests_waiting").set_function(lambda: scheduler.waiting)
         gauge("process_start_time_seconds").set(time.time())
-        pool = gauge("vllm:cache_config_info", "kv_cache_size_tokens")
-        pool.labels(str(settings.pool_tokens)).set(1)
+        pool = gauge("vllm:cache_config_info", "kv_cache_size_tokens", "gpu_memory_utilization")
+        pool.labels(settings.pool_tokens, settings.gpu_fraction).set(1)
 
     def page(self) -> bytes:
         return generate_latest(self._registry)

@@ -19,3 +19,4 @@ class SimSettings:
     prefill_ms: float = 0
     slots: int | None = None
     pool_tokens: int | None = None
+    gpu_fraction: float | None = None

@@ -20,6 +20,10 @@ class Metrics:
         values = [value for _, value in self.samples(name)] if name else []
         return sum(values) if values else None
 
+    def highest(self, name: str) -> float | None:
+        """For a figure that every rank of a parallel serve repeats."""
+        return max((value for _, value in self.samples(name)), default=None)
+
     def samples(self, name: str) -> list[tuple[dict[str, str], float]]:
         # Only the wanted lines are parsed: a page can hold thousands of histogram buckets.
         lines = [line for line in self._lines if line.startswith((f"{name} ", f"{name}{{"))]

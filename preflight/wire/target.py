@@ -54,6 +54,11 @@ class Target:
     def card(self) -> Json:
         return next((card for card in self.cards if self.model in self.engine.names_of(card)), {})
 
+    @property
+    def names_of_model(self) -> list[str]:
+        """Every name under which the serve lists this model."""
+        return self.engine.names_of(self.card) if self.card else []
+
     def request(
         self, messages: list[Json], *, stream: bool, thinking: bool | None = None, **fields: object
     ) -> Json:
@@ -111,6 +116,14 @@ async def find(tier: Tier, client: Client, *, wait: float = 0) -> Target:
     _require_api(tier, page, cards)
     engine = await _engine(tier, client, cards)
     return Target(tier, client, engine, tier.model or _only_model(cards), cards)
+
+
+async def meet(tier: Tier, client: Client, *, wait: float = 0) -> Target:
+    """Find the serve and greet it, for a command that can do nothing with one that fails that."""
+    target = await find(tier, client, wait=wait)
+    if failure := (await target.greet()).failure:
+        raise UnreachableError(failure)
+    return target
 
 
 def _require_api(tier: Tier, page: Page, cards: list[Json]) -> None:

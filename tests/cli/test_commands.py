@@ -43,30 +43,26 @@ def test_init_writes_a_config_that_passes_and_never_overwrites(sim, cli):
 
 def test_the_curl_line_repeats_the_failing_request(sim, cli, monkeypatch):
     monkeypatch.setenv("KEY", "sk-right-key")
-    url = sim("tool-markup-leak", api_key="sk-right-key").url
-    printed = cli("--base-url", url, "--checks", "tools", "--api-key-env", "KEY").out
+    serve = sim("tool-markup-leak", api_key="sk-right-key")
+    printed = cli("--base-url", serve.url, "--checks", "tools", "--api-key-env", "KEY").out
     [line] = [line for line in printed.splitlines() if "Repeat: " in line]
     again = subprocess.run(line.partition(": ")[2], shell=True, capture_output=True, text=True)
-    assert "tool_call>" in again.stdout or "<" in again.stdout
-    assert "error" not in again.stdout
+    assert serve.requests[-1] in serve.requests[1:21]
+    assert '"finish_reason": "stop"' in again.stdout
 
 
 @pytest.mark.parametrize(
-    ("serve_key", "code"), [("sk-very/secret", "wrong-answer"), ("sk-other", "auth-rejected")]
+    ("serve_key", "code"), [("sk-hush/hush", "wrong-answer"), ("sk-other", "auth-rejected")]
 )
 def test_an_echoed_key_reaches_no_output(serve_key, code, sim, cli, monkeypatch):
-    monkeypatch.setenv("KEY", "sk-very/secret")
-    tier = 'api_key_env = "KEY"\nheaders.X-Auth-Token = "very-hidden"\nextra_body.api_key = "very-kept"'
+    monkeypatch.setenv("KEY", "sk-hush/hush")
+    tier = 'api_key_env = "KEY"\nheaders.X-Token = "hush-1"\nextra_body.api_key = "hush-2"'
     write_config(sim("echoes-the-key", api_key=serve_key).url, tier)
     outcome = cli("--checks", "smoke,tools,responses")
     files = [path.read_text() for path in Path("evidence").rglob("*") if path.is_file()]
     assert code in outcome.out
     assert "[secret]" in outcome.out
-    assert not [
-        text
-        for text in [outcome.out, outcome.err, *files]
-        if "very" in text.replace("every", "").replace("Every", "").replace("deliver", "")
-    ]
+    assert not [text for text in [outcome.out, outcome.err, *files] if "hush" in text]
 
 
 def on_a_terminal(*words, env=None):

@@ -21,7 +21,8 @@ def test_a_tier_sets_sampling_and_extra_fields(sim, gate):
     answer_tokens = 64
     extra_body = { top_k = 5, chat_template_kwargs = { style = "terse" } }
     """
-    assert gate(serve := sim(thinks=True), "smoke", tier=tier).exit == 0
+    serve = sim(thinks=True)
+    assert gate(serve, "smoke", tier=tier).exit == 0
     request = serve.requests[1]
     assert (request["temperature"], request["top_k"], request["max_tokens"]) == (0.3, 5, 64)
     switch = {"style": "terse", "enable_thinking": False, "thinking": False}

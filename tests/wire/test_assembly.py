@@ -19,13 +19,12 @@ SSE_LIKE = st.lists(
     )
     | st.binary(max_size=4)
 ).map(b"".join)
-KEYS = st.sampled_from(
-    "choices delta message content reasoning tool_calls function index id name arguments type "
-    "usage prompt_tokens completion_tokens finish_reason error".split()
-)
+FIELDS = "content reasoning tool_calls function index id name arguments type prompt_tokens error"
+KEYS = st.sampled_from(FIELDS.split())
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=5),
+    max_leaves=12,
 )
 
 

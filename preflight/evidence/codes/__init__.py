@@ -21,7 +21,11 @@ AREAS = {
     "tools": "Tool calls",
     "protocol": "Streams, limits and clients",
     "answers": "Wrong answers",
+    "route": "Routes",
     "run": "The run itself",
+    "verify": "Verifying evidence",
+    "promote": "Promotion and rollback",
+    "gpu": "The GPU ledger",
 }
 
 

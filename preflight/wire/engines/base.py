@@ -30,6 +30,17 @@ class SeriesNames:
     itl: str | None = None
 
 
+@dataclass(frozen=True)
+class Memory:
+    """What an engine reports of its KV pool; None where it does not tell."""
+
+    pool_tokens: int | None = None
+    slots: int | None = None
+    kv_gib: float | None = None
+    # Of the card's whole memory. SGLang's fraction means something else, and is not this.
+    gpu_fraction: float | None = None
+
+
 class Engine:
     name: ClassVar[str | None] = None
     owners: ClassVar[tuple[str, ...]] = ()
@@ -60,6 +71,9 @@ class Engine:
             # Qwen and GLM templates read the first name; DeepSeek and Kimi read the second.
             body["chat_template_kwargs"] = {"enable_thinking": enabled, "thinking": enabled}
         return body
+
+    async def memory(self, client: Client) -> Memory:
+        return Memory()
 
     async def activity(self, client: Client) -> Activity:
         if self.series.running is None:

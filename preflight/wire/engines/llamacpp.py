@@ -5,7 +5,7 @@ from .. import shapes
 from ..client import Client
 from ..metrics import Activity
 from ..shapes import Json
-from .base import TOKENIZE_TIMEOUT_S, Engine, SeriesNames, digest
+from .base import TOKENIZE_TIMEOUT_S, Engine, Memory, SeriesNames, digest
 
 
 class LlamaCpp(Engine):
@@ -53,6 +53,13 @@ class LlamaCpp(Engine):
         if effort:
             body.setdefault("chat_template_kwargs", {})["reasoning_effort"] = effort
         return body
+
+    async def memory(self, client: Client) -> Memory:
+        # With --kv-unified the slots share one window, and no route says so: the pool is unknown.
+        props = (await client.fetch("/props")).json
+        slots = shapes.count(props.get("total_slots"))
+        window = shapes.count(shapes.table(props.get("default_generation_settings")).get("n_ctx"))
+        return Memory(pool_tokens=window if slots == 1 else None, slots=slots)
 
     async def activity(self, client: Client) -> Activity:
         activity = await super().activity(client)

@@ -3,8 +3,9 @@
 from ...evidence.run import Identity
 from .. import shapes
 from ..client import Client
+from ..metrics import Metrics
 from ..shapes import Json
-from .base import Engine, SeriesNames, count_by_messages, digest, process_start
+from .base import Engine, Memory, SeriesNames, count_by_messages, digest, process_start
 
 # Only named fields are read: the page also holds the launch command, with any key in it.
 _FINGERPRINTED = (
@@ -47,6 +48,14 @@ class SgLang(Engine):
 
     async def count_tokens(self, client: Client, request: Json) -> int | None:
         return await count_by_messages(client, request)
+
+    async def memory(self, client: Client) -> Memory:
+        info = await self._server_info(client)
+        return Memory(
+            pool_tokens=shapes.count(info.get("max_total_num_tokens")),
+            slots=shapes.count(info.get("max_running_requests")),
+            kv_gib=(await Metrics.fetch(client)).highest("sglang:kv_cache_memory_usage_gb"),
+        )
 
     @staticmethod
     async def _server_info(client: Client) -> Json:

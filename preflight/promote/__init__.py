@@ -1,0 +1,1 @@
+"""Verification, the promotion steps, tenants and the GPU ledger."""

@@ -1,0 +1,202 @@
+"""What promote and rollback share: the lock, the receipt, and the way back."""
+
+import contextlib
+import getpass
+import os
+import shlex
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Protocol
+
+import anyio
+
+from ..config.file import Config
+from ..config.tier import Tier
+from ..errors import UsageError, innermost
+from ..evidence.codes import finding
+from ..evidence.document import Finding, now, verdict_of
+from ..evidence.files import keeps_owner
+from ..evidence.promotion import Outcome, Receipt, Step
+from ..evidence.run import Run
+from ..evidence.store import Store
+from ..gate.recorder import Recorder
+from ..wire.reply import Reply
+from .commands import CommandError
+from .diff import mask_for
+from .journal import Change, Journal, LockedError
+from .router import RouterControl
+
+
+class Operator(Protocol):
+    """The person at the terminal, or the flags that stand in for one."""
+
+    def step_ended(self, step: Step) -> None: ...
+
+    def gate_ended(self, run: Run) -> None: ...
+
+    async def confirm(self, question: str, diff: str | None) -> bool | None:
+        """None where there is nobody to ask."""
+
+
+class StepFailedError(Exception):
+    """The step's findings are in the receipt."""
+
+
+class RouterChange(ABC):
+    """`receipt` is finished after `run()`, however that ended."""
+
+    def __init__(
+        self,
+        config: Config,
+        tier: Tier,
+        store: Store,
+        operator: Operator,
+        kind: type[Receipt],
+        *,
+        dry_run: bool,
+    ) -> None:
+        router = config.sections.router
+        if router is None or router.config is None or router.reload is None:
+            raise UsageError(
+                f"{config.path}: this needs a [router] with base_url, config and reload"
+            )
+        if not router.config.is_file():
+            raise UsageError(f"{config.path}: router.config: there is no file {router.config}")
+        if not os.access(router.config.resolve().parent, os.W_OK) or not keeps_owner(router.config):
+            raise UsageError(f"can't replace {router.config} and keep its owner; run as its owner")
+        router.api_key()
+        self.receipt = kind(tier=tier.name, who=_who(), config=str(router.config))
+        self._config, self._tier, self._store, self._operator = config, tier, store, operator
+        self._dry_run = dry_run
+        self._journal = Journal(router.config)
+        self._router = RouterControl(config, router, tier.timeout)
+        self._recorder = Recorder(tier)
+        self._mask = tier.redactor() | router.redactor()
+        self._routes = list(dict.fromkeys(each.route for each in config.tiers() if each.route))
+
+    async def run(self) -> None:
+        receipt = self.receipt
+        if not self._dry_run:
+            self._store.begin(receipt)
+        try:
+            with anyio.move_on_after(self._tier.deadline) as scope, self._journal.locked():
+                receipt.old_digest = self._journal.live_digest()
+                self._learn_secrets(self._journal.live.read_bytes())
+                self._note("lock")
+                await self._work()
+            if scope.cancelled_caught:
+                receipt.findings.append(finding("out-of-time", "the deadline passed"))
+        except LockedError:
+            self._note("lock", [finding("promotion-locked", f"{self._journal.live} is locked")])
+        except anyio.get_cancelled_exc_class():
+            receipt.findings.append(finding("interrupted", "it was interrupted"))
+            raise
+        except Exception as error:
+            if not isinstance(cause := innermost(error), StepFailedError):
+                receipt.findings.append(finding("promotion-error", self._mask(str(cause))))
+                if not isinstance(cause, OSError):
+                    raise
+        finally:
+            self._conclude()
+
+    @abstractmethod
+    async def _work(self) -> None: ...
+
+    def _note(self, name: str, findings: Iterable[Finding] = (), detail: str = "") -> bool:
+        findings = list(findings)
+        for each in findings:
+            each.message = self._mask(each.message)
+        self.receipt.findings += findings
+        status = verdict_of(findings)
+        detail = ", ".join(dict.fromkeys(each.code for each in findings)) or self._mask(detail)
+        self.receipt.steps.append(step := Step(name=name, status=status, detail=detail, at=now()))
+        # Neither a full disk nor a closed pipe may stop a rollback halfway.
+        with contextlib.suppress(OSError):
+            if not self._dry_run:
+                self._store.save(self.receipt)
+            self._operator.step_ended(step)
+        return status == "pass"
+
+    def _step(self, name: str, findings: Iterable[Finding] = (), detail: str = "") -> None:
+        if not self._note(name, findings, detail):
+            raise StepFailedError
+
+    def _learn_secrets(self, data: bytes) -> None:
+        self._mask |= mask_for(self._journal.live, data.decode(errors="replace"))
+
+    async def _confirm(self, question: str, diff: str | None) -> None:
+        answer = await self._operator.confirm(question, diff)
+        if answer is None:
+            self._step(
+                "confirm", [finding("confirmation-needed", "there is no terminal to ask at")]
+            )
+        elif not answer:
+            self._step("confirm", [finding("confirmation-refused", "the answer was not yes")])
+        elif self._journal.live_digest() != self.receipt.old_digest:
+            self._step("confirm", [self._edited_meanwhile()])
+        self._step("confirm")
+
+    def _edited_meanwhile(self) -> Finding:
+        return finding("config-edited", f"someone else has changed {self._journal.live}")
+
+    async def _reload(self) -> list[Finding]:
+        try:
+            await self._router.reload()
+        except CommandError as error:
+            return [finding("reload-failed", error.describe(self._mask))]
+        if not await self._router.comes_up():
+            return [
+                finding(
+                    "router-down", f"it was not healthy within {self._router.settings.wait:g} s"
+                )
+            ]
+        return []
+
+    async def _restore(self, change: Change, working: dict[str, Reply]) -> bool:
+        """Go back to `change.old`, and see that `working` still do. No signal stops it."""
+        with anyio.CancelScope(shield=True):
+            try:
+                self._journal.install(change.old)
+                trouble = [each.message for each in await self._reload()]
+                broken = {} if trouble else await self._router.broken_since(working)
+                trouble += [
+                    f"the route {route!r} is broken: {why}" for route, why in broken.items()
+                ]
+                if not trouble:
+                    self._journal.settle()
+            except OSError as error:
+                trouble = [f"the old config could not be put back: {error}"]
+        self.receipt.outcome = "rollback-failed" if trouble else "rolled-back"
+        failed = [finding("rollback-failed", "; ".join(trouble), fix=self._by_hand(change))]
+        return self._note("restore", failed if trouble else [], "the old config is live again")
+
+    def _by_hand(self, change: Change) -> str:
+        copy = shlex.join(["cp", str(self._journal.kept(change.old)), str(self._journal.live)])
+        reload = self._mask(shlex.join(self._router.settings.reload or ()))
+        return (
+            f"THE ROUTER MAY BE DOWN. By hand: `{copy}`, then `{reload}`, and read its log. "
+            f"Then run `preflight rollback --tier {change.tier}` to check it."
+        )
+
+    def _conclude(self) -> None:
+        receipt = self.receipt
+        verdict = verdict_of(receipt.findings)
+        if receipt.outcome == "unfinished":
+            outcome: Outcome = "dry-run" if self._dry_run and verdict == "pass" else "refused"
+            receipt.outcome = outcome
+        receipt.final_digest = self._journal.live_digest()
+        receipt.findings.sort(key=lambda each: each.code != "rollback-failed")
+        receipt.finish(verdict)
+        if not self._dry_run:
+            cited = {request for each in receipt.findings for request in each.requests}
+            receipt.observations = self._recorder.write(self._store.folder(receipt), cited)
+            self._store.save(receipt)
+
+
+def _who() -> str:
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        user = f"uid {os.getuid()}"
+    return f"{user}@{socket.gethostname()}"

@@ -1,0 +1,38 @@
+"""Whether a run asked as much of a serve as its tier does."""
+
+from typing import Any
+
+from ..evidence.run import Run
+from ..gate.plan import Plan, demands_of
+
+_HARDER_WHEN_LARGER = ("needle_ctx", "needles", "tool_batch", "shared_prefix_tokens")
+
+
+def shortfalls(run: Run, plan: Plan) -> list[str]:
+    """The ways in which the run falls short. With none, it covers the tier."""
+    statuses = {result.name: result.status for result in run.results}
+    short = [
+        f"{step.check.name} did not run"
+        for step in plan.steps
+        if step.check.name not in statuses
+        or (step.asked_by_name and statuses[step.check.name] == "skipped")
+    ]
+    short += [f"the plugin {name} does not load" for name in plan.broken_plugins]
+    if any(finding.code == "window-lowered" for finding in run.findings()):
+        short.append("its window was lowered to the serve's limit")
+    for key, wanted in demands_of(plan.tier).items():
+        had = run.tier_settings.get(key)
+        if not _is_as_hard(key, had, wanted):
+            plain = not isinstance(had, dict) and not isinstance(wanted, dict)
+            short.append(f"{key} was {had}, and is {wanted}" if plain else f"{key} has changed")
+    return short
+
+
+def _is_as_hard(key: str, had: Any, wanted: Any) -> bool:
+    if key == "waive":
+        return isinstance(had, dict) and had.keys() <= wanted.keys()
+    if key == "max_concurrency" and had is None:
+        return True
+    if key in (*_HARDER_WHEN_LARGER, "max_concurrency"):
+        return isinstance(had, int) and wanted is not None and had >= wanted
+    return bool(had == wanted)

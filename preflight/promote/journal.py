@@ -1,0 +1,108 @@
+"""The live router config, its kept versions, and a journal that survives SIGKILL.
+
+All of it lies in a private folder beside the live file: old configs hold secrets, and every
+tier and evidence folder that shares a router must share its journal.
+"""
+
+import fcntl
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from ..errors import UsageError
+from ..evidence.files import write_atomic
+
+
+class LockedError(Exception):
+    pass
+
+
+class Change(BaseModel):
+    tier: str
+    old: str
+    new: str
+
+
+class State(BaseModel):
+    format: int = 1
+    # Set while the router may be running anything but a config that was seen to work.
+    pending: Change | None = None
+    promotions: list[Change] = []
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+class Journal:
+    def __init__(self, live: Path) -> None:
+        self.live = live
+        self._folder = live.with_name(f".{live.name}.preflight")
+        self._file = self._folder / "journal.json"
+        self.state = State()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The lock is on the folder of the live file, so that a dry run creates nothing."""
+        descriptor = os.open(self.live.resolve().parent, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise LockedError from None
+            self.state = self._read()
+            yield
+        finally:
+            os.close(descriptor)
+
+    def live_digest(self) -> str:
+        return digest(self.live.read_bytes())
+
+    def kept(self, version: str) -> Path:
+        return self._folder / f"{version[:16]}{self.live.suffix}"
+
+    def keep(self, data: bytes) -> None:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        (self._folder / ".gitignore").write_text("*\n")
+        write_atomic(self.kept(digest(data)), data, mode=0o600)
+
+    def begin(self, change: Change) -> None:
+        """From here until `commit` or `settle`, recovery means going back to `change.old`."""
+        self.state.pending = change
+        self._write()
+
+    def begin_undoing(self) -> Change:
+        self.begin(change := self.state.promotions.pop())
+        return change
+
+    def install(self, version: str) -> None:
+        data = self.kept(version).read_bytes()
+        if digest(data) != version:
+            raise OSError(f"{self.kept(version)} has been altered")
+        write_atomic(self.live, data)
+
+    def commit(self) -> None:
+        assert self.state.pending
+        self.state.promotions.append(self.state.pending)
+        self.settle()
+
+    def settle(self) -> None:
+        self.state.pending = None
+        self._write()
+
+    def _write(self) -> None:
+        write_atomic(self._file, self.state.model_dump_json(indent=2).encode())
+
+    def _read(self) -> State:
+        try:
+            return State.model_validate_json(self._file.read_bytes())
+        except FileNotFoundError:
+            return State()
+        except ValidationError:
+            raise UsageError(
+                f"{self._file} is damaged; check the live config, and delete it"
+            ) from None

@@ -1,0 +1,224 @@
+"""The steps of a promotion, in order."""
+
+import contextlib
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from ..config.text import read_text
+from ..errors import UsageError
+from ..evidence.codes import Effect, finding
+from ..evidence.promotion import Receipt
+from ..evidence.store import Store, UnreadableError, read
+from ..gate.attempt import Attempt
+from ..gate.check import Check
+from ..gate.plan import Plan, Step
+from ..gate.route import Witness, prove_route
+from ..gate.runner import Gate
+from ..gate.session import Session
+from ..wire.client import Client
+from ..wire.engines.litellm import LiteLlm
+from ..wire.reply import Reply
+from ..wire.target import Target, UnreachableError, meet
+from .admission import objections_to
+from .candidate import judge_candidate
+from .change import Operator, RouterChange, StepFailedError
+from .diff import masked_diff
+from .journal import Change, digest
+from .ledger import take_ledger
+from .tenants import Tenants
+from .verify import verify
+
+_ROUTE_CHECK = "route"
+_POLL_S = 0.1
+
+
+@dataclass(frozen=True)
+class Terms:
+    candidate: Path
+    max_age: float
+    allow_simulated: bool
+    dry_run: bool
+    used_mib: Mapping[str, int] = field(default_factory=dict)
+
+
+class Promotion(RouterChange):
+    def __init__(self, plan: Plan, store: Store, operator: Operator, terms: Terms) -> None:
+        super().__init__(plan.config, plan.tier, store, operator, Receipt, dry_run=terms.dry_run)
+        if plan.tier.route is None:
+            raise UsageError(f"{plan.config.path}: tiers.{plan.tier.name} needs a route to promote")
+        self._route = plan.tier.route
+        # The route can't be right before the promotion; it is proven after.
+        steps = [step for step in plan.steps if step.check.name != _ROUTE_CHECK]
+        self._plan = replace(plan, steps=steps)
+        self._terms = terms
+        self._tenants = Tenants(plan.config)
+        # Read once: what is installed is what was checked and shown.
+        self._text = read_text(terms.candidate)
+        self._data = terms.candidate.read_bytes()
+        if terms.candidate.samefile(self._journal.live):
+            raise UsageError("--candidate is the live config itself; edit a copy of it")
+        self.receipt.candidate, self.receipt.new_digest = str(terms.candidate), digest(self._data)
+        self._learn_secrets(self._data)
+
+    async def _work(self) -> None:
+        await self._recover()
+        self._step("rules", objections_to(self._tier, self._config))
+        async with Client(self._tier) as client, anyio.create_task_group() as group:
+            target = await self._meet(client)
+            self._read_candidate(target)
+            await self._check_ledger()
+            self._step(
+                "tenants", await self._tenants.record(), ", ".join(self._tenants.names) or "none"
+            )
+            group.start_soon(self._tenants.watch)
+            await self._get_evidence()
+            await self._make_sure_of_proof(target)
+            if not self._dry_run:
+                await self._confirm(f"Promote {self._tier.name}?", self.receipt.diff)
+                await self._switch(target)
+            group.cancel_scope.cancel()
+
+    async def _recover(self) -> None:
+        change = self._journal.state.pending
+        if change is None:
+            self._notice_unfinished_receipt()
+            return
+        left = f"{change.tier}'s promotion or rollback did not finish"
+        if self._dry_run:
+            self._step("recover", [finding("promotion-interrupted", left, effect="fails")])
+        edited = self.receipt.old_digest not in (change.old, change.new)
+        self._step(
+            "recover",
+            [finding("promotion-interrupted", left), *[self._edited_meanwhile()] * edited],
+        )
+        await self._confirm(f"{left}. Put the config from before it back first?", None)
+        if not await self._restore(change, {}):
+            raise StepFailedError
+        self.receipt.outcome, self.receipt.old_digest = "unfinished", change.old
+
+    def _notice_unfinished_receipt(self) -> None:
+        paths = self._store.newest_first(Receipt, self._tier.name)
+        last = next((path for path in paths if path.parent.name != self.receipt.run_id), None)
+        with contextlib.suppress(UnreadableError):
+            if last and read(Receipt, last).finished_at is None:
+                seen = f"{last} is unfinished; the live config needs no repair"
+                self._step("recover", [finding("promotion-interrupted", seen)])
+
+    async def _meet(self, client: Client) -> Target:
+        try:
+            return await meet(self._tier, client)
+        except UnreachableError as error:
+            self._note("serve", [finding(*error.problem)])
+            raise StepFailedError from None
+
+    def _read_candidate(self, target: Target) -> None:
+        live, candidate = self._journal.live, self._terms.candidate
+        old = live.read_bytes().decode(errors="replace")
+        self.receipt.diff = masked_diff(live, old, candidate, self._text)
+        # The router goes by the live file's name; a candidate may be called router.yaml.new.
+        findings = judge_candidate(candidate.with_suffix(live.suffix), self._text, old, target)
+        self._step("candidate", findings, f"{self._route!r} points at {target.model} on this serve")
+
+    async def _check_ledger(self) -> None:
+        if not self._tier.gpu:
+            self._step("ledger", detail="the tier declares no GPU")
+            return
+        ledger = await take_ledger(self._config, self._terms.used_mib, admitting=self._tier)
+        self.receipt.gpus = ledger.gpus
+        free = (f"{each.name}: {each.ledger_free_mib:,} MiB free" for each in ledger.gpus)
+        self._step("ledger", ledger.findings, ", ".join(free))
+
+    async def _get_evidence(self) -> None:
+        terms = self._terms
+        judge = partial(verify, self._plan, self._store, terms.max_age, terms.allow_simulated)
+        verified = await judge()
+        if not verified.passed:
+            run = await Gate(self._plan, self._store).run()
+            self._operator.gate_ended(run)
+            self.receipt.evidence_run_id = run.run_id
+            if not run.passed:
+                effect: Effect = "fails" if run.verdict == "fail" else "inconclusive"
+                seen = (
+                    f"{', '.join(c.finding.code for c in run.causes)}: see {self._store.path(run)}"
+                )
+                self._step("evidence", [finding("gate-not-passed", seen, effect=effect)])
+            verified = await judge()
+        self.receipt.evidence_run_id = verified.evidence_run_id
+        passed = f"{', '.join(self._plan.names)} passed in the run {verified.evidence_run_id}"
+        self._step("evidence", [*verified.findings, *await self._tenants.review()], passed)
+
+    async def _make_sure_of_proof(self, target: Target) -> None:
+        router = self._router.settings
+        async with Client(router) as client:
+            names_backends = await LiteLlm().recognises(client)
+        names_backends |= "proof_header" in router.model_fields_set
+        for route in [] if names_backends else self._routes:
+            names_backends |= router.proof_header in (await self._router.greet(route)).headers
+        activity = await target.activity()
+        counted = activity.output_tokens is not None or activity.prompt_tokens is not None
+        if names_backends or (counted and not activity.requests):
+            self._step(
+                "proof", detail="by the router's header" if names_backends else "by counters"
+            )
+            return
+        why = "is busy, so its counters prove nothing" if counted else "has no counters"
+        missing = finding("proof-unavailable", f"the router names no backend, and the serve {why}")
+        missing.waived = router.waive_proof
+        self._step("proof", [missing])
+
+    async def _switch(self, target: Target) -> None:
+        """Everything from here on is undone unless all of it passes."""
+        working = await self._router.working(self._routes)
+        others = {route: reply for route, reply in working.items() if route != self._route}
+        live = self._journal.live.read_bytes()
+        change = Change(tier=self._tier.name, old=digest(live), new=digest(self._data))
+        if change.old != self.receipt.old_digest:
+            self._step("install", [self._edited_meanwhile()])
+        self._journal.keep(live)
+        self._journal.keep(self._data)
+        self._journal.begin(change)
+        try:
+            self._journal.install(change.new)
+            self._step(
+                "install", detail=f"the old config is kept at {self._journal.kept(change.old)}"
+            )
+            self._step("reload", await self._reload())
+            await self._prove_route(target)
+            await self._check_others(others)
+            self._step("tenants", await self._tenants.review(), "undisturbed")
+            self._journal.commit()
+        except BaseException:
+            await self._restore(change, working)
+            raise
+        self.receipt.outcome = "promoted"
+
+    async def _prove_route(self, target: Target) -> None:
+        await self._let_router_settle(target)
+        session = Session(self._config, target, self._recorder, secrets.randbelow(10**9))
+        attempt = Attempt(session, Step(Check(_ROUTE_CHECK, prove_route), None, True))
+        await attempt.run()
+        result = attempt.result()
+        self._step("route", result.findings, result.detail)
+
+    async def _let_router_settle(self, target: Target) -> None:
+        """A router may answer its health URL before it has read the new config."""
+        witness = Witness(target, self._router.settings)
+        give_up = anyio.current_time() + self._router.settings.settle
+        while anyio.current_time() < give_up:
+            await witness.get_ready()
+            reply = await self._router.greet(self._route)
+            if reply.ok and (await witness.attribute(reply)).to == "this serve":
+                return
+            await anyio.sleep(_POLL_S)
+
+    async def _check_others(self, others: dict[str, Reply]) -> None:
+        broken = await self._router.broken_since(others)
+        findings = [
+            finding("other-route-broken", f"{name!r}: {why}") for name, why in broken.items()
+        ]
+        self._step("other routes", findings, ", ".join(others) or "none worked before")

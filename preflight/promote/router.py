@@ -1,0 +1,58 @@
+"""Reload the router, and see which routes work."""
+
+import anyio
+
+from ..config.deployment import Router
+from ..config.file import Config
+from ..gate.route import fell_back
+from ..wire.client import Client
+from ..wire.reply import Reply
+from ..wire.target import GREETING, GREETING_TIMEOUT_S
+from .commands import run_command
+
+_POLL_S = 0.1
+
+
+class RouterControl:
+    def __init__(self, config: Config, router: Router, timeout: float | None) -> None:
+        self.settings = router
+        self._folder = config.path.parent
+        self._timeout = timeout or GREETING_TIMEOUT_S
+
+    async def reload(self) -> None:
+        assert self.settings.reload
+        await run_command(self.settings.reload, self._folder, self.settings.wait)
+
+    async def comes_up(self) -> bool:
+        url = self.settings.health_url or f"{self.settings.base_url}/models"
+        with anyio.move_on_after(self.settings.wait):
+            async with Client(self.settings) as client:
+                while (await client.fetch(url)).status != 200:
+                    await anyio.sleep(_POLL_S)
+                return True
+        return False
+
+    async def greet(self, route: str) -> Reply:
+        request = {"model": route, "messages": [{"role": "user", "content": GREETING}]}
+        async with Client(self.settings) as client:
+            body = self.settings.extra_body | request | {"max_tokens": 8}
+            return await client.chat(body, self._timeout)
+
+    async def working(self, routes: list[str]) -> dict[str, Reply]:
+        replies = {route: await self.greet(route) for route in routes}
+        return {route: reply for route, reply in replies.items() if reply.ok}
+
+    async def broken_since(self, before: dict[str, Reply]) -> dict[str, str]:
+        """A router may answer its health URL before it has read the new config, so it gets time."""
+        give_up = anyio.current_time() + self.settings.settle
+        while True:
+            broken = {}
+            for route, earlier in before.items():
+                reply = await self.greet(route)
+                if not reply.ok:
+                    broken[route] = str(reply)
+                elif fell_back(reply) and not fell_back(earlier):
+                    broken[route] = "a fallback now answers it"
+            if not broken or anyio.current_time() >= give_up:
+                return broken
+            await anyio.sleep(_POLL_S)

@@ -1,0 +1,142 @@
+"""Does stored evidence vouch for the serve that is running now?"""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+
+from ..config.routes import same_serve
+from ..config.units import spoken_duration
+from ..evidence.codes import finding
+from ..evidence.document import Finding, now, verdict_of
+from ..evidence.promotion import Verification
+from ..evidence.run import Identity, Run
+from ..evidence.store import Store, UnreadableError, read
+from ..gate.plan import Plan
+from ..wire.client import Client
+from ..wire.target import Target, UnreachableError, meet
+from .coverage import shortfalls
+
+_CLOCK_SKEW = timedelta(minutes=5)
+
+
+async def verify(
+    plan: Plan, store: Store, max_age: float, allow_simulated: bool, file: Path | None = None
+) -> Verification:
+    result = Verification(tier=plan.tier.name)
+    chosen = _choose(plan, store, file, result.findings)
+    if chosen:
+        path, run = chosen
+        result.evidence, result.evidence_run_id = str(path), run.run_id
+        result.evidence_finished_at = run.finished_at
+        result.findings += _judge_run(run, max_age, allow_simulated)
+        try:
+            async with Client(plan.tier) as client:
+                target = await meet(plan.tier, client)
+            result.findings += _judge_serve(run, target, allow_simulated)
+        except UnreachableError as error:
+            result.findings.append(finding(*error.problem, effect="inconclusive"))
+    result.finish(verdict_of(result.findings))
+    return result
+
+
+def _choose(
+    plan: Plan, store: Store, file: Path | None, findings: list[Finding]
+) -> tuple[Path, Run] | None:
+    """The newest finished run that covers the tier. What speaks against it goes to `findings`."""
+    tier = plan.tier.name
+    newest = store.newest_path(Run, tier)
+    # The copy of the run that finished last comes too: it may have started before the others.
+    paths = [*[newest] * newest.exists(), *store.newest_first(Run, tier)]
+    chosen = (file, read(Run, file)) if file else None
+    others: list[Run] = []
+    for path in paths:
+        try:
+            run = read(Run, path, without=("observations",))
+        except UnreadableError as error:
+            if chosen and path != newest and path.parent.name < chosen[1].run_id:
+                break
+            findings.append(finding("evidence-unreadable", str(error)))
+            continue
+        is_newer = chosen is None or (not file and run.started_at >= chosen[1].started_at)
+        if is_newer and run.finished_at and not shortfalls(run, plan):
+            chosen = path, run
+        others.append(run)
+        if chosen and path != newest and run.started_at < chosen[1].started_at:
+            break
+
+    if chosen is None or (file and shortfalls(chosen[1], plan)):
+        nearest = chosen[1] if chosen else next(iter(others), None)
+        findings += _why_none(plan, nearest, store, unreadable=bool(findings))
+        return None
+    later = {each.message: each for run in others for each in _judge_later(run, chosen[1])}
+    findings += later.values()
+    return chosen
+
+
+def _why_none(plan: Plan, nearest: Run | None, store: Store, *, unreadable: bool) -> list[Finding]:
+    if nearest is None:
+        missing = finding("evidence-missing", f"{store.root / plan.tier.name} holds no run")
+        return [] if unreadable else [missing]
+    if nearest.finished_at is None:
+        return [finding("later-run-unfinished", f"the run {nearest.run_id} has not finished")]
+    why = "; ".join(shortfalls(nearest, plan))
+    return [finding("evidence-weaker", f"in the run {nearest.run_id}, {why}")]
+
+
+def _judge_later(run: Run, chosen: Run) -> Iterator[Finding]:
+    verdict = run.verdict_from_results()
+    is_a_copy = (run.run_id, verdict) == (chosen.run_id, chosen.verdict_from_results())
+    if is_a_copy or (run.finished_at or run.started_at) < chosen.started_at:
+        return
+    if verdict == "fail":
+        yield finding("later-run-failed", f"the run {run.run_id} failed: {_causes(run)}")
+    elif verdict == "inconclusive" or run.finished_at is None:
+        yield finding("later-run-unfinished", f"the run {run.run_id} has reached no verdict")
+
+
+def _judge_run(run: Run, max_age: float, allow_simulated: bool) -> Iterator[Finding]:
+    if run.finished_at is None or run.verdict_from_results() != "pass":
+        yield finding("evidence-not-passing", f"the run {run.run_id} did not pass: {_causes(run)}")
+    age = now() - (run.finished_at or run.started_at)
+    if age < -_CLOCK_SKEW:
+        yield finding("evidence-from-the-future", f"the run is dated {run.finished_at}")
+    elif age.total_seconds() > max_age:
+        ages = f"{spoken_duration(age.total_seconds())} old, and {spoken_duration(max_age)}"
+        yield finding("evidence-stale", f"the run is {ages} is allowed")
+    if run.simulated and not allow_simulated:
+        yield finding("evidence-simulated", "the run was against the simulator")
+
+
+def _judge_serve(run: Run, target: Target, allow_simulated: bool) -> Iterator[Finding]:
+    if target.simulated and not run.simulated and not allow_simulated:
+        yield finding("evidence-simulated", "the serve is the simulator")
+    if not same_serve(run.base_url, target.tier.base_url):
+        yield _changed("url", run.base_url, target.tier.base_url)
+    elif run.model not in target.names_of_model:
+        yield _changed("model", run.model, target.model if target.card else "not listed")
+    else:
+        yield from identity_changes(run.serve, target.identity)
+
+
+def identity_changes(then: Identity, current: Identity) -> Iterator[Finding]:
+    """The deepest change only: a new version brings a new fingerprint and a restart with it."""
+    if (then.engine, then.version) != (current.engine, current.version):
+        yield _changed(
+            "version", f"{then.engine} {then.version}", f"{current.engine} {current.version}"
+        )
+    elif then.fingerprint != current.fingerprint:
+        yield _changed("fingerprint", then.fingerprint, current.fingerprint)
+    elif then.context_limit != current.context_limit:
+        yield _changed("context", then.context_limit, current.context_limit)
+    elif then.boot_id != current.boot_id:
+        yield finding("serve-restarted", "the serve's process is not the one that was checked")
+
+
+def _changed(what: str, then: object, current: object) -> Finding:
+    return finding(f"serve-{what}-changed", f"the {what} was {then}, and is {current}")
+
+
+def _causes(run: Run) -> str:
+    codes = {each.code: None for each in run.findings() if each.verdict != "pass"}
+    failing = [result.name for result in run.results if result.status not in ("pass", "skipped")]
+    return ", ".join(codes or failing) or "it is incomplete"
