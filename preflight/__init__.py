@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .errors import UsageError
     from .evidence.run import Run
     from .gate.check import check
+    from .gate.latency import measure_latency
     from .gate.route import prove_route
     from .gate.script import run_gate
     from .gate.serve import Serve
@@ -30,6 +31,7 @@ _HOMES = {
     "ToolCall": "wire.reply",
     "UsageError": "errors",
     "check": "gate.check",
+    "measure_latency": "gate.latency",
     "prove_route": "gate.route",
     "run_gate": "gate.script",
 }
@@ -44,6 +46,7 @@ __all__ = [
     "ToolCall",
     "UsageError",
     "check",
+    "measure_latency",
     "prove_route",
     "run_gate",
 ]

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import UsageError, suggest
 from .deployment import Gpu, Router, Rule, Tenant
-from .fields import ConfigPath, Settings, validate
+from .fields import ConfigPath, Settings, Size, validate
 from .text import read_text
 from .tier import Tier
 
@@ -22,6 +22,7 @@ class Sections(Settings):
     """The top level of the file. Tiers stay as tables until flags are laid over them."""
 
     evidence_dir: ConfigPath | None = None
+    keep_days: Size | None = None
     plugins: tuple[ConfigPath, ...] = ()
     defaults: dict[str, Any] = {}
     tiers: dict[str, dict[str, Any]] = {}
@@ -62,7 +63,10 @@ class Config:
             return f"{self.path}: {'.'.join(['tiers', name, *keys])}" if name else "flags"
 
         table = _merged(self.sections.defaults, own) | dict(flags)
-        return validate(Tier, table, where, self.path.parent)
+        tier = validate(Tier, table, where, self.path.parent)
+        if "checks" in flags:
+            return tier
+        return tier.model_copy(update={"checks": (*tier.checks, *tier.implied_checks)})
 
 
 def load_config(path: Path | None = None) -> Config:

@@ -1,8 +1,9 @@
 """Which values are secret, and how they are masked."""
 
+import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -33,6 +34,18 @@ def secrets_in(value: object, *, secret: bool = False) -> Iterator[str]:
             yield from secrets_in(item, secret=secret)
     elif secret and isinstance(value, str):
         yield re.sub(r"(?i)^(bearer|basic) ", "", value)
+
+
+def digest(value: object) -> str:
+    """Stands in for a value that may hold a secret, and still shows when it changes."""
+    return "sha256:" + hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]
+
+
+def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: digest(value) if isinstance(value, str) and is_secret_name(key) else value
+        for key, value in settings.items()
+    }
 
 
 class Redactor:

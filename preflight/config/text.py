@@ -6,7 +6,7 @@ from pathlib import Path
 from ..errors import UsageError
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, errors: str = "strict") -> str:
     """The file's text, without a byte-order mark and with LF line ends."""
     try:
         raw = path.read_bytes()
@@ -14,7 +14,7 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path}: {error.strerror}") from None
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
+        text = raw.decode("utf-16" if utf16 else "utf-8-sig", errors)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None

@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue, model_validator
 from .cases import Case, read_cases
 from .endpoint import Endpoint
 from .fields import BaseUrl, ConfigPath, Count, Names, Reason, Scalar, Seconds, Size, Tokenizer
+from .latency import Latency
 
 DEFAULT_CHECKS = ("smoke", "json", "needle", "tools")
 BARE_TIER = "adhoc"
@@ -45,6 +46,12 @@ class Tier(Endpoint):
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, gt=0, le=1)
 
+    latency: Latency = Field(default_factory=Latency)
+    max_ratio: float = Field(1.25, gt=1)
+    require_canary: bool = False
+    canary_max_age: Seconds = 86400
+    nightly_checks: Names | None = None
+
     route: str | None = None
     address_from_router: BaseUrl | None = None
     replicas: tuple[BaseUrl, ...] = ()
@@ -75,6 +82,11 @@ class Tier(Endpoint):
     def window_is_a_guess(self) -> bool:
         """True for a bare --base-url run with no --needle-ctx: nobody promised this window."""
         return not {"name", "needle_ctx"} & self.model_fields_set
+
+    @property
+    def implied_checks(self) -> tuple[str, ...]:
+        """Cases and limits that a tier has written down are checked without being listed."""
+        return ("cases",) * bool(self.cases) + ("latency",) * bool(self.latency.limits)
 
     def read_cases(self) -> list[Case]:
         return read_cases(self.cases) if self.cases else []

@@ -23,6 +23,10 @@ def size(value: object) -> int:
     raise ValueError(f"{value!r} is not a size such as 32768 or 32k")
 
 
+def spoken_size(count: int) -> str:
+    return f"{count // 1024:,}k" if count and count % 1024 == 0 else f"{count:,}"
+
+
 def duration(value: object) -> float:
     """Seconds, from 90, "90s", "20m" or "1h30m"."""
     text = str(value).strip().lower()

@@ -9,6 +9,8 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, computed_field
 from .. import __version__
 
 SCHEMA_VERSION: Final = "serve-preflight/1"
+# Stands for the tier in a result about several. No real tier can have this name.
+ALL_TIERS = "_all"
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -48,6 +50,10 @@ class Finding(Stored):
         if self.severity == "error":
             return "fail"
         return "inconclusive" if self.inconclusive else "pass"
+
+    @property
+    def label(self) -> str:
+        return "waived" if self.waived else "warning" if self.verdict == "pass" else self.verdict
 
 
 def verdict_of(findings: Iterable[Finding]) -> Verdict:

@@ -2,11 +2,25 @@
 
 from pathlib import Path
 
+from .capacity import Capacity, Pool
 from .document import Document
+from .latency import Bench, Canary
+from .nightly import Baseline, Night, Nightly
 from .promotion import Ledger, Receipt, RollbackReceipt, Verification
 from .run import Run
+from .store import UnreadableError, read, read_table
 
 KINDS: dict[str, type[Document]] = {
     Path(kind.FILE_NAME).stem: kind
-    for kind in (Run, Verification, Receipt, RollbackReceipt, Ledger)
+    for kind in (
+        *(Run, Verification, Receipt, RollbackReceipt, Ledger),
+        *(Bench, Canary, Pool, Capacity, Night, Nightly, Baseline),
+    )
 }
+
+
+def read_any(path: Path) -> Document:
+    kind = str(read_table(path).get("kind"))
+    if kind not in KINDS:
+        raise UnreadableError(f"{path}: this release knows no result of the kind {kind!r}")
+    return read(KINDS[kind], path)

@@ -1,17 +1,15 @@
 """Decide what a run will do, and refuse bad settings before anything is sent."""
 
-import hashlib
 from dataclasses import dataclass
 
 from pydantic import BaseModel, JsonValue
 
 from ..config.fields import validate
 from ..config.file import Config
-from ..config.secrets import secrets_in
+from ..config.secrets import digest, without_secrets
 from ..config.tier import Tier
 from ..errors import UsageError, suggest
 from ..evidence.codes import catalogue
-from ..wire import shapes
 from ..wire.client import tls_context
 from ..wire.tiktokens import load_counter
 from .check import Check
@@ -32,7 +30,6 @@ _RECORDED_SETTINGS = {
     "temperature",
     "top_p",
     "waive",
-    "settings",
 }
 
 
@@ -63,9 +60,7 @@ def make_plan(config: Config, tier: Tier) -> Plan:
         load_counter(tier.tokenizer)
     _check_waivers(config, tier, plugins)
     asked = list(tier.checks)
-    if tier.cases:
-        tier.read_cases()
-        asked += [] if "checks" in tier.model_fields_set else ["cases"]
+    tier.read_cases()
     # A name that we don't know may belong to the plugin that did not load, which is reported.
     for name in () if plugins.broken else [*asked, *tier.options]:
         if name not in plugins.checks and name != "all":
@@ -83,20 +78,13 @@ def make_plan(config: Config, tier: Tier) -> Plan:
 def demands_of(tier: Tier) -> dict[str, JsonValue]:
     """What the tier asks of a serve, for the evidence. What may hold a secret is a digest."""
     demands = tier.model_dump(mode="json", include=_RECORDED_SETTINGS)
-    for secret in secrets_in(tier.settings):
-        demands["settings"] = {
-            key: _digest(value) if value == secret else value
-            for key, value in demands["settings"].items()
-        }
-    demands["extra_body"] = _digest(tier.extra_body) if tier.extra_body else None
-    demands["options"] = _digest(tier.options) if tier.options else None
+    demands["settings"] = without_secrets(tier.settings)
+    demands["latency"] = tier.latency.model_dump() if tier.latency.limits else None
+    demands["extra_body"] = digest(tier.extra_body) if tier.extra_body else None
+    demands["options"] = digest(tier.options) if tier.options else None
     cases = [case.model_dump(mode="json") for case in tier.read_cases()]
-    demands["cases"] = _digest(cases) if cases else None
+    demands["cases"] = digest(cases) if cases else None
     return demands
-
-
-def _digest(value: object) -> str:
-    return "sha256:" + hashlib.sha256(shapes.dumps(value).encode()).hexdigest()[:12]
 
 
 def _check_waivers(config: Config, tier: Tier, plugins: Plugins) -> None:

@@ -10,11 +10,12 @@ from ..config.file import Config
 from ..measure.plant import Plant
 from ..measure.ruler import Ruler
 from ..wire import responses, shapes
+from ..wire.client import default_timeout
 from ..wire.reply import Reply
 from ..wire.shapes import Json
 from ..wire.target import Target
 from .recorder import Recorder
-from .traffic import Flight, Traffic, default_timeout
+from .traffic import Flight, Traffic
 
 _CHARACTERS_A_TOKEN = 3  # Low, so that the estimate is high.
 

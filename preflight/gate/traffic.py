@@ -7,16 +7,6 @@ import anyio
 
 from ..wire.reply import Problem, Reply
 
-# The default timeout suits a serve on a CPU; a healthy GPU is nowhere near it.
-_BASE_S = 60
-_PREFILL_TOKENS_A_SECOND = 50
-_OUTPUT_TOKENS_A_SECOND = 10
-
-
-def default_timeout(prompt_tokens: int, output_tokens: int) -> float:
-    prefill = prompt_tokens / _PREFILL_TOKENS_A_SECOND
-    return _BASE_S + prefill + output_tokens / _OUTPUT_TOKENS_A_SECOND
-
 
 @dataclass(eq=False)
 class Flight:

@@ -11,14 +11,13 @@ from ..config.file import Config
 from ..config.routes import same_serve
 from ..config.tier import Tier
 from ..evidence.codes import finding
-from ..evidence.document import Finding, verdict_of
+from ..evidence.document import ALL_TIERS, Finding, verdict_of
 from ..evidence.promotion import GpuAccount, Ledger, Reservation
 from ..wire.client import Client
 from ..wire.target import UnreachableError, find
 from .commands import CommandError
 from .smi import read_card
 
-ALL_TIERS = "_all"
 _FRACTION_SLACK = 0.001
 _SGLANG_NOTE = "SGLang's fraction is of the memory free at its start, and is not compared"
 

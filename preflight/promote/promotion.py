@@ -25,6 +25,7 @@ from ..wire.engines.litellm import LiteLlm
 from ..wire.reply import Reply
 from ..wire.target import Target, UnreachableError, meet
 from .admission import objections_to
+from .canary import judge_canary
 from .candidate import judge_candidate
 from .change import Operator, RouterChange, StepFailedError
 from .diff import masked_diff
@@ -71,6 +72,7 @@ class Promotion(RouterChange):
         async with Client(self._tier) as client, anyio.create_task_group() as group:
             target = await self._meet(client)
             self._read_candidate(target)
+            self._check_canary(target)
             await self._check_ledger()
             self._step(
                 "tenants", await self._tenants.record(), ", ".join(self._tenants.names) or "none"
@@ -123,6 +125,13 @@ class Promotion(RouterChange):
         # The router goes by the live file's name; a candidate may be called router.yaml.new.
         findings = judge_candidate(candidate.with_suffix(live.suffix), self._text, old, target)
         self._step("candidate", findings, f"{self._route!r} points at {target.model} on this serve")
+
+    def _check_canary(self, target: Target) -> None:
+        if self._tier.require_canary:
+            allowed = self._terms.allow_simulated
+            result, findings = judge_canary(target, self._store, allow_simulated=allowed)
+            self.receipt.canary_run_id = result.run_id if result else None
+            self._step("canary", findings, f"passed in the run {self.receipt.canary_run_id}")
 
     async def _check_ledger(self) -> None:
         if not self._tier.gpu:

@@ -14,6 +14,9 @@ def decode(exchange: Exchange) -> None:
     room = exchange.context - exchange.prompt_tokens
     budget = min(exchange.cap or room, room)
 
+    if exchange.runs_to_cap:
+        exchange.content += " and" * budget
+
     def spend(text: str) -> str:
         tokens = split(text)
         kept = tokens[: max(0, budget - exchange.output_tokens)]

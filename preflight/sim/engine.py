@@ -16,6 +16,8 @@ from .scheduler import Scheduler
 from .settings import SimSettings
 
 _REMEMBERED = 8
+# A load is sent to hold slots, and a reply that took no time would hold none.
+_LOAD_ITL_MS = 1
 
 
 class SimEngine:
@@ -43,7 +45,7 @@ class SimEngine:
         exchange.number = next(self._numbers)
         exchange.neighbours = list(self._recent)
         exchange.batch = len(self.scheduler.running) + 1
-        share = self.scheduler.cached_share(exchange.prompt())
+        share = self.scheduler.cached_share(exchange.prompt(), exchange.prompt_tokens)
         exchange.cached_tokens = int(exchange.prompt_tokens * share)
         self._faults("admission", exchange)
         if exchange.events:
@@ -75,7 +77,7 @@ class SimEngine:
             first = clock() + (settings.ttft_ms + settings.prefill_ms * uncached / 1000) / 1000
             await asyncio.sleep(first - clock())
             self._count_prefill(exchange, clock() - arrived)
-            gap = settings.itl_ms / 1000
+            gap = max(settings.itl_ms, _LOAD_ITL_MS * exchange.runs_to_cap) / 1000
             # The first event is the role, and the finish follows the last token at once.
             last = exchange.output_tokens - 1
             for index, event in enumerate(exchange.events):
@@ -84,6 +86,7 @@ class SimEngine:
                 yield event if isinstance(event, str) else f"data: {json.dumps(event)}\n\n"
             await asyncio.sleep(first + gap * last - clock())
             self.metrics.output_tokens.inc(exchange.output_tokens)
+            self.metrics.ended.labels(exchange.finish).inc()
             for _ in range(last):
                 self.metrics.itl.observe(gap)
 

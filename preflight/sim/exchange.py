@@ -71,6 +71,10 @@ class Exchange:
     events: list[Json | str] = field(default_factory=list)
     delivery: str = "normal"
 
+    @property
+    def runs_to_cap(self) -> bool:
+        return bool(self.body.get("ignore_eos") and self.cap)
+
     def prompt(self) -> str:
         declared = [("tools", json.dumps(self.tools))] if self.tools else []
         return tokenizer.render([*declared, *((turn.role, turn.text) for turn in self.turns)])

@@ -15,8 +15,8 @@ class SimMetrics:
     def __init__(self, settings: SimSettings, scheduler: Scheduler) -> None:
         registry = self._registry = CollectorRegistry()
 
-        def counter(name: str) -> Counter:
-            return Counter(f"vllm:{name}", name, registry=registry)
+        def counter(name: str, *labels: str) -> Counter:
+            return Counter(f"vllm:{name}", name, labels, registry=registry)
 
         def histogram(name: str, buckets: tuple[float, ...]) -> Histogram:
             return Histogram(f"vllm:{name}", name, buckets=buckets, registry=registry)
@@ -29,6 +29,7 @@ class SimMetrics:
         self.output_tokens = counter("generation_tokens")
         self.ttft = histogram("time_to_first_token_seconds", _TTFT_BUCKETS)
         self.itl = histogram("inter_token_latency_seconds", _ITL_BUCKETS)
+        self.ended = counter("request_success", "finished_reason")
         counter("num_preemptions")
         gauge("vllm:num_requests_running").set_function(lambda: len(scheduler.running))
         gauge("vllm:num_requests_waiting").set_function(lambda: scheduler.waiting)

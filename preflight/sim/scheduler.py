@@ -9,7 +9,6 @@ from .exchange import Exchange
 from .settings import SimSettings
 
 _BLOCK_CHARACTERS = 256
-_CHARACTERS_A_TOKEN = 4
 _DEFAULT_CACHE_TOKENS = 4_000_000
 
 
@@ -19,20 +18,21 @@ class Scheduler:
         self.waiting = 0
         self._settings = settings
         self._changed = asyncio.Event()
-        self._blocks: OrderedDict[int, None] = OrderedDict()
+        self._blocks: OrderedDict[int, float] = OrderedDict()
+        self._cached_tokens = 0.0
 
-    def cached_share(self, prompt: str) -> float:
+    def cached_share(self, prompt: str, tokens: int) -> float:
         """How much of the prompt's start the cache holds. From now on it holds all of it."""
         hits, key, intact = 0, 0, True
+        tokens_a_block = tokens * _BLOCK_CHARACTERS / len(prompt)
         for start in range(0, len(prompt) - _BLOCK_CHARACTERS, _BLOCK_CHARACTERS):
             key = hash((key, prompt[start : start + _BLOCK_CHARACTERS]))
             intact = intact and key in self._blocks
             hits += intact
-            self._blocks[key] = None
-            self._blocks.move_to_end(key)
-        tokens = self._settings.pool_tokens or _DEFAULT_CACHE_TOKENS
-        while len(self._blocks) * _BLOCK_CHARACTERS > tokens * _CHARACTERS_A_TOKEN:
-            self._blocks.popitem(last=False)
+            self._cached_tokens += tokens_a_block - self._blocks.pop(key, 0)
+            self._blocks[key] = tokens_a_block
+        while self._cached_tokens > (self._settings.pool_tokens or _DEFAULT_CACHE_TOKENS):
+            self._cached_tokens -= self._blocks.popitem(last=False)[1]
         return hits * _BLOCK_CHARACTERS / len(prompt)
 
     @asynccontextmanager
@@ -53,5 +53,5 @@ class Scheduler:
 
     def _has_room(self, exchange: Exchange) -> bool:
         slots, pool = self._settings.slots, self._settings.pool_tokens
-        held = sum(each.prompt_tokens + each.output_tokens for each in [*self.running, exchange])
-        return (not slots or len(self.running) < slots) and (not pool or held <= pool)
+        held = (each.prompt_tokens + each.output_tokens for each in [*self.running, exchange])
+        return (not slots or len(self.running) < slots) and (not pool or sum(held) <= pool)

@@ -27,6 +27,15 @@ ROUTE_TIMEOUT_S = 10
 _LARGEST_PAGE = 32 * MIB
 _BYTES_A_TOKEN = 1024  # One streamed event, generously.
 _NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+# The default timeout suits a serve on a CPU; a healthy GPU is nowhere near it.
+_BASE_S = 60
+_PREFILL_TOKENS_A_SECOND = 50
+_OUTPUT_TOKENS_A_SECOND = 10
+
+
+def default_timeout(prompt_tokens: int, output_tokens: int) -> float:
+    prefill = prompt_tokens / _PREFILL_TOKENS_A_SECOND
+    return _BASE_S + prefill + output_tokens / _OUTPUT_TOKENS_A_SECOND
 
 
 class _TooLargeError(Exception):

@@ -161,7 +161,7 @@ def test_a_script_can_run_the_gate(sim):
 def test_the_public_api_is_this_and_no_more():
     assert [getattr(preflight, name).__name__ for name in preflight.__all__] == [
         *["Case", "Reply", "Run", "Serve", "Sized", "Tier", "ToolCall", "UsageError"],
-        *["check", "prove_route", "run_gate"],
+        *["check", "measure_latency", "prove_route", "run_gate"],
     ]
 
 

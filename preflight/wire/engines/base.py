@@ -8,6 +8,7 @@ import orjson
 
 from ...evidence.run import Identity
 from .. import shapes
+from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Activity, Metrics
 from ..shapes import Json
@@ -28,6 +29,9 @@ class SeriesNames:
     cached_tokens: str | None = None
     ttft: str | None = None
     itl: str | None = None
+    ended: str | None = None
+    # Those of the ended requests that failed: a series, and a PromQL label matcher.
+    failed: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,11 @@ class Memory:
 
     pool_tokens: int | None = None
     slots: int | None = None
-    kv_gib: float | None = None
+    context: int | None = None
+    model_context: int | None = None
+    cards: int | None = None
+    kv_gib: float | None = None  # On one card.
+    host_tokens: int | None = None
     # Of the card's whole memory. SGLang's fraction means something else, and is not this.
     gpu_fraction: float | None = None
 
@@ -45,6 +53,8 @@ class Engine:
     name: ClassVar[str | None] = None
     owners: ClassVar[tuple[str, ...]] = ()
     series: ClassVar[SeriesNames] = SeriesNames()
+    # Request fields that make a reply run to its token cap, as a benchmark needs.
+    run_to_cap: ClassVar[Json] = {}
 
     async def recognises(self, client: Client) -> bool:
         """Asked only where the `owned_by` of the model list names no engine."""
@@ -73,6 +83,9 @@ class Engine:
         return body
 
     async def memory(self, client: Client) -> Memory:
+        return Memory()
+
+    def memory_in_log(self, log: BootLog) -> Memory:
         return Memory()
 
     async def activity(self, client: Client) -> Activity:

@@ -2,6 +2,7 @@
 
 from ...evidence.run import Identity
 from .. import shapes
+from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Activity
 from ..shapes import Json
@@ -11,6 +12,7 @@ from .base import TOKENIZE_TIMEOUT_S, Engine, Memory, SeriesNames, digest
 class LlamaCpp(Engine):
     name = "llama.cpp"
     owners = ("llamacpp",)
+    run_to_cap = {"ignore_eos": True}
     series = SeriesNames(
         running="llamacpp:requests_processing",
         queued="llamacpp:requests_deferred",
@@ -59,7 +61,22 @@ class LlamaCpp(Engine):
         props = (await client.fetch("/props")).json
         slots = shapes.count(props.get("total_slots"))
         window = shapes.count(shapes.table(props.get("default_generation_settings")).get("n_ctx"))
-        return Memory(pool_tokens=window if slots == 1 else None, slots=slots)
+        cards = shapes.tables((await client.fetch("/v1/models")).json.get("data")) or [{}]
+        return Memory(
+            pool_tokens=window if slots == 1 else None,
+            slots=slots,
+            model_context=shapes.count(shapes.table(cards[0].get("meta")).get("n_ctx_train")),
+        )
+
+    def memory_in_log(self, log: BootLog) -> Memory:
+        mib = log.number(r"KV buffer size = +([\d.]+) MiB")
+        return Memory(
+            pool_tokens=log.count(r": n_ctx += (\d+)"),
+            slots=log.count(r": n_seq_max += (\d+)"),
+            context=log.count(r": n_ctx_seq += (\d+)"),
+            model_context=log.count(r": n_ctx_train += (\d+)"),
+            kv_gib=mib and mib / 1024,
+        )
 
     async def activity(self, client: Client) -> Activity:
         activity = await super().activity(client)

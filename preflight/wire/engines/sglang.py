@@ -2,6 +2,7 @@
 
 from ...evidence.run import Identity
 from .. import shapes
+from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Metrics
 from ..shapes import Json
@@ -24,6 +25,7 @@ _FINGERPRINTED = (
 class SgLang(Engine):
     name = "sglang"
     owners = ("sglang",)
+    run_to_cap = {"ignore_eos": True}
     series = SeriesNames(
         running="sglang:num_running_reqs",
         queued="sglang:num_queue_reqs",
@@ -33,6 +35,8 @@ class SgLang(Engine):
         cached_tokens="sglang:cached_tokens_total",
         ttft="sglang:time_to_first_token_seconds",
         itl="sglang:inter_token_latency_seconds",
+        ended="sglang:num_requests_total",
+        failed=("sglang:num_aborted_requests_total", ""),
     )
 
     async def identify(self, client: Client, card: Json) -> Identity:
@@ -54,7 +58,22 @@ class SgLang(Engine):
         return Memory(
             pool_tokens=shapes.count(info.get("max_total_num_tokens")),
             slots=shapes.count(info.get("max_running_requests")),
+            context=shapes.count(info.get("context_length")),
+            cards=shapes.count(info.get("tp_size")),
             kv_gib=(await Metrics.fetch(client)).highest("sglang:kv_cache_memory_usage_gb"),
+        )
+
+    def memory_in_log(self, log: BootLog) -> Memory:
+        pool = log.count(r"max_total_num_tokens=(\d+)")
+        # Its GB are GiB. A "VA upper bound" line is no allocation, and does not match.
+        allocated = r"KV [Cc]ache (?:is )?allocated\..*?#tokens: "
+        sizes = r", (?:KV size: ([\d.]+)|K size: ([\d.]+) GB, V size: ([\d.]+))"
+        return Memory(
+            pool_tokens=pool or log.count(allocated + r"(\d+)"),
+            slots=log.count(r"max_running_requests=(\d+)"),
+            context=log.count(r"context_len=(\d+)"),
+            cards=log.count(r"\btp_size=(\d+)"),
+            kv_gib=log.number(allocated + r"\d+" + sizes),
         )
 
     @staticmethod

@@ -4,6 +4,7 @@ import re
 
 from ...evidence.run import Identity
 from .. import shapes
+from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Metrics
 from ..shapes import Json
@@ -15,6 +16,7 @@ SIMULATOR = "preflight-sim"
 class Vllm(Engine):
     name = "vllm"
     owners = ("vllm", SIMULATOR)
+    run_to_cap = {"ignore_eos": True}
     series = SeriesNames(
         running="vllm:num_requests_running",
         queued="vllm:num_requests_waiting",
@@ -24,6 +26,8 @@ class Vllm(Engine):
         cached_tokens="vllm:prompt_tokens_cached_total",
         ttft="vllm:time_to_first_token_seconds",
         itl="vllm:inter_token_latency_seconds",
+        ended="vllm:request_success_total",
+        failed=("vllm:request_success_total", 'finished_reason=~"abort|error"'),
     )
 
     async def identify(self, client: Client, card: Json) -> Identity:
@@ -44,6 +48,25 @@ class Vllm(Engine):
         return Memory(
             pool_tokens=round(pool) if pool else None,
             gpu_fraction=_number(labels.get("gpu_memory_utilization")),
+        )
+
+    def memory_in_log(self, log: BootLog) -> Memory:
+        on_card = log.count(r"\bGPU KV cache size: ([\d,]+) tokens")
+        on_host = log.count(r"\bCPU KV cache size: ([\d,]+) tokens")
+        if with_host := log.count(r"GPU \+ host KV cache size: ([\d,]+) tokens"):
+            on_host = with_host - (on_card or 0)
+        elif on_card is None:
+            on_card, on_host = on_host, None  # The CPU backend.
+        return Memory(
+            pool_tokens=on_card,
+            host_tokens=on_host,
+            slots=log.count(r"max_num_seqs'?[:=] ?(\d+)"),
+            context=log.count(r"Maximum concurrency for ([\d,]+) tokens per request"),
+            cards=log.count(r"tensor_parallel_size'?[:=] ?(\d+)"),
+            # An extensible cache is sized after warm-up, in a line that follows "Available".
+            kv_gib=log.number(
+                r"(?:Available KV cache memory: |Extended KV cache to \d+ blocks \()([\d.]+) GiB"
+            ),
         )
 
 

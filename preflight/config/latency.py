@@ -1,0 +1,73 @@
+"""A tier's benchmark: the load to send, and the latency that it may have."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from . import units
+from .fields import Settings, Size
+
+_LARGEST_PROMPT = 16 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class SizeRange:
+    low: int
+    high: int
+    weight: int
+
+
+def size_ranges(spelled: str) -> list[SizeRange]:
+    """Read "8k", "1k-32k", or a weighted mix such as "1k:9,32k-64k:1"."""
+    try:
+        parts = [str(units.size(spelled))]  # The comma of "32,768" divides nothing.
+    except ValueError:
+        parts = spelled.split(",")
+    ranges = []
+    for part in parts:
+        sizes, _, weight = part.partition(":")
+        low, _, high = sizes.partition("-")
+        each = SizeRange(units.size(low), units.size(high or low), units.size(weight or 1))
+        if not 1 <= each.low <= each.high <= _LARGEST_PROMPT or each.weight < 1:
+            raise ValueError(f"{part!r} is not a size (8k), a range (1k-32k) or a share (8k:3)")
+        ranges.append(each)
+    return ranges
+
+
+def _normalised(spelled: str) -> str:
+    return ",".join(
+        f"{each.low}"
+        + f"-{each.high}" * (each.high > each.low)
+        + f":{each.weight}" * (":" in spelled or "," in spelled)
+        for each in size_ranges(spelled)
+    )
+
+
+Limit = Annotated[float, Field(gt=0)] | None
+
+
+class Load(Settings):
+    concurrency: Annotated[Size, Field(le=16384)] = 4
+    rate: float | None = Field(None, gt=0)
+    # The fewest that give p95 an interval, rounded up.
+    requests: Annotated[Size, Field(le=10_000_000)] = 80
+    prompt_tokens: Annotated[str, BeforeValidator(str), AfterValidator(_normalised)] = "1024"
+    output_tokens: Annotated[Size, Field(le=1024 * 1024)] = 32
+    shared_prefix: float = Field(0, ge=0, lt=1)
+
+
+class Latency(Load):
+    """A `[tiers.NAME.latency]` table."""
+
+    ttft_p50_ms: Limit = None
+    ttft_p95_ms: Limit = None
+    itl_p50_ms: Limit = None
+    itl_p90_ms: Limit = None
+    stall_p95_ms: Limit = None
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """By the name of the metric."""
+        given = self.model_dump(exclude=set(Load.model_fields), exclude_none=True)
+        return {key.removesuffix("_ms"): limit for key, limit in given.items()}

@@ -1,0 +1,53 @@
+"""What the evidence folder holds about one tier."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .nightly import Baseline, Night
+from .promotion import Receipt, RollbackReceipt
+from .run import Run
+from .store import Store, UnreadableError, read
+
+
+@dataclass
+class History:
+    """Oldest first."""
+
+    tier: str
+    # Every finished gate run, summed up as a night; and those among them that were nights.
+    runs: list[Night] = field(default_factory=list)
+    nights: list[Night] = field(default_factory=list)
+    # What the operator did to move the baseline.
+    decisions: list[Receipt | Baseline] = field(default_factory=list)
+    unreadable: dict[Path, str] = field(default_factory=dict)
+
+    def run(self, run_id: str | None) -> Night | None:
+        return next((run for run in self.runs if run.run_id == run_id), None)
+
+
+def read_history(store: Store, tier: str) -> History:
+    history = History(tier)
+    for folder in store.run_folders(tier):
+        names = set(os.listdir(folder)) if os.access(folder, os.R_OK) and folder.is_dir() else set()
+        # A night sums up its gate run, which is far larger and then need not be read.
+        for kind in (Night, Run, Receipt, RollbackReceipt, Baseline):
+            if kind.FILE_NAME not in names:
+                continue
+            try:
+                _add(history, read(kind, folder / kind.FILE_NAME, without=("observations",)))
+                break
+            except UnreadableError as error:
+                history.unreadable[folder / kind.FILE_NAME] = str(error)
+    return history
+
+
+def _add(history: History, document: object) -> None:
+    match document:
+        case Receipt() | Baseline():
+            history.decisions.append(document)
+        case Night(finished_at=finished) if finished:
+            history.runs.append(document)
+            history.nights.append(document)
+        case Run(finished_at=finished) if finished:
+            history.runs.append(Night.of(document))

@@ -1,0 +1,74 @@
+"""The results of nightly and baseline."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import AwareDatetime, Field, JsonValue
+
+from .document import Document, Stored
+from .latency import Estimate, Measurement, Metric
+from .run import Cause, Identity, Run, Status
+
+
+class Change(Stored):
+    """One way in which a night differs from its baseline, or from the night before."""
+
+    kind: Literal["failing", "fixed", "warning", "serve", "latency"]
+    subject: str = Field(description="A check, a finding code, a fact of the serve, or a metric.")
+    before: str | None = None
+    after: str | None = None
+    since: AwareDatetime = Field(description="The first of the unbroken runs that show it.")
+    since_run_id: str
+
+
+class Night(Measurement):
+    """One tier's night. It lies beside the gate run that it sums up."""
+
+    FILE_NAME: ClassVar[str] = "nightly.json"
+
+    kind: Literal["nightly"] = "nightly"
+    base_url: str
+    model: str | None = None
+    serve: Identity = Field(default_factory=Identity)
+    tier_settings: dict[str, JsonValue] = {}
+    statuses: dict[str, Status] = {}
+    causes: list[Cause] = []
+    warnings: list[str] = Field([], description="The codes that the gate warned of.")
+    left_out: list[str] = Field([], description="Heavy checks, on a serve that had users.")
+
+    baseline_run_id: str | None = None
+    changes: list[Change] = []
+    flaky: list[str] = []
+
+    load: dict[str, JsonValue] | None = Field(None, description="Null where none was measured.")
+    latency: list[Estimate] = []
+    latency_baseline: list[str] = Field([], description="The nights that it is compared with.")
+    latency_ratios: list[Metric] = []
+    latency_note: str = ""
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        shared = cls.model_fields.keys() & Run.model_fields.keys() - {"kind", "verdict"}
+        return cls(
+            **{key: getattr(run, key) for key in shared},
+            verdict=run.verdict_from_results(),
+            statuses={result.name: result.status for result in run.results},
+            warnings=sorted({each.code for each in run.findings() if each.verdict == "pass"}),
+        )
+
+
+class Nightly(Document):
+    """The nights of several tiers. Only each tier's own is kept in the evidence folder."""
+
+    FILE_NAME: ClassVar[str] = "nightly-summary.json"
+
+    kind: Literal["nightly-summary"] = "nightly-summary"
+    tiers: list[Night] = []
+
+
+class Baseline(Document):
+    """A run that the operator pinned for nights to be compared with."""
+
+    FILE_NAME: ClassVar[str] = "baseline.json"
+
+    kind: Literal["baseline"] = "baseline"
+    baseline_run_id: str

@@ -1,0 +1,25 @@
+"""The tier's benchmark, as a check."""
+
+from ..evidence.codes import Effect
+from ..measure.load import Driver
+from ..measure.summary import judge_load
+from ..measure.workload import drawn
+from .serve import Serve
+
+
+async def measure_latency(serve: Serve) -> None:
+    """Send the load of `[tiers.T.latency]`, and hold the result against its limits."""
+    latency = serve.tier.latency
+    if not latency.limits:
+        serve.skip("the tier sets no latency limit")
+    driver = Driver(serve._session.target, drawn(latency, serve.plant.integer(0, 10**9)))
+    await driver.prepare()
+    await driver.run()
+    metrics, findings = judge_load(driver, latency.limits)
+    serve.metrics |= {each.name: each.model_dump(exclude={"name"}) for each in metrics}
+    serve._graded = True
+    for found in findings:
+        effect: Effect | None = "fails" if found.verdict == "fail" else None
+        serve.report(found.code, found.message, effect=effect, about=found.message)
+    limited = [each for each in metrics if each.limit and each.value is not None]
+    serve.summarise(", ".join(f"{each.name} {each.value:,.1f} ms" for each in limited))

@@ -1,0 +1,140 @@
+"""Compare two arms' request records."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from ...config.units import spoken_size
+from ...evidence.codes import depth_of
+from ...evidence.latency import Arm, Canary, Metric, SizeBand
+from ..records import Records
+from ..statistics import Floats, Sample, contrast, effective_size, fewest_for, in_blocks
+from . import rule
+from .confounds import conditions_of, confounds, warnings_about
+from .rule import Errors, Judged
+
+_MOSTLY = 0.9
+_FEWEST_IN_A_BAND = 20
+_PERCENTILES = [1, *range(5, 95, 5), *range(91, 100)]
+
+
+def compare(result: Canary, control: Records, canary: Records) -> None:
+    """Fill in the result's arms, metrics, table by size and findings."""
+    _describe(result.control, control)
+    _describe(result.canary, canary)
+    size = _size_column(control, canary)
+    judged = [*judge_latencies(control, canary, result.max_ratio), judge_failures(control, canary)]
+    result.metrics = [metric for metric, _ in judged]
+    if size:
+        result.sized_by = "uncached tokens" if size == "uncached_tokens" else "prompt tokens"
+        result.by_size = list(_bands(*(_sample(arm, "ttft_ms", size) for arm in (control, canary))))
+    for metric, found in judged:
+        if found and metric.verdict == "fail" and metric.name.startswith("ttft"):
+            found.message += _where_it_lives(result)
+        result.findings += filter(None, [found])
+    result.findings.sort(key=depth_of)
+
+
+def note_confounds(result: Canary, control: Records, canary: Records) -> None:
+    result.confounds = confounds(conditions_of(control), conditions_of(canary))
+    result.findings += warnings_about(result.confounds)
+
+
+def judge_latencies(control: Records, canary: Records, max_ratio: float) -> Iterator[Judged]:
+    size = _size_column(control, canary)
+    for column in ("ttft_ms", "itl_ms"):
+        wanted = {name: at for name, (of, at) in rule.METRICS.items() if of == column}
+        ours, theirs = _sample(control, column, size), _sample(canary, column, size)
+        have = min(len(ours), len(theirs))
+        found = contrast(ours, theirs, list(wanted.values())) if have > 1 else []
+        for index, (name, quantile) in enumerate(wanted.items()):
+            metric = Metric(name=name)
+            if have >= fewest_for(quantile):
+                each = found[index]
+                metric = Metric(name=name, control=each.control, canary=each.canary)
+                metric.ratio = each.raw.ratio
+            if have < (need := max(rule.FEWEST_REQUESTS, fewest_for(quantile))):
+                yield rule.too_few(metric, have, need)
+                continue
+            metric.low, metric.high, metric.adjusted = each.raw.low, each.raw.high, each.adjusted
+            yield rule.judge(metric, max_ratio, have, misses_sizes=each.misses_sizes)
+
+
+def judge_failures(control: Records, canary: Records) -> Judged:
+    if not len(control) or not len(canary):
+        return rule.too_few(Metric(name="error_rate"), 0, rule.FEWEST_REQUESTS)
+    return rule.judge_errors(_errors(control), _errors(canary))
+
+
+def _errors(arm: Records) -> Errors:
+    effective = effective_size(in_blocks(arm.failed), in_blocks(np.ones(len(arm))))
+    return Errors(arm.errors, len(arm), effective)
+
+
+def _describe(arm: Arm, records: Records) -> None:
+    arm.requests, arm.errors = len(records), records.errors
+    ttfts = records.known("ttft_ms")
+    arm.ttft_ms = {
+        percentile: round(float(np.percentile(ttfts, percentile)), 2)
+        for percentile in sorted({90, *_PERCENTILES})
+        if len(ttfts) >= fewest_for(max(percentile, 50) / 100)
+    }
+
+
+def _size_column(control: Records, canary: Records) -> str | None:
+    """Uncached tokens where both arms mostly tell them, else whole prompts, else nothing."""
+    for column in ("uncached_tokens", "prompt_tokens"):
+        arms = (control, canary)
+        if all(arm.has(column).sum() > _MOSTLY * arm.has("ttft_ms").sum() for arm in arms):
+            return column
+    return None
+
+
+def _sample(arm: Records, column: str, size: str | None) -> Sample:
+    """The few requests of unknown size still count, as requests of the typical size."""
+    chosen = arm.has(column)
+    sizes = size and np.nan_to_num(getattr(arm, size)[chosen], nan=np.median(arm.known(size)))
+    return Sample(getattr(arm, column)[chosen], sizes if isinstance(sizes, np.ndarray) else None)
+
+
+def _bands(control: Sample, canary: Sample) -> Iterator[SizeBand]:
+    """Powers of two, merged until each band has enough requests in both arms."""
+
+    def within(arm: Sample, low: float, high: float) -> Sample:
+        sizes: Floats = np.asarray(arm.sizes)
+        chosen = (sizes >= low) & (sizes < high)
+        return Sample(arm.values[chosen], sizes[chosen])
+
+    def is_full(low: float, high: float) -> bool:
+        return all(len(within(arm, low, high)) >= _FEWEST_IN_A_BAND for arm in (control, canary))
+
+    edges = [0.0]
+    for edge in (2.0**power for power in range(10, 25)):
+        if is_full(edges[-1], edge) and is_full(edge, math.inf):
+            edges.append(edge)
+    for low, high in pairwise([*edges, math.inf]) if len(edges) > 1 else ():
+        ours, theirs = within(control, low, high), within(canary, low, high)
+        [median] = contrast(ours, theirs, [0.5])
+        yield SizeBand(
+            from_tokens=int(low),
+            to_tokens=None if high == math.inf else int(high),
+            control_requests=len(ours),
+            canary_requests=len(theirs),
+            control=median.control,
+            canary=median.canary,
+            **(median.adjusted or median.raw).model_dump(),
+        )
+
+
+def _where_it_lives(result: Canary) -> str:
+    hurt = [band for band in result.by_size if (band.low or 0) > rule.CLEARLY_SLOWER]
+    if not hurt:
+        return ""
+    if len(hurt) == len(result.by_size):
+        return "; prompts of every size are slower"
+    first, last = spoken_size(hurt[0].from_tokens), hurt[-1].to_tokens
+    if last is None:
+        return f"; the damage is in the largest prefills, of {first} {result.sized_by} or more"
+    return f"; the damage is in prefills of {first} to {spoken_size(last)} {result.sized_by}"

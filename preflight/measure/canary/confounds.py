@@ -1,0 +1,69 @@
+"""What else differs between two arms, beside the serve."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from ...evidence.codes import finding
+from ...evidence.document import Finding
+from ...evidence.latency import Confound
+from ..records import Records
+
+_NOTABLE_RATIO = 1.15
+_NOTABLE_HIT_RATE = 0.05
+_NOTABLE_QUEUE = 1
+
+
+@dataclass(frozen=True)
+class Conditions:
+    request_rate: float | None
+    cache_hit_rate: float | None
+    uncached_tokens: float | None
+    queue_depth: float | None
+
+
+def conditions_of(records: Records) -> Conditions:
+    span = float(records.start[-1] - records.start[0]) if len(records) else 0
+    told = records.where(records.has("uncached_tokens"))
+    prompts, queue = float(told.prompt_tokens.sum()), records.queue_depth
+    return Conditions(
+        request_rate=(len(records) - 1) / span if span else None,
+        cache_hit_rate=float(told.cached_tokens.sum()) / prompts if prompts else None,
+        uncached_tokens=float(told.uncached_tokens.mean()) if prompts else None,
+        queue_depth=None if np.isnan(queue).all() else float(np.nanmean(queue)),
+    )
+
+
+def confounds(control: Conditions, canary: Conditions) -> list[Confound]:
+    rows = []
+    for name in (field.name for field in fields(Conditions)):
+        ours, theirs = getattr(control, name), getattr(canary, name)
+        known = ours is not None and theirs is not None
+        row = {"name": name, "control": ours, "canary": theirs}
+        row |= {"ratio": theirs / ours if known and ours else None}
+        rows.append(
+            Confound.model_validate(row | {"flagged": known and _differs(name, ours, theirs)})
+        )
+    return rows
+
+
+def _differs(name: str, ours: float, theirs: float) -> bool:
+    if name == "cache_hit_rate":
+        return abs(theirs - ours) > _NOTABLE_HIT_RATE
+    if name == "queue_depth" and abs(theirs - ours) < _NOTABLE_QUEUE:
+        return False
+    return max(ours, theirs) > min(ours, theirs) * _NOTABLE_RATIO
+
+
+def warnings_about(rows: list[Confound]) -> Iterator[Finding]:
+    for row in (row for row in rows if row.flagged):
+        change = (row.ratio or 1) - 1
+        by = f"{abs(change):.0%} {'more' if change > 0 else 'fewer'}"
+        said = {
+            "request_rate": f"the canary drew {by} requests a second",
+            "uncached_tokens": f"the canary drew {by} uncached tokens a request",
+            "cache_hit_rate": f"the cache hit rate went from {row.control:.0%} to {row.canary:.0%}",
+            "queue_depth": f"the queue depth went from {row.control:.1f} to {row.canary:.1f}",
+        }
+        yield finding("confound-differs", said[row.name])

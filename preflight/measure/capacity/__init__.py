@@ -1,0 +1,1 @@
+"""How many long sessions a serve holds: on paper, and measured."""

@@ -1,0 +1,77 @@
+"""What the measuring commands share: meeting a serve with care, and always leaving a result."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import anyio
+
+from ..config.tier import Tier
+from ..config.units import spoken_duration
+from ..errors import UsageError, innermost
+from ..evidence.codes import depth_of, finding
+from ..evidence.document import verdict_of
+from ..evidence.latency import Measurement, ServeMeasurement
+from ..evidence.store import Store
+from ..wire.client import Client
+from ..wire.target import Target, UnreachableError, find
+
+_WATCH_S = 0.2
+
+
+def seed_of(tier: Tier) -> int:
+    return secrets.randbelow(10**9) if tier.seed is None else tier.seed
+
+
+async def other_traffic(target: Target) -> str | None:
+    """What shows that the serve has users now; None where it is idle or does not tell."""
+    before = await target.activity()
+    if before.requests is None:
+        return None
+    # A gauge alone misses users who are between two requests.
+    await anyio.sleep(_WATCH_S)
+    after = await target.activity()
+    if requests := max(before.requests, after.requests or 0):
+        return f"it has {requests} request{'s' * (requests > 1)} running or queued"
+    return "its token counters are moving" if after != before else None
+
+
+async def meet_idle(tier: Tier, client: Client, *, allow_busy: bool) -> Target:
+    target = await find(tier, client)
+    if not allow_busy and (sign := await other_traffic(target)):
+        raise UsageError(
+            f"{tier.base_url} is busy: {sign}. This load would slow its users; "
+            "pass --allow-busy to send it anyway"
+        )
+    if failure := (await target.greet()).failure:
+        raise UnreachableError(failure)
+    return target
+
+
+def note_serve(result: ServeMeasurement, target: Target) -> None:
+    result.model, result.serve, result.simulated = target.model, target.identity, target.simulated
+
+
+@contextmanager
+def on_record(result: Measurement, store: Store, deadline: float) -> Iterator[None]:
+    """However the work ends, its result is stored, and passes only if it ran to its end."""
+    store.begin(result)
+    cut_short = [finding("interrupted", "the measurement was interrupted")]
+    try:
+        with anyio.move_on_after(deadline) as scope:
+            yield
+        late = finding("out-of-time", f"the deadline of {spoken_duration(deadline)} passed")
+        cut_short = [late] * scope.cancelled_caught
+    except Exception as error:
+        cause = innermost(error)
+        if isinstance(cause, UsageError):
+            shutil.rmtree(store.folder(result))
+        if not isinstance(cause, UnreachableError):
+            raise
+        cut_short = [finding(*cause.problem, effect="inconclusive")]
+    finally:
+        if store.folder(result).exists():
+            result.findings = sorted([*cut_short, *result.findings], key=depth_of)
+            result.finish(verdict_of(result.findings))
+            store.save(result)

@@ -1,0 +1,203 @@
+"""Percentiles and their ratios, with intervals that allow for requests that come in bursts.
+
+Requests that are close in time meet the same queue, so they are resampled in whole blocks of
+neighbours. Every generator has a fixed seed: the same records always give the same verdict.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..evidence.latency import Estimate, Ratio
+
+Floats = NDArray[np.float64]
+Indexes = NDArray[np.intp]
+
+Z = NormalDist().inv_cdf(0.975)
+# Below this, a time is the client's own noise, and a ratio of two such means nothing.
+RESOLUTION_MS = 0.5
+_MOST_BINS = 50
+_FEWEST_IN_A_BIN = 20
+# Sizes this near are one size: two templates count one prompt a little differently.
+_SAME_SIZE = math.log(1.05)
+_SIZE_OFFSET = 32
+_MUCH_LARGER = 1.25
+_FEWEST_MISSED = 5  # Fewer could be missed by chance.
+_CELLS_AT_ONCE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Values in the order of their requests, and each request's prompt size where known."""
+
+    values: Floats
+    sizes: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """One percentile of two samples."""
+
+    control: float
+    canary: float
+    raw: Ratio
+    adjusted: Ratio | None
+    # The canary drew nothing as large as the control's largest prompts, which go unjudged.
+    misses_sizes: bool
+
+
+def fewest_for(quantile: float) -> int:
+    """With fewer values, even the most extreme one is no 97.5% bound on this quantile."""
+    return math.ceil(math.log(0.025) / math.log(max(quantile, 1 - quantile)))
+
+
+def estimate(name: str, values: Floats, quantile: float) -> Estimate:
+    if len(values) < fewest_for(quantile):
+        return Estimate(name=name)
+    draws = _Draws(values, seed=0)
+    logs = np.log(np.maximum(draws.quantiles([quantile])[:, 0], 1e-6))
+    low, high = _interval(logs, draws.blocks)
+    return Estimate(name=name, value=math.exp(logs[0]), low=low, high=high)
+
+
+def contrast(control: Sample, canary: Sample, quantiles: Sequence[float]) -> list[Contrast]:
+    ours, theirs = _Draws(control.values, seed=1), _Draws(canary.values, seed=2)
+    blocks = min(ours.blocks, theirs.blocks)
+    before, after = ours.quantiles(quantiles), theirs.quantiles(quantiles)
+    adjusted: Sequence[Ratio | None] = [None] * len(quantiles)
+    misses_sizes = False
+    if control.sizes is not None and canary.sizes is not None:
+        edges = _bin_edges(control.sizes)
+        our_bins, their_bins = (np.searchsorted(edges, s) for s in (control.sizes, canary.sizes))
+        wanted = ours.totals(our_bins, len(edges) + 1)
+        drawn = theirs.totals(their_bins, len(edges) + 1)
+        weights = np.divide(wanted, drawn, out=np.zeros_like(wanted), where=drawn > 0)
+        beyond = np.mean(control.sizes > (canary.sizes.max() + _SIZE_OFFSET) * _MUCH_LARGER)
+        misses_sizes = bool(beyond > 0.01 and beyond * len(canary) > _FEWEST_MISSED)
+        adjusted = _ratios(
+            ours.quantiles(quantiles, our_bins, (drawn > 0).astype(float)),
+            theirs.quantiles(quantiles, their_bins, weights),
+            blocks,
+        )
+        if not len(edges):
+            adjusted = _ratios(before, after, blocks)
+    return [
+        Contrast(float(before[0, at]), float(after[0, at]), raw, adjusted[at], misses_sizes)
+        for at, raw in enumerate(_ratios(before, after, blocks))
+    ]
+
+
+def in_blocks(values: Floats) -> Floats:
+    """The sum of each block of neighbours."""
+    return np.bincount(_block_of(len(values)), weights=values).astype(float)
+
+
+def mean_with_interval(name: str, values: Floats) -> Estimate:
+    """For values that each stand for a block of time."""
+    mean = float(values.mean())
+    half = _t(len(values)) * float(values.std(ddof=1)) / math.sqrt(len(values))
+    return Estimate(name=name, value=mean, low=max(0, mean - half), high=mean + half)
+
+
+def effective_size(hits: Floats, totals: Floats) -> float:
+    """How many independent trials these blocks are worth: fewer, where hits come in bursts."""
+    total, blocks = float(totals.sum()), int(np.count_nonzero(totals))
+    share = float(hits.sum()) / total
+    if blocks < 2 or share in (0, 1):
+        return total
+    variance = float(((hits - share * totals) ** 2).sum()) / total**2 * blocks / (blocks - 1)
+    return min(total, share * (1 - share) / variance) if variance else total
+
+
+def share_with_interval(name: str, hits: Floats) -> Estimate:
+    """The share of ones, with Wilson's interval."""
+    share = float(hits.mean())
+    size = effective_size(in_blocks(hits), in_blocks(np.ones_like(hits)))
+    middle = (share + Z**2 / (2 * size)) / (1 + Z**2 / size)
+    half = Z * math.sqrt(share * (1 - share) / size + Z**2 / (4 * size**2)) / (1 + Z**2 / size)
+    low = max(0, middle - half) if share else 0
+    return Estimate(name=name, value=share, low=low, high=min(1, middle + half))
+
+
+class _Draws:
+    """Resamples of one sample, as a count for each block. Row 0 is the sample itself."""
+
+    def __init__(self, values: Floats, seed: int) -> None:
+        self._order = np.argsort(values)
+        self._sorted = values[self._order]
+        self._block = _block_of(len(values))
+        self.blocks = int(self._block[-1]) + 1
+        evenly = np.full(self.blocks, 1 / self.blocks)
+        drawn = np.random.default_rng(seed).multinomial(self.blocks, evenly, size=500)
+        self._counts = np.vstack([np.ones(self.blocks), drawn])
+
+    def totals(self, bins: Indexes, count: int) -> Floats:
+        """How many requests of each bin every resample holds."""
+        table = np.bincount(self._block * count + bins, minlength=self.blocks * count)
+        return np.asarray(self._counts @ table.reshape(self.blocks, count), dtype=float)
+
+    def quantiles(
+        self, quantiles: Sequence[float], bins: Indexes | None = None, weights: Floats | None = None
+    ) -> Floats:
+        """A row a resample. `weights` gives each resample's weight for each of the `bins`."""
+        block = self._block[self._order]
+        bins = None if bins is None else bins[self._order]
+        found = np.empty((len(self._counts), len(quantiles)))
+        step = max(1, _CELLS_AT_ONCE // len(block))
+        for start in range(0, len(found), step):
+            rows = slice(start, start + step)
+            mass = self._counts[rows].take(block, axis=1)
+            if bins is not None and weights is not None:
+                mass *= weights[rows].take(bins, axis=1)
+            for row, below in enumerate(mass.cumsum(axis=1), start):
+                found[row] = self._sorted[below.searchsorted(below[-1] * np.asarray(quantiles))]
+        if weights is None:
+            found[0] = np.quantile(self._sorted, quantiles)  # Interpolated, as other tools give it.
+        return found
+
+
+def _block_of(count: int) -> Indexes:
+    # Few and long, so that a burst seldom spans two; they still grow in number with the sample.
+    blocks = min(count, max(20, round(2 * count ** (1 / 3))))
+    return np.arange(count) * blocks // count
+
+
+def _bin_edges(sizes: Floats) -> Floats:
+    count = min(_MOST_BINS, max(1, len(sizes) // _FEWEST_IN_A_BIN))
+    middles = (np.arange(count) + 0.5) / count
+    typical = np.log(np.quantile(sizes, middles, method="nearest") + _SIZE_OFFSET)
+    distinct = [typical[0]]
+    for size in typical:
+        if size - distinct[-1] > _SAME_SIZE:
+            distinct.append(size)
+    centres = np.array(distinct)
+    return np.asarray(np.exp((centres[:-1] + centres[1:]) / 2) - _SIZE_OFFSET, dtype=float)
+
+
+def _ratios(before: Floats, after: Floats, blocks: int) -> list[Ratio]:
+    logs = np.log(np.maximum(after, RESOLUTION_MS) / np.maximum(before, RESOLUTION_MS))
+    bounds = [_interval(column, blocks) for column in logs.T]
+    return [
+        Ratio(ratio=math.exp(centre), low=low, high=high)
+        for centre, (low, high) in zip(logs[0], bounds, strict=True)
+    ]
+
+
+def _interval(logs: Floats, blocks: int) -> tuple[float, float]:
+    """The resamples' central 95%, widened because few blocks understate their own spread."""
+    low, high = np.quantile(logs[1:], [0.025, 0.975]) - logs[0]
+    widen = _t(blocks) / Z * math.sqrt(blocks / (blocks - 1))
+    return math.exp(logs[0] + min(low, 0) * widen), math.exp(logs[0] + max(high, 0) * widen)
+
+
+def _t(blocks: int) -> float:
+    """Student's 97.5% point, by the first terms of its expansion about the normal one."""
+    freedom = blocks - 1
+    return Z + (Z**3 + Z) / (4 * freedom) + (5 * Z**5 + 16 * Z**3 + 3 * Z) / (96 * freedom**2)

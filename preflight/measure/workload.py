@@ -1,0 +1,81 @@
+"""What a load consists of: each request's size and, in an open loop, its time."""
+
+import math
+import random
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..config.latency import Load, size_ranges
+from ..errors import UsageError
+from .records import Records
+
+
+@dataclass(frozen=True)
+class Shape:
+    prompt_tokens: int
+    # The part of the prompt that starts like every other, and so may come from the cache.
+    shared_tokens: int
+    output_tokens: int
+    due_s: float = 0
+
+
+@dataclass(frozen=True)
+class Workload:
+    shapes: list[Shape]
+    # None in an open loop, where each request goes at its own time whatever the serve does.
+    concurrency: int | None
+
+    def __str__(self) -> str:
+        prompts = sum(shape.prompt_tokens for shape in self.shapes)
+        outputs = sum(shape.output_tokens for shape in self.shapes)
+        pace = f"{self.concurrency:,} at a time" if self.concurrency else "each at its own time"
+        return (
+            f"{len(self.shapes):,} requests, {pace}: "
+            f"{prompts:,} prompt tokens and up to {outputs:,} output tokens"
+        )
+
+
+def drawn(load: Load, seed: int) -> Workload:
+    """Sizes are spread evenly over the distribution, so that every seed has the same mix."""
+    rng = random.Random(seed)
+    ranges = size_ranges(load.prompt_tokens)
+    sizes = []
+    for index in range(load.requests):
+        position = (index + 0.5) / load.requests * sum(each.weight for each in ranges)
+        for each in ranges:
+            if position < each.weight:
+                sizes.append(round(each.low * (each.high / each.low) ** (position / each.weight)))
+                break
+            position -= each.weight
+    rng.shuffle(sizes)
+    shapes, due = [], 0.0
+    for size in sizes:
+        shapes.append(Shape(size, round(size * load.shared_prefix), load.output_tokens, due))
+        due += rng.expovariate(load.rate) if load.rate else 0
+    return Workload(shapes, None if load.rate else load.concurrency)
+
+
+def replayed(records: Records, load: Load) -> Workload:
+    """The records' sizes, cached shares and timing. What the user set in `load` comes first."""
+    given = load.model_fields_set
+    sized = records.where(records.prompt_tokens > 0)
+    if not len(sized):
+        raise UsageError("--replay: no record has prompt_tokens")
+    if "requests" in given:
+        sized = sized.where(np.arange(len(sized)) < load.requests)
+    dues = sized.start - sized.start[0]
+    if load.rate and dues[-1]:
+        dues *= (len(sized) - 1) / dues[-1] / load.rate
+    shapes = [
+        Shape(
+            int(prompt),
+            0 if math.isnan(cached) else int(min(cached, prompt)),
+            int(output) if output > 0 and "output_tokens" not in given else load.output_tokens,
+            float(due),
+        )
+        for prompt, cached, output, due in zip(
+            sized.prompt_tokens, sized.cached_tokens, sized.output_tokens, dues, strict=True
+        )
+    ]
+    return Workload(shapes, load.concurrency if "concurrency" in given else None)
