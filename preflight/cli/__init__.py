@@ -21,6 +21,13 @@ COMMANDS = {
     "promote": "gate a tier, install a router config, prove it, or undo it",
     "rollback": "return to the router config before the last promotion",
     "ledger": "compare declared GPU memory with real use",
+    "bench": "measure latency and throughput under a load",
+    "canary": "judge a canary's latency against a control's",
+    "pool": "work out what a KV pool holds, on paper",
+    "capacity": "measure how many long sessions a serve holds at once",
+    "nightly": "run every tier, and say what changed since its baseline",
+    "baseline": "pin the run that nights are compared with",
+    "report": "render evidence as HTML, JUnit, Markdown or Prometheus text",
     "demo": "gate a healthy and a broken simulated serve",
     "sim": "run a simulated serve",
 }

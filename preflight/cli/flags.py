@@ -1,5 +1,6 @@
 """The flags that commands share."""
 
+import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,12 @@ from ..evidence.files import require_writable
 from ..evidence.store import Store
 
 T = TypeVar("T")
+FORMATS = {
+    "html": "one self-contained page",
+    "junit": "for CI",
+    "markdown": "for a pull request or a job summary",
+    "textfile": "for Prometheus, by node_exporter's textfile collector",
+}
 
 
 def _typed(parse: Callable[[str], T]) -> Callable[[str], T]:
@@ -31,8 +38,16 @@ def _at_least_one(text: str) -> int:
     return value
 
 
+def _positive(text: str) -> float:
+    if not 0 < (value := float(text)) < math.inf:
+        raise ValueError("it must be more than 0")
+    return value
+
+
 duration = _typed(units.duration)
+positive = _typed(_positive)
 size = _typed(_at_least_one)
+sizes = _typed(lambda text: [_at_least_one(each) for each in text.split(",")])
 
 
 def add_config(parser: ArgumentParser) -> None:
@@ -45,6 +60,13 @@ def add_config(parser: ArgumentParser) -> None:
 def add_output(parser: ArgumentParser) -> None:
     parser.add_argument("--output", type=Path, metavar="FILE", help="also write the result here")
     parser.add_argument("--json", action="store_true", help="print the result alone, as JSON")
+    add_formats(parser)
+
+
+def add_formats(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("reports")
+    for name, purpose in FORMATS.items():
+        group.add_argument(f"--{name}", type=Path, metavar="FILE", help=purpose)
 
 
 def add_requests(parser: ArgumentParser) -> None:
@@ -70,6 +92,10 @@ def add_serve(parser: ArgumentParser) -> None:
 def add_evidence_terms(parser: ArgumentParser) -> None:
     parser.add_argument("--max-age", type=duration, default="1h", metavar="T", help="default: 1h")
     parser.add_argument("--allow-simulated", action="store_true", help="for a rehearsal")
+
+
+def add_allow_busy(parser: ArgumentParser) -> None:
+    parser.add_argument("--allow-busy", action="store_true", help="load a serve that has users")
 
 
 def add_used_mib(parser: ArgumentParser) -> None:
@@ -100,8 +126,9 @@ def tier_flags(args: Namespace) -> dict[str, object]:
 
 def open_config(args: Namespace) -> tuple[Config, Store]:
     config = load_config(args.config)
-    if getattr(args, "output", None):
-        require_writable(args.output)
+    for name in ("output", *FORMATS):
+        if path := getattr(args, name, None):
+            require_writable(path)
     return config, Store(args.evidence_dir or config.evidence_dir)
 
 

@@ -14,6 +14,7 @@ from ..evidence.document import EXIT_CODES, Document
 from ..evidence.files import write_atomic
 from ..evidence.store import Store, encode
 from ..report.terminal import Terminal, status
+from .flags import FORMATS
 
 T = TypeVar("T")
 D = TypeVar("D", bound=Document)
@@ -65,18 +66,25 @@ def dry_run(*lines: str) -> int:
 def deliver(
     args: Namespace,
     document: D,
-    show: Callable[[Terminal, D], None],
+    show: Callable[[Terminal, D], None] | None = None,
     *,
     store: Store | None = None,
     signalled: int | None = None,
 ) -> int:
-    """Write --output, print the result, and return the exit code."""
+    """Write --output and the reports, print the result, and return the exit code."""
     if args.output:
         write_atomic(args.output, encode(document))
+    # The gate's own output needs none of the other renderers, and starts sooner without them.
+    if show is None or any(getattr(args, name) for name in FORMATS):
+        from ..report.formats import Report, write_reports
+        from ..report.views import show_view
+
+        write_reports(Report([document], store), {name: getattr(args, name) for name in FORMATS})
+        show = show or show_view
     if args.json:
         sys.stdout.write(encode(document).decode())
     else:
         show(terminal := Terminal(), document)
-        kept = f"  {store.path(document)}" if store else ""
+        kept = f"  {store.path(document)}" if store and document.run_id else ""
         terminal.line(status(document.verdict), kept, wrap=False)
     return signalled or EXIT_CODES[document.verdict]

@@ -4,7 +4,8 @@ from ..config.units import spoken_duration
 from ..evidence.promotion import GpuAccount, Ledger, Receipt, Verification
 from .terminal import Terminal
 
-_OUTCOMES = {
+OUTCOMES = {
+    "unfinished": "It did not finish.",
     "promoted": "The new config is live.",
     "dry-run": "This was a dry run: the live config is as it was.",
     "refused": "Refused: the live config is as it was.",
@@ -66,4 +67,4 @@ def show_receipt(terminal: Terminal, receipt: Receipt) -> None:
     for finding in receipt.findings:
         terminal.finding(finding, curls=curls)
         terminal.line()
-    terminal.line((_OUTCOMES.get(receipt.outcome, "It did not finish."), "bold"))
+    terminal.line((OUTCOMES[receipt.outcome], "bold"))

@@ -1,17 +1,27 @@
 """A gate run on the terminal: causes first, then each check, then the verdict."""
 
+from typing import Protocol
+
 from ..evidence.document import Finding
-from ..evidence.run import Run
+from ..evidence.run import Identity, Run
 from ..wire.shapes import excerpt
 from .terminal import Terminal, status
 
 _DETAIL = 110
 
 
-def describe_serve(run: Run) -> str:
-    engine = " ".join(filter(None, [run.serve.engine, run.serve.version]))
-    engine = "the simulator" if run.simulated else engine
-    return " ".join([run.model or "the serve", *["on", engine] * bool(engine), "at", run.base_url])
+class _AboutAServe(Protocol):
+    base_url: str
+    model: str | None
+    serve: Identity
+    simulated: bool
+
+
+def describe_serve(result: _AboutAServe) -> str:
+    engine = " ".join(filter(None, [result.serve.engine, result.serve.version]))
+    engine = "the simulator" if result.simulated else engine
+    place = [*["on", engine] * bool(engine), "at", result.base_url]
+    return " ".join([result.model or "the serve", *place])
 
 
 def side_notes(run: Run) -> list[tuple[Finding, list[str]]]:

@@ -15,6 +15,7 @@ from .text import printable
 
 Piece = str | tuple[str, str]
 _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
+_STYLES |= {"warning": "yellow", "waived": "yellow"}
 
 
 def status(word: str) -> Piece:
@@ -57,10 +58,9 @@ class Terminal:
         explains: Sequence[str] = (),
         curls: Mapping[int, str | None] = {},
     ) -> None:
-        label = status(finding.verdict) if finding.verdict != "pass" else ("WARNING", "yellow")
-        if finding.waived:
-            label = ("WAIVED", "yellow")
-        self.line(label, " ", (finding.code, "bold"), f" ({where})" if where else "")
+        self.line(
+            status(finding.label), " ", (finding.code, "bold"), f" ({where})" if where else ""
+        )
         self.line("Seen: ", finding.message, indent=2)
         if finding.waived:
             self.line("Reason: ", finding.waived, indent=2)

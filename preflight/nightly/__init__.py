@@ -1,0 +1,1 @@
+"""The nightly run: baselines, what changed since, and pruning."""

@@ -1,0 +1,75 @@
+"""What a night is compared with. Nothing moves it but a promotion or a pin."""
+
+from pathlib import Path
+
+from ..errors import UsageError
+from ..evidence.history import History
+from ..evidence.nightly import Baseline, Night
+
+LATENCY_NIGHTS = 3
+
+
+def same_workload(one: Night, other: Night) -> bool:
+    """Launch settings and waivers change the serve and the verdict, not what was asked."""
+    keys = (one.tier_settings.keys() | other.tier_settings.keys()) - {"settings", "waive"}
+    return all(one.tier_settings.get(key) == other.tier_settings.get(key) for key in keys)
+
+
+def baseline_for(tonight: Night, history: History) -> Night | None:
+    """The run last promoted or pinned; else the first that passed, of tonight's workload if any."""
+    for run_id in reversed(chosen_run_ids(history)):
+        if chosen := history.run(run_id):
+            return chosen
+    passing = [run for run in history.runs if run.passed]
+    alike = (run for run in passing if same_workload(run, tonight))
+    return next(alike, passing[0] if passing else None)
+
+
+def chosen_run_ids(history: History) -> list[str | None]:
+    """Pins and promotions, oldest first, without the promotions that were rolled back."""
+    standing: list[tuple[str | None, str | None]] = []
+    for decision in history.decisions:
+        if isinstance(decision, Baseline):
+            standing.append((decision.baseline_run_id, None))
+        elif decision.outcome == "promoted":
+            standing.append((decision.evidence_run_id, decision.new_digest))
+        elif decision.kind == "rollback" and decision.outcome == "rolled-back":
+            undone = [each for each in standing if each[1] == decision.old_digest]
+            standing = [each for each in standing if each not in undone[-1:]]
+    return [run_id for run_id, _ in standing]
+
+
+def nights_since(baseline: Night | None, history: History) -> list[Night]:
+    """The passing nights that have a latency on record."""
+    return [
+        night
+        for night in history.nights
+        if night.passed and night.load and baseline and night.run_id >= baseline.run_id
+    ]
+
+
+def latency_baseline(tonight: Night, baseline: Night | None, history: History) -> list[Night]:
+    alike = [night for night in nights_since(baseline, history) if night.load == tonight.load]
+    return alike[:LATENCY_NIGHTS]
+
+
+def pin(history: History, wanted: str | None) -> Baseline:
+    """`wanted` is a run id, the start of one, or a run's folder. With none, the newest pass."""
+    if wanted is None:
+        found = [run for run in history.runs if _gate_passed(run)][-1:]
+    else:
+        names = Path(wanted).parts[-2:]
+        found = [run for run in history.runs if run.run_id.startswith(names)]
+    if len(found) != 1:
+        which = "passing run" if wanted is None else f"single run {wanted!r}"
+        raise UsageError(f"the tier {history.tier} has no {which} on record")
+    if not _gate_passed(found[0]):
+        raise UsageError(f"the run {found[0].run_id} did not pass, so it can't be a baseline")
+    pinned = Baseline(tier=history.tier, baseline_run_id=found[0].run_id)
+    pinned.finish("pass")
+    return pinned
+
+
+def _gate_passed(run: Night) -> bool:
+    """A night that failed only on latency may be pinned: that is how a new speed is accepted."""
+    return set(run.statuses.values()) - {"skipped"} == {"pass"}

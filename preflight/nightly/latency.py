@@ -1,0 +1,161 @@
+"""Tonight's latency against the baseline nights', allowing for how nights differ."""
+
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from statistics import fmean
+
+import numpy as np
+
+from ..config.latency import Load
+from ..config.tier import Tier
+from ..errors import UsageError
+from ..evidence.codes import finding
+from ..evidence.document import Finding
+from ..evidence.history import History
+from ..evidence.latency import Metric, Record
+from ..evidence.nightly import Night
+from ..evidence.store import Store
+from ..measure.bench import RECORDS_FILE
+from ..measure.canary.compare import judge_latencies
+from ..measure.canary.rule import METRICS, verdict_on
+from ..measure.job import other_traffic
+from ..measure.load import Driver
+from ..measure.records import Records, read_records, write_records
+from ..measure.statistics import RESOLUTION_MS
+from ..measure.summary import bottleneck, estimates, failures
+from ..measure.workload import drawn
+from ..wire.client import Client
+from ..wire.target import UnreachableError, meet
+from .baseline import LATENCY_NIGHTS, latency_baseline, nights_since
+
+_SPREAD_NIGHTS = 30
+# As on a control chart: the mean step between neighbours is 1.128 standard deviations, and
+# three of those are allowed. A slow slide takes small steps, so it can't widen its own limit.
+_STEP_TO_SIGMA = 1.128
+_SIGMAS = 3
+
+
+@dataclass(frozen=True)
+class Measured:
+    records: list[Record]
+    seconds: float
+
+
+class NotMeasuredError(Exception):
+    def __init__(self, why: str, findings: list[Finding] | None = None) -> None:
+        super().__init__(why)
+        self.findings = findings or []
+
+
+async def measure(tier: Tier) -> Measured:
+    """The tier's load, the same every night."""
+    try:
+        async with Client(tier) as client:
+            driver = Driver(await meet(tier, client), drawn(tier.latency, seed=0))
+            await driver.prepare()
+            await driver.run()
+            if sign := await other_traffic(driver.target):
+                raise NotMeasuredError(f"users came while it was measured: {sign}")
+    except (UnreachableError, UsageError):
+        raise NotMeasuredError("the serve does not answer") from None
+    if failed := list(failures(driver)):
+        raise NotMeasuredError("some of its requests failed", failed)
+    if lagging := bottleneck(driver):
+        raise NotMeasuredError(lagging.message)
+    return Measured(driver.records, driver.seconds)
+
+
+class LatencyWatch:
+    def __init__(
+        self, tier: Tier, tonight: Night, baseline: Night | None, history: History, store: Store
+    ) -> None:
+        self._tier = tier
+        self._tonight = tonight
+        self._baseline = baseline
+        self._history = history
+        self._store = store
+
+    async def run(self, take: Callable[[], Awaitable[Measured]]) -> None:
+        """A regression counts only where a second measurement shows it too."""
+        tonight, measured = self._tonight, await take()
+        load = self._tier.latency.model_dump(include=set(Load.model_fields))
+        nights = latency_baseline(
+            tonight.model_copy(update={"load": load}), self._baseline, self._history
+        )
+        ratios, note = [], self._why_not_compared(nights, load)
+        if not note:
+            control = self._records_of(nights)
+            ratios = self._compare(control, measured, load)
+            if slow := {each.name for each in ratios if each.verdict == "fail"}:
+                write_records(self._store.folder(tonight) / "first-try.jsonl", measured.records)
+                ratios = self._compare(control, measured := await take(), load)
+                for each in ratios:
+                    if each.verdict == "fail" and each.name not in slow:
+                        each.verdict = "inconclusive"
+            tonight.latency_baseline = [night.run_id for night in nights]
+        write_records(self._store.folder(tonight) / RECORDS_FILE, measured.records)
+        found = estimates(Records.of(measured.records), measured.seconds)
+        tonight.latency = [each for each in found if each.name in METRICS]
+        tonight.load, tonight.latency_ratios, tonight.latency_note = load, ratios, note
+        if slower := [f"{m.name} is {m}" for m in ratios if m.verdict == "fail"]:
+            tonight.findings.append(finding("latency-regressed", ", ".join(slower)))
+
+    def _why_not_compared(self, nights: list[Night], load: object) -> str:
+        if len(nights) == LATENCY_NIGHTS:
+            return ""
+        if any(night.load != load for night in nights_since(self._baseline, self._history)):
+            changed = "latency is not compared: its load has changed, and a new baseline is forming"
+            self._tonight.findings.append(finding("workload-differs", changed))
+        return f"not compared: its baseline has {len(nights)} of {LATENCY_NIGHTS} nights"
+
+    def _records_of(self, nights: list[Night]) -> Records:
+        parts = []
+        for path in (self._store.folder(night) / RECORDS_FILE for night in nights):
+            try:
+                parts.append(read_records(path))
+            except UsageError as error:
+                self._history.unreadable[path] = str(error)
+        return Records.joined(parts or [Records.of([])])
+
+    def _compare(self, control: Records, measured: Measured, load: object) -> list[Metric]:
+        arms = (_unsized(control), _unsized(Records.of(measured.records)))
+        ratios = [metric for metric, _ in judge_latencies(*arms, self._tier.max_ratio)]
+        nights = [night for night in self._history.nights if night.load == load]
+        for metric in ratios:
+            if metric.ratio and metric.low and metric.high:
+                allowed = _spread(nights, metric.name)
+                metric.low = metric.ratio / math.exp(
+                    math.hypot(math.log(metric.low / metric.ratio), allowed)
+                )
+                metric.high = metric.ratio * math.exp(
+                    math.hypot(math.log(metric.high / metric.ratio), allowed)
+                )
+                metric.verdict, metric.more_requests = (
+                    verdict_on(metric, self._tier.max_ratio),
+                    None,
+                )
+        return ratios
+
+
+def _unsized(records: Records) -> Records:
+    """Every night sends the same load, so there is no mix to adjust for."""
+    return replace(records, prompt_tokens=np.full(len(records), np.nan))
+
+
+def _spread(nights: list[Night], name: str) -> float:
+    """How far a log ratio may stray by chance. Steps across a new baseline are no chance."""
+    steps = [
+        abs(math.log(max(after, RESOLUTION_MS) / max(before, RESOLUTION_MS)))
+        for earlier, later in pairwise(night for night in nights if night.passed)
+        if (later.latency_baseline or not earlier.latency_baseline)
+        and (before := _value(earlier, name)) is not None
+        and (after := _value(later, name)) is not None
+    ]
+    sigma = fmean(steps[-_SPREAD_NIGHTS:] or [0]) / _STEP_TO_SIGMA
+    return _SIGMAS * sigma * math.sqrt(1 + 1 / LATENCY_NIGHTS)
+
+
+def _value(night: Night, name: str) -> float | None:
+    return next((each.value for each in night.latency if each.name == name), None)

@@ -1,0 +1,124 @@
+"""One tier's night: its gate, its latency, and what the two say against its history."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import anyio
+
+from ..config.file import Config
+from ..config.tier import Tier
+from ..errors import UsageError
+from ..evidence.codes import depth_of, finding
+from ..evidence.document import verdict_of, worst
+from ..evidence.history import read_history
+from ..evidence.nightly import Night
+from ..evidence.store import Store
+from ..gate.plan import Plan, make_plan
+from ..gate.runner import Gate
+from ..measure.job import other_traffic
+from ..wire.client import Client
+from ..wire.target import UnreachableError, find
+from .baseline import baseline_for
+from .changes import Comparison
+from .groups import share_hardware
+from .latency import LatencyWatch, Measured, NotMeasuredError, measure
+from .prune import prune
+
+# In `nightly_checks`, the fixed benchmark goes by this name, with or without limits.
+LATENCY = "latency"
+
+
+def nightly_plan(config: Config, name: str, flags: Mapping[str, object]) -> tuple[Plan, bool]:
+    """The tier's gate for the night, and whether its latency is measured."""
+    tier = config.tier(name, flags)
+    routed = ("route",) * bool(tier.route and config.sections.router)
+    wanted = tier.nightly_checks or (*tier.checks, *routed, LATENCY)
+    checks = tuple(each for each in wanted if each != LATENCY or tier.latency.limits)
+    plan = make_plan(config, tier.model_copy(update={"checks": checks or ("smoke",)}))
+    return plan, not {LATENCY, "all"}.isdisjoint(wanted)
+
+
+class TierNight:
+    def __init__(self, plan: Plan, measures_latency: bool, store: Store) -> None:
+        self.tier = plan.tier
+        self.night: Night | None = None
+        self._plan = plan
+        self._store = store
+        self._latency_due = measures_latency
+        self._history = read_history(store, self.tier.name)
+
+    async def gate(self) -> None:
+        plan = _gentle(self._plan) if await _traffic_on(self.tier) else self._plan
+        gate = Gate(plan, self._store)
+        try:
+            await gate.run()
+        except UsageError as error:
+            self.night = Night.of(gate.evidence)
+            self.night.findings.append(finding("tier-not-run", str(error)))
+            self._store.begin(self.night)
+        finally:
+            if gate.evidence.finished_at:
+                self.night = Night.of(gate.evidence)
+                self.night.left_out = [name for name in self._plan.names if name not in plan.names]
+
+    async def time(self) -> None:
+        night = self.night
+        if night is None or not self._latency_due:
+            return
+        baseline = baseline_for(night, self._history)
+        watch = LatencyWatch(self.tier, night, baseline, self._history, self._store)
+        try:
+            with anyio.move_on_after(self.tier.deadline) as scope:
+                await watch.run(partial(self._measure_alone, night))
+            if scope.cancelled_caught:
+                night.findings.append(finding("out-of-time", "the benchmark passed the deadline"))
+        except NotMeasuredError as error:
+            night.latency_note = f"not compared: {error}"
+            # After a failed gate they are more symptoms of its cause.
+            night.findings += error.findings if night.passed else []
+        self._latency_due = False
+
+    async def _measure_alone(self, night: Night) -> Measured:
+        if "pass" not in night.statuses.values() and night.serve.template_tokens is None:
+            raise NotMeasuredError("the serve does not answer")
+        neighbours = [each for each in self._plan.config.tiers() if share_hardware(each, self.tier)]
+        for tier in neighbours:
+            if sign := await _traffic_on(tier):
+                raise NotMeasuredError(f"{tier.name} is busy with users: {sign}")
+        return await measure(self.tier)
+
+    def conclude(self) -> Night:
+        """Store the night, however far it got."""
+        night = self.night or Night(tier=self.tier.name, base_url=self.tier.base_url)
+        if self.night is None or self._latency_due:
+            night.findings.append(finding("interrupted", "the night was interrupted"))
+        baseline = baseline_for(night, self._history)
+        comparison = Comparison(night, baseline, self._history)
+        night.baseline_run_id = baseline.run_id if baseline else None
+        night.changes, night.flaky = comparison.changes(), comparison.flaky()
+        night.findings = sorted([*night.findings, *comparison.findings()], key=depth_of)
+        night.finish(worst([night.verdict, verdict_of(night.findings)]))
+        if self.night:
+            self._store.save(night)
+            if keep_days := self._plan.config.sections.keep_days:
+                prune(self._store, self._history, night, keep_days)
+        return night
+
+
+async def _traffic_on(tier: Tier) -> str | None:
+    try:
+        async with Client(tier) as client:
+            return await other_traffic(await find(tier, client))
+    except (UnreachableError, UsageError):
+        return None  # The tier's own gate says so.
+
+
+def _gentle(plan: Plan) -> Plan:
+    """For a serve with users: no heavy check, and no alarm where their traffic hides the route."""
+    light = [step for step in plan.steps if not step.check.heavy]
+    if not light:
+        light = make_plan(plan.config, plan.tier.model_copy(update={"checks": ("smoke",)})).steps
+    waive = {"route-unproven": "the serve is busy, so its counters prove nothing"}
+    tier = plan.tier.model_copy(update={"waive": waive | plan.tier.waive})
+    return replace(plan, tier=tier, steps=light)

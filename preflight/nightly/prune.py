@@ -1,0 +1,46 @@
+"""Delete old runs, but none that anything still rests on."""
+
+import shutil
+from datetime import UTC, timedelta
+
+from ..evidence.document import now
+from ..evidence.history import History
+from ..evidence.kinds import KINDS, read_any
+from ..evidence.nightly import Baseline, Night
+from ..evidence.promotion import Receipt, RollbackReceipt
+from ..evidence.store import Store, UnreadableError
+from .baseline import baseline_for, latency_baseline
+
+_DECISIONS = {kind.FILE_NAME for kind in (Receipt, RollbackReceipt, Baseline)}
+
+
+def prune(store: Store, history: History, tonight: Night, keep_days: int) -> None:
+    # A receipt that can't be read may name any run.
+    if any(path.name in _DECISIONS for path in history.unreadable):
+        return
+    kept = _needed(history, tonight) | {path.parent.name for path in history.unreadable}
+    cutoff = f"{(now() - timedelta(days=min(keep_days, 100_000))).astimezone(UTC):%Y%m%dT%H%M%S}"
+    for folder in store.run_folders(history.tier):
+        if folder.name >= cutoff or folder.name in kept:
+            continue
+        results = [path for kind in KINDS.values() if (path := folder / kind.FILE_NAME).exists()]
+        try:
+            if [read_any(path) for path in results]:
+                shutil.rmtree(folder, ignore_errors=True)
+        except UnreadableError:
+            continue  # It may be a later release's, and is not ours to judge.
+
+
+def _needed(history: History, tonight: Night) -> set[str | None]:
+    baseline = baseline_for(tonight, history)
+    needed: set[str | None] = {tonight.run_id, baseline.run_id if baseline else None}
+    # A night that measured nothing must not cost the tier its latency baseline.
+    measured = next((night for night in [tonight, *history.nights[::-1]] if night.load), tonight)
+    needed |= {night.run_id for night in latency_baseline(measured, baseline, history)}
+    for decision in history.decisions:
+        needed.add(decision.run_id)
+        if isinstance(decision, Baseline):
+            needed.add(decision.baseline_run_id)
+        else:
+            needed |= {decision.evidence_run_id, decision.canary_run_id}
+    return needed

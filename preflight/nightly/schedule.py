@@ -1,0 +1,34 @@
+"""The nights of all tiers."""
+
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from ..evidence.document import worst
+from ..evidence.nightly import Nightly
+from .groups import groups_of
+from .night import TierNight
+
+
+async def run_nights(
+    nights: list[TierNight], summary: Nightly, tell: Callable[[str], None]
+) -> None:
+    """All gates come before any benchmark: a route check may reach any serve behind the router."""
+    by_name = {each.tier.name: each for each in nights}
+    groups = [
+        [by_name[tier.name] for tier in group] for group in groups_of([n.tier for n in nights])
+    ]
+
+    async def in_turn(group: list[TierNight], part: Callable[[TierNight], Awaitable[None]]) -> None:
+        for night in group:
+            tell(f"{night.tier.name}: {'checks' if part is TierNight.gate else 'latency'}")
+            await part(night)
+
+    try:
+        for part in (TierNight.gate, TierNight.time):
+            async with anyio.create_task_group() as tasks:
+                for group in groups:
+                    tasks.start_soon(in_turn, group, part)
+    finally:
+        summary.tiers = [night.conclude() for night in nights]
+        summary.finish(worst(night.verdict for night in summary.tiers))

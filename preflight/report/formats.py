@@ -1,0 +1,72 @@
+"""A report, and the files that it can be written as."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+
+from ..evidence.capacity import Capacity
+from ..evidence.document import Document, Verdict, worst
+from ..evidence.files import write_atomic
+from ..evidence.history import History, read_history
+from ..evidence.latency import Bench, Canary
+from ..evidence.nightly import Nightly
+from ..evidence.run import Run
+from ..evidence.store import Store, UnreadableError, read
+
+
+@dataclass
+class Report:
+    documents: list[Document]
+    # Where the documents' requests and their tiers' earlier nights are kept.
+    store: Store | None = None
+    known_histories: list[History] | None = None
+    passed_over: list[str] = field(default_factory=list)
+
+    @property
+    def parts(self) -> list[Document]:
+        """The documents, with a nightly summary as its tiers' nights."""
+        return [
+            part
+            for document in self.documents
+            for part in (document.tiers if isinstance(document, Nightly) else [document])
+        ]
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst(document.verdict for document in self.documents)
+
+    @cached_property
+    def histories(self) -> list[History]:
+        if self.known_histories is not None or self.store is None:
+            return self.known_histories or []
+        nights = (each for each in self.documents if isinstance(each, Nightly))
+        return [read_history(self.store, night.tier) for each in nights for night in each.tiers]
+
+
+def whole_history(store: Store, tiers: list[str]) -> Report:
+    """Each tier's newest night or gate run, its newest measurements, and all that went before."""
+    histories = [read_history(store, tier) for tier in tiers]
+    report = Report([], store, histories)
+    for history in histories:
+        report.passed_over += history.unreadable.values()
+        report.documents += history.nights[-1:]
+        is_later = history.runs and history.runs[-1:] != history.nights[-1:]
+        gated = [(Run, store.folder(run) / Run.FILE_NAME) for run in history.runs[-1:] if is_later]
+        measured = [
+            (kind, store.newest_path(kind, history.tier)) for kind in (Canary, Capacity, Bench)
+        ]
+        for kind, path in [*gated, *measured]:
+            try:
+                report.documents += [read(kind, path)] if path.exists() else []
+            except UnreadableError as error:
+                report.passed_over.append(str(error))
+    return report
+
+
+def write_reports(report: Report, paths: Mapping[str, Path | None]) -> None:
+    """`paths` goes by format. Each is a module here with `render(report)`."""
+    for name, path in paths.items():
+        if path:
+            write_atomic(path, import_module(f".{name}", __package__).render(report).encode())

@@ -1,0 +1,53 @@
+"""One HTML page with no script and no link. Jinja escapes every value that goes into it."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ...evidence.capacity import Capacity
+from ...evidence.codes import catalogue
+from ...evidence.latency import Canary
+from ..formats import Report
+from ..text import printable
+from ..views import view_of
+from ..views.model import Mark, moment
+from . import charts, grids
+from .exchanges import failing_exchanges
+
+# Shape tells the verdict as well as colour does.
+_SIGNS = {"pass": "✓", "fail": "✕", "inconclusive": "?", "warning": "!", "waived": "!"}
+
+
+def render(report: Report) -> str:
+    environment = Environment(
+        loader=PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
+    )
+    environment.tests["mark"] = lambda cell: isinstance(cell, Mark)
+    urgency = ["fail", "inconclusive", "pass"]
+    parts = [
+        {
+            "document": document,
+            "view": view_of(document),
+            "when": moment(document.started_at),
+            "plots": charts.canary_plots(document) if isinstance(document, Canary) else [],
+            "heat": grids.heat_map(document) if isinstance(document, Capacity) else None,
+            "exchanges": failing_exchanges(document, report.store),
+        }
+        for document in sorted(report.parts, key=lambda each: urgency.index(each.verdict))
+    ]
+    return environment.get_template("page.html").render(
+        report=report,
+        parts=parts,
+        calendar=grids.calendar(report.histories),
+        trends={each.tier: plots for each in report.histories if (plots := charts.trends(each))},
+        signs=_SIGNS,
+        codes=catalogue(),
+    )
+
+
+def _shown(value: object) -> object:
+    """Control characters are spelled out, and line ends kept. Markup is a subclass of str."""
+    return "\n".join(map(printable, value.split("\n"))) if type(value) is str else value

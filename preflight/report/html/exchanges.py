@@ -1,0 +1,79 @@
+"""The requests and replies that show a failure."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from ...evidence.capacity import Capacity
+from ...evidence.document import Document
+from ...evidence.nightly import Night
+from ...evidence.promotion import Receipt
+from ...evidence.run import Observation, Run
+from ...evidence.store import Store, UnreadableError, read
+from ...wire import shapes
+
+_LONGEST = 4000
+
+
+@dataclass(frozen=True)
+class Exchange:
+    title: str
+    asked: str
+    answered: str
+    request: str = ""
+    reply: str = ""
+    curl: str | None = None
+
+
+def failing_exchanges(document: Document, store: Store | None) -> list[Exchange]:
+    folder = store.folder(document) if store else None
+    if isinstance(document, Night) and document.causes and folder:
+        with contextlib.suppress(UnreadableError):
+            document = read(Run, folder / Run.FILE_NAME)
+    if isinstance(document, Capacity):
+        return [
+            Exchange(
+                f"{cell.name}, session {each.session}, {each.turn} turn: {each.status}",
+                f"The planted {', '.join(each.expected)}",
+                each.reply_excerpt,
+            )
+            for cell in document.cells
+            for each in cell.records
+            if not each.right
+        ]
+    if not isinstance(document, Run | Receipt):
+        return []
+    codes: dict[int, list[str]] = {}
+    for found in document.findings() if isinstance(document, Run) else document.findings:
+        for request in found.requests if found.verdict != "pass" else ():
+            codes.setdefault(request, []).append(found.code)
+    failing = (each for each in document.observations if each.id in codes)
+    return [_exchange(each, codes[each.id], folder) for each in failing]
+
+
+def _exchange(seen: Observation, codes: list[str], folder: Path | None) -> Exchange:
+    request = _kept(folder, seen.request_file)
+    if (parsed := shapes.parse(request)) is not None:
+        request = orjson.dumps(parsed, option=orjson.OPT_INDENT_2).decode()
+    return Exchange(
+        f"{seen.check}, request {seen.id}{', streamed' * seen.streamed}: {', '.join(codes)}",
+        seen.request_excerpt,
+        seen.reply_excerpt or seen.error or "",
+        shapes.excerpt(request, _LONGEST),
+        shapes.excerpt(_kept(folder, seen.reply_file), _LONGEST),
+        seen.curl,
+    )
+
+
+def _kept(folder: Path | None, name: str | None) -> str:
+    """Evidence may come from elsewhere, so a name in it opens nothing outside its own folder."""
+    with contextlib.suppress(OSError, ValueError):
+        if (
+            folder
+            and name
+            and (path := (folder / name).resolve()).parent == folder.resolve() / "requests"
+        ):
+            return path.read_text("utf-8", errors="replace")
+    return ""

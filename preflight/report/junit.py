@@ -1,0 +1,47 @@
+"""JUnit XML: a failure is a wrong answer, and an error is a result that proves nothing."""
+
+from xml.etree import ElementTree
+
+from ..evidence.document import Document
+from .formats import Report
+from .text import printable
+from .views import view_of
+from .views.model import Case
+
+_TAGS = {"fail": "failure", "inconclusive": "error", "skipped": "skipped"}
+_COUNTS = {"failures": "fail", "errors": "inconclusive", "skipped": "skipped"}
+
+
+def render(report: Report) -> str:
+    root = ElementTree.Element("testsuites", name="preflight")
+    for document in report.parts:
+        cases, name = _cases(document), printable(f"{document.tier}.{document.kind}")
+        suite = ElementTree.SubElement(root, "testsuite", name=name, tests=str(len(cases)))
+        suite.set("timestamp", f"{document.started_at:%Y-%m-%dT%H:%M:%S}")
+        suite.set("time", f"{sum(case.seconds for case in cases):.3f}")
+        for attribute, status in _COUNTS.items():
+            suite.set(attribute, str(sum(case.status == status for case in cases)))
+        for case in cases:
+            element = ElementTree.SubElement(
+                suite,
+                "testcase",
+                classname=name,
+                name=printable(case.name),
+                time=f"{case.seconds:.3f}",
+            )
+            if tag := _TAGS.get(case.status):
+                detail = printable(case.detail)
+                ElementTree.SubElement(element, tag, message=detail).text = detail
+    ElementTree.indent(root)
+    text = ElementTree.tostring(root, encoding="unicode")
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
+
+
+def _cases(document: Document) -> list[Case]:
+    """With one more for the whole, where no other case carries its verdict."""
+    view = view_of(document)
+    if any(case.status == document.verdict for case in view.cases):
+        return view.cases
+    against = (note.finding for note in view.notes if note.finding.verdict != "pass")
+    detail = "; ".join(f"{each.code}: {each.message}" for each in against)
+    return [*view.cases, Case("verdict", document.verdict, detail)]

@@ -1,0 +1,52 @@
+"""Markdown, for a pull request or a job summary."""
+
+import re
+from collections.abc import Iterator
+
+from ..evidence.document import Document
+from .formats import Report
+from .text import printable
+from .views import view_of
+from .views.model import Mark, moment
+
+# Words that no Markdown flavour links, formats or notifies anyone of. All else goes in a code span.
+_INERT = re.compile(r"(?:[A-Za-z0-9 ,()%/+=';]|[.:](?= |$)|(?<=\d)[.:]|(?<=\w)[-_](?=[^\W_]))*")
+
+
+def render(report: Report) -> str:
+    lines = [line for document in report.parts for line in _section(document)]
+    lines += [f"- Passed over: {_text(why)}" for why in report.passed_over]
+    return "\n".join(lines).rstrip() + "\n"
+
+
+def _section(document: Document) -> Iterator[str]:
+    view = view_of(document)
+    yield from (f"## {document.verdict.upper()}: {_text(view.title)}", "")
+    yield from (f"- {_text(line)}" for line in [*view.lead, moment(document.started_at)])
+    yield ""
+    for note in view.notes:
+        found = note.finding
+        where = f" ({_text(note.where)})" if note.where else ""
+        yield from (f"**{found.label.upper()}** {_code(found.code)}{where}", "")
+        yield f"- Seen: {_text(found.message)}"
+        yield f"- Reason: {_text(found.waived)}" if found.waived else f"- Fix: {_text(found.fix)}"
+        yield ""
+    for table in view.tables:
+        yield from (f"**{table.title}**", "", _row(table.header), "|" + "---|" * len(table.header))
+        yield from map(_row, table.rows)
+        yield ""
+
+
+def _row(cells: list[str]) -> str:
+    shown = (cell.upper() if isinstance(cell, Mark) else _text(cell) for cell in cells)
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in shown) + " |"
+
+
+def _text(text: str) -> str:
+    return text.strip() if _INERT.fullmatch(text) else _code(text)
+
+
+def _code(text: str) -> str:
+    text = printable(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

@@ -1,0 +1,51 @@
+"""Prometheus text, for node_exporter's textfile collector."""
+
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+from ..evidence.document import EXIT_CODES
+from ..evidence.latency import Bench, Canary
+from ..evidence.nightly import Night
+from .formats import Report
+from .text import printable
+from .views import view_of
+
+
+def render(report: Report) -> str:
+    registry = CollectorRegistry()
+
+    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"preflight_{name}", meaning, ["tier", "kind", *labels], registry=registry)
+
+    ended = gauge("last_run_timestamp_seconds", "When the newest run ended.")
+    passed = gauge("passed", "1 if the newest run passed.")
+    exit_code = gauge("exit_code", "0 pass, 1 fail, 3 inconclusive.")
+    checks = gauge("check_passed", "1 if the check passed.", "check")
+    findings = gauge("finding", "1 for each code found.", "code", "severity")
+    latency = gauge("latency_seconds", "A measured percentile.", "metric")
+    ratios = gauge("latency_ratio", "Over the baseline or the control.", "metric")
+
+    for document in report.parts:
+        view, of = view_of(document), (printable(document.tier), document.kind)
+        ended.labels(*of).set((document.finished_at or document.started_at).timestamp())
+        passed.labels(*of).set(document.passed)
+        exit_code.labels(*of).set(EXIT_CODES[document.verdict])
+        for case in (case for case in view.cases if case.status != "skipped"):
+            checks.labels(*of, printable(case.name)).set(case.status == "pass")
+        for note in view.notes:
+            findings.labels(*of, printable(note.finding.code), note.finding.severity).set(1)
+        match document:
+            case Night(latency=estimates, latency_ratios=compared):
+                pass
+            case Bench(metrics=estimates):
+                compared = []
+            case Canary(metrics=compared):
+                estimates = []
+            case _:
+                continue
+        for each in estimates:
+            if each.value is not None and each.name.startswith(("ttft", "itl", "stall")):
+                latency.labels(*of, each.name).set(each.value / 1000)
+        for metric in compared:
+            if metric.ratio is not None:
+                ratios.labels(*of, metric.name).set(metric.ratio)
+    return generate_latest(registry).decode()

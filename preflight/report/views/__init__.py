@@ -1,0 +1,45 @@
+"""Each kind of result as a view, which the terminal, Markdown, JUnit and HTML all render."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...evidence.document import Document
+from ...evidence.nightly import Nightly
+from ..terminal import Terminal, status
+from . import capacity, gate, latency, nightly
+from .model import Mark, View
+
+_VIEWS: dict[str, Callable[[Any], View]] = {
+    "preflight": gate.run_view,
+    "verify": gate.verification_view,
+    "promotion": gate.receipt_view,
+    "rollback": gate.receipt_view,
+    "ledger": gate.ledger_view,
+    "bench": latency.bench_view,
+    "canary": latency.canary_view,
+    "pool": capacity.pool_view,
+    "capacity": capacity.capacity_view,
+    "nightly": nightly.night_view,
+    "baseline": nightly.baseline_view,
+}
+
+
+def view_of(document: Document) -> View:
+    return _VIEWS[document.kind](document)
+
+
+def show_view(terminal: Terminal, document: Document) -> None:
+    for part in document.tiers if isinstance(document, Nightly) else [document]:
+        view = view_of(part)
+        terminal.line((view.title, "bold"), "  ", status(part.verdict))
+        for line in view.lead:
+            terminal.line(line)
+        terminal.line()
+        for note in view.notes:
+            terminal.finding(note.finding, note.where, explains=note.explains)
+            terminal.line()
+        for table in view.tables:
+            rows = [[status(c) if isinstance(c, Mark) else c for c in row] for row in table.rows]
+            terminal.line((table.title, "bold"))
+            terminal.table(rows, header=table.header)
+            terminal.line()

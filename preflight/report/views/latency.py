@@ -1,0 +1,95 @@
+"""Views of bench and canary."""
+
+from ...config.units import spoken_size
+from ...evidence.latency import Arm, Bench, Canary, Metric, SizeBand
+from ..run import describe_serve
+from .model import Case, Mark, Note, View, amount, figure, interval, milliseconds
+
+
+def bench_view(bench: Bench) -> View:
+    view = View(f"{bench.tier}: bench", [describe_serve(bench)], [*map(Note, bench.findings)])
+    if bench.requests:
+        streams = bench.load.get("concurrency")
+        pace = f"at concurrency {streams}" if streams else "in an open loop"
+        view.lead.append(
+            f"{bench.requests:,} requests {pace} took {bench.seconds:.1f} s, and {bench.errors:,} "
+            f"failed. The client's own lag was {milliseconds(bench.loop_lag_ms)} at p95."
+        )
+    rows = [
+        [m.name, amount(m.name, m.value), interval(m), milliseconds(m.limit) if m.limit else ""]
+        for m in bench.metrics
+    ]
+    has_limits = any(each.limit for each in bench.metrics)
+    view.add_table("Measured", ["metric", "value", "95% interval", "limit" * has_limits], rows)
+    return view
+
+
+def canary_view(result: Canary) -> View:
+    arms = f"{_arm(result.canary)} against {_arm(result.control)}"
+    lead = f"{arms}; up to {result.max_ratio:g}x is allowed" + "; simulated" * result.simulated
+    view = View(f"{result.tier}: canary", [lead], [*map(Note, result.findings)])
+    view.add_table(
+        "Canary over control, with 95% intervals",
+        ["metric", "verdict", "control", "canary", "ratio", "at the control's mix"],
+        [[*metric_row(each), str(each.adjusted or "")] for each in result.metrics],
+    )
+    view.add_table(
+        "Median TTFT by prompt size",
+        [result.sized_by or "", "requests", "control", "canary", "ratio"],
+        [_band_row(band) for band in result.by_size],
+    )
+    view.add_table(
+        "Confounds",
+        ["", "control", "canary", "ratio"],
+        [
+            [
+                each.name,
+                *(_confound(each.name, value) for value in (each.control, each.canary)),
+                (f"{each.ratio:.2f}x" if each.ratio else "") + "  flagged" * each.flagged,
+            ]
+            for each in result.confounds
+        ],
+    )
+    view.cases = [Case(m.name, _status(m), str(m)) for m in result.metrics]
+    return view
+
+
+def metric_row(metric: Metric) -> list[str]:
+    values = (metric.control, metric.canary)
+    if metric.edge_ms is None:
+        name, shown = metric.name, [amount(metric.name, value) for value in values]
+    else:
+        name = f"{metric.name}: share above {milliseconds(metric.edge_ms)}"
+        shown = [f"{value:.1%}" for value in values]
+    return [name, Mark(_status(metric)), *shown, str(metric) if metric.ratio else ""]
+
+
+def band_name(band: SizeBand) -> str:
+    low = spoken_size(band.from_tokens)
+    return f"{low}-{spoken_size(band.to_tokens)}" if band.to_tokens else f"{low}+"
+
+
+def _status(metric: Metric) -> str:
+    is_unknown = metric.name == "error_rate" and metric.control is None and not metric.more_requests
+    return "skipped" if is_unknown else metric.verdict
+
+
+def _arm(arm: Arm) -> str:
+    return f"{arm.source} ({arm.requests:,} requests)"
+
+
+def _band_row(band: SizeBand) -> list[str]:
+    counts = f"{band.control_requests:,} / {band.canary_requests:,}"
+    return [
+        band_name(band),
+        counts,
+        milliseconds(band.control),
+        milliseconds(band.canary),
+        str(band),
+    ]
+
+
+def _confound(name: str, value: float | None) -> str:
+    if name == "cache_hit_rate" and value is not None:
+        return f"{value:.1%}"
+    return figure(value) + "/s" * (name == "request_rate" and value is not None)

@@ -1,0 +1,63 @@
+"""Views of a night and of a pinned baseline."""
+
+from ...evidence.nightly import Baseline, Change, Night
+from ..run import describe_serve
+from .latency import metric_row
+from .model import Case, Mark, Note, View, amount, interval, moment
+
+
+def night_view(night: Night) -> View:
+    serve = describe_serve(night)
+    view = View(f"{night.tier}: night", [serve, *(_told(each, night) for each in night.changes)])
+    if night.baseline_run_id is None:
+        view.lead.append("There is no baseline yet: the first run that passes becomes it.")
+    elif not night.changes and not night.findings:
+        view.lead.append(f"Nothing has changed since the baseline, {night.baseline_run_id}.")
+    if night.left_out:
+        view.lead.append(
+            f"The serve had users, so these were left out: {', '.join(night.left_out)}."
+        )
+    if night.latency_note:
+        view.lead.append(f"Latency is {night.latency_note}.")
+    view.notes = [Note(c.finding, ", ".join(c.checks), c.symptoms) for c in night.causes]
+    view.notes += map(Note, night.findings)
+
+    rows = [[name, Mark(status)] for name, status in night.statuses.items()]
+    view.add_table("Checks", ["check", "status"], rows)
+    if night.latency_ratios:
+        header = ["metric", "verdict", "baseline", "tonight", "ratio"]
+        view.add_table("Latency", header, [*map(metric_row, night.latency_ratios)])
+    else:
+        rows = [[m.name, amount(m.name, m.value), interval(m)] for m in night.latency]
+        view.add_table("Latency", ["metric", "tonight", "95% interval"], rows)
+
+    for name, status in night.statuses.items():
+        causes = (cause.finding for cause in night.causes if name in cause.checks)
+        view.cases.append(Case(name, status, "; ".join(f"{f.code}: {f.message}" for f in causes)))
+    for metric in night.latency_ratios:
+        # A night's unsettled ratio is no alarm.
+        status = "skipped" if metric.verdict == "inconclusive" else metric.verdict
+        view.cases.append(Case(metric.name, status, str(metric)))
+    return view
+
+
+def baseline_view(pinned: Baseline) -> View:
+    lead = [
+        f"Nights are now compared with the run {pinned.baseline_run_id},",
+        "and their latency with the first three passing nights since it.",
+    ]
+    return View(f"{pinned.tier}: baseline", [" ".join(lead)])
+
+
+def _told(change: Change, night: Night) -> str:
+    is_new = change.since_run_id == night.run_id
+    since = "new tonight" if is_new else f"since {moment(change.since)}"
+    failing = "Failing" if change.after == "fail" else "No verdict"
+    moved = f"from {change.before} to {change.after}"
+    return {
+        "failing": f"{failing}: {change.subject}, {since}.",
+        "fixed": f"Fixed: {change.subject}.",
+        "warning": f"Warning: {change.subject}, {since}.",
+        "serve": f"Changed: {change.subject}, {moved}, {since}.",
+        "latency": f"Slower: {change.subject}, {moved}, {since}.",
+    }[change.kind]
