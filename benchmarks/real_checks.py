@@ -1,6 +1,6 @@
 """Run a tier of tests/live/preflight.toml on a healthy real server, once for each seed.
 
-python -m benchmarks.real_checks llama.cpp 360M fast 1 2 3
+python -m benchmarks.real_checks llama.cpp 360M fast 1,2,3 [FLAG ...]
 """
 
 import sys
@@ -9,11 +9,11 @@ import tempfile
 from preflight.cli import main
 from tests.live.servers import HERE, llama_server, ollama
 
-engine, size, tier, *seeds = sys.argv[1:]
+engine, size, tier, seeds, *more = sys.argv[1:]
 # A small window keeps `overflow` affordable: Ollama computes whatever fits.
 server = ollama(size=size, context=2048) if engine == "ollama" else llama_server(size=size)
 with server as url:
     flags = ["--config", str(HERE / "preflight.toml"), "--tier", tier, "--base-url", url]
     flags += ["--evidence-dir", tempfile.mkdtemp(prefix="preflight-real-")]
-    codes = [main([*flags, "--seed", seed]) for seed in seeds]
+    codes = [main([*flags, *more, "--seed", seed]) for seed in seeds.split(",")]
 print(f"{codes.count(0)} of {len(codes)} passed")

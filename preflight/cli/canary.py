@@ -20,7 +20,7 @@ from ..measure.canary.compare import compare, note_confounds
 from ..measure.canary.histograms import compare_histograms
 from ..measure.canary.live import LiveCanary
 from ..measure.job import on_record, seed_of
-from ..measure.records import Records, read_records
+from ..measure.records import read_records
 from ..measure.workload import drawn, replayed
 from ..report.progress import progress
 from ..wire.client import Client
@@ -111,7 +111,10 @@ def _live(args: Namespace, config: Config, store: Store) -> int:
 
 
 def _from_files(args: Namespace, result: Canary, store: Store) -> int:
-    control, canary = (_arm(Path(each), args.skip_warmup) for each in (args.control, args.canary))
+    control, canary = (read_records(Path(each)) for each in (args.control, args.canary))
+    if control.errors == len(control):
+        raise UsageError(f"{args.control}: no record has the status ok")
+    control, canary = control.after(args.skip_warmup), canary.after(args.skip_warmup)
     if args.dry_run:
         return dry_run(f"would compare {len(control):,} records with {len(canary):,}.")
     store.begin(result)
@@ -120,10 +123,6 @@ def _from_files(args: Namespace, result: Canary, store: Store) -> int:
     result.finish(verdict_of(result.findings))
     store.save(result)
     return deliver(args, result, store=store)
-
-
-def _arm(path: Path, skip_warmup: float) -> Records:
-    return read_records(path).after(skip_warmup)
 
 
 def _from_prometheus(args: Namespace, result: Canary, store: Store) -> int:

@@ -5,7 +5,7 @@ import re
 
 class BootLog:
     def __init__(self, text: str) -> None:
-        self._text = text
+        self._text = text.replace("\xa0", " ")  # As copied from a web page.
 
     def number(self, pattern: str) -> float | None:
         """The sum of the pattern's groups."""

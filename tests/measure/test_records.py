@@ -32,6 +32,8 @@ def read(text, encoding="utf-8"):
         f'{HEAD}\r2026-03-04T11:00:01+01:00, OK ,"1,234.5",2.5,"12,345",n/a\r',
         f'{HEAD}\n03/04/2026 10:00:01 AM,ok,"1234,5","2,5",12345\n',
         f"Journée\n\n{SEMI.upper()};\n\n2026-03-04 10:00:01;ok;1.234,5;2,5;12.345;;\n;;;;\n",
+        f"{HEAD}\n46085.4166782407,OK.,1234.5,2.5,12345,\n",
+        "# exported\n" + json.dumps(ROW),
         f"sep=;\n{SEMI}\n4 Mar 2026 10:00:01;ok;1 234,5;2,5;12 345;\n",
         f"Start\tStatus\tTTFT (ms)\tITL (ms)\tPrompt Tokens\n{START}\tok\t1234.5\t2.5\t12345",
     ],
@@ -55,6 +57,7 @@ def test_day_and_month_are_told_apart_by_the_whole_file(days):
     ("text", "cause"),
     [
         ("", "holds no records"),
+        (f"{HEAD}\n1,,5", "line 2: status is empty"),
         ("start,status\n1,ok", "lacks the columns ttft_ms"),
         (f"{HEAD}\n1,ok,fast", "line 2: ttft_ms is 'fast'"),
         (f"{HEAD}\n1,ok,-3", "line 2: ttft_ms is '-3'"),

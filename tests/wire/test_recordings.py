@@ -152,3 +152,15 @@ def test_sglang_holds_no_more_than_its_pool_and_keeps_its_launch_command(host):
     identity = meet(host(serving(pages)))[0].identity
     assert (identity.engine, identity.version, identity.context_limit) == ("sglang", "1.0.1", 9000)
     assert "hush" not in identity.model_dump_json()
+
+
+def test_sglang_tells_its_load_and_its_start_without_metrics(host, cli):
+    """Not a recording either."""
+    ranks = [{"num_running_reqs": 2, "num_waiting_reqs": 1}, {"num_running_reqs": 1}]
+    pages = {
+        "/v1/models": JSONResponse({"data": [{"id": "m", "owned_by": "sglang"}]}),
+        "/v1/loads": JSONResponse({"process_start_time": 1790000000.25, "loads": ranks}),
+    }
+    url = host(serving(pages))
+    assert meet(url)[0].identity.boot_id == "1790000000.250"
+    assert "it has 4 requests running or queued" in cli("bench", "--base-url", url).err

@@ -2,7 +2,9 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -17,6 +19,8 @@ _EMPTY = {"", "null", "none", "nan", "na", "n/a", "-"}
 _SPACES = re.compile(r"[\s']")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,]\d{3})+")
 _DAY_OR_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2\d{2,4}\b")
+_SPREADSHEET_DAY = re.compile(r"[45]\d{4}(?:[.,]\d+)?")
+_EPOCH_DAY = 25569
 _LATEST_EPOCH_S = 1e11
 
 
@@ -37,18 +41,31 @@ def is_day_first(spellings: list[str]) -> bool:
     return len(firsts) > len(seconds)
 
 
+def is_in_days(spellings: list[str]) -> bool:
+    """A spreadsheet's own dates, which count days since 1900; as seconds they would be 1970."""
+    return all(_SPREADSHEET_DAY.fullmatch(text.strip()) for text in spellings)
+
+
+@lru_cache(maxsize=256)
+def _is_failure(status: str) -> bool:
+    if not status.strip():
+        raise ValueError("status is empty; it must be ok, or anything else for a failure")
+    return re.sub(r"\W", "", unicodedata.normalize("NFKC", status)).lower() != "ok"
+
+
+@dataclass(frozen=True)
 class Cells:
     """Raises ValueError, with the column and the cell, for whatever it would have to guess."""
 
-    def __init__(self, *, decimal_comma: bool = False, day_first: bool = False) -> None:
-        self._decimal_comma = decimal_comma
-        self._day_first = day_first
+    decimal_comma: bool = False
+    day_first: bool = False
+    in_days: bool = False
 
     def row(self, cells: Mapping[str, object]) -> Row:
         for name in REQUIRED[:2]:
             if name not in cells:
                 raise ValueError(f"it has no {name}")
-        failed = str(cells["status"]).strip().lower() != "ok"
+        failed = _is_failure(str(cells["status"] or ""))
         if not failed and "ttft_ms" not in cells:
             raise ValueError("it has no ttft_ms")
         output, gaps = self._count(cells, "output_tokens"), self._gaps(cells.get("gaps_ms"))
@@ -85,7 +102,7 @@ class Cells:
         if "." in text:
             comma_is_decimal = text.rfind(",") > text.rfind(".")
         else:
-            comma_is_decimal = self._decimal_comma or not _GROUPED.fullmatch(text)
+            comma_is_decimal = self.decimal_comma or not _GROUPED.fullmatch(text)
         if comma_is_decimal:
             return text.replace(".", "").replace(",", ".")
         return text.replace(",", "")
@@ -121,6 +138,8 @@ class Cells:
             seconds = None
         if seconds is None:
             raise ValueError(f"start is {str(cell)[:40]!r}, not epoch seconds or a date and time")
+        if self.in_days:
+            return round((seconds - _EPOCH_DAY) * 86400, 3)
         while seconds > _LATEST_EPOCH_S:  # Milliseconds, microseconds or nanoseconds.
             seconds /= 1000
         return seconds
@@ -130,7 +149,7 @@ class Cells:
             try:
                 moment = datetime.fromisoformat(text)
             except ValueError:
-                day_first = self._day_first and bool(_DAY_OR_MONTH.match(text))
+                day_first = self.day_first and bool(_DAY_OR_MONTH.match(text))
                 moment = dates.parse(text, dayfirst=day_first)
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         except (ValueError, OverflowError):

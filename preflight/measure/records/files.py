@@ -15,11 +15,12 @@ from ...errors import UsageError
 from ...evidence.files import require_writable, write_atomic
 from ...evidence.latency import Record
 from ...wire import shapes
-from .cells import REQUIRED, Cells, column_name, is_day_first
+from .cells import REQUIRED, Cells, column_name, is_day_first, is_in_days
 from .columns import Records, Row
 
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20
+_BLANK = re.compile(r"\s*(?:$|#|//|```)")
 _DECIMAL_COMMA = re.compile(r"\d,(?:\d{1,2}|\d{4,})\s*$")
 
 
@@ -69,7 +70,7 @@ def _open(path: Path) -> TextIO:
 def _rows(file: TextIO) -> Iterator[Row]:
     opening = list(islice(file, _TITLE_ROWS))
     lines = chain(opening, file)
-    first = next((line.strip() for line in opening if line.strip()), "")
+    first = next((line.strip() for line in opening if not _BLANK.match(line)), "")
     if first.startswith("PK\x03\x04"):
         raise ValueError("it is a workbook; export it as CSV")
     if not first.startswith(("{", "[")):
@@ -100,11 +101,11 @@ def _named(table: Mapping[str, object]) -> dict[str, object]:
 
 def _json_lines(lines: Iterable[str]) -> Iterator[tuple[str, Mapping[str, object]]]:
     for number, line in enumerate(lines, start=1):
-        if not line.strip():
+        if _BLANK.match(line):
             continue
         try:
             # Python's own json module writes NaN for a missing figure.
-            table = orjson.loads(line.replace(": NaN", ": null").lstrip("\ufeff"))
+            table = orjson.loads(line.replace("NaN", "null").lstrip("\ufeff"))
         except orjson.JSONDecodeError:
             table = None
         if not isinstance(table, dict):
@@ -120,7 +121,7 @@ def _csv_rows(opening: list[str], lines: Iterator[str]) -> Iterator[Row]:
         raise ValueError(f"the column {twice} comes twice")
     rows = []
     for row in reader:
-        if not any(map(str.strip, row)) or row[0].startswith("#"):
+        if not any(map(str.strip, row)) or row[0].startswith(("#", "```")):
             continue
         place = f"line {skipped + reader.line_num}"
         if any(map(str.strip, row[len(header) :])):
@@ -131,7 +132,8 @@ def _csv_rows(opening: list[str], lines: Iterator[str]) -> Iterator[Row]:
     times = (row.get(name, "") for _, row in rows for name in ("ttft_ms", "itl_ms", "start"))
     cells = Cells(
         decimal_comma=delimiter == ";" or any(map(_DECIMAL_COMMA.search, times)),
-        day_first=is_day_first([row["start"] for _, row in rows]),
+        day_first=is_day_first(starts := [row["start"] for _, row in rows]),
+        in_days=is_in_days(starts),
     )
     return _parsed(cells, rows)
 

@@ -1,10 +1,12 @@
 """SGLang."""
 
+from dataclasses import replace
+
 from ...evidence.run import Identity
 from .. import shapes
 from ..bootlog import BootLog
 from ..client import Client
-from ..metrics import Metrics
+from ..metrics import Activity, Metrics
 from ..shapes import Json
 from .base import Engine, Memory, SeriesNames, count_by_messages, digest, process_start
 
@@ -47,11 +49,25 @@ class SgLang(Engine):
             # It advertises the model's length even where the KV pool holds less.
             limits = [identity.context_limit, shapes.count(info.get("max_total_num_tokens"))]
             identity.context_limit = min(filter(None, limits), default=None)
-        identity.boot_id = await process_start(client)
+        started = (await client.fetch("/v1/loads")).json.get("process_start_time")
+        identity.boot_id = (
+            f"{started:.3f}" if type(started) is float else await process_start(client)
+        )
         return identity
 
     async def count_tokens(self, client: Client, request: Json) -> int | None:
         return await count_by_messages(client, request)
+
+    async def activity(self, client: Client) -> Activity:
+        # /metrics is off by default, and /v1/loads is on.
+        activity = await super().activity(client)
+        if not (ranks := shapes.tables((await client.fetch("/v1/loads")).json.get("loads"))):
+            return activity
+        running, queued = (
+            sum(shapes.count(rank.get(key)) or 0 for rank in ranks)
+            for key in ("num_running_reqs", "num_waiting_reqs")
+        )
+        return replace(activity, running=running, queued=queued)
 
     async def memory(self, client: Client) -> Memory:
         info = await self._server_info(client)

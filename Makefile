@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test test-live live lint generate constraints
+
+demo: $(READY)
+	$(BIN)/preflight demo
+
+test: $(READY)
+	$(BIN)/pytest -q -n 2
+
+test-live: $(READY)
+	$(BIN)/pytest -v -m live -n 2 --maxschedchunk 1
+
+live: $(READY)
+	$(BIN)/python -m tests.live
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+generate: $(READY)
+	$(BIN)/python -m tests.generated
+
+constraints: $(READY)
+	$(BIN)/pip install -q --upgrade --upgrade-strategy eager -e '.[dev]'
+	head -1 constraints.txt > constraints.new
+	$(BIN)/pip freeze --exclude-editable >> constraints.new
+	mv constraints.new constraints.txt
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@

@@ -1,0 +1,28 @@
+"""False alarms of --checks all on the healthy simulator: python -m benchmarks.healthy_seeds 200"""
+
+import statistics
+import sys
+import tempfile
+import time
+from functools import partial
+
+import anyio
+
+from preflight import run_gate
+
+from .common import cost_of, simulator
+
+with simulator() as url:
+    print("as a command:", cost_of("--base-url", url, "--checks", "all"))
+    seconds, passed = [], 0
+    for seed in range(int(sys.argv[1])):
+        with tempfile.TemporaryDirectory() as folder:
+            began = time.perf_counter()
+            gate = partial(run_gate, base_url=url, checks="all", seed=seed, evidence_dir=folder)
+            run = anyio.run(gate)
+        seconds.append(time.perf_counter() - began)
+        passed += run.passed
+        for finding in run.findings():
+            print(f"seed {seed}: {finding.code}: {finding.message}")
+print(f"{passed} of {len(seconds)} passed")
+print(f"median {statistics.median(seconds):.1f} s, slowest {max(seconds):.1f} s")

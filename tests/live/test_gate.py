@@ -1,0 +1,58 @@
+"""The gate on real servers: healthy, and misconfigured as operators misconfigure them."""
+
+from functools import partial
+
+import pytest
+
+from .servers import llama_server, ollama
+
+pytestmark = pytest.mark.live
+
+TOOLS = ["--checks", "tools", "--tool-batch", "4"]
+NEEDLE = ["--checks", "needle"]
+MISCONFIGURED = {
+    "ollama-default-window": (
+        partial(ollama, size="135M"),
+        [*NEEDLE, "--needle-ctx", "5k"],
+        "context-truncated",
+    ),
+    "window-split": (partial(llama_server, "-np", "20"), NEEDLE, "context-too-small"),
+    "own-template": (partial(llama_server, template=["--jinja"]), TOOLS, "tools-not-in-prompt"),
+    "no-tool-parser": (partial(llama_server, "--skip-chat-parsing"), TOOLS, "tool-markup-leak"),
+    "no-jinja": (partial(llama_server, template=["--no-jinja"]), TOOLS, "tool-parser-missing"),
+    "name-as-template": (
+        partial(llama_server, template=["--chat-template", "llama3"]),
+        ["--checks", "smoke,json"],
+        "template-broken",
+    ),
+    "rope-scaled": (
+        partial(llama_server, "--rope-scaling", "linear", "--rope-scale", "4"),
+        ["--checks", "smoke,json"],
+        "repetition",
+    ),
+    "rope-base-wrong": (
+        partial(llama_server, "--rope-freq-base", "10000", size="135M"),
+        [*NEEDLE, "--needle-ctx", "4k"],
+        "context-degrades",
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("start", "engine"), [(llama_server, "llama.cpp"), (ollama, "ollama")], ids=["llama", "ollama"]
+)
+def test_a_healthy_serve_passes(start, engine, gate_real):
+    with start() as url:
+        outcome = gate_real(url)
+    assert (outcome.exit, outcome.causes) == (0, [])
+    assert outcome.json["serve"]["engine"] == engine
+    assert outcome.result("tools")["metrics"]["right"] == 20
+    assert outcome.result("needle")["metrics"]["proven_tokens"] >= 0.98 * (2048 - 96)
+
+
+@pytest.mark.parametrize("fault", MISCONFIGURED)
+def test_a_misconfigured_serve_fails_with_its_cause(fault, gate_real):
+    start, flags, code = MISCONFIGURED[fault]
+    with start() as url:
+        outcome = gate_real(url, *flags)
+    assert (outcome.exit, outcome.causes[:1]) == (1, [code]), outcome.findings

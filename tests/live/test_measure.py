@@ -1,0 +1,86 @@
+"""Canary, capacity and nightly on llama.cpp, and the canary on a real Prometheus."""
+
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.conftest import write_config
+
+from .servers import free_port, llama_server, running
+
+pytestmark = pytest.mark.live
+
+SMALL_MODEL = 'seed = 1\nneedles = 1\nanswer_tokens = 32\ntimeout = "10m"\n'
+
+
+def test_a_slower_serve_fails_a_live_canary(cli):
+    load = ["--requests", 36, "--concurrency", 1, "--prompt-tokens", 64, "--output-tokens", 4]
+    with llama_server(size="135M") as small, llama_server() as large:
+        write_config(small, SMALL_MODEL, f'[tiers.larger]\nbase_url = "{large}"\n{SMALL_MODEL}')
+        outcome = cli("canary", "--control", "fast", "--canary", "larger", *load, "--json")
+    assert (outcome.exit, outcome.findings[0]["code"]) == (1, "canary-slower")
+    assert outcome.json["metrics"][0]["low"] > 1.25
+
+
+def test_capacity_finds_the_number_of_slots(cli):
+    with llama_server("-np", "2", "-c", "2048") as url:
+        write_config(url, SMALL_MODEL)
+        outcome = cli("capacity", "--depths", "384,512", "--concurrency", "2,3", "--json")
+    assert (outcome.exit, outcome.codes) == (1, {"sessions-queued"})
+    assert outcome.json["envelope"] == [{"sessions": 2, "depth": 512}]
+
+
+def test_a_second_night_with_a_broken_template_gives_the_regression_and_its_cause(cli):
+    port, load = free_port(), "latency = { requests = 6, prompt_tokens = 64, output_tokens = 4 }"
+    with llama_server(port=port) as url:
+        write_config(url, f'checks = ["smoke", "json"]\n{SMALL_MODEL}{load}')
+        assert cli("nightly").exit == 0
+    with llama_server(port=port, template=["--chat-template", "llama3"]):
+        outcome = cli("nightly", "--json")
+    [night] = outcome.json["tiers"]
+    assert (outcome.exit, night["causes"][0]["finding"]["code"]) == (1, "template-broken")
+    changes = {(each["kind"], each["subject"].split()[0]) for each in night["changes"]}
+    assert changes >= {("failing", "smoke"), ("serve", "template")}
+    assert {each["since_run_id"] for each in night["changes"]} == {night["run_id"]}
+
+
+def test_prometheus_tells_a_slower_simulator_from_a_like_one(sim, cli):
+    serves = {"old": sim(ttft_ms=120), "same": sim(ttft_ms=120), "slow": sim(ttft_ms=600)}
+    jobs = [
+        {"job_name": name, "static_configs": [{"targets": [serve.url.split("/")[2]]}]}
+        for name, serve in serves.items()
+    ]
+    Path("p.yml").write_text(
+        yaml.safe_dump({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs})
+    )
+    address = f"127.0.0.1:{free_port()}"
+    command = [shutil.which("prometheus"), "--config.file=p.yml", f"--web.listen-address={address}"]
+
+    def canary(job):
+        arms = ["--control", 'job="old"', "--canary", f'job="{job}"']
+        return cli("canary", "--prometheus", address, "--window", "4m", *arms, "--json")
+
+    with running(command, f"http://{address}/-/ready"):
+        # Only growth after a series' first sample counts, and steps are 6 s long.
+        time.sleep(20)
+        for serve in serves.values():
+            load = [
+                "--requests",
+                600,
+                "--concurrency",
+                16,
+                "--prompt-tokens",
+                50,
+                "--output-tokens",
+                3,
+            ]
+            assert cli("bench", "--base-url", serve.url, *load).exit == 0
+        time.sleep(2)
+        same, slow = canary("same"), canary("slow")
+    assert (same.exit, same.json["canary"]["errors"]) == (0, 0), same.findings
+    assert (slow.exit, slow.findings[0]["code"]) == (1, "canary-slower")
+    assert slow.json["metrics"][0]["edge_ms"] == 250
+    assert slow.json["canary"]["requests"] >= 600
