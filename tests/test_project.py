@@ -3,6 +3,8 @@
 import ast
 import re
 import shlex
+import subprocess
+import sys
 import tomllib
 from importlib import import_module
 from importlib.util import resolve_name
@@ -83,3 +85,11 @@ def test_a_pages_commands_configs_and_links_hold(page, tmp_path):
         assert load_config().tiers()
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
+
+
+def test_the_gate_starts_without_the_heavy_libraries():
+    code = (
+        "import sys, preflight.cli.run, preflight.gate.plugins as plugins; plugins.load_plugins();"
+        "print({'numpy', 'openai', 'jinja2', 'tiktoken'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -1,9 +1,6 @@
 """The tier's benchmark, as a check."""
 
 from ..evidence.codes import Effect
-from ..measure.load import Driver
-from ..measure.summary import judge_load
-from ..measure.workload import drawn
 from .serve import Serve
 
 
@@ -12,6 +9,11 @@ async def measure_latency(serve: Serve) -> None:
     latency = serve.tier.latency
     if not latency.limits:
         serve.skip("the tier sets no latency limit")
+    # Every gate loads this check, and few use it: numpy is not worth their wait.
+    from ..measure.load import Driver
+    from ..measure.summary import judge_load
+    from ..measure.workload import drawn
+
     driver = Driver(serve._session.target, drawn(latency, serve.plant.integer(0, 10**9)))
     await driver.prepare()
     await driver.run()
