@@ -63,7 +63,9 @@ async def _dictate(serve: Serve, name: str, wanted: dict[str, Any]) -> list[Repl
         control = control or await serve.chat(copy_out(written), answer_tokens=200)
         path, sent, seen = changes[0]
         message = f"{path}: dictated {_show(sent)}, got {_show(seen)}"
-        if written not in control.text:
+        if all(dictated is _ABSENT for _, dictated, _ in changes):
+            serve.report("model-limit", f"{message}; all that was dictated survived", reply)
+        elif written not in control.text:
             serve.report("model-limit", f"{message}; it can't copy them as text", reply, control)
         elif isinstance(seen, str) and not isinstance(sent, str) and parsed(seen) == sent:
             serve.report("tool-value-retyped", message, reply)

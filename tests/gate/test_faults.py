@@ -2,6 +2,7 @@
 
 import pytest
 
+from preflight.sim import model
 from preflight.sim.faults import FAULTS
 from tests.conftest import ROOT
 
@@ -129,3 +130,14 @@ def test_one_cause_is_reported_once_however_many_checks_it_breaks(sim, gate):
     assert cause["finding"]["code"] == "tool-markup-leak"
     assert set(cause["checks"]) == {"tools", "streaming-tools", "tool-values", "tool-result"}
     assert cause["symptoms"] == ["tool-not-called"]
+
+
+def test_a_key_that_the_model_adds_is_not_laid_at_the_parser(sim, gate, monkeypatch):
+    dictated = model._arguments
+
+    def with_more(tool, said):
+        return [each and each | {"book": 1} for each in dictated(tool, said)]
+
+    monkeypatch.setattr(model, "_arguments", with_more)
+    outcome = gate(sim(), "tool-values")
+    assert (outcome.exit, outcome.causes) == (3, ["model-limit"])

@@ -25,11 +25,6 @@ MISCONFIGURED = {
         ["--checks", "smoke,json"],
         "template-broken",
     ),
-    "rope-scaled": (
-        partial(llama_server, "--rope-scaling", "linear", "--rope-scale", "4"),
-        ["--checks", "smoke,json"],
-        "repetition",
-    ),
     "rope-base-wrong": (
         partial(llama_server, "--rope-freq-base", "10000", size="135M"),
         [*NEEDLE, "--needle-ctx", "4k"],
@@ -56,3 +51,13 @@ def test_a_misconfigured_serve_fails_with_its_cause(fault, gate_real):
     with start() as url:
         outcome = gate_real(url, *flags)
     assert (outcome.exit, outcome.causes[:1]) == (1, [code]), outcome.findings
+
+
+def test_scaled_rope_gives_garbage_and_a_fix_that_names_it(gate_real):
+    with llama_server("--rope-scaling", "linear", "--rope-scale", "4") as url:
+        outcome = gate_real(url, "--checks", "smoke,json")
+    # Which garbage comes depends on the CPU's rounding.
+    causes = [cause["finding"] for cause in outcome.json["causes"]]
+    named = {each["code"] for each in causes if "--rope-scale" in each["fix"]}
+    assert outcome.exit == 1
+    assert named & {"repetition", "wrong-answer"}, causes

@@ -48,7 +48,7 @@ def test_a_second_night_with_a_broken_template_gives_the_regression_and_its_caus
 
 
 def test_prometheus_tells_a_slower_simulator_from_a_like_one(sim, cli):
-    serves = {"old": sim(ttft_ms=120), "same": sim(ttft_ms=120), "slow": sim(ttft_ms=600)}
+    serves = {"old": sim(ttft_ms=260), "same": sim(ttft_ms=260), "slow": sim(ttft_ms=900)}
     jobs = [
         {"job_name": name, "static_configs": [{"targets": [serve.url.split("/")[2]]}]}
         for name, serve in serves.items()
@@ -71,7 +71,7 @@ def test_prometheus_tells_a_slower_simulator_from_a_like_one(sim, cli):
                 "--requests",
                 600,
                 "--concurrency",
-                16,
+                32,
                 "--prompt-tokens",
                 50,
                 "--output-tokens",
@@ -82,5 +82,5 @@ def test_prometheus_tells_a_slower_simulator_from_a_like_one(sim, cli):
         same, slow = canary("same"), canary("slow")
     assert (same.exit, same.json["canary"]["errors"]) == (0, 0), same.findings
     assert (slow.exit, slow.findings[0]["code"]) == (1, "canary-slower")
-    assert slow.json["metrics"][0]["edge_ms"] == 250
+    assert slow.json["metrics"][0]["edge_ms"] == 500
     assert slow.json["canary"]["requests"] >= 600
