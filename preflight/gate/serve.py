@@ -91,7 +91,7 @@ class Serve:
 
         more = self._with_headroom(budget, reply.prompt_tokens or length)
         if not reply.reasoning and (reply.text or reply.calls):
-            more = min(more, 2 * budget)  # A call was cut. One that rambles must not run for long.
+            more = min(more, 2 * budget)  # It was cut short. One that rambles must not run long.
         if more > budget:
             request = self._request(prompt, system, stream, thinking, fields) | {"max_tokens": more}
             again = await self._exchange(
@@ -250,10 +250,11 @@ class Serve:
 
 
 def _ran_out(reply: Reply) -> bool:
-    """The cap fell in the reasoning or in a call, so that there is no answer to grade."""
+    """The cap fell in the reasoning, a call or JSON, so that there is no answer to grade."""
     if not reply.ok or reply.finish_reason != "length":
         return False
     if any(finding(*problem).verdict == "fail" for problem in scan(reply)):
         return False
     in_a_call = reply.calls or has_call_markup(reply.text, declared_tools(reply))
-    return bool(reply.reasoning or in_a_call or not reply.text)
+    in_json = reply.request.get("response_format") and reply.text.startswith(("{", "["))
+    return bool(reply.reasoning or in_a_call or in_json or not reply.text)

@@ -31,7 +31,7 @@ class Benchmark:
         self._driver: Driver | None = None
 
     def describe(self) -> str:
-        done = len(self._driver.records) if self._driver else 0
+        done = self._driver.done if self._driver else 0
         return f"{done:,} of {len(self.workload.shapes):,} requests done"
 
     async def run(self, store: Store, *, allow_busy: bool, copy: Path | None = None) -> None:

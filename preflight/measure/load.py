@@ -1,8 +1,10 @@
 """Send a load, and time it without getting in its way."""
 
 import gc
+import math
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from time import perf_counter
@@ -13,6 +15,7 @@ import numpy as np
 from ..evidence.latency import Record
 from ..wire.client import default_timeout
 from ..wire.reply import Problem, Reply
+from ..wire.tape import Tape, TapeDeck
 from ..wire.target import Target
 from .prompts import Body, write_bodies
 from .workload import Shape, Workload
@@ -20,6 +23,8 @@ from .workload import Shape, Workload
 # Opening streams at one instant would put the client's own queue into their TTFT.
 RAMP_S = 0.004
 _LAG_TICK_S = 0.01
+# About 350 MB of chunks. A larger load is parsed as it arrives.
+_MOST_TAPED_TOKENS = 1_000_000
 _WALL_CLOCK = time.time() - perf_counter()
 
 
@@ -47,11 +52,9 @@ def failure_of(reply: Reply) -> Problem | None:
     return reply.failure
 
 
-async def send_in_time(
-    target: Target, reply: Reply, timeout: float, content: bytes | None = None
-) -> None:
-    with anyio.move_on_after(target.tier.timeout or timeout) as scope:
-        await target.client.send(reply, content=content)
+async def send_in_time(sending: Awaitable[None], reply: Reply, timeout: float) -> None:
+    with anyio.move_on_after(timeout) as scope:
+        await sending
     if scope.cancelled_caught:
         reply.failure = Problem("timeout", f"no whole reply in {reply.seconds:.3g} s")
 
@@ -67,6 +70,10 @@ class Driver:
         self.shapes: list[Shape] = []  # Of the records.
         self.failures: dict[str, str] = {}  # The first message of each code.
         self.seconds = 0.0
+        self.done = 0
+        self._tapes = sum(each.output_tokens for each in workload.shapes) <= _MOST_TAPED_TOKENS
+        self._deck = TapeDeck(target.client)
+        self._unread: deque[tuple[Tape, Reply, Shape, float]] = deque()
         self._lags: list[float] = []
         self._in_flight_tokens = 0
 
@@ -86,7 +93,7 @@ class Driver:
             self.target, [replace(primer, output_tokens=1), *shapes]
         )
         if longest.shared_tokens:
-            await self._send(first)
+            await self._send(first, Reply(first.request))
 
     async def run(self, bodies: Sequence[Body] | None = None) -> None:
         """Send all of the workload, or one stretch of it."""
@@ -107,23 +114,35 @@ class Driver:
         for body in waiting:
             await self._measure(body)
 
-    async def _measure(self, body: Body, due: float | None = None) -> None:
-        reply = await self._send(body)
+    async def _measure(self, body: Body, due: float = math.inf) -> None:
+        reply = Reply(body.request)
+        tape = Tape(reply, self.target.client) if self._tapes else None
+        await self._send(body, reply, tape)
+        self.done += 1
+        if tape:
+            self._unread.append((tape, reply, body.shape, due))
+        else:
+            self._record(reply, body.shape, due)
+
+    def _record(self, reply: Reply, shape: Shape, due: float) -> None:
         if failure := failure_of(reply):
             self.failures.setdefault(*failure)
-        self.records.append(record_of(reply, min(due or reply.sent_at, reply.sent_at)))
-        self.shapes.append(body.shape)
+        self.records.append(record_of(reply, min(due, reply.sent_at)))
+        self.shapes.append(shape)
 
-    async def _send(self, body: Body) -> Reply:
-        reply, shape = Reply(body.request), body.shape
+    async def _send(self, body: Body, reply: Reply, tape: Tape | None = None) -> None:
+        shape = body.shape
         # Whatever is in flight may be served first.
         self._in_flight_tokens += (cost := shape.prompt_tokens + shape.output_tokens)
         timeout = default_timeout(self._in_flight_tokens, shape.output_tokens)
+        if tape:
+            sending = self._deck.record(tape, reply, body.encoded())
+        else:
+            sending = self.target.client.send(reply, content=body.encoded())
         try:
-            await send_in_time(self.target, reply, timeout, body.encoded())
+            await send_in_time(sending, reply, self.target.tier.timeout or timeout)
         finally:
             self._in_flight_tokens -= cost
-        return reply
 
     @asynccontextmanager
     async def _timing(self) -> AsyncIterator[float]:
@@ -138,6 +157,10 @@ class Driver:
         finally:
             self.seconds += perf_counter() - began
             gc.unfreeze()
+            while self._unread:
+                tape, reply, shape, due = self._unread.popleft()
+                tape.play()
+                self._record(reply, shape, due)
 
     async def _watch_lag(self) -> None:
         while True:

@@ -1,4 +1,4 @@
-"""The one HTTP client. Whatever a server does, a call returns a value and holds bounded memory."""
+"""The HTTP client. Whatever a server does, a call returns a value and holds bounded memory."""
 
 import ssl
 from collections.abc import AsyncGenerator, Callable, Mapping
@@ -36,6 +36,11 @@ _OUTPUT_TOKENS_A_SECOND = 10
 def default_timeout(prompt_tokens: int, output_tokens: int) -> float:
     prefill = prompt_tokens / _PREFILL_TOKENS_A_SECOND
     return _BASE_S + prefill + output_tokens / _OUTPUT_TOKENS_A_SECOND
+
+
+def largest_reply(request: Json) -> int:
+    cap = request.get("max_tokens") or request.get("max_completion_tokens")
+    return 2 * MIB + _BYTES_A_TOKEN * (shapes.count(cap) or 0)
 
 
 class _TooLargeError(Exception):
@@ -79,7 +84,7 @@ class Client:
         self.base_url = endpoint.base_url
         self.root_url = endpoint.base_url.removesuffix("/v1")
         self.redact = endpoint.redactor()
-        self._headers = httpx.Headers(
+        self.headers = httpx.Headers(
             {
                 "user-agent": f"serve-preflight/{__version__}",
                 "content-type": "application/json",
@@ -87,9 +92,9 @@ class Client:
             }
         )
         if key := endpoint.api_key():
-            self._headers["authorization"] = f"Bearer {key}"
-        self._headers.update(endpoint.headers)
-        tls = tls_context(endpoint)
+            self.headers["authorization"] = f"Bearer {key}"
+        self.headers.update(endpoint.headers)
+        self.tls = tls = tls_context(endpoint)
         self._transport = AiohttpTransport(verify=tls, client=lambda: _session(tls))
 
     async def __aenter__(self) -> Self:
@@ -140,8 +145,7 @@ class Client:
         `content` is the request encoded ahead of time. `hang_up` is asked after every read.
         """
         url = f"{self.base_url}/chat/completions"
-        cap = reply.request.get("max_tokens") or reply.request.get("max_completion_tokens")
-        largest = 2 * MIB + _BYTES_A_TOKEN * (shapes.count(cap) or 0)
+        largest = largest_reply(reply.request)
         content = content or orjson.dumps(reply.request)
         assembly = Assembly(reply, self.redact)
         left = Problem("abandoned", "the request was given up before its reply ended")
@@ -166,7 +170,7 @@ class Client:
         self, url: str, content: bytes | None, head: Page | Reply, largest: int
     ) -> AsyncGenerator[bytes, None]:
         method = "GET" if content is None else "POST"
-        request = httpx.Request(method, url, headers=self._headers, content=content)
+        request = httpx.Request(method, url, headers=self.headers, content=content)
         response = await self._transport.handle_async_request(request)
         try:
             head.status = response.status_code

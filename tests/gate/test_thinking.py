@@ -70,3 +70,9 @@ def test_headroom_goes_on_top_of_the_window_as_far_as_the_limit_allows(sim, gate
 
 def test_thinking_that_was_turned_on_must_show(sim, gate):
     assert gate(sim(), "reasoning", "--thinking-mode", "enabled").causes == ["thinking-not-enabled"]
+
+
+def test_json_that_the_budget_cut_is_asked_for_again_and_not_blamed_on_the_schema(sim, gate):
+    outcome = gate(sim(), "json", tier="answer_tokens = 20")
+    assert (outcome.exit, outcome.codes) == (0, set())
+    assert [each["finish_reason"] for each in outcome.observations("json")].count("length") == 2

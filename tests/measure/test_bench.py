@@ -28,7 +28,9 @@ def bench(cli):
     return run
 
 
-def test_records_hold_the_serves_own_timing_and_counts(sim, bench):
+@pytest.mark.parametrize("taped", [0, 10**6])
+def test_records_hold_the_serves_own_timing_and_counts(taped, sim, bench, monkeypatch):
+    monkeypatch.setattr(load_module, "_MOST_TAPED_TOKENS", taped)
     outcome, records = bench(sim(ttft_ms=40), "--prompt-tokens", "2000")
     assert (outcome.exit, len(records)) == (0, 8)
     for record in records:

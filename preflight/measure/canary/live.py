@@ -35,7 +35,7 @@ class LiveCanary:
         self._queues: dict[Driver, list[float]] = {}
 
     def describe(self) -> str:
-        done = sum(len(driver.records) for driver in self._drivers)
+        done = sum(driver.done for driver in self._drivers)
         return f"{done:,} of {2 * len(self._workload.shapes):,} requests done"
 
     async def run(self, store: Store, *, allow_busy: bool, skip_warmup: float) -> None:

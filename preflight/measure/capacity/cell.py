@@ -110,7 +110,8 @@ class Trial:
         ready = [(reply, orjson.dumps(reply.request)) for reply in self._replies(turn)]
         async with anyio.create_task_group() as group:
             for reply, content in ready:
-                group.start_soon(send_in_time, self._target, reply, timeout, content)
+                sending = self._target.client.send(reply, content=content)
+                group.start_soon(send_in_time, sending, reply, self._target.tier.timeout or timeout)
                 await anyio.sleep(RAMP_S)
 
     async def _watch_gauge(self) -> None:
