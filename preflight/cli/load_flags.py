@@ -32,7 +32,7 @@ def chosen_load(args: Namespace, tier: Tier) -> tuple[Load, Records | None]:
         raise UsageError("give --concurrency or --rate, not both")
     if args.replay and (args.prompt_tokens or args.shared_prefix):
         raise UsageError("--replay takes its prompt sizes and cached shares from the file")
-    own = {} if args.replay else tier.latency.model_dump(include=set(Load.model_fields))
+    own = {} if args.replay else tier.load.model_dump()
     if args.concurrency:
         own.pop("rate", None)
     load = validate(Load, own | given, lambda keys: "--" + keys[0].replace("_", "-"))

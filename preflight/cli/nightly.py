@@ -34,7 +34,7 @@ def main(args: Namespace) -> int:
         return dry_run(
             *(
                 f"{plan.tier.name}: would run {', '.join(plan.names)}"
-                + f", and time {drawn(plan.tier.latency, seed=0)}" * timed
+                + f", and time {drawn(plan.tier.load, seed=0)}" * timed
                 for plan, timed in plans
             )
         )

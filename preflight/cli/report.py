@@ -32,7 +32,7 @@ def main(args: Namespace) -> int:
     terminal = Terminal()
     for why in report.passed_over:
         terminal.line(status("warning"), f" passed over {why}")
-    for document in () if outputs else report.documents:
+    for document in () if outputs else [*report.documents, *report.appendix]:
         show_view(terminal, document)
     for path in outputs.values():
         terminal.line(f"wrote {path}", wrap=False)

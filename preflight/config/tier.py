@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue, model_validator
 from .cases import Case, read_cases
 from .endpoint import Endpoint
 from .fields import BaseUrl, ConfigPath, Count, Names, Reason, Scalar, Seconds, Size, Tokenizer
-from .latency import Latency
+from .latency import Latency, Load
 
 DEFAULT_CHECKS = ("smoke", "json", "needle", "tools")
 BARE_TIER = "adhoc"
@@ -82,6 +82,14 @@ class Tier(Endpoint):
     def window_is_a_guess(self) -> bool:
         """True for a bare --base-url run with no --needle-ctx: nobody promised this window."""
         return not {"name", "needle_ctx"} & self.model_fields_set
+
+    @property
+    def load(self) -> Load:
+        """The tier's benchmark without its limits."""
+        table = self.latency.model_dump(include=set(Load.model_fields))
+        if self.max_concurrency and "concurrency" not in self.latency.model_fields_set:
+            table["concurrency"] = min(table["concurrency"], self.max_concurrency)
+        return Load(**table)
 
     @property
     def implied_checks(self) -> tuple[str, ...]:

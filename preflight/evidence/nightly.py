@@ -8,11 +8,13 @@ from .document import Document, Stored
 from .latency import Estimate, Measurement, Metric
 from .run import Cause, Identity, Run, Status
 
+ChangeKind = Literal["failing", "fixed", "warning", "serve", "latency"]
+
 
 class Change(Stored):
     """One way in which a night differs from its baseline, or from the night before."""
 
-    kind: Literal["failing", "fixed", "warning", "serve", "latency"]
+    kind: ChangeKind
     subject: str = Field(description="A check, a finding code, a fact of the serve, or a metric.")
     before: str | None = None
     after: str | None = None

@@ -14,7 +14,7 @@ async def measure_latency(serve: Serve) -> None:
     from ..measure.summary import judge_load
     from ..measure.workload import drawn
 
-    driver = Driver(serve._session.target, drawn(latency, serve.plant.integer(0, 10**9)))
+    driver = Driver(serve._session.target, drawn(serve.tier.load, serve.plant.integer(0, 10**9)))
     await driver.prepare()
     await driver.run()
     metrics, findings = judge_load(driver, latency.limits)

@@ -26,8 +26,7 @@ class Benchmark:
         }
         self._tier = tier
         # The tier's limits are promises about the tier's own load.
-        own = tier.latency.model_dump(include=set(Load.model_fields))
-        self._limits = tier.latency.limits if not replay and load.model_dump() == own else {}
+        self._limits = tier.latency.limits if not replay and load == tier.load else {}
         self._driver: Driver | None = None
 
     def describe(self) -> str:

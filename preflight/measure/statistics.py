@@ -61,14 +61,15 @@ def fewest_for(quantile: float) -> int:
 def estimate(name: str, values: Floats, quantile: float) -> Estimate:
     if len(values) < fewest_for(quantile):
         return Estimate(name=name)
-    draws = _Draws(values, seed=0)
+    draws = _Draws(values, _resamples(len(values)), seed=0)
     logs = np.log(np.maximum(draws.quantiles([quantile])[:, 0], 1e-6))
     low, high = _interval(logs, draws.blocks)
     return Estimate(name=name, value=math.exp(logs[0]), low=low, high=high)
 
 
 def contrast(control: Sample, canary: Sample, quantiles: Sequence[float]) -> list[Contrast]:
-    ours, theirs = _Draws(control.values, seed=1), _Draws(canary.values, seed=2)
+    count = _resamples(max(len(control), len(canary)))
+    ours, theirs = _Draws(control.values, count, seed=1), _Draws(canary.values, count, seed=2)
     blocks = min(ours.blocks, theirs.blocks)
     before, after = ours.quantiles(quantiles), theirs.quantiles(quantiles)
     adjusted: Sequence[Ratio | None] = [None] * len(quantiles)
@@ -129,13 +130,13 @@ def share_with_interval(name: str, hits: Floats) -> Estimate:
 class _Draws:
     """Resamples of one sample, as a count for each block. Row 0 is the sample itself."""
 
-    def __init__(self, values: Floats, seed: int) -> None:
+    def __init__(self, values: Floats, count: int, seed: int) -> None:
         self._order = np.argsort(values)
         self._sorted = values[self._order]
         self._block = _block_of(len(values))
         self.blocks = int(self._block[-1]) + 1
         evenly = np.full(self.blocks, 1 / self.blocks)
-        drawn = np.random.default_rng(seed).multinomial(self.blocks, evenly, size=500)
+        drawn = np.random.default_rng(seed).multinomial(self.blocks, evenly, size=count)
         self._counts = np.vstack([np.ones(self.blocks), drawn])
 
     def totals(self, bins: Indexes, count: int) -> Floats:
@@ -161,6 +162,11 @@ class _Draws:
         if weights is None:
             found[0] = np.quantile(self._sorted, quantiles)  # Interpolated, as other tools give it.
         return found
+
+
+def _resamples(size: int) -> int:
+    """Each costs a pass over the sample, and a large sample's interval is narrow anyway."""
+    return 500 if size < 10_000 else 200
 
 
 def _block_of(count: int) -> Indexes:

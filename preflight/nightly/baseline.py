@@ -48,8 +48,8 @@ def nights_since(baseline: Night | None, history: History) -> list[Night]:
     ]
 
 
-def latency_baseline(tonight: Night, baseline: Night | None, history: History) -> list[Night]:
-    alike = [night for night in nights_since(baseline, history) if night.load == tonight.load]
+def latency_baseline(load: object, baseline: Night | None, history: History) -> list[Night]:
+    alike = [night for night in nights_since(baseline, history) if night.load == load]
     return alike[:LATENCY_NIGHTS]
 
 

@@ -1,16 +1,16 @@
 """What differs tonight, and since when."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby
-from typing import Literal
 
 from ..evidence.codes import finding
 from ..evidence.document import Finding
 from ..evidence.history import History
-from ..evidence.nightly import Change, Night
+from ..evidence.nightly import Change, ChangeKind, Night
+from ..evidence.run import Status
 from .baseline import same_workload
 
-Kind = Literal["failing", "fixed", "warning", "serve", "latency"]
 # Whether a run shows the change; None where it could not have seen it.
 Shows = Callable[[Night], bool | None]
 
@@ -31,14 +31,14 @@ class Comparison:
         self._history = history
         self._comparable = baseline if baseline and same_workload(baseline, tonight) else None
         self._alike = [run for run in history.runs if same_workload(run, tonight)]
+        self._nights = [night for night in history.nights if same_workload(night, tonight)]
 
     def changes(self) -> list[Change]:
         return [*self._checks(), *self._latency(), *self._serve(), *self._warnings()]
 
     def flaky(self) -> list[str]:
         """One incident fails and is mended. A flaky check comes back."""
-        nights = [night for night in self._history.nights if same_workload(night, self._tonight)]
-        recent = [*nights, self._tonight][-_FLAKY_NIGHTS:]
+        recent = [*self._nights, self._tonight][-_FLAKY_NIGHTS:]
 
         def spells(check: str) -> int:
             seen = (each.statuses.get(check) for each in recent)
@@ -62,64 +62,40 @@ class Comparison:
             yield finding("history-unreadable", why)
 
     def _checks(self) -> Iterator[Change]:
+        then = self._comparable.statuses if self._comparable else {}
         for check, status in self._tonight.statuses.items():
-
-            def is_failing(run: Night, check: str = check) -> bool | None:
-                then = run.statuses.get(check, "skipped")
-                # A night that reached no verdict says nothing of a fault, before or after it.
-                hidden = then == "inconclusive" and self._tonight.statuses[check] == "fail"
-                return None if then == "skipped" or hidden else then != "pass"
-
-            if is_failing(self._tonight):
-                before = self._comparable.statuses.get(check) if self._comparable else None
-                yield self._change("failing", check, before, status, is_failing, self._alike)
-            elif status == "pass":
-                # Runs by hand don't count: the morning after a repair should still say so.
-                nights = (run for run in reversed(self._history.nights) if check in run.statuses)
-                if (
-                    (last := next(nights, None))
-                    and same_workload(last, self._tonight)
-                    and is_failing(last)
-                ):
-                    yield self._change("fixed", check, last.statuses[check], status, bool, [])
+            if status in ("fail", "inconclusive"):
+                shows = partial(_is_failing, check, status)
+                yield self._change("failing", check, then.get(check), status, shows, self._alike)
+            # Runs by hand don't count here: the morning after a repair should still say so.
+            seen = [night.statuses[check] for night in self._nights if check in night.statuses]
+            if status == "pass" and seen and seen[-1] in ("fail", "inconclusive"):
+                yield self._change("fixed", check, seen[-1], status, bool, [])
 
     def _warnings(self) -> Iterator[Change]:
         known = self._comparable.warnings if self._comparable else self._tonight.warnings
         for code in sorted(set(self._tonight.warnings) - set(known)):
-
-            def warns(run: Night, code: str = code) -> bool | None:
-                is_whole = run.statuses.keys() >= self._tonight.statuses.keys()
-                return True if code in run.warnings else False if is_whole else None
-
-            yield self._change("warning", code, None, None, warns, self._alike)
+            shows = partial(_warns, code, self._tonight)
+            yield self._change("warning", code, None, None, shows, self._alike)
 
     def _serve(self) -> Iterator[Change]:
         if self._baseline is None or not _answered(self._tonight):
             return
-        then = _facts(self._baseline)
+        then, runs = _facts(self._baseline), self._history.runs
         for subject, value in _facts(self._tonight).items():
-
-            def has_it(run: Night, subject: str = subject, value: str = value) -> bool | None:
-                return _facts(run)[subject] == value if _answered(run) else None
-
             if value != then[subject]:
-                yield self._change(
-                    "serve", subject, then[subject], value, has_it, self._history.runs
-                )
+                shows = partial(_has_fact, subject, value)
+                yield self._change("serve", subject, then[subject], value, shows, runs)
 
     def _latency(self) -> Iterator[Change]:
         for metric in (each for each in self._tonight.latency_ratios if each.verdict == "fail"):
-
-            def is_slow(run: Night, name: str = metric.name) -> bool | None:
-                verdicts = {each.name: each.verdict for each in run.latency_ratios}
-                return {"fail": True, "pass": False}.get(verdicts.get(name, ""))
-
             before, after = (f"{value:,.1f} ms" for value in (metric.control, metric.canary))
-            yield self._change("latency", metric.name, before, after, is_slow, self._history.nights)
+            shows = partial(_is_slow, metric.name)
+            yield self._change("latency", metric.name, before, after, shows, self._history.nights)
 
     def _change(
         self,
-        kind: Kind,
+        kind: ChangeKind,
         subject: str,
         before: str | None,
         after: str | None,
@@ -144,6 +120,28 @@ class Comparison:
             if (older.kind, older.subject) == (kind, subject) and first is not self._tonight:
                 change.since, change.since_run_id = older.since, older.since_run_id
         return change
+
+
+def _is_failing(check: str, tonight: Status, run: Night) -> bool | None:
+    then = run.statuses.get(check, "skipped")
+    # A night that reached no verdict says nothing of a fault, before or after it.
+    is_blind = then == "skipped" or (then, tonight) == ("inconclusive", "fail")
+    return None if is_blind else then != "pass"
+
+
+def _warns(code: str, tonight: Night, run: Night) -> bool | None:
+    if code in run.warnings:
+        return True
+    return False if run.statuses.keys() >= tonight.statuses.keys() else None
+
+
+def _has_fact(subject: str, value: str, run: Night) -> bool | None:
+    return _facts(run)[subject] == value if _answered(run) else None
+
+
+def _is_slow(name: str, run: Night) -> bool | None:
+    verdicts = {each.name: each.verdict for each in run.latency_ratios}
+    return {"fail": True, "pass": False}.get(verdicts.get(name, ""))
 
 
 def _answered(run: Night) -> bool:

@@ -1,14 +1,10 @@
 """Tonight's latency against the baseline nights', allowing for how nights differ."""
 
-import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from statistics import fmean
 
 import numpy as np
 
-from ..config.latency import Load
 from ..config.tier import Tier
 from ..errors import UsageError
 from ..evidence.codes import finding
@@ -19,22 +15,16 @@ from ..evidence.nightly import Night
 from ..evidence.store import Store
 from ..measure.bench import RECORDS_FILE
 from ..measure.canary.compare import judge_latencies
-from ..measure.canary.rule import METRICS, verdict_on
+from ..measure.canary.rule import METRICS
 from ..measure.job import other_traffic
 from ..measure.load import Driver
 from ..measure.records import Records, read_records, write_records
-from ..measure.statistics import RESOLUTION_MS
 from ..measure.summary import bottleneck, estimates, failures
 from ..measure.workload import drawn
 from ..wire.client import Client
 from ..wire.target import UnreachableError, meet
 from .baseline import LATENCY_NIGHTS, latency_baseline, nights_since
-
-_SPREAD_NIGHTS = 30
-# As on a control chart: the mean step between neighbours is 1.128 standard deviations, and
-# three of those are allowed. A slow slide takes small steps, so it can't widen its own limit.
-_STEP_TO_SIGMA = 1.128
-_SIGMAS = 3
+from .spread import allow_for_spread
 
 
 @dataclass(frozen=True)
@@ -53,7 +43,7 @@ async def measure(tier: Tier) -> Measured:
     """The tier's load, the same every night."""
     try:
         async with Client(tier) as client:
-            driver = Driver(await meet(tier, client), drawn(tier.latency, seed=0))
+            driver = Driver(await meet(tier, client), drawn(tier.load, seed=0))
             await driver.prepare()
             await driver.run()
             if sign := await other_traffic(driver.target):
@@ -80,10 +70,8 @@ class LatencyWatch:
     async def run(self, take: Callable[[], Awaitable[Measured]]) -> None:
         """A regression counts only where a second measurement shows it too."""
         tonight, measured = self._tonight, await take()
-        load = self._tier.latency.model_dump(include=set(Load.model_fields))
-        nights = latency_baseline(
-            tonight.model_copy(update={"load": load}), self._baseline, self._history
-        )
+        load = self._tier.load.model_dump()
+        nights = latency_baseline(load, self._baseline, self._history)
         ratios, note = [], self._why_not_compared(nights, load)
         if not note:
             control = self._records_of(nights)
@@ -124,38 +112,10 @@ class LatencyWatch:
         ratios = [metric for metric, _ in judge_latencies(*arms, self._tier.max_ratio)]
         nights = [night for night in self._history.nights if night.load == load]
         for metric in ratios:
-            if metric.ratio and metric.low and metric.high:
-                allowed = _spread(nights, metric.name)
-                metric.low = metric.ratio / math.exp(
-                    math.hypot(math.log(metric.low / metric.ratio), allowed)
-                )
-                metric.high = metric.ratio * math.exp(
-                    math.hypot(math.log(metric.high / metric.ratio), allowed)
-                )
-                metric.verdict, metric.more_requests = (
-                    verdict_on(metric, self._tier.max_ratio),
-                    None,
-                )
+            allow_for_spread(metric, nights, self._tier.max_ratio)
         return ratios
 
 
 def _unsized(records: Records) -> Records:
     """Every night sends the same load, so there is no mix to adjust for."""
     return replace(records, prompt_tokens=np.full(len(records), np.nan))
-
-
-def _spread(nights: list[Night], name: str) -> float:
-    """How far a log ratio may stray by chance. Steps across a new baseline are no chance."""
-    steps = [
-        abs(math.log(max(after, RESOLUTION_MS) / max(before, RESOLUTION_MS)))
-        for earlier, later in pairwise(night for night in nights if night.passed)
-        if (later.latency_baseline or not earlier.latency_baseline)
-        and (before := _value(earlier, name)) is not None
-        and (after := _value(later, name)) is not None
-    ]
-    sigma = fmean(steps[-_SPREAD_NIGHTS:] or [0]) / _STEP_TO_SIGMA
-    return _SIGMAS * sigma * math.sqrt(1 + 1 / LATENCY_NIGHTS)
-
-
-def _value(night: Night, name: str) -> float | None:
-    return next((each.value for each in night.latency if each.name == name), None)

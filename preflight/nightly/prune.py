@@ -35,8 +35,8 @@ def _needed(history: History, tonight: Night) -> set[str | None]:
     baseline = baseline_for(tonight, history)
     needed: set[str | None] = {tonight.run_id, baseline.run_id if baseline else None}
     # A night that measured nothing must not cost the tier its latency baseline.
-    measured = next((night for night in [tonight, *history.nights[::-1]] if night.load), tonight)
-    needed |= {night.run_id for night in latency_baseline(measured, baseline, history)}
+    load = next((night.load for night in [tonight, *history.nights[::-1]] if night.load), None)
+    needed |= {night.run_id for night in latency_baseline(load, baseline, history)}
     for decision in history.decisions:
         needed.add(decision.run_id)
         if isinstance(decision, Baseline):

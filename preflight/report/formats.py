@@ -23,6 +23,8 @@ class Report:
     store: Store | None = None
     known_histories: list[History] | None = None
     passed_over: list[str] = field(default_factory=list)
+    # Shown to people, and no part of the verdict: a grid that found its edge is no bad night.
+    appendix: list[Document] = field(default_factory=list)
 
     @property
     def parts(self) -> list[Document]:
@@ -46,22 +48,26 @@ class Report:
 
 
 def whole_history(store: Store, tiers: list[str]) -> Report:
-    """Each tier's newest night or gate run, its newest measurements, and all that went before."""
+    """Each tier's newest night, any gate run since, and all that went before."""
     histories = [read_history(store, tier) for tier in tiers]
     report = Report([], store, histories)
+
+    def opened(kind: type[Document], path: Path) -> list[Document]:
+        try:
+            return [read(kind, path)] if path.exists() else []
+        except UnreadableError as error:
+            report.passed_over.append(str(error))
+            return []
+
     for history in histories:
         report.passed_over += history.unreadable.values()
         report.documents += history.nights[-1:]
-        is_later = history.runs and history.runs[-1:] != history.nights[-1:]
-        gated = [(Run, store.folder(run) / Run.FILE_NAME) for run in history.runs[-1:] if is_later]
-        measured = [
-            (kind, store.newest_path(kind, history.tier)) for kind in (Canary, Capacity, Bench)
-        ]
-        for kind, path in [*gated, *measured]:
-            try:
-                report.documents += [read(kind, path)] if path.exists() else []
-            except UnreadableError as error:
-                report.passed_over.append(str(error))
+        if history.runs[-1:] != history.nights[-1:]:
+            report.documents += opened(Run, store.folder(history.runs[-1]) / Run.FILE_NAME)
+        for kind in (Canary, Capacity, Bench):
+            report.appendix += opened(kind, store.newest_path(kind, history.tier))
+    if not report.documents:
+        report.documents, report.appendix = report.appendix, []
     return report
 
 

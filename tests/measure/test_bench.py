@@ -158,3 +158,16 @@ def test_limits_make_a_latency_check(limit, exit_code, sim, gate):
     outcome = gate(sim(ttft_ms=400), tier=f'checks = ["json"]\nlatency = {{ {table} }}')
     assert (outcome.exit, outcome.json["checks"]) == (exit_code, ["json", "latency"])
     assert outcome.causes == ["latency-over-limit"] * exit_code
+
+
+def test_max_concurrency_bounds_the_default_load(sim, cli):
+    write_config(sim().url, "max_concurrency = 2")
+    assert "2 at a time" in cli("bench", "--dry-run").out
+    assert "9 at a time" in cli("bench", "--dry-run", "--concurrency", 9).out
+
+
+def test_a_bench_of_the_tiers_own_load_is_held_to_its_limits(sim, cli):
+    table = "requests = 8, concurrency = 8, output_tokens = 2, ttft_p50_ms = 100"
+    write_config(sim(ttft_ms=400).url, f"latency = {{ {table} }}")
+    assert cli("bench", "--json").codes == {"latency-over-limit"}
+    assert cli("bench", "--requests", 7).exit == 0

@@ -143,3 +143,12 @@ def test_pruning_keeps_baselines_receipts_and_when_a_failure_began(nights, monke
     assert newer.exists()
     nights("schema-ignored")
     assert nights.changes == {("failing", "json"): began}
+
+
+def test_a_slow_night_that_slips_through_does_not_widen_the_limit(nights):
+    for factor in (1, 1.1, 1):
+        nights(slower=factor, noise=0)
+    nights(slower=1.33, noise=0)
+    assert nights.last["latency_ratios"][0]["verdict"] == "inconclusive"
+    nights(slower=1.6, noise=0)
+    assert nights.last["latency_ratios"][0]["verdict"] == "fail"

@@ -88,3 +88,12 @@ def test_evidence_cannot_make_a_report_read_another_file(sim, gate, cli):
 def test_an_empty_folder_is_no_report(cli):
     outcome = cli("report", "--html", "r.html")
     assert (outcome.exit, "nothing to report" in outcome.err) == (2, True)
+
+
+def test_an_old_grid_that_found_its_edge_does_not_fail_the_history(sim, gate, cli):
+    gate(sim(slots=1), "smoke")
+    assert cli("capacity", "--depths", "1k", "--concurrency", "2").exit == 1
+    cli("report", *ALL)
+    assert "<title>preflight: pass" in (page := Path("r.html").read_text())
+    assert "sessions-queued" in page
+    assert ElementTree.parse("r.xml").find(".//failure") is None

@@ -85,6 +85,8 @@ class Cells:
         )
 
     def _number(self, cell: Any, column: str) -> float | None:
+        if type(cell) in (float, int) and cell >= 0:
+            return float(cell)  # What nearly every cell of a JSON file is.
         if cell is None or (isinstance(cell, str) and cell.strip().lower() in _EMPTY):
             return None
         try:

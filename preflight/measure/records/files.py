@@ -20,6 +20,7 @@ from .columns import Records, Row
 
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20
+_FIELDS = set(Record.model_fields)
 _BLANK = re.compile(r"\s*(?:$|#|//|```)")
 _DECIMAL_COMMA = re.compile(r"\d,(?:\d{1,2}|\d{4,})\s*$")
 
@@ -95,7 +96,9 @@ def _parsed(cells: Cells, places: Iterable[tuple[str, Mapping[str, object]]]) ->
             raise ValueError(f"{place}: {error}") from None
 
 
-def _named(table: Mapping[str, object]) -> dict[str, object]:
+def _named(table: Mapping[str, object]) -> Mapping[str, object]:
+    if table.keys() <= _FIELDS:
+        return table
     return {column_name(key): value for key, value in table.items()}
 
 

@@ -4,6 +4,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ...evidence.capacity import Capacity
 from ...evidence.codes import catalogue
+from ...evidence.document import Document
 from ...evidence.latency import Canary
 from ..formats import Report
 from ..text import printable
@@ -27,25 +28,27 @@ def render(report: Report) -> str:
     )
     environment.tests["mark"] = lambda cell: isinstance(cell, Mark)
     urgency = ["fail", "inconclusive", "pass"]
-    parts = [
-        {
-            "document": document,
-            "view": view_of(document),
-            "when": moment(document.started_at),
-            "plots": charts.canary_plots(document) if isinstance(document, Canary) else [],
-            "heat": grids.heat_map(document) if isinstance(document, Capacity) else None,
-            "exchanges": failing_exchanges(document, report.store),
-        }
-        for document in sorted(report.parts, key=lambda each: urgency.index(each.verdict))
-    ]
+    documents = sorted(report.parts, key=lambda each: urgency.index(each.verdict))
     return environment.get_template("page.html").render(
         report=report,
-        parts=parts,
+        parts=[_part(document, report) for document in documents],
+        appendix=[_part(document, report) for document in report.appendix],
         calendar=grids.calendar(report.histories),
         trends={each.tier: plots for each in report.histories if (plots := charts.trends(each))},
         signs=_SIGNS,
         codes=catalogue(),
     )
+
+
+def _part(document: Document, report: Report) -> dict[str, object]:
+    return {
+        "document": document,
+        "view": view_of(document),
+        "when": moment(document.started_at),
+        "plots": charts.canary_plots(document) if isinstance(document, Canary) else [],
+        "heat": grids.heat_map(document) if isinstance(document, Capacity) else None,
+        "exchanges": failing_exchanges(document, report.store),
+    }
 
 
 def _shown(value: object) -> object:
