@@ -1,4 +1,4 @@
-"""Simulated nights with real timing, and their report: python -m benchmarks.nights [PAGE.html]
+"""Simulated nights with real timing, and their report: python -m benchmarks.nights NEW_FOLDER
 
 Every night's speed is drawn with 5% noise. Nothing else changes for 30 nights.
 """
@@ -8,7 +8,6 @@ import io
 import json
 import random
 import sys
-import tempfile
 from datetime import timedelta
 from pathlib import Path
 from unittest import mock
@@ -49,9 +48,9 @@ def run_nights(config, settings):
         print(f"night {night}: exit {code}", *new, result["latency_note"], sep="; ", flush=True)
 
 
-with tempfile.TemporaryDirectory() as folder, simulate(serve := SimSettings()) as url:
-    path = Path(folder, "preflight.toml")
+with simulate(serve := SimSettings()) as url:
+    Path(sys.argv[1]).mkdir()
+    path = Path(sys.argv[1], "preflight.toml")
     path.write_text(f'[tiers.fast]\nbase_url = "{url}"\n{TIER}')
     run_nights(path, serve)
-    for page in sys.argv[1:]:
-        main(["report", "--config", str(path), "--html", page])
+    main(["report", "--config", str(path), "--html", str(path.with_name("report.html"))])

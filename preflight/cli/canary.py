@@ -37,9 +37,21 @@ def configure(parser: ArgumentParser) -> None:
     add("--control", required=True, metavar="X", help=arm)
     add("--canary", required=True, metavar="Y", help="the same kind of thing")
     add("--max-ratio", metavar="R", help="the slow-down to allow; default: 1.25")
-    add("--skip-warmup", type=flags.duration, default=0, metavar="T", help="of each arm")
+    add(
+        "--skip-warmup",
+        type=flags.duration,
+        default=0,
+        metavar="T",
+        help="leave out each arm's start",
+    )
     add("--prometheus", metavar="URL", help="a server that scrapes both arms")
-    add("--window", type=flags.duration, default="1h", metavar="T", help="to read; default: 1h")
+    add(
+        "--window",
+        type=flags.duration,
+        default="1h",
+        metavar="T",
+        help="of Prometheus; default: 1h",
+    )
     add("--tier", metavar="NAME", help="the tier that files or selectors are about, for promote")
     flags.add_requests(parser)
     flags.add_config(parser)

@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--context", type=flags.size, metavar="N", help="the deployed window of one request")
     add("--model-context", type=flags.size, metavar="N", help="the window it was trained for")
     add("--kv-gib", type=flags.positive, metavar="G", help="KV memory on one card")
-    add("--cards", type=flags.size, metavar="N")
+    add("--cards", type=flags.size, metavar="N", help="shown, and never divided by")
     add("--host-tokens", type=flags.size, metavar="N", help="shown, and never counted as live")
     add("--depths", type=flags.sizes, default=[], metavar="N,N", help="to project sessions for")
 

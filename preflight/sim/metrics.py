@@ -30,7 +30,7 @@ class SimMetrics:
         self.ttft = histogram("time_to_first_token_seconds", _TTFT_BUCKETS)
         self.itl = histogram("inter_token_latency_seconds", _ITL_BUCKETS)
         self.ended = counter("request_success", "finished_reason")
-        counter("num_preemptions")
+        self.preemptions = counter("num_preemptions")
         gauge("vllm:num_requests_running").set_function(lambda: len(scheduler.running))
         gauge("vllm:num_requests_waiting").set_function(lambda: scheduler.waiting)
         gauge("process_start_time_seconds").set(time.time())

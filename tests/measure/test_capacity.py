@@ -61,6 +61,15 @@ def test_wrong_answers_fail_a_cell(fault, code, sim, capacity):
     assert (outcome.exit, outcome.findings[0]["code"], outcome.json["envelope"]) == (1, code, [])
 
 
+def test_sessions_that_were_preempted_did_not_fit(sim, capacity):
+    serve = sim()
+    answer = serve.engine.answer
+    serve.engine.answer = lambda asked: (serve.engine.metrics.preemptions.inc(), answer(asked))
+    outcome = capacity(serve, "1k", "1")
+    assert (outcome.exit, outcome.codes) == (1, {"sessions-preempted"})
+    assert cells(outcome)[1, 1]["preemptions"] == 2
+
+
 def test_a_grid_resumes_on_the_same_serve_only(sim, capacity):
     serve = sim()
     capacity(serve, "1k", "1")

@@ -95,7 +95,10 @@ def test_vllm_bench_results_are_read_in_milliseconds_with_their_failures():
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
 def test_what_is_written_reads_back(name):
-    written = [Record(**ROW, gaps_ms=[1.5, 3.5]), Record(start=START + 1, status="timeout")]
+    written = [
+        Record(**ROW, gaps_ms=[1.5, 3.5] * 20_000),
+        Record(start=START + 1, status="timeout"),
+    ]
     write_records(Path(name), written)
     records = read_records(Path(name))
     assert (records.failed.tolist(), records.known("stall_ms").tolist()) == ([0, 1], [3.5])

@@ -34,6 +34,17 @@ class _Session:
     asks: dict[TurnName, Needles]
     replies: dict[TurnName, Reply] = field(default_factory=dict)
 
+    def record(self, number: int, turn: TurnName, *, right: bool) -> SessionRecord:
+        reply = self.replies[turn]
+        return SessionRecord(
+            **record_of(reply, reply.sent_at).model_dump(),
+            session=number,
+            turn=turn,
+            right=right,
+            expected=list(self.asks[turn].numbers.values()),
+            reply_excerpt=shapes.excerpt(reply.text),
+        )
+
 
 class Trial:
     """`depth` is the window of a session: its prompt, both answers and the follow-up."""
@@ -127,24 +138,12 @@ class Trial:
     def _grade(self) -> None:
         cell, problems = self._cell, dict[str, str]()
         for number, session in enumerate(self._sessions, start=1):
-            for turn, reply in session.replies.items():
-                if problem := self._problem(session, turn):
-                    problems.setdefault(
-                        problem.code, f"session {number}, {turn}: {problem.message}"
-                    )
-                cell.records.append(
-                    SessionRecord(
-                        **record_of(reply, reply.sent_at).model_dump(),
-                        session=number,
-                        turn=turn,
-                        right=problem is None,
-                        expected=list(session.asks[turn].numbers.values()),
-                        reply_excerpt=shapes.excerpt(reply.text),
-                    )
-                )
-            cell.right += [each.right for each in cell.records if each.session == number] == [
-                True
-            ] * 2
+            wrong = {turn: self._problem(session, turn) for turn in session.replies}
+            cell.right += wrong == {"cold": None, "warm": None}
+            for turn, problem in wrong.items():
+                cell.records.append(session.record(number, turn, right=problem is None))
+                if problem and problem.code not in problems:
+                    problems[problem.code] = f"session {number}, {turn}: {problem.message}"
         cell.errors = sum(each.status != "ok" for each in cell.records)
         cell.cold, cell.warm = (_timings(cell, turn) for turn in ("cold", "warm"))
         self._note_overlap()

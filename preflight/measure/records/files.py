@@ -20,6 +20,7 @@ from .columns import Records, Row
 
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20
+_LONGEST_CELL = 2**24  # The gaps of a long reply outgrow the default.
 _FIELDS = set(Record.model_fields)
 _BLANK = re.compile(r"\s*(?:$|#|//|```)")
 _DECIMAL_COMMA = re.compile(r"\d,(?:\d{1,2}|\d{4,})\s*$")
@@ -117,6 +118,7 @@ def _json_lines(lines: Iterable[str]) -> Iterator[tuple[str, Mapping[str, object
 
 
 def _csv_rows(opening: list[str], lines: Iterator[str]) -> Iterator[Row]:
+    csv.field_size_limit(_LONGEST_CELL)
     skipped, delimiter = _find_header(opening)
     reader = csv.reader(islice(lines, skipped, None), delimiter=delimiter, skipinitialspace=True)
     header = [column_name(heading) for heading in next(reader)]

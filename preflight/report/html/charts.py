@@ -11,7 +11,7 @@ from ..views.model import milliseconds
 from .plot import Plot
 
 _TRENDS = ("ttft_p50", "ttft_p95", "itl_p50", "itl_p90")
-_MOST_LABELS = 5
+_MOST_LABELS = 4
 
 
 def trends(history: History) -> list[Plot]:

@@ -30,9 +30,8 @@ class Grid:
 
 
 def calendar(histories: list[History]) -> Grid | None:
-    """Newest first, so that a narrow screen starts with last night."""
     by_tier = {each.tier: _by_day(each.nights or each.runs) for each in histories if each.runs}
-    days = sorted({day for nights in by_tier.values() for day in nights}, reverse=True)
+    days = sorted({day for nights in by_tier.values() for day in nights})
     if not days:
         return None
     months = groupby(f"{day:%b %Y}" for day, _ in days)

@@ -1,14 +1,22 @@
 """Views of a night and of a pinned baseline."""
 
-from ...evidence.nightly import Baseline, Change, Night
+from ...evidence.nightly import Baseline, Night
 from ..run import describe_serve
 from .latency import metric_row
 from .model import Case, Mark, Note, View, amount, interval, moment
 
+_LABELS = {
+    "failing": "Failing",
+    "fixed": "Fixed",
+    "warning": "Warning",
+    "serve": "Changed",
+    "latency": "Slower",
+}
+
 
 def night_view(night: Night) -> View:
     serve = describe_serve(night)
-    view = View(f"{night.tier}: night", [serve, *(_told(each, night) for each in night.changes)])
+    view = View(f"{night.tier}: night", [serve, *_changes_in_words(night)])
     if night.baseline_run_id is None:
         view.lead.append("There is no baseline yet: the first run that passes becomes it.")
     elif not night.changes and not night.findings:
@@ -49,15 +57,13 @@ def baseline_view(pinned: Baseline) -> View:
     return View(f"{pinned.tier}: baseline", [" ".join(lead)])
 
 
-def _told(change: Change, night: Night) -> str:
-    is_new = change.since_run_id == night.run_id
-    since = "new tonight" if is_new else f"since {moment(change.since)}"
-    failing = "Failing" if change.after == "fail" else "No verdict"
-    moved = f"from {change.before} to {change.after}"
-    return {
-        "failing": f"{failing}: {change.subject}, {since}.",
-        "fixed": f"Fixed: {change.subject}.",
-        "warning": f"Warning: {change.subject}, {since}.",
-        "serve": f"Changed: {change.subject}, {moved}, {since}.",
-        "latency": f"Slower: {change.subject}, {moved}, {since}.",
-    }[change.kind]
+def _changes_in_words(night: Night) -> list[str]:
+    """One line for all that changed in one way on one night."""
+    lines: dict[tuple[str, str], list[str]] = {}
+    for change in night.changes:
+        label = "No verdict" if change.after == "inconclusive" else _LABELS[change.kind]
+        is_new = change.since_run_id == night.run_id
+        since = "as of tonight" if is_new else f"since {moment(change.since)}"
+        moved = f" from {change.before} to {change.after}" * (change.kind == "serve")
+        lines.setdefault((label, since), []).append(change.subject + moved)
+    return [f"{label} {since}: {', '.join(told)}." for (label, since), told in lines.items()]
