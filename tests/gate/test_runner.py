@@ -15,7 +15,7 @@ def most_at_once(observations):
 
 
 def test_the_default_checks_overlap_and_a_last_request_shows_survival(sim, gate):
-    outcome = gate(sim(ttft_ms=700))
+    outcome = gate(sim(ttft_ms=1500), tier='needle_ctx = "2k"\nshared_prefix_tokens = 300')
     assert [each["name"] for each in outcome.json["results"]] == [
         "smoke",
         "json",

@@ -19,7 +19,7 @@ def cells(outcome):
 
 
 def test_the_grid_finds_the_edge_of_a_bounded_pool(sim, capacity):
-    serve = sim(context=204_800, pool_tokens=1_228_816, itl_ms=1.5)
+    serve = sim(context=204_800, pool_tokens=1_228_816, itl_ms=3)
     outcome = capacity(serve, "200k", "6,7,8")
     grid = cells(outcome)
     assert outcome.json["envelope"] == [{"sessions": 6, "depth": 204_800}]
@@ -83,7 +83,7 @@ def test_a_grid_resumes_on_the_same_serve_only(sim, capacity):
 
 
 def test_a_grid_that_is_cut_short_keeps_its_cells_and_does_not_pass(sim, capacity):
-    outcome = capacity(sim(prefill_ms=200), "1k,30k", "1", "--deadline", "3")
+    outcome = capacity(sim(prefill_ms=300), "1k,30k", "1", "--deadline", "5")
     assert (outcome.exit, outcome.codes) == (3, {"out-of-time"})
     assert [cell["kind"] for cell in outcome.json["cells"]] == ["measured", "projected"]
 
