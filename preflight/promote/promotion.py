@@ -1,7 +1,6 @@
 """The steps of a promotion, in order."""
 
 import contextlib
-import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,6 +19,7 @@ from ..gate.plan import Plan, Step
 from ..gate.route import Witness, prove_route
 from ..gate.runner import Gate
 from ..gate.session import Session
+from ..measure.job import seed_of
 from ..wire.client import Client
 from ..wire.engines.litellm import LiteLlm
 from ..wire.reply import Reply
@@ -208,7 +208,7 @@ class Promotion(RouterChange):
 
     async def _prove_route(self, target: Target) -> None:
         await self._let_router_settle(target)
-        session = Session(self._config, target, self._recorder, secrets.randbelow(10**9))
+        session = Session(self._config, target, self._recorder, seed_of(self._tier))
         attempt = Attempt(session, Step(Check(_ROUTE_CHECK, prove_route), None, True))
         await attempt.run()
         result = attempt.result()

@@ -3,10 +3,12 @@
 import shutil
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
+from preflight.measure.capacity import cell
 from tests.conftest import write_config
 
 from .servers import free_port, llama_server, running
@@ -25,7 +27,9 @@ def test_a_slower_serve_fails_a_live_canary(cli):
     assert outcome.json["metrics"][0]["low"] > 1.25
 
 
-def test_capacity_finds_the_number_of_slots(cli):
+def test_capacity_finds_the_number_of_slots(cli, monkeypatch):
+    # The prose is new on every run, and so small a model may stumble on some.
+    monkeypatch.setattr(cell, "secrets", SimpleNamespace(token_hex=lambda _: "pinned"))
     with llama_server("-np", "2", "-c", "2048") as url:
         write_config(url, SMALL_MODEL)
         outcome = cli("capacity", "--depths", "384,512", "--concurrency", "2,3", "--json")
