@@ -1,6 +1,5 @@
 """One gate run, from finding the serve to writing the evidence."""
 
-import secrets
 import shutil
 from collections.abc import Callable
 
@@ -11,6 +10,7 @@ from ..errors import UsageError
 from ..evidence.codes import Effect, finding
 from ..evidence.run import Result, Run
 from ..evidence.store import Store
+from ..measure.job import seed_of
 from ..wire.client import Client
 from ..wire.reply import Problem, Reply
 from ..wire.target import GREETING_TIMEOUT_S, UnreachableError, find
@@ -40,7 +40,7 @@ class Gate:
             base_url=tier.base_url,
             model=tier.model,
             checks=plan.names,
-            seed=secrets.randbelow(10**9) if tier.seed is None else tier.seed,
+            seed=seed_of(tier),
             tier_settings=demands_of(tier),
         )
         self._recorder = Recorder(tier)
