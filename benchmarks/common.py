@@ -1,14 +1,20 @@
 """Whole commands, timed from outside."""
 
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 PREFLIGHT = [sys.executable, "-m", "preflight"]
+
+# pip compiles what it installs; a checkout under PYTHONDONTWRITEBYTECODE would do so on every run.
+for package in ("preflight", "checks", "corpora"):
+    compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
 
 
 class Cost(NamedTuple):
