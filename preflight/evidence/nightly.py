@@ -47,6 +47,11 @@ class Night(Measurement):
     latency_ratios: list[Metric] = []
     latency_note: str = ""
 
+    @property
+    def was_answered(self) -> bool:
+        """The serve replied to a chat request, rightly or not."""
+        return self.serve.template_tokens is not None or "pass" in self.statuses.values()
+
     @classmethod
     def of(cls, run: Run) -> Self:
         shared = cls.model_fields.keys() & Run.model_fields.keys() - {"kind", "verdict"}

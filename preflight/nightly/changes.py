@@ -79,7 +79,7 @@ class Comparison:
             yield self._change("warning", code, None, None, shows, self._alike)
 
     def _serve(self) -> Iterator[Change]:
-        if self._baseline is None or not _answered(self._tonight):
+        if self._baseline is None or not _told_of_itself(self._tonight):
             return
         then, runs = _facts(self._baseline), self._history.runs
         for subject, value in _facts(self._tonight).items():
@@ -136,7 +136,7 @@ def _warns(code: str, tonight: Night, run: Night) -> bool | None:
 
 
 def _has_fact(subject: str, value: str, run: Night) -> bool | None:
-    return _facts(run)[subject] == value if _answered(run) else None
+    return _facts(run)[subject] == value if _told_of_itself(run) else None
 
 
 def _is_slow(name: str, run: Night) -> bool | None:
@@ -144,8 +144,9 @@ def _is_slow(name: str, run: Night) -> bool | None:
     return {"fail": True, "pass": False}.get(verdicts.get(name, ""))
 
 
-def _answered(run: Night) -> bool:
-    return any((run.serve.template_tokens, run.serve.version, "pass" in run.statuses.values()))
+def _told_of_itself(run: Night) -> bool:
+    # A new version that answers nothing is the very change to report.
+    return run.was_answered or run.serve.version is not None
 
 
 def _facts(run: Night) -> dict[str, str]:

@@ -80,7 +80,7 @@ class TierNight:
         self._latency_due = False
 
     async def _measure_alone(self, night: Night) -> Measured:
-        if "pass" not in night.statuses.values() and night.serve.template_tokens is None:
+        if not night.was_answered:
             raise NotMeasuredError("the serve does not answer")
         neighbours = [each for each in self._plan.config.tiers() if share_hardware(each, self.tier)]
         for tier in neighbours:
