@@ -19,7 +19,7 @@ async def cases(serve: Serve) -> None:
 
 async def _run(serve: Serve, case: Case) -> bool:
     replies = await serve.together(
-        serve.chat(case.messages, tools=case.tools, stream=case.stream, **case.request)
+        serve.chat(case.messages, tools=case.tools, stream=case.stream, extra_body=case.request)
         for _ in range(case.repeats)
     )
     misses = [(reply, lack) for reply in replies if (lack := _lack(serve, case, reply))]

@@ -67,14 +67,17 @@ class Serve:
         answer_tokens: int = 0,
         tolerate: Collection[str] = (),
         hang_up: Callable[[Reply], bool] | None = None,
+        extra_body: Json | None = None,
         **fields: Any,
     ) -> Reply:
         """Ask, record and scan. A fault of the serve becomes a finding, never an exception.
 
-        `fields` go into the request as they are. Unless they set a token cap, the answer gets
-        the tier's budget (at least `answer_tokens`) and thinking gets headroom on top of it.
+        `fields` go into the request as they are, and so does `extra_body`, whose keys may be
+        named like our own arguments. Unless they set a token cap, the answer gets the tier's
+        budget (at least `answer_tokens`) and thinking gets headroom on top of it.
         The scan keeps quiet about the codes in `tolerate`.
         """
+        fields |= extra_body or {}
         request = self._request(prompt, system, stream, thinking, fields)
         if fields.keys() & {"max_tokens", "max_completion_tokens"}:
             return await self._exchange(request, thinking, tolerate, hang_up)
@@ -217,7 +220,9 @@ class Serve:
         prompt = prompt.text if isinstance(prompt, Sized) else prompt
         turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
         messages = [{"role": "system", "content": system}, *turns] if system else turns
-        return self._session.target.request(messages, stream=stream, thinking=thinking, **fields)
+        return self._session.target.request(
+            messages, stream=stream, thinking=thinking, fields=fields
+        )
 
     def _with_headroom(self, budget: int, prompt_tokens: int) -> int:
         wanted = budget + self.tier.reasoning_tokens

@@ -44,8 +44,7 @@ async def meet_idle(tier: Tier, client: Client, *, allow_busy: bool) -> Target:
             f"{tier.base_url} is busy: {sign}. This load would slow its users; "
             "pass --allow-busy to send it anyway"
         )
-    if failure := (await target.greet()).failure:
-        raise UnreachableError(failure)
+    await target.greet()
     return target
 
 

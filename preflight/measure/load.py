@@ -4,7 +4,7 @@ import gc
 import math
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from time import perf_counter
@@ -13,7 +13,7 @@ import anyio
 import numpy as np
 
 from ..evidence.latency import Record
-from ..wire.client import default_timeout
+from ..wire.client import default_timeout, send_in_time
 from ..wire.reply import Problem, Reply
 from ..wire.tape import Tape, TapeDeck
 from ..wire.target import Target
@@ -50,13 +50,6 @@ def failure_of(reply: Reply) -> Problem | None:
     if reply.ok and not reply.delta_times:
         return Problem("empty-reply", "the stream ended without a token")
     return reply.failure
-
-
-async def send_in_time(sending: Awaitable[None], reply: Reply, timeout: float) -> None:
-    with anyio.move_on_after(timeout) as scope:
-        await sending
-    if scope.cancelled_caught:
-        reply.failure = Problem("timeout", f"no whole reply in {reply.seconds:.3g} s")
 
 
 class Driver:

@@ -74,4 +74,5 @@ def _task(prose: str, tokens: int) -> str:
 
 def _request(target: Target, cap: int, prompt: str) -> Json:
     messages = [{"role": "user", "content": prompt}]
-    return target.request(messages, stream=True, max_tokens=cap) | target.engine.run_to_cap
+    fields = {"max_tokens": cap} | target.engine.run_to_cap
+    return target.request(messages, stream=True, fields=fields)

@@ -1,7 +1,7 @@
 """The HTTP client. Whatever a server does, a call returns a value and holds bounded memory."""
 
 import ssl
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -41,6 +41,13 @@ def default_timeout(prompt_tokens: int, output_tokens: int) -> float:
 def largest_reply(request: Json) -> int:
     cap = request.get("max_tokens") or request.get("max_completion_tokens")
     return 2 * MIB + _BYTES_A_TOKEN * (shapes.count(cap) or 0)
+
+
+async def send_in_time(sending: Awaitable[None], reply: Reply, timeout: float) -> None:
+    with anyio.move_on_after(timeout) as scope:
+        await sending
+    if scope.cancelled_caught:
+        reply.failure = Problem("timeout", f"no whole reply in {timeout:.3g} s")
 
 
 class _TooLargeError(Exception):
@@ -127,10 +134,7 @@ class Client:
 
     async def chat(self, request: Json, timeout: float) -> Reply:
         reply = Reply(request)
-        with anyio.move_on_after(timeout) as scope:
-            await self.send(reply)
-        if scope.cancelled_caught:
-            reply.failure = Problem("timeout", f"no whole reply in {timeout:.3g} s")
+        await send_in_time(self.send(reply), reply, timeout)
         return reply
 
     async def send(

@@ -1,5 +1,6 @@
 """A serve that has been found: its engine, its model, and how a request to it is written."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import anyio
@@ -60,7 +61,12 @@ class Target:
         return self.engine.names_of(self.card) if self.card else []
 
     def request(
-        self, messages: list[Json], *, stream: bool, thinking: bool | None = None, **fields: object
+        self,
+        messages: list[Json],
+        *,
+        stream: bool,
+        thinking: bool | None = None,
+        fields: Mapping[str, object] = {},
     ) -> Json:
         """A chat request in this tier's manner. `thinking` overrides the tier's mode."""
         tier = self.tier
@@ -77,16 +83,19 @@ class Target:
         body["stream"] = stream
         if stream:
             body["stream_options"] = {"include_usage": True}
-        return {key: value for key, value in (body | fields).items() if value is not None}
+        body.update(fields)
+        return {key: value for key, value in body.items() if value is not None}
 
     def greeting(self) -> Json:
-        return self.request([{"role": "user", "content": GREETING}], stream=False, max_tokens=16)
+        messages = [{"role": "user", "content": GREETING}]
+        return self.request(messages, stream=False, fields={"max_tokens": 16})
 
-    async def greet(self) -> Reply:
-        """Send the first request, and learn from it who the serve is."""
+    async def greet(self) -> None:
+        """Send the first request, and learn from it who the serve is. It must be answered."""
         reply = await self.client.chat(self.greeting(), self.tier.timeout or GREETING_TIMEOUT_S)
+        if reply.failure:
+            raise UnreachableError(reply.failure)
         await self.learn(reply)
-        return reply
 
     async def learn(self, greeted: Reply) -> None:
         self.thinks = self.tier.thinking_mode == "enabled" or bool(greeted.reasoning.strip())
@@ -121,8 +130,7 @@ async def find(tier: Tier, client: Client, *, wait: float = 0) -> Target:
 async def meet(tier: Tier, client: Client, *, wait: float = 0) -> Target:
     """Find the serve and greet it, for a command that can do nothing with one that fails that."""
     target = await find(tier, client, wait=wait)
-    if failure := (await target.greet()).failure:
-        raise UnreachableError(failure)
+    await target.greet()
     return target
 
 

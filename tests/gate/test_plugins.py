@@ -107,6 +107,14 @@ def test_each_kind_of_expectation_can_fail(expect, sim, gate):
     assert (outcome.exit, outcome.causes) == (1, ["case-failed"])
 
 
+def test_a_case_may_send_fields_that_are_named_like_our_own_arguments(sim, gate):
+    request = {"thinking": {"type": "disabled"}, "system": "x", "prompt": "y", "max_tokens": 40}
+    Path("c.jsonl").write_text(case(expect={"contains": "123456"}, request=request))
+    assert gate(serve := sim(), "cases", tier='cases = "c.jsonl"').exit == 0
+    assert request.items() <= serve.requests[1].items()
+    assert "chat_template_kwargs" not in serve.requests[1]
+
+
 @pytest.mark.parametrize(("rate", "exit_code"), [(0.33, 0), (0.5, 1)])
 def test_a_case_needs_its_pass_rate(rate, exit_code, sim, gate):
     # One wording in three starts with the number.

@@ -109,7 +109,7 @@ def meet(url, model=None):
     async def run():
         async with Client(tier := Tier(base_url=url, model=model)) as client:
             target = await find(tier, client)
-            await target.greet()
+            await target.learn(await client.chat(target.greeting(), timeout=60))
             return target, await target.activity()
 
     return anyio.run(run)

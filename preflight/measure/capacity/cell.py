@@ -13,11 +13,11 @@ from ...evidence.capacity import Cell, SessionRecord, Turn
 from ...evidence.codes import depth_of, finding
 from ...evidence.document import Finding, verdict_of
 from ...wire import shapes
-from ...wire.client import default_timeout
+from ...wire.client import default_timeout, send_in_time
 from ...wire.reply import Problem, Reply
 from ...wire.shapes import Json
 from ...wire.target import Target
-from ..load import RAMP_S, failure_of, record_of, send_in_time
+from ..load import RAMP_S, failure_of, record_of
 from ..plant import PLANTED_NUMBER, Needles, Plant
 from ..ruler import Ruler, Sized
 from . import overlap
@@ -105,13 +105,13 @@ class Trial:
     def _request(self, session: _Session, turn: TurnName) -> Json:
         target, messages = self._target, [_said("user", session.prompt.text)]
         if turn == "cold":
-            return target.request(messages, stream=True, max_tokens=self._cap)
+            return target.request(messages, stream=True, fields={"max_tokens": self._cap})
         # A warm reply runs long, so that sessions which all fit are seen decoding together.
         hold = {} if target.thinks else target.engine.run_to_cap
         more = "" if hold or target.thinks else " After it, count from 1 to 40."
         messages.append(_said("assistant", session.replies["cold"].text))
         messages.append(_said("user", session.asks["warm"].question() + more))
-        return target.request(messages, stream=True, max_tokens=self._warm_cap) | hold
+        return target.request(messages, stream=True, fields={"max_tokens": self._warm_cap} | hold)
 
     async def _turn(self, turn: TurnName) -> None:
         cell = self._cell
