@@ -63,6 +63,7 @@ def show_receipt(terminal: Terminal, receipt: Receipt) -> None:
     terminal.line()
     if receipt.outcome == "dry-run":
         show_diff(terminal, receipt.diff)
+        terminal.line()
     curls = {observation.id: observation.curl for observation in receipt.observations}
     for finding in receipt.findings:
         terminal.finding(finding, curls=curls)
