@@ -62,6 +62,7 @@ def test_prometheus_tells_a_slower_simulator_from_a_like_one(sim, cli):
     )
     address = f"127.0.0.1:{free_port()}"
     command = [shutil.which("prometheus"), "--config.file=p.yml", f"--web.listen-address={address}"]
+    command += ["--storage.tsdb.path=data"]  # Debian's default is the system's own store.
 
     def canary(job):
         arms = ["--control", 'job="old"', "--canary", f'job="{job}"']
