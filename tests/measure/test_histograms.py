@@ -13,23 +13,35 @@ USUAL = (50, 95, 100, 100)
 
 @pytest.fixture
 def canary(host, cli):
-    def run(control, canary, *, prefix="sglang", restart_at=None):
-        """Each arm's cumulative bucket counts for one step."""
+    def run(control, canary, *, prefix="sglang", restart_at=None, unscraped=(), aborted=None):
+        """Each arm's cumulative bucket counts for one step. `aborted` is the canary's, by step."""
 
         async def query_range(request):
             asked = request.query_params
             name, job = re.fullmatch(r'(.*)\{job="(\w+)".*', asked["query"]).groups()
             counts = {"old": control, "new": canary}.get(job)
-            if not counts or not re.fullmatch(f"{prefix}:.*_bucket", name):
-                return JSONResponse({"data": {"result": []}})
-            moments = [float(asked["start"]) + step * int(asked["step"]) for step in range(41)]
-            ages = [step % (restart_at or 99) + 1 for step in range(41)]
+            grown = {step: step % (restart_at or 99) + 1 for step in range(41)}
+            rows = {}
+            if counts and re.fullmatch(f"{prefix}:.*_bucket", name):
+                rows = {
+                    edge: {step: count * age for step, age in grown.items()}
+                    for edge, count in zip(EDGES, counts, strict=True)
+                }
+            elif aborted and name == "sglang:num_requests_total":
+                rows = {"": {step: counts[-1] * age for step, age in grown.items()}}
+            elif aborted and (name, job) == ("sglang:num_aborted_requests_total", "new"):
+                rows = {"": aborted}
+            start, length = float(asked["start"]), int(asked["step"])
             result = [
                 {
                     "metric": {"le": edge},
-                    "values": [[m, str(count * a)] for m, a in zip(moments, ages, strict=True)],
+                    "values": [
+                        [start + step * length, str(value)]
+                        for step, value in values.items()
+                        if step not in unscraped
+                    ],
                 }
-                for edge, count in zip(EDGES, counts, strict=True)
+                for edge, values in rows.items()
             ]
             return JSONResponse({"data": {"result": result}})
 
@@ -65,6 +77,17 @@ def test_a_heavier_tail_fails_at_the_named_edge(canary):
 def test_a_control_within_one_bucket_is_judged_at_its_upper_edge(canary):
     assert canary((0, 100, 100, 100), (0, 0, 100, 100)).exit == 1
     assert "buckets-coarse" in canary((0, 100, 100, 100), (0, 100, 100, 100)).codes
+
+
+def test_failures_count_from_zero_where_they_made_their_series(canary):
+    outcome = canary(USUAL, USUAL, aborted=dict.fromkeys(range(20, 41), 90))
+    assert (outcome.exit, outcome.json["canary"]["errors"]) == (3, 90)
+    assert outcome.codes == {"canary-unsettled"}
+
+
+def test_the_request_rate_leaves_out_the_time_when_an_arm_was_not_scraped(canary):
+    rate = canary(USUAL, USUAL, unscraped=range(21, 41)).json["confounds"][0]
+    assert (rate["name"], rate["control"]) == ("request_rate", pytest.approx(100 / 360))
 
 
 def test_a_selector_that_matches_nothing_is_refused(canary):

@@ -107,12 +107,13 @@ async def _read_arm(server: Prometheus, selector: str, skip_warmup: float) -> _A
     labels = matchers(selector)
     names, ttft = await _find_engine(server, labels)
     # The arm's cold start is where its series begin, which may be within the window.
-    began = min(int(np.argmax(~np.isnan(values))) for _, values in ttft)
+    scraped = np.isfinite([values for _, values in ttft]).sum(axis=0) > 0
+    began = int(np.argmax(scraped))
     kept = slice(began + math.ceil(skip_warmup / server.step_s), None)
-    seconds = len(range(server.steps)[kept]) * server.step_s
+    seconds = int(scraped[1:][kept].sum()) * server.step_s
 
-    async def counted(name: str | None, more: str = "") -> Floats | None:
-        found = await server.read(name, labels, more) if name else []
+    async def counted(name: str | None) -> Floats | None:
+        found = await server.read(name, labels) if name else []
         return np.sum([_increases(v)[kept] for _, v in found], axis=0) if found else None
 
     itl = await server.read(f"{names.itl}_bucket", labels)
@@ -128,8 +129,11 @@ async def _read_arm(server: Prometheus, selector: str, skip_warmup: float) -> _A
 
     errors = None
     if names.failed and (ended := await counted(names.ended)) is not None and ended.sum():
-        failed = await counted(*names.failed)
-        failed = np.zeros_like(ended) if failed is None else failed
+        failed = np.zeros_like(ended)
+        for _, values in await server.read(names.failed[0], labels, names.failed[1]):
+            # Such a series may be made by its first failures, which count too.
+            values[began] = np.nan_to_num(values[began])
+            failed += _increases(values)[kept]
         ended = np.maximum(ended, failed)
         errors = Errors(float(failed.sum()), float(ended.sum()), effective_size(failed, ended))
     rate = requests / seconds if seconds else None

@@ -45,7 +45,7 @@ def canary_view(result: Canary) -> View:
             [
                 each.name,
                 *(_confound(each.name, value) for value in (each.control, each.canary)),
-                (f"{each.ratio:.2f}x" if each.ratio else "") + "  flagged" * each.flagged,
+                ("" if each.ratio is None else f"{each.ratio:.2f}x") + "  flagged" * each.flagged,
             ]
             for each in result.confounds
         ],
