@@ -20,6 +20,6 @@ def main(args: Namespace) -> int:
     config, store = flags.open_config(args)
     pinned = pin(read_history(store, flags.chosen_tier(args, config).name), args.run)
     if args.dry_run:
-        return dry_run(f"would pin the run {pinned.baseline_run_id}.")
+        return dry_run(args, f"would pin the run {pinned.baseline_run_id}.")
     store.begin(pinned)
     return deliver(args, pinned, store=store)

@@ -22,7 +22,7 @@ def main(args: Namespace) -> int:
     tier = flags.chosen_tier(args, config)
     benchmark = Benchmark(tier, *load_flags.chosen_load(args, tier))
     if args.dry_run:
-        return dry_run(f"would send {tier.base_url} {benchmark.workload}.")
+        return dry_run(args, f"would send {tier.base_url} {benchmark.workload}.")
     if args.records:
         require_replaceable(args.records)
     with progress(benchmark.describe) as step:

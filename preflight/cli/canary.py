@@ -111,7 +111,9 @@ def _live(args: Namespace, config: Config, store: Store) -> int:
     load, replay = load_flags.chosen_load(args, canary)
     workload = replayed(replay, load) if replay else drawn(load, seed)
     if args.dry_run:
-        return dry_run(f"would send each of {control.base_url} and {canary.base_url} {workload}.")
+        return dry_run(
+            args, f"would send each of {control.base_url} and {canary.base_url} {workload}."
+        )
     if BARE_TIER not in (control.name, canary.name):
         attribute(result, control, canary, config.sections.rules)
     live = LiveCanary(result, control, canary, workload)
@@ -128,7 +130,7 @@ def _from_files(args: Namespace, result: Canary, store: Store) -> int:
         raise UsageError(f"{args.control}: no record has the status ok")
     control, canary = control.after(args.skip_warmup), canary.after(args.skip_warmup)
     if args.dry_run:
-        return dry_run(f"would compare {len(control):,} records with {len(canary):,}.")
+        return dry_run(args, f"would compare {len(control):,} records with {len(canary):,}.")
     store.begin(result)
     compare(result, control, canary)
     note_confounds(result, control, canary)
@@ -145,7 +147,7 @@ def _from_prometheus(args: Namespace, result: Canary, store: Store) -> int:
         [matchers(args.control), matchers(args.canary)],
     )
     if args.dry_run:
-        return dry_run(f"would read {' and '.join(selectors)} from {url}.")
+        return dry_run(args, f"would read {' and '.join(selectors)} from {url}.")
 
     async def work() -> None:
         with on_record(result, store, _PROMETHEUS_DEADLINE_S):

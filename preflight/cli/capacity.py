@@ -25,7 +25,7 @@ def main(args: Namespace) -> int:
     if args.resume:
         grid.resume(store)
     if args.dry_run:
-        return dry_run(f"would run {grid.totals()}.")
+        return dry_run(args, f"would run {grid.totals()}.")
 
     def finished(cell: Cell) -> None:
         step(f"{cell.name}: {cell.verdict}")

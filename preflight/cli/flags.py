@@ -89,8 +89,16 @@ def add_serve(parser: ArgumentParser) -> None:
     add_output(parser)
 
 
+def add_wait(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--wait", type=duration, default=0, metavar="S", help="for a serve that is loading"
+    )
+
+
 def add_evidence_terms(parser: ArgumentParser) -> None:
-    parser.add_argument("--max-age", type=duration, default="1h", metavar="T", help="default: 1h")
+    parser.add_argument(
+        "--max-age", type=duration, default="1h", metavar="T", help="of the evidence; default: 1h"
+    )
     parser.add_argument("--allow-simulated", action="store_true", help="for a rehearsal")
 
 

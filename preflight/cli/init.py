@@ -38,13 +38,13 @@ thinking_mode = "default"
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("--base-url", required=True, metavar="URL")
+    parser.add_argument("--base-url", required=True, metavar="URL", help="the serve to describe")
     parser.add_argument("--model", help="default: the only one that the serve lists")
     parser.add_argument("--tier", default="fast", metavar="NAME", help="default: fast")
     parser.add_argument(
         "--config", "--output", type=Path, default=DEFAULT_PATH, metavar="FILE", help="to write"
     )
-    parser.add_argument("--wait", type=flags.duration, default=0, metavar="S")
+    flags.add_wait(parser)
     flags.add_requests(parser)
 
 

@@ -32,11 +32,12 @@ def main(args: Namespace) -> int:
     plans = [nightly_plan(config, name, flags.tier_flags(args)) for name in names]
     if args.dry_run:
         return dry_run(
+            args,
             *(
                 f"{plan.tier.name}: would run {', '.join(plan.names)}"
                 + f", and time {drawn(plan.tier.load, seed=0)}" * timed
                 for plan, timed in plans
-            )
+            ),
         )
     for name in names:
         require_writable(store.newest_path(Night, name))

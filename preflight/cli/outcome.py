@@ -1,6 +1,7 @@
 """Run a command's work under signals, and hand its result over."""
 
 import asyncio
+import json
 import signal
 import sys
 from argparse import Namespace
@@ -56,7 +57,10 @@ def result_of(work: Callable[[], Awaitable[T]]) -> T:
     return results[0]
 
 
-def dry_run(*lines: str) -> int:
+def dry_run(args: Namespace, *lines: str) -> int:
+    if args.json:
+        print(json.dumps({"kind": "dry-run", "plan": lines}, indent=2))
+        return 0
     terminal = Terminal()
     for line in [*lines, "This was a dry run: nothing was sent."]:
         terminal.line(line)

@@ -38,7 +38,7 @@ def main(args: Namespace) -> int:
         tier = flags.chosen_tier(args, config)
         pool.tier, pool.deepest_measured = tier.name, deepest_measured(tier, store)
         if args.dry_run:
-            return dry_run(f"would read the KV pool of {tier.base_url}, and send no prompt.")
+            return dry_run(args, f"would read the KV pool of {tier.base_url}, and send no prompt.")
         sources.insert(0, result_of(lambda: live_memory(tier, pool)))
     work_out(pool, overlaid(*sources), args.depths)
     if pool.tier == BARE_TIER:

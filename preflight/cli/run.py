@@ -18,18 +18,18 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--checks", metavar="A,B|all", help="default: smoke,json,needle,tools")
     parser.add_argument("--needle-ctx", metavar="N", help="the window to prove; default: 32k")
     parser.add_argument("--tool-batch", metavar="N", help="tool requests at once; default: 20")
-    parser.add_argument("--thinking-mode", metavar="default|enabled|disabled")
-    parser.add_argument("--reasoning-effort", metavar="E", help="such as low or high")
     parser.add_argument(
-        "--wait", type=flags.duration, default=0, metavar="S", help="for a serve that is loading"
+        "--thinking-mode", metavar="default|enabled|disabled", help="the default sends no switch"
     )
+    parser.add_argument("--reasoning-effort", metavar="E", help="such as low or high")
+    flags.add_wait(parser)
 
 
 def main(args: Namespace) -> int:
     config, store = flags.open_config(args)
     plan = make_plan(config, flags.chosen_tier(args, config))
     if args.dry_run:
-        return dry_run(_describe(plan))
+        return dry_run(args, _describe(plan))
     run, signalled = gate_with_progress(plan, store, args.wait)
     return deliver(args, run, show_run, store=store, signalled=signalled)
 

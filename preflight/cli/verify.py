@@ -20,7 +20,9 @@ def main(args: Namespace) -> int:
     config, store = flags.open_config(args)
     plan = make_plan(config, flags.chosen_tier(args, config))
     if args.dry_run:
-        return dry_run(f"would read {store.root / plan.tier.name}, and greet {plan.tier.base_url}")
+        return dry_run(
+            args, f"would read {store.root / plan.tier.name}, and greet {plan.tier.base_url}"
+        )
     result = result_of(
         lambda: verify(plan, store, args.max_age, args.allow_simulated, args.evidence)
     )

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import anyio
 
-from ..config.units import spoken_duration
 from ..errors import UsageError
 from ..evidence.codes import Effect, finding
 from ..evidence.run import Result, Run
@@ -13,7 +12,7 @@ from ..evidence.store import Store
 from ..measure.job import seed_of
 from ..wire.client import Client
 from ..wire.reply import Problem, Reply
-from ..wire.target import GREETING_TIMEOUT_S, UnreachableError, find
+from ..wire.target import GREETING_TIMEOUT_S, UnreachableError, find, out_of_time
 from .attempt import Attempt
 from .diagnosis import diagnose
 from .findings import Findings
@@ -62,8 +61,7 @@ class Gate:
                 async with Client(tier) as client:
                     await self._examine(client, wait)
             if scope.cancelled_caught:
-                limit = spoken_duration(tier.deadline)
-                self._stopped_by = Problem("out-of-time", f"the deadline of {limit} passed")
+                self._stopped_by = out_of_time(tier.deadline)
         except UnreachableError as error:
             self._stopped_by = error.problem
         except UsageError:

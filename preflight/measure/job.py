@@ -8,14 +8,13 @@ from contextlib import contextmanager
 import anyio
 
 from ..config.tier import Tier
-from ..config.units import spoken_duration
 from ..errors import UsageError, innermost
 from ..evidence.codes import depth_of, finding
 from ..evidence.document import verdict_of
 from ..evidence.latency import Measurement, ServeMeasurement
 from ..evidence.store import Store
 from ..wire.client import Client
-from ..wire.target import Target, UnreachableError, find
+from ..wire.target import Target, UnreachableError, find, out_of_time
 
 _WATCH_S = 0.2
 
@@ -60,8 +59,7 @@ def on_record(result: Measurement, store: Store, deadline: float) -> Iterator[No
     try:
         with anyio.move_on_after(deadline) as scope:
             yield
-        late = finding("out-of-time", f"the deadline of {spoken_duration(deadline)} passed")
-        cut_short = [late] * scope.cancelled_caught
+        cut_short = [finding(*out_of_time(deadline))] if scope.cancelled_caught else []
     except Exception as error:
         cause = innermost(error)
         if isinstance(cause, UsageError):

@@ -22,6 +22,7 @@ from ..evidence.run import Run
 from ..evidence.store import Store
 from ..gate.recorder import Recorder
 from ..wire.reply import Reply
+from ..wire.target import out_of_time
 from .commands import CommandError
 from .diff import mask_for
 from .journal import Change, Journal, LockedError
@@ -86,7 +87,7 @@ class RouterChange(ABC):
                 self._note("lock")
                 await self._work()
             if scope.cancelled_caught:
-                receipt.findings.append(finding("out-of-time", "the deadline passed"))
+                receipt.findings.append(finding(*out_of_time(self._tier.deadline)))
         except LockedError:
             self._note("lock", [finding("promotion-locked", f"{self._journal.live} is locked")])
         except anyio.get_cancelled_exc_class():

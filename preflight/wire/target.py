@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import anyio
 
 from ..config.tier import Tier
+from ..config.units import spoken_duration
 from ..errors import UsageError
 from ..evidence.run import Identity
 from . import shapes
@@ -129,9 +130,15 @@ async def find(tier: Tier, client: Client, *, wait: float = 0) -> Target:
 
 async def meet(tier: Tier, client: Client, *, wait: float = 0) -> Target:
     """Find the serve and greet it, for a command that can do nothing with one that fails that."""
-    target = await find(tier, client, wait=wait)
-    await target.greet()
-    return target
+    with anyio.move_on_after(wait + tier.deadline):
+        target = await find(tier, client, wait=wait)
+        await target.greet()
+        return target
+    raise UnreachableError(out_of_time(tier.deadline))
+
+
+def out_of_time(deadline: float) -> Problem:
+    return Problem("out-of-time", f"the deadline of {spoken_duration(deadline)} passed")
 
 
 def _require_api(tier: Tier, page: Page, cards: list[Json]) -> None:

@@ -31,6 +31,14 @@ def test_a_dry_run_sends_and_writes_nothing(sim, cli):
     assert (outcome.exit, serve.requests, os.listdir()) == (0, [], [])
 
 
+@pytest.mark.parametrize("command", ["run", "verify", "bench", "pool", "nightly"])
+def test_a_dry_run_keeps_to_json(command, cli):
+    write_config("127.0.0.1:1")
+    outcome = cli(command, "--tier", "fast", "--dry-run", "--json")
+    assert (outcome.exit, outcome.json["kind"]) == (0, "dry-run")
+    assert "would" in outcome.json["plan"][0]
+
+
 def test_init_writes_a_config_that_passes_and_never_overwrites(sim, cli):
     url = sim(context=8192, thinks=True, model='a "b"').url
     assert cli("init", "--base-url", url).exit == 0

@@ -154,3 +154,9 @@ def test_a_serve_that_no_longer_answers_is_inconclusive(serve, cli):
     serve.settings.faults = ("resets",)
     outcome = cli("verify", "--allow-simulated", "--json")
     assert (outcome.exit, outcome.codes) == (3, {"connection-lost"})
+
+
+def test_the_deadline_bounds_a_serve_that_has_begun_to_hang(serve, cli, verify):
+    cli()
+    serve.settings.faults = ("hangs",)
+    assert verify("--deadline", 0.3) == {"out-of-time"}
