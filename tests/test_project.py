@@ -87,9 +87,9 @@ def test_a_pages_commands_configs_and_links_hold(page, tmp_path):
         assert (page.parent / target).exists(), target
 
 
-def test_the_gate_starts_without_the_heavy_libraries():
-    code = (
-        "import sys, preflight.cli.run, preflight.gate.plugins as plugins; plugins.load_plugins();"
-        "print({'numpy', 'openai', 'jinja2', 'tiktoken'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+def test_the_gate_runs_without_the_heavy_libraries(sim):
+    command = [sys.executable, "-X", "importtime", "-m", "preflight", "--base-url", sim().url]
+    log = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    imported = set(re.findall(r"(?m)^import time:.*\| +(\w+)$", log))
+    assert "aiohttp" in imported
+    assert imported.isdisjoint({"numpy", "openai", "jinja2", "tiktoken", "click"})
