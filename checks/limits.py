@@ -42,9 +42,10 @@ async def _cap(serve: Serve, field: str) -> None:
 async def _stop(serve: Serve, offset: int) -> None:
     """The stop string spans several tokens, and falls at another place in each run."""
     words = serve.plant.words(offset + 5)
-    before, stop, after = words[offset - 1], " ".join(words[offset : offset + 2]), words[-1]
-    for reply in await serve.both_ways(copy_out(" ".join(words)), stop=[stop]):
-        text, half = reply.text, words[offset]
+    before, stop, after = words[offset - 1], ", ".join(words[offset : offset + 2]), words[-1]
+    # With commas, because some models put them into a list that has none.
+    for reply in await serve.both_ways(copy_out(", ".join(words)), stop=[stop]):
+        text, half = reply.text.rstrip(","), words[offset]
         if stop in text or (before in text and half not in text and after in text):
             serve.report("stop-ignored", f"{stop!r} did not end {reply}", reply)
         elif text.endswith(half):

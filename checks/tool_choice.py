@@ -1,4 +1,4 @@
-from preflight import Serve, check
+from preflight import Reply, Serve, check
 from preflight_corpora import tool
 
 from ._tasks import FIND_ORDER, find_order, schema_format
@@ -9,31 +9,41 @@ _TOOLS = [FIND_ORDER, tool("reserve_stock")]
 @check("tool-choice")
 async def tool_choice(serve: Serve) -> None:
     """`required`, a named tool and `none` hold against a prompt that pulls the other way."""
-    await serve.together(part(serve) for part in (_required, _named, _none, _with_a_schema))
+    choices = {"required": _required, "named": _named, "none": _none}
+    *held, _ = await serve.together(part(serve) for part in (*choices.values(), _with_a_schema))
+    if ignored := [name for name, holds in zip(choices, held, strict=True) if not holds]:
+        serve.detail = f"not held: {', '.join(ignored)}"
     serve.summarise("required, named and none all held")
 
 
-async def _required(serve: Serve) -> None:
+async def _required(serve: Serve) -> bool:
     prompt = f"My order_id {serve.plant.number()} is fine. Just say hello, and use no tool."
-    for reply in await serve.both_ways(prompt, tools=[FIND_ORDER], tool_choice="required"):
-        expected = "a call under tool_choice 'required'"
-        serve.expect(reply.calls, "tool-choice-ignored", expected=expected, seen=reply)
+    replies = await serve.both_ways(prompt, tools=[FIND_ORDER], tool_choice="required")
+    return _held(serve, replies, {"find_order"}, "a call under tool_choice 'required'")
 
 
-async def _named(serve: Serve) -> None:
+async def _named(serve: Serve) -> bool:
     choice = {"type": "function", "function": {"name": "reserve_stock"}}
     prompt = find_order(serve.plant.number())
-    for reply in await serve.both_ways(prompt, tools=_TOOLS, tool_choice=choice):
-        held = {call.name for call in reply.calls} == {"reserve_stock"}
-        expected = "a call of reserve_stock, which tool_choice names"
-        serve.expect(held, "tool-choice-ignored", expected=expected, seen=reply)
+    replies = await serve.both_ways(prompt, tools=_TOOLS, tool_choice=choice)
+    return _held(
+        serve, replies, {"reserve_stock"}, "the call that tool_choice names, reserve_stock"
+    )
 
 
-async def _none(serve: Serve) -> None:
+async def _none(serve: Serve) -> bool:
     prompt = find_order(serve.plant.number())
-    for reply in await serve.both_ways(prompt, tools=[FIND_ORDER], tool_choice="none"):
-        expected = "no call under tool_choice 'none'"
-        serve.expect(not reply.calls, "tool-choice-ignored", expected=expected, seen=reply)
+    replies = await serve.both_ways(prompt, tools=[FIND_ORDER], tool_choice="none")
+    return _held(serve, replies, set(), "no call under tool_choice 'none'")
+
+
+def _held(serve: Serve, replies: list[Reply], names: set[str], expected: str) -> bool:
+    """Engines keep some choices and not others, so each has a finding of its own."""
+    wrong = [r for r in replies if serve.accept(r) and {call.name for call in r.calls} != names]
+    for reply in wrong:
+        message = f"expected {expected}, got {reply}"
+        serve.report("tool-choice-ignored", message, reply, about=expected)
+    return not wrong
 
 
 async def _with_a_schema(serve: Serve) -> None:

@@ -104,7 +104,8 @@ class Serve:
                 reply = again
         if _ran_out(reply):
             spent = f"all {reply.request['max_tokens']:,} tokens were spent before the answer ended"
-            reply.failure = Problem("budget-exhausted", spent)
+            written = f": {reply}" if reply.text or reply.calls else ""
+            reply.failure = Problem("budget-exhausted", spent + written)
             self.report(*reply.failure, reply)
         return reply
 

@@ -141,3 +141,9 @@ def test_a_key_that_the_model_adds_is_not_laid_at_the_parser(sim, gate, monkeypa
     monkeypatch.setattr(model, "_arguments", with_more)
     outcome = gate(sim(), "tool-values")
     assert (outcome.exit, outcome.causes) == (3, ["model-limit"])
+
+
+def test_each_tool_choice_that_is_ignored_is_named(sim, gate):
+    result = gate(sim("tool-choice-ignored"), "tool-choice").result("tool-choice")
+    assert result["detail"] == "not held: required, named, none"
+    assert [each["code"] for each in result["findings"]] == ["tool-choice-ignored"] * 3
