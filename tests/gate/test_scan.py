@@ -71,6 +71,14 @@ def test_call_syntax_of_any_family_is_a_leak(content):
     assert codes(content, request={"tools": TOOLS, "tool_choice": "none"}) == []
 
 
+def test_a_piece_of_a_go_struct_in_a_call_points_at_the_template():
+    """As SmolLM2 1.7B wrote it on Ollama 0.24.0, under a TEMPLATE with {{ .Function }}."""
+    call = ToolCall("1", "function", "look", r'{"object":"\u003cnil\u003e","order_id":"413062"}')
+    reply = {"request": {"tools": TOOLS}, "calls": [call], "finish_reason": "tool_calls"}
+    assert codes("", **reply) == ["tools-garbled-in-prompt"]
+    assert codes("", asked="Look for <nil>.", **reply) == []
+
+
 def test_ids_must_differ_within_a_reply():
     calls = [ToolCall("1", "function", "look", "{}")] * 2
     found = codes("", request={"tools": TOOLS}, calls=calls, finish_reason="tool_calls")

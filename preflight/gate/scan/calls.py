@@ -10,6 +10,8 @@ CALL_MARKUP = re.compile(
     r"</?(?:\w+:)?(?:tool_calls?|function_calls?|TOOLCALL)>|\[TOOL_CALLS\]|<function=|<invoke name="
     r"|<[|｜](?:python_tag|tool[_▁]calls?|DSML)[^>]{0,30}>|to=functions\.|```tool_code"
 )
+# How Go prints an empty field of a struct. No request of ours shows it to the model.
+_GO_NIL = "<nil>"
 
 
 def declared_tools(reply: Reply) -> list[str]:
@@ -45,6 +47,8 @@ def scan_calls(reply: Reply, asked: str) -> Iterator[Problem]:
             yield Problem("tool-call-incomplete", f"a call has no {' or '.join(lacking)}: {seen}")
         if call.name and call.name not in tools:
             yield Problem("tool-name-unknown", f"{seen} is none of: {', '.join(tools)}")
+        if _GO_NIL in shapes.dumps(call.arguments) and _GO_NIL not in asked:
+            yield Problem("tools-garbled-in-prompt", f"an argument holds {_GO_NIL}: {seen}")
         if was_cut:
             continue
         if call.arguments is None:
