@@ -1,6 +1,9 @@
 """From the findings of all checks to root causes."""
 
+from collections import defaultdict
+
 from ..evidence.codes import catalogue, depth_of
+from ..evidence.document import Finding
 from ..evidence.run import Cause, Result
 
 
@@ -12,9 +15,14 @@ def diagnose(results: list[Result]) -> list[Cause]:
         for finding in result.findings
         if finding.verdict != "pass"
     ]
+    shown_by = defaultdict[str, set[int]](set)
+    for _, finding in found:
+        shown_by[finding.code].update(finding.requests)
+
     causes: list[Cause] = []
     for check, finding in sorted(found, key=lambda pair: depth_of(pair[1])):
-        cause = next((each for each in causes if _accounts_for(each, check, finding.code)), None)
+        fitting = (c for c in causes if _accounts_for(c, shown_by[c.finding.code], check, finding))
+        cause = next(fitting, None)
         if cause is None:
             causes.append(cause := Cause(finding=finding, checks=[]))
         if check not in cause.checks:
@@ -24,8 +32,10 @@ def diagnose(results: list[Result]) -> list[Cause]:
     return causes
 
 
-def _accounts_for(cause: Cause, check: str, code: str) -> bool:
-    root, other = catalogue().get(cause.finding.code), catalogue().get(code)
+def _accounts_for(cause: Cause, its_requests: set[int], check: str, finding: Finding) -> bool:
+    root, other = catalogue().get(cause.finding.code), catalogue().get(finding.code)
     if root is None or other is None or root is other:
-        return code == cause.finding.code
+        return finding.code == cause.finding.code
+    if root.one_reply and its_requests.isdisjoint(finding.requests):
+        return False
     return other.symptom in root.explains and (root.everywhere or check in cause.checks)

@@ -41,10 +41,12 @@ class Code:
     effect: Effect = "fails"
     engines: dict[str, str] = field(default_factory=dict)
     # A code that `explains` a group is reported as the cause of that group's `symptom` codes:
-    # in the checks that found it, or in all where it is a fault that reaches `everywhere`.
+    # in the checks that found it; in all, where it is a fault that reaches `everywhere`; or only
+    # in the replies that show it, where it is a fault of `one_reply`.
     explains: list[str] = field(default_factory=list)
     symptom: str | None = None
     everywhere: bool = False
+    one_reply: bool = False
 
 
 @cache
