@@ -75,7 +75,7 @@ async def _cut_call(serve: Serve) -> None:
     cap = 2 * _CAP
     for reply in await serve.both_ways(prompt, tools=[FIND_ORDER], max_tokens=cap, tolerate=halves):
         if _hides_its_cut(reply, cap):
-            message = f"a call cut at {cap} tokens ends with {reply.finish_reason!r}: {reply}"
+            message = f"a call that met its cap of {cap} ends with {reply.finish_reason!r}: {reply}"
             serve.report("tool-cut-hidden", message, reply)
 
 
