@@ -7,6 +7,8 @@ from ._tasks import parsed, recall_as_json, schema_format
 
 async def expect_schema_held(serve: Serve, *, stream: bool, thinking: bool | None = None) -> bool:
     """The schema demands a depot that the prompt never mentions, so obedience can't fake it."""
+    from jsonschema import Draft202012Validator
+
     order, depot = serve.plant.number(), f"depot-{serve.plant.integer(100, 999)}"
     response_format = schema_format(
         {"order_number": {"type": "string"}, "depot": {"type": "string", "enum": [depot]}}
@@ -17,9 +19,6 @@ async def expect_schema_held(serve: Serve, *, stream: bool, thinking: bool | Non
         stream=stream,
         thinking=thinking,
     )
-    # Imported only now, so that the other checks' requests are already on their way.
-    from jsonschema import Draft202012Validator
-
     validator = Draft202012Validator(response_format["json_schema"]["schema"])
     answer = parsed(reply.text)
     began = depot in reply.text or (reply.finish_reason == "length" and reply.text.startswith("{"))

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable
 
 import anyio
+import anyio.to_thread
 
 from ..errors import UsageError
 from ..evidence.codes import Effect, finding
@@ -20,6 +21,7 @@ from .plan import Plan, Step, demands_of
 from .recorder import Recorder
 from .scan import scan
 from .session import Session
+from .warmup import warm_up
 
 # After one of these, the serve may be gone, and every further request would wait in vain.
 _SIGNS_OF_DEATH = {"timeout", "unreachable", "connection-lost"}
@@ -86,7 +88,9 @@ class Gate:
         evidence.serve.engine = target.engine.name
         session = Session(self._plan.config, target, self._recorder, evidence.seed)
 
-        opening = await self._greet(session, "opening")
+        async with anyio.create_task_group() as group:
+            group.start_soon(anyio.to_thread.run_sync, warm_up)
+            opening = await self._greet(session, "opening")
         while opening.status in _STILL_LOADING and anyio.current_time() < give_up:
             await anyio.sleep(_POLL_S)
             opening = await self._greet(session, "opening")

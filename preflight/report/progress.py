@@ -4,8 +4,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.text import Text
-
 from .terminal import Terminal
 from .text import printable
 
@@ -23,6 +21,7 @@ def progress(describe: Callable[[], str]) -> Iterator[Callable[[str], None]]:
         return
     from rich.live import Live
     from rich.spinner import Spinner
+    from rich.text import Text
 
     spinner = Spinner("dots")
 

@@ -3,15 +3,15 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TextIO
-
-from rich.console import Console
-from rich.padding import Padding
-from rich.text import Text
+from functools import cached_property
+from typing import TYPE_CHECKING, TextIO
 
 from ..evidence.codes import catalogue
 from ..evidence.document import Finding
 from .text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 Piece = str | tuple[str, str]
 _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
@@ -26,12 +26,21 @@ class Terminal:
     """Everything printed goes through `line`, where nothing is read as markup or an escape."""
 
     def __init__(self, stream: TextIO | None = None) -> None:
-        stream = stream or sys.stdout
+        self._stream = stream or sys.stdout
         dumb = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-        self.live = stream.isatty() and not dumb
-        self.console = Console(file=stream, force_terminal=self.live, highlight=False)
+        self.live = self._stream.isatty() and not dumb
+
+    @cached_property
+    def console(self) -> "Console":
+        # rich loads with the first line, so that a gate's first request does not wait for it.
+        from rich.console import Console
+
+        return Console(file=self._stream, force_terminal=self.live, highlight=False)
 
     def line(self, *pieces: Piece, indent: int = 0, wrap: bool = True) -> None:
+        from rich.padding import Padding
+        from rich.text import Text
+
         text = Text()
         for piece in pieces:
             words, style = (piece, "") if isinstance(piece, str) else piece
