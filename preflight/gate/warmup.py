@@ -3,14 +3,12 @@
 from importlib import import_module
 
 from ..evidence.codes import catalogue
-from ..evidence.run import Observation, Result
 from ..measure.plant import Plant
 
 
 def warm_up() -> None:
+    """Runs in a thread, beside other tiers' gates, so it builds no pydantic model."""
     for module in ("prometheus_client.parser", "jsonschema", "rich.console"):
         import_module(module)
-    for model in (Result, Observation):
-        model.model_rebuild()
     catalogue()
     Plant("").filler().round(0)
