@@ -39,11 +39,13 @@ async def _none(serve: Serve) -> bool:
 
 def _held(serve: Serve, replies: list[Reply], names: set[str], expected: str) -> bool:
     """Engines keep some choices and not others, so each has a finding of its own."""
-    wrong = [r for r in replies if serve.accept(r) and {call.name for call in r.calls} != names]
-    for reply in wrong:
-        message = f"expected {expected}, got {reply}"
-        serve.report("tool-choice-ignored", message, reply, about=expected)
-    return not wrong
+    held = True
+    for reply in filter(serve.accept, replies):
+        obeyed = {call.name for call in reply.calls} == names
+        held &= serve.expect(
+            obeyed, "tool-choice-ignored", expected=expected, seen=reply, about=expected
+        )
+    return held
 
 
 async def _with_a_schema(serve: Serve) -> None:

@@ -161,7 +161,14 @@ class Serve:
         )
 
     def expect(
-        self, holds: object, code: str, *, expected: object, seen: object, fix: str | None = None
+        self,
+        holds: object,
+        code: str,
+        *,
+        expected: object,
+        seen: object,
+        fix: str | None = None,
+        about: str = "",
     ) -> bool:
         """Report `code` unless `holds`. A reply that failed has its own finding already."""
         self._graded = True
@@ -172,7 +179,7 @@ class Serve:
             reply = seen if isinstance(seen, Reply) else None
             mode = ", streamed" if reply and reply.streamed else ""
             message = f"expected {expected}, got {shapes.excerpt(str(seen))}{mode}"
-            self.report(code, message, reply, fix=fix)
+            self.report(code, message, reply, fix=fix, about=about)
         return bool(holds)
 
     def accept(self, reply: Reply) -> bool:

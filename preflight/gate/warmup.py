@@ -2,8 +2,9 @@
 
 from importlib import import_module
 
+from preflight_corpora import phrases
+
 from ..evidence.codes import catalogue
-from ..measure.plant import Plant
 
 
 def warm_up() -> None:
@@ -11,4 +12,4 @@ def warm_up() -> None:
     for module in ("prometheus_client.parser", "jsonschema", "rich.console"):
         import_module(module)
     catalogue()
-    Plant("").filler().round(0)
+    phrases()
