@@ -23,7 +23,9 @@ class Endpoint(Settings):
         for name, value in headers.items():
             if not re.fullmatch(r"[\w-]+", name, re.ASCII) or re.search(r"[^ -~]", value):
                 raise ValueError(f"the header {name!r} holds a character that HTTP can't carry")
-        return headers
+            if name.lower() in ("content-length", "transfer-encoding"):
+                raise ValueError(f"the header {name!r} is worked out for each request")
+        return {name: value.strip() for name, value in headers.items()}
 
     def api_key(self) -> str | None:
         if self.api_key_env is None:

@@ -88,6 +88,7 @@ def test_paths_are_relative_to_the_config():
         ('waive.done-missing = " "', [], "waive.done-missing"),
         ('waive.timeout = "slow"', [], "timeout can't be waived"),
         ('api_key_env = "NOT_SET_ANYWHERE"', [], "NOT_SET_ANYWHERE is not set"),
+        ('headers.Content-Length = "1"', [], "'Content-Length' is worked out for each request"),
         ('ca_bundle = "none.pem"', [], "ca_bundle none.pem"),
         ('tokenizer = "none.tiktoken"', [], "tokenizer 'none.tiktoken'"),
         ("", ["--needle-ctx", "10"], "needle_ctx must be at least 512"),
