@@ -21,7 +21,8 @@ ThinkingMode = Literal["default", "enabled", "disabled"]
 class Tier(Endpoint):
     """A `[tiers.NAME]` table, with `[defaults]` under it and flags over it."""
 
-    name: str = Field(BARE_TIER, pattern=r"^[A-Za-z0-9][\w.-]{0,99}$")
+    # The length stays out of the pattern, where a counted \w would be slow to compile.
+    name: str = Field(BARE_TIER, pattern=r"^[A-Za-z0-9][\w.-]*$", max_length=100)
     model: str | None = Field(None, min_length=1)
     engine: Literal["vllm", "sglang", "llama.cpp", "ollama"] | None = None
     timeout: Seconds | None = None
