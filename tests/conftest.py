@@ -1,4 +1,5 @@
 import json
+import math
 import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -23,6 +24,13 @@ PREFLIGHT = [sys.executable, "-m", "preflight"]
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def lag_is_tolerated(request, monkeypatch):
+    """A simulator in a thread holds up the client, by however much the machine is busy."""
+    if not any(map(request.node.get_closest_marker, ("live", "judges_lag"))):
+        monkeypatch.setattr("preflight.measure.summary._TOLERABLE_LAG_MS", math.inf)
 
 
 @pytest.fixture

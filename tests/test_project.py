@@ -91,5 +91,5 @@ def test_the_gate_runs_without_the_heavy_libraries(sim):
     command = [sys.executable, "-X", "importtime", "-m", "preflight", "--base-url", sim().url]
     log = subprocess.run(command, check=True, capture_output=True, text=True).stderr
     imported = set(re.findall(r"(?m)^import time:.*\| +(\w+)$", log))
-    assert "aiohttp" in imported
+    assert "httpx" in imported
     assert imported.isdisjoint({"numpy", "openai", "jinja2", "tiktoken", "click"})

@@ -19,7 +19,8 @@ from ..measure.canary.attribution import attribute
 from ..measure.canary.compare import compare, note_confounds
 from ..measure.canary.histograms import compare_histograms
 from ..measure.canary.live import LiveCanary
-from ..measure.job import on_record, seed_of
+from ..measure.job import on_record
+from ..measure.plant import seed_of
 from ..measure.records import read_records
 from ..measure.workload import drawn, replayed
 from ..report.progress import progress
@@ -151,9 +152,8 @@ def _from_prometheus(args: Namespace, result: Canary, store: Store) -> int:
 
     async def work() -> None:
         with on_record(result, store, _PROMETHEUS_DEADLINE_S):
-            async with Client(endpoint) as client:
-                server = Prometheus(client, url, args.window)
-                await compare_histograms(result, server, args.skip_warmup)
+            server = Prometheus(Client(endpoint), url, args.window)
+            await compare_histograms(result, server, args.skip_warmup)
 
     signalled = run_until_signal(work)
     return deliver(args, result, store=store, signalled=signalled)

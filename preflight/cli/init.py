@@ -11,7 +11,6 @@ from ..evidence.codes import finding
 from ..evidence.files import require_writable, write_atomic
 from ..report.terminal import Terminal
 from ..report.text import printable
-from ..wire.client import Client
 from ..wire.target import Target, UnreachableError, meet
 from . import flags
 from .outcome import result_of
@@ -57,12 +56,8 @@ def main(args: Namespace) -> int:
             raise UsageError(f"{args.config} exists; --dry-run prints the tier for you to add")
         require_writable(args.config)
 
-    async def look() -> Target:
-        async with Client(tier) as client:
-            return await meet(tier, client, wait=args.wait)
-
     try:
-        text = _config_text(result_of(look))
+        text = _config_text(result_of(lambda: meet(tier, wait=args.wait)))
     except UnreachableError as error:
         Terminal(sys.stderr).finding(finding(*error.problem, effect="inconclusive"))
         return 3

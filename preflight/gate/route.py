@@ -1,7 +1,6 @@
 """Prove that a router sends a tier's route to the tier's own serve."""
 
 import contextlib
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -33,18 +32,17 @@ class Attribution:
     how: str
 
 
-@contextlib.asynccontextmanager
-async def through_router(target: Target, router: Router, route: str) -> AsyncIterator[Target]:
+def through_router(target: Target, router: Router, route: str) -> Target:
     """The same serve, in the same manner of asking, reached by its route."""
     connection = {
         key: getattr(router, key) for key in ("base_url", "api_key_env", "headers", "ca_bundle")
     }
     body = target.tier.extra_body | router.extra_body
     tier = target.tier.model_copy(update=connection | {"extra_body": body})
-    async with Client(tier) as client:
-        # An error that the router passes on may quote the serve's key.
-        client.redact = client.redact | target.client.redact
-        yield Target(tier, client, target.engine, route, [], target.identity, target.thinks)
+    client = Client(tier)
+    # An error that the router passes on may quote the serve's key.
+    client.redact = client.redact | target.client.redact
+    return Target(tier, client, target.engine, route, [], target.identity, target.thinks)
 
 
 def fell_back(reply: Reply) -> bool:
@@ -109,18 +107,17 @@ async def prove_route(serve: Serve) -> None:
     if router is None or route is None:
         serve.skip("the tier has no route, or the config has no [router]")
     witness = Witness(session.target, router)
-    async with through_router(session.target, router, route) as target:
-        routed = serve._via(target)
-        for with_tool in (False, True):
-            found = await _reach_this_serve(routed, witness, with_tool)
-            if found is None:
-                return
-            if found.to == "this serve":
-                serve.summarise(f"{route!r} reaches this serve: {found.how}")
-            else:
-                why = f"no reply to {route!r} was shown to come from this serve: {found.how}"
-                waiver = router.waive_proof if found.to == "unknown" else None
-                serve._findings.add("route-unproven", why, []).waived = waiver
+    routed = serve._via(through_router(session.target, router, route))
+    for with_tool in (False, True):
+        found = await _reach_this_serve(routed, witness, with_tool)
+        if found is None:
+            return
+        if found.to == "this serve":
+            serve.summarise(f"{route!r} reaches this serve: {found.how}")
+        else:
+            why = f"no reply to {route!r} was shown to come from this serve: {found.how}"
+            waiver = router.waive_proof if found.to == "unknown" else None
+            serve._findings.add("route-unproven", why, []).waived = waiver
 
 
 async def _reach_this_serve(routed: Serve, witness: Witness, with_tool: bool) -> Attribution | None:

@@ -10,8 +10,7 @@ from ..errors import UsageError
 from ..evidence.codes import Effect, finding
 from ..evidence.run import Result, Run
 from ..evidence.store import Store
-from ..measure.job import seed_of
-from ..wire.client import Client
+from ..measure.plant import seed_of
 from ..wire.reply import Problem, Reply
 from ..wire.target import GREETING_TIMEOUT_S, UnreachableError, find, out_of_time
 from .attempt import Attempt
@@ -60,8 +59,7 @@ class Gate:
         self._store.begin(self.evidence)
         try:
             with anyio.move_on_after(wait + tier.deadline) as scope:
-                async with Client(tier) as client:
-                    await self._examine(client, wait)
+                await self._examine(wait)
             if scope.cancelled_caught:
                 self._stopped_by = out_of_time(tier.deadline)
         except UnreachableError as error:
@@ -80,9 +78,9 @@ class Gate:
         ended, sent = self._recorder.progress()
         return f"{', '.join(running) or 'waiting for the serve'}: {ended} of {sent} requests done"
 
-    async def _examine(self, client: Client, wait: float) -> None:
+    async def _examine(self, wait: float) -> None:
         give_up = anyio.current_time() + wait
-        target = await find(self._plan.tier, client, wait=wait)
+        target = await find(self._plan.tier, wait=wait)
         evidence = self.evidence
         evidence.model, evidence.simulated = target.model, target.simulated
         evidence.serve.engine = target.engine.name

@@ -6,9 +6,9 @@ from ..config.latency import Load
 from ..config.tier import Tier
 from ..evidence.latency import Bench
 from ..evidence.store import Store
-from ..wire.client import Client
-from .job import meet_idle, note_serve, on_record, seed_of
+from .job import meet_idle, note_serve, on_record
 from .load import Driver
+from .plant import seed_of
 from .records import Records, write_records
 from .summary import judge_load
 from .workload import drawn, replayed
@@ -35,17 +35,16 @@ class Benchmark:
 
     async def run(self, store: Store, *, allow_busy: bool, copy: Path | None = None) -> None:
         with on_record(self.result, store, self._tier.deadline):
-            async with Client(self._tier) as client:
-                target = await meet_idle(self._tier, client, allow_busy=allow_busy)
-                note_serve(self.result, target)
-                self._driver = driver = Driver(target, self.workload)
-                await driver.prepare()
-                try:
-                    await driver.run()
-                finally:
-                    self._sum_up(driver)
-                    for path in filter(None, [store.folder(self.result) / RECORDS_FILE, copy]):
-                        write_records(path, sorted(driver.records, key=lambda each: each.start))
+            target = await meet_idle(self._tier, allow_busy=allow_busy)
+            note_serve(self.result, target)
+            self._driver = driver = Driver(target, self.workload)
+            await driver.prepare()
+            try:
+                await driver.run()
+            finally:
+                self._sum_up(driver)
+                for path in filter(None, [store.folder(self.result) / RECORDS_FILE, copy]):
+                    write_records(path, sorted(driver.records, key=lambda each: each.start))
 
     def _sum_up(self, driver: Driver) -> None:
         result = self.result

@@ -1,6 +1,5 @@
 """What the measuring commands share: meeting a serve with care, and always leaving a result."""
 
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,14 +12,9 @@ from ..evidence.codes import depth_of, finding
 from ..evidence.document import verdict_of
 from ..evidence.latency import Measurement, ServeMeasurement
 from ..evidence.store import Store
-from ..wire.client import Client
 from ..wire.target import Target, UnreachableError, find, out_of_time
 
 _WATCH_S = 0.2
-
-
-def seed_of(tier: Tier) -> int:
-    return secrets.randbelow(10**9) if tier.seed is None else tier.seed
 
 
 async def other_traffic(target: Target) -> str | None:
@@ -36,8 +30,8 @@ async def other_traffic(target: Target) -> str | None:
     return "its token counters are moving" if after != before else None
 
 
-async def meet_idle(tier: Tier, client: Client, *, allow_busy: bool) -> Target:
-    target = await find(tier, client)
+async def meet_idle(tier: Tier, *, allow_busy: bool) -> Target:
+    target = await find(tier)
     if not allow_busy and (sign := await other_traffic(target)):
         raise UsageError(
             f"{tier.base_url} is busy: {sign}. This load would slow its users; "

@@ -11,11 +11,12 @@ from time import perf_counter
 
 import anyio
 import numpy as np
+from anyio.lowlevel import checkpoint
 
 from ..evidence.latency import Record
-from ..wire.client import default_timeout, send_in_time
+from ..wire.client import default_timeout
 from ..wire.reply import Problem, Reply
-from ..wire.tape import Tape, TapeDeck
+from ..wire.tape import TapeDeck
 from ..wire.target import Target
 from .prompts import Body, write_bodies
 from .workload import Shape, Workload
@@ -23,8 +24,8 @@ from .workload import Shape, Workload
 # Opening streams at one instant would put the client's own queue into their TTFT.
 RAMP_S = 0.004
 _LAG_TICK_S = 0.01
-# About 350 MB of chunks. A larger load is parsed as it arrives.
-_MOST_TAPED_TOKENS = 1_000_000
+# Connecting, sending and reading each wait for the event loop, so a TTFT holds its lag many times.
+_TURNS_A_REQUEST = 4
 _WALL_CLOCK = time.time() - perf_counter()
 
 
@@ -64,15 +65,14 @@ class Driver:
         self.failures: dict[str, str] = {}  # The first message of each code.
         self.seconds = 0.0
         self.done = 0
-        self._tapes = sum(each.output_tokens for each in workload.shapes) <= _MOST_TAPED_TOKENS
-        self._deck = TapeDeck(target.client)
-        self._unread: deque[tuple[Tape, Reply, Shape, float]] = deque()
+        self._deck = TapeDeck(target.client, sum(each.output_tokens for each in workload.shapes))
+        self._unread: deque[tuple[Reply, Shape, float]] = deque()
         self._lags: list[float] = []
         self._in_flight_tokens = 0
 
     @property
     def lag_ms(self) -> float:
-        """How late the event loop woke, at p95: the client's own part in every timing."""
+        """The client's own part in a TTFT, at p95."""
         return float(np.quantile(self._lags, 0.95)) * 1000 if self._lags else 0
 
     async def prepare(self) -> None:
@@ -86,7 +86,7 @@ class Driver:
             self.target, [replace(primer, output_tokens=1), *shapes]
         )
         if longest.shared_tokens:
-            await self._send(first, Reply(first.request))
+            await self._send(first)
 
     async def run(self, bodies: Sequence[Body] | None = None) -> None:
         """Send all of the workload, or one stretch of it."""
@@ -108,34 +108,31 @@ class Driver:
             await self._measure(body)
 
     async def _measure(self, body: Body, due: float = math.inf) -> None:
-        reply = Reply(body.request)
-        tape = Tape(reply, self.target.client) if self._tapes else None
-        await self._send(body, reply, tape)
+        reply = await self._send(body)
         self.done += 1
-        if tape:
-            self._unread.append((tape, reply, body.shape, due))
-        else:
-            self._record(reply, body.shape, due)
+        self._unread.append((reply, body.shape, due))
+        if not self._deck.defers:
+            self._read_replies()
 
-    def _record(self, reply: Reply, shape: Shape, due: float) -> None:
-        if failure := failure_of(reply):
-            self.failures.setdefault(*failure)
-        self.records.append(record_of(reply, min(due, reply.sent_at)))
-        self.shapes.append(shape)
+    def _read_replies(self) -> None:
+        self._deck.play()
+        while self._unread:
+            reply, shape, due = self._unread.popleft()
+            if failure := failure_of(reply):
+                self.failures.setdefault(*failure)
+            self.records.append(record_of(reply, min(due, reply.sent_at)))
+            self.shapes.append(shape)
 
-    async def _send(self, body: Body, reply: Reply, tape: Tape | None = None) -> None:
-        shape = body.shape
+    async def _send(self, body: Body) -> Reply:
+        reply, shape = Reply(body.request), body.shape
         # Whatever is in flight may be served first.
         self._in_flight_tokens += (cost := shape.prompt_tokens + shape.output_tokens)
         timeout = default_timeout(self._in_flight_tokens, shape.output_tokens)
-        if tape:
-            sending = self._deck.record(tape, reply, body.encoded())
-        else:
-            sending = self.target.client.send(reply, content=body.encoded())
         try:
-            await send_in_time(sending, reply, self.target.tier.timeout or timeout)
+            await self._deck.record(reply, body.encoded(), self.target.tier.timeout or timeout)
         finally:
             self._in_flight_tokens -= cost
+        return reply
 
     @asynccontextmanager
     async def _timing(self) -> AsyncIterator[float]:
@@ -150,15 +147,14 @@ class Driver:
         finally:
             self.seconds += perf_counter() - began
             gc.unfreeze()
-            while self._unread:
-                tape, reply, shape, due = self._unread.popleft()
-                tape.play()
-                self._record(reply, shape, due)
+            self._read_replies()
 
     async def _watch_lag(self) -> None:
         while True:
             wake = perf_counter() + _LAG_TICK_S
             await anyio.sleep(_LAG_TICK_S)
+            for _ in range(_TURNS_A_REQUEST):
+                await checkpoint()
             # One long stall is one wake-up, but it delays everything that falls within it.
             late = max(0, perf_counter() - wake)
             self._lags += [late - tick * _LAG_TICK_S for tick in range(int(late / _LAG_TICK_S) + 1)]

@@ -2,11 +2,18 @@
 
 import random
 import re
+import secrets
 
 from preflight_corpora import phrases
 
+from ..config.tier import Tier
+
 _SLOTS = ("who", "did", "what", "where", "when")
 PLANTED_NUMBER = re.compile(r"(?<!\d)\d{6}(?!\d)")
+
+
+def seed_of(tier: Tier) -> int:
+    return secrets.randbelow(10**9) if tier.seed is None else tier.seed
 
 
 class Filler:

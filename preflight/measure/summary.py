@@ -69,7 +69,7 @@ def bottleneck(driver: Driver) -> Finding | None:
     ttfts = [each.ttft_ms for each in driver.records if each.ttft_ms] or [0]
     if driver.lag_ms <= max(_TOLERABLE_LAG_MS, _TOLERABLE_LAG_SHARE * float(np.median(ttfts))):
         return None
-    seen = f"the client's event loop ran {driver.lag_ms:.0f} ms late at p95"
+    seen = f"the client's event loop added {driver.lag_ms:.0f} ms to a request at p95"
     return finding("client-bottleneck", seen)
 
 

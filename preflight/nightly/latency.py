@@ -21,7 +21,6 @@ from ..measure.load import Driver
 from ..measure.records import Records, read_records, write_records
 from ..measure.summary import bottleneck, estimates, failures
 from ..measure.workload import drawn
-from ..wire.client import Client
 from ..wire.target import UnreachableError, meet
 from .baseline import LATENCY_NIGHTS, latency_baseline, nights_since
 from .spread import allow_for_spread
@@ -42,12 +41,11 @@ class NotMeasuredError(Exception):
 async def measure(tier: Tier) -> Measured:
     """The tier's load, the same every night."""
     try:
-        async with Client(tier) as client:
-            driver = Driver(await meet(tier, client), drawn(tier.load, seed=0))
-            await driver.prepare()
-            await driver.run()
-            if sign := await other_traffic(driver.target):
-                raise NotMeasuredError(f"users came while it was measured: {sign}")
+        driver = Driver(await meet(tier), drawn(tier.load, seed=0))
+        await driver.prepare()
+        await driver.run()
+        if sign := await other_traffic(driver.target):
+            raise NotMeasuredError(f"users came while it was measured: {sign}")
     except (UnreachableError, UsageError):
         raise NotMeasuredError("the serve does not answer") from None
     if failed := list(failures(driver)):

@@ -17,7 +17,6 @@ from ..evidence.store import Store
 from ..gate.plan import Plan, make_plan
 from ..gate.runner import Gate
 from ..measure.job import other_traffic
-from ..wire.client import Client
 from ..wire.target import UnreachableError, find
 from .baseline import baseline_for
 from .changes import Comparison
@@ -108,8 +107,7 @@ class TierNight:
 
 async def _traffic_on(tier: Tier) -> str | None:
     try:
-        async with Client(tier) as client:
-            return await other_traffic(await find(tier, client))
+        return await other_traffic(await find(tier))
     except (UnreachableError, UsageError):
         return None  # The tier's own gate says so.
 

@@ -13,7 +13,6 @@ from ..config.tier import Tier
 from ..evidence.codes import finding
 from ..evidence.document import ALL_TIERS, Finding, verdict_of
 from ..evidence.promotion import GpuAccount, Ledger, Reservation
-from ..wire.client import Client
 from ..wire.target import UnreachableError, find
 from .commands import CommandError
 from .smi import read_card
@@ -63,16 +62,15 @@ async def _reservation(tier: Tier) -> Reservation:
     # A serve that refuses us is up all the same, so a missing key need not stop the ledger.
     variable = tier.api_key_env if os.environ.get(tier.api_key_env or "") else None
     tier = tier.model_copy(update={"api_key_env": variable, "model": tier.model or "any"})
-    async with Client(tier) as client:
-        try:
-            target = await find(tier, client)
-        except UnreachableError as error:
-            state.up = error.problem.code != "unreachable"
-        else:
-            state.up = True
-            state.reported_fraction = (await target.engine.memory(client)).gpu_fraction
-            if target.engine.name == "sglang":
-                state.note = _SGLANG_NOTE
+    try:
+        target = await find(tier)
+    except UnreachableError as error:
+        state.up = error.problem.code != "unreachable"
+    else:
+        state.up = True
+        state.reported_fraction = (await target.engine.memory(target.client)).gpu_fraction
+        if target.engine.name == "sglang":
+            state.note = _SGLANG_NOTE
     return state
 
 

@@ -19,7 +19,7 @@ from ..gate.plan import Plan, Step
 from ..gate.route import Witness, prove_route
 from ..gate.runner import Gate
 from ..gate.session import Session
-from ..measure.job import seed_of
+from ..measure.plant import seed_of
 from ..wire.client import Client
 from ..wire.engines.litellm import LiteLlm
 from ..wire.reply import Reply
@@ -69,8 +69,8 @@ class Promotion(RouterChange):
     async def _work(self) -> None:
         await self._recover()
         self._step("rules", objections_to(self._tier, self._config))
-        async with Client(self._tier) as client, anyio.create_task_group() as group:
-            target = await self._meet(client)
+        async with anyio.create_task_group() as group:
+            target = await self._meet()
             self._read_candidate(target)
             self._check_canary(target)
             await self._check_ledger()
@@ -111,9 +111,9 @@ class Promotion(RouterChange):
                 seen = f"{last} is unfinished; the live config needs no repair"
                 self._step("recover", [finding("promotion-interrupted", seen)])
 
-    async def _meet(self, client: Client) -> Target:
+    async def _meet(self) -> Target:
         try:
-            return await meet(self._tier, client)
+            return await meet(self._tier)
         except UnreachableError as error:
             self._note("serve", [finding(*error.problem)])
             raise StepFailedError from None
@@ -163,8 +163,7 @@ class Promotion(RouterChange):
 
     async def _make_sure_of_proof(self, target: Target) -> None:
         router = self._router.settings
-        async with Client(router) as client:
-            names_backends = await LiteLlm().recognises(client)
+        names_backends = await LiteLlm().recognises(Client(router))
         names_backends |= "proof_header" in router.model_fields_set
         for route in [] if names_backends else self._routes:
             names_backends |= router.proof_header in (await self._router.greet(route)).headers

@@ -26,17 +26,17 @@ class RouterControl:
     async def comes_up(self) -> bool:
         url = self.settings.health_url or f"{self.settings.base_url}/models"
         with anyio.move_on_after(self.settings.wait):
-            async with Client(self.settings) as client:
-                while (await client.fetch(url)).status != 200:
-                    await anyio.sleep(_POLL_S)
-                return True
+            client = Client(self.settings)
+            while (await client.fetch(url)).status != 200:
+                await anyio.sleep(_POLL_S)
+            return True
         return False
 
     async def greet(self, route: str) -> Reply:
         request = {"model": route, "messages": [{"role": "user", "content": GREETING}]}
-        async with Client(self.settings) as client:
-            body = self.settings.extra_body | request | {"max_tokens": 8}
-            return await client.chat(body, self._timeout)
+        client = Client(self.settings)
+        body = self.settings.extra_body | request | {"max_tokens": 8}
+        return await client.chat(body, self._timeout)
 
     async def working(self, routes: list[str]) -> dict[str, Reply]:
         replies = {route: await self.greet(route) for route in routes}

@@ -72,8 +72,8 @@ class Tenants:
 
 
 async def _trouble(tenant: Tenant) -> str | None:
-    async with Client(Endpoint(base_url=tenant.health_url.partition("?")[0])) as client:
-        page = await client.fetch(tenant.health_url, timeout=_HEALTH_TIMEOUT_S)
+    client = Client(Endpoint(base_url=tenant.health_url.partition("?")[0]))
+    page = await client.fetch(tenant.health_url, timeout=_HEALTH_TIMEOUT_S)
     if page.status in tenant.statuses:
         return None
     if page.status is None and page.failure:

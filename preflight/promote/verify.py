@@ -12,7 +12,6 @@ from ..evidence.promotion import Verification
 from ..evidence.run import Identity, Run
 from ..evidence.store import Store, UnreadableError, read
 from ..gate.plan import Plan
-from ..wire.client import Client
 from ..wire.target import Target, UnreachableError, meet
 from .coverage import shortfalls
 
@@ -30,8 +29,7 @@ async def verify(
         result.evidence_finished_at = run.finished_at
         result.findings += _judge_run(run, max_age, allow_simulated)
         try:
-            async with Client(plan.tier) as client:
-                target = await meet(plan.tier, client)
+            target = await meet(plan.tier)
             result.findings += _judge_serve(run, target, allow_simulated)
         except UnreachableError as error:
             result.findings.append(finding(*error.problem, effect="inconclusive"))

@@ -5,28 +5,24 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any, Self
-from urllib.parse import urlsplit
+from typing import Any
 
-import aiohttp
 import anyio
 import httpx
 import orjson
-from httpx_aiohttp import AiohttpTransport
 
 from .. import __version__
 from ..config.endpoint import Endpoint
 from ..errors import UsageError
 from . import shapes
 from .assembly import Assembly, describe_error
+from .failures import MIB, connect_failure, endless, lost_connection
 from .reply import Problem, Reply
 from .shapes import Json
 
-MIB = 1024 * 1024
 ROUTE_TIMEOUT_S = 10
 _LARGEST_PAGE = 32 * MIB
 _BYTES_A_TOKEN = 1024  # One streamed event, generously.
-_NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 # The default timeout suits a serve on a CPU; a healthy GPU is nowhere near it.
 _BASE_S = 60
 _PREFILL_TOKENS_A_SECOND = 50
@@ -48,10 +44,6 @@ async def send_in_time(sending: Awaitable[None], reply: Reply, timeout: float) -
         await sending
     if scope.cancelled_caught:
         reply.failure = Problem("timeout", f"no whole reply in {timeout:.3g} s")
-
-
-class _TooLargeError(Exception):
-    pass
 
 
 @dataclass
@@ -77,13 +69,6 @@ def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
         raise UsageError(f"ca_bundle {endpoint.ca_bundle}: {error.strerror}") from None
 
 
-def _session(tls: ssl.SSLContext) -> aiohttp.ClientSession:
-    # No connection is reused. llama-server closes one after a stream without saying so, and the
-    # next request on it would look like a crash. A retry would hide the real ones.
-    connector = aiohttp.TCPConnector(limit=0, force_close=True, ssl=tls)
-    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
-
-
 class Client:
     """Speaks to one endpoint and no other: no proxy from the environment, and no redirect."""
 
@@ -101,15 +86,10 @@ class Client:
         if key := endpoint.api_key():
             self.headers["authorization"] = f"Bearer {key}"
         self.headers.update(endpoint.headers)
-        self.tls = tls = tls_context(endpoint)
-        self._transport = AiohttpTransport(verify=tls, client=lambda: _session(tls))
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        with anyio.CancelScope(shield=True):
-            await self._transport.aclose()
+        # llama-server closes a connection after a stream without saying so, and the next request
+        # on it would look like a crash. A retry would hide the real ones.
+        self.headers["connection"] = "close"
+        self.tls = tls_context(endpoint)
 
     async def fetch(
         self, url: str, body: Mapping[str, Any] | None = None, *, timeout: float = ROUTE_TIMEOUT_S
@@ -120,12 +100,10 @@ class Client:
         content = None if body is None else orjson.dumps(body)
         chunks: list[bytes] = []
         with anyio.move_on_after(timeout) as scope:
-            try:
-                async with aclosing(self._exchange(url, content, page, _LARGEST_PAGE)) as stream:
-                    chunks = [chunk async for chunk in stream]
-            except (*_NETWORK_ERRORS, _TooLargeError) as error:
-                page.failure = self._explain(error, url)
-        page.text = self.redact(b"".join(chunks).decode(errors="replace"))
+            async with aclosing(self._exchange(url, content, page, _LARGEST_PAGE)) as stream:
+                chunks = [chunk async for chunk in stream]
+        if not page.failure:
+            page.text = self.redact(b"".join(chunks).decode(errors="replace"))
         if scope.cancelled_caught:
             page.failure = Problem("timeout", f"no whole answer from {url} in {timeout:.3g} s")
         elif page.status not in (None, 200):
@@ -137,20 +115,14 @@ class Client:
         await send_in_time(self.send(reply), reply, timeout)
         return reply
 
-    async def send(
-        self,
-        reply: Reply,
-        *,
-        content: bytes | None = None,
-        hang_up: Callable[[Reply], bool] | None = None,
-    ) -> None:
+    async def send(self, reply: Reply, *, hang_up: Callable[[Reply], bool] | None = None) -> None:
         """Send `reply.request` and fill `reply` in. The caller owns the deadline.
 
-        `content` is the request encoded ahead of time. `hang_up` is asked after every read.
+        `hang_up` is asked after every read.
         """
         url = f"{self.base_url}/chat/completions"
         largest = largest_reply(reply.request)
-        content = content or orjson.dumps(reply.request)
+        content = orjson.dumps(reply.request)
         assembly = Assembly(reply, self.redact)
         left = Problem("abandoned", "the request was given up before its reply ended")
         reply.sent_at = perf_counter()
@@ -161,8 +133,6 @@ class Client:
                     if hang_up and hang_up(reply):
                         reply.failure = reply.failure or left
                         break
-        except (*_NETWORK_ERRORS, _TooLargeError) as error:
-            reply.failure = reply.failure or self._explain(error, url)
         except anyio.get_cancelled_exc_class():
             reply.failure = reply.failure or left
             raise
@@ -173,33 +143,21 @@ class Client:
     async def _exchange(
         self, url: str, content: bytes | None, head: Page | Reply, largest: int
     ) -> AsyncGenerator[bytes, None]:
+        """The body as it arrives. The status, the headers and any failure go into `head`."""
         method = "GET" if content is None else "POST"
         request = httpx.Request(method, url, headers=self.headers, content=content)
-        response = await self._transport.handle_async_request(request)
         try:
-            head.status = response.status_code
-            head.headers = self.redact.tree(dict(response.headers))
-            received = 0
-            assert isinstance(response.stream, httpx.AsyncByteStream)
-            async for chunk in response.stream:
-                received += len(chunk)
-                if received > largest:
-                    raise _TooLargeError(f"the reply had not ended after {largest // MIB} MiB")
-                yield chunk
-        finally:
-            with anyio.CancelScope(shield=True):
-                await response.aclose()
-
-    def _explain(self, error: Exception, url: str) -> Problem:
-        if isinstance(error, _TooLargeError):
-            return Problem("reply-endless", str(error))
-        cause = error.__cause__ or error
-        host = urlsplit(url).netloc
-        if isinstance(cause, aiohttp.ClientSSLError):
-            return Problem("tls-failed", f"TLS with {host} failed: {cause.os_error}")
-        if isinstance(cause, aiohttp.ClientConnectorError):
-            refused = isinstance(cause.os_error, ConnectionRefusedError)
-            why = "connection refused" if refused else cause.os_error.strerror or cause.os_error
-            return Problem("unreachable", f"can't connect to {host}: {why}")
-        why = shapes.excerpt(self.redact(str(cause))) or type(cause).__name__
-        return Problem("connection-lost", f"the connection to {host} broke: {why}")
+            # A transport each, because a shared pool slows down with every stream that it holds.
+            async with httpx.AsyncHTTPTransport(verify=self.tls) as transport:
+                response = await transport.handle_async_request(request)
+                head.status = response.status_code
+                head.headers = self.redact.tree(dict(response.headers))
+                async for chunk in response.aiter_raw():
+                    if response.num_bytes_downloaded > largest:
+                        head.failure = head.failure or endless(largest)
+                        return
+                    yield chunk
+        except httpx.ConnectError as error:
+            head.failure = connect_failure(error, url)
+        except (httpx.HTTPError, OSError) as error:
+            head.failure = head.failure or lost_connection(error, url, self.redact)

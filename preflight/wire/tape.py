@@ -1,32 +1,38 @@
-"""A request whose reply is only stamped and kept, to be parsed when the clock has stopped.
+"""Timed requests, whose replies are only stamped and kept, to be parsed when the clock has stopped.
 
 Through the client, a chunk passes an HTTP parser, a task switch and the assembly. Here it costs
 two appends, which is what lets one process time hundreds of streams truly.
 """
 
 import asyncio
-import ssl
+from collections import deque
 from time import perf_counter
 from urllib.parse import urlsplit
 
 import h11
 
 from .assembly import Assembly
-from .client import MIB, Client, largest_reply
+from .client import Client, largest_reply, send_in_time
+from .failures import connect_failure, endless, lost_connection
 from .reply import Problem, Reply
 
 _LAST_CHUNK = b"\r\n0\r\n\r\n"
+# About 350 MB of chunks. A larger load is parsed as it arrives.
+_MOST_DEFERRED_TOKENS = 1_000_000
 
 
-class Tape(asyncio.Protocol):
-    def __init__(self, reply: Reply, client: Client) -> None:
-        self._reply = reply
+class _Tape(asyncio.Protocol):
+    def __init__(self, reply: Reply, client: Client, *, deferred: bool) -> None:
+        self.reply = reply
+        self.ended = asyncio.Event()
         self._client = client
+        self._deferred = deferred
         self._chunks: list[bytes] = []
         self._times: list[float] = []
         self._room = largest_reply(reply.request)
         self._http = h11.Connection(h11.CLIENT)
-        self.ended = asyncio.Event()
+        self._assembly = Assembly(reply, client.redact)
+        self._read_to_end = False
 
     def request(self, head: h11.Request, content: bytes) -> list[bytes]:
         events = (head, h11.Data(content), h11.EndOfMessage())
@@ -38,61 +44,81 @@ class Tape(asyncio.Protocol):
         self._times.append(perf_counter())
         self._chunks.append(data)
         self._room -= len(data)
-        if self._room < 0 or data.endswith(_LAST_CHUNK):
+        if self._room < 0:
+            self._give_up(endless(largest_reply(self.reply.request)))
+        elif data.endswith(_LAST_CHUNK):
             self.ended.set()
+        if not self._deferred:
+            self._catch_up()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.ended.set()
 
     def play(self) -> None:
         """Fill the reply in, as if it had been read while it came."""
-        reply = self._reply
-        assembly = Assembly(reply, self._client.redact)
-        if self._room < 0:
-            limit = largest_reply(reply.request) // MIB
-            reply.failure = Problem("reply-endless", f"the reply had not ended after {limit} MiB")
-        try:
-            # The empty chunk is the end of the connection.
-            for chunk, at in zip([*self._chunks, b""], [*self._times, 0], strict=True):
-                if self._read(chunk, at, assembly):
-                    break
-        except h11.RemoteProtocolError as error:
-            why = self._client.redact(str(error))[:200]
-            reply.failure = reply.failure or Problem("connection-lost", f"the reply broke: {why}")
-        assembly.close()
+        # The empty chunk is the end of the connection.
+        self._chunks.append(b"")
+        self._times.append(self.reply.ended_at)
+        self._catch_up()
+        self._assembly.close()
 
-    def _read(self, chunk: bytes, at: float, assembly: Assembly) -> bool:
+    def _catch_up(self) -> None:
+        try:
+            for chunk, at in zip(self._chunks, self._times, strict=True):
+                self._read_to_end = self._read_to_end or self._read(chunk, at)
+        except h11.RemoteProtocolError as error:
+            self._read_to_end = True
+            self._give_up(lost_connection(error, self._client.base_url, self._client.redact))
+        self._chunks.clear()
+        self._times.clear()
+
+    def _read(self, chunk: bytes, at: float) -> bool:
         """True at the end of the reply."""
         self._http.receive_data(chunk)
         while (event := self._http.next_event()) is not h11.NEED_DATA:
             if isinstance(event, h11.Data):
-                assembly.feed(bytes(event.data), at)
+                self._assembly.feed(bytes(event.data), at)
             elif isinstance(event, h11.Response):
-                self._reply.status = event.status_code
+                self.reply.status = event.status_code
                 headers = {k.decode(): v.decode(errors="replace") for k, v in event.headers}
-                self._reply.headers = self._client.redact.tree(headers)
+                self.reply.headers = self._client.redact.tree(headers)
             elif not isinstance(event, h11.InformationalResponse):
                 return True
         return False
 
+    def _give_up(self, why: Problem) -> None:
+        self.reply.failure = self.reply.failure or why
+        self.ended.set()
+
 
 class TapeDeck:
-    """Sends to a client's endpoint, with its headers and its TLS settings."""
+    """Sends a load of `output_tokens` to a client's endpoint, with its headers and TLS settings."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, output_tokens: int) -> None:
+        self.defers = output_tokens <= _MOST_DEFERRED_TOKENS
         self._client = client
         self._url = url = urlsplit(f"{client.base_url}/chat/completions")
         self._tls = client.tls if url.scheme == "https" else None
         self._address = (url.hostname or "", url.port or (443 if self._tls else 80))
-        self._headers = {"host": url.netloc, **client.headers, "connection": "close"}
+        self._headers = {"host": url.netloc, **client.headers}
+        self._unplayed: deque[_Tape] = deque()
 
-    async def record(self, tape: Tape, reply: Reply, content: bytes) -> None:
-        """The caller owns the deadline."""
+    async def record(self, reply: Reply, content: bytes, timeout: float) -> None:
+        """Send `content`, which is `reply.request` encoded. The reply is whole after `play`."""
+        tape = _Tape(reply, self._client, deferred=self.defers)
+        await send_in_time(self._exchange(tape, content), reply, timeout)
+        self._unplayed.append(tape)
+
+    def play(self) -> None:
+        while self._unplayed:
+            self._unplayed.popleft().play()
+
+    async def _exchange(self, tape: _Tape, content: bytes) -> None:
         headers = [*self._headers.items(), ("content-length", str(len(content)))]
         parts = tape.request(
             h11.Request(method="POST", target=self._url.path, headers=headers), content
         )
-        reply.sent_at = perf_counter()
+        tape.reply.sent_at = perf_counter()
         try:
             transport, _ = await asyncio.get_running_loop().create_connection(
                 lambda: tape,
@@ -109,7 +135,6 @@ class TapeDeck:
             finally:
                 transport.abort()
         except OSError as error:
-            code = "tls-failed" if isinstance(error, ssl.SSLError) else "unreachable"
-            reply.failure = Problem(code, f"can't connect to {self._url.netloc}: {error}")
+            tape.reply.failure = connect_failure(error, self._client.base_url)
         finally:
-            reply.ended_at = perf_counter()
+            tape.reply.ended_at = perf_counter()

@@ -112,9 +112,9 @@ class Target:
         return await self.engine.activity(self.client)
 
 
-async def find(tier: Tier, client: Client, *, wait: float = 0) -> Target:
+async def find(tier: Tier, *, wait: float = 0) -> Target:
     """Read the model list, for up to `wait` seconds while the serve is still loading."""
-    give_up = anyio.current_time() + wait
+    client, give_up = Client(tier), anyio.current_time() + wait
     timeout = min(tier.timeout or ROUTE_TIMEOUT_S, ROUTE_TIMEOUT_S)
     while True:
         page = await client.fetch(f"{tier.base_url}/models", timeout=timeout)
@@ -128,10 +128,10 @@ async def find(tier: Tier, client: Client, *, wait: float = 0) -> Target:
     return Target(tier, client, engine, tier.model or _only_model(cards), cards)
 
 
-async def meet(tier: Tier, client: Client, *, wait: float = 0) -> Target:
+async def meet(tier: Tier, *, wait: float = 0) -> Target:
     """Find the serve and greet it, for a command that can do nothing with one that fails that."""
     with anyio.move_on_after(wait + tier.deadline):
-        target = await find(tier, client, wait=wait)
+        target = await find(tier, wait=wait)
         await target.greet()
         return target
     raise UnreachableError(out_of_time(tier.deadline))

@@ -2,6 +2,7 @@ import json
 import time
 from pathlib import Path
 
+import anyio
 import numpy as np
 import pytest
 
@@ -28,9 +29,9 @@ def bench(cli):
     return run
 
 
-@pytest.mark.parametrize("taped", [0, 10**6])
-def test_records_hold_the_serves_own_timing_and_counts(taped, sim, bench, monkeypatch):
-    monkeypatch.setattr(load_module, "_MOST_TAPED_TOKENS", taped)
+@pytest.mark.parametrize("deferred", [0, 10**6])
+def test_records_hold_the_serves_own_timing_and_counts(deferred, sim, bench, monkeypatch):
+    monkeypatch.setattr("preflight.wire.tape._MOST_DEFERRED_TOKENS", deferred)
     outcome, records = bench(sim(ttft_ms=40), "--prompt-tokens", "2000")
     assert (outcome.exit, len(records)) == (0, 8)
     for record in records:
@@ -68,6 +69,7 @@ def test_a_replay_keeps_sizes_cached_shares_and_timing(sim, cli):
     assert seen == pytest.approx([4000, 3000, 2, 1000, 0, 5], rel=0.04)
 
 
+@pytest.mark.judges_lag
 def test_a_late_send_counts_and_the_slow_client_is_named(sim, bench, monkeypatch):
     on_time = load_module._sleep_until
 
@@ -79,6 +81,25 @@ def test_a_late_send_counts_and_the_slow_client_is_named(sim, bench, monkeypatch
     outcome, records = bench(sim(), "--rate", "1000")
     assert records[-1]["ttft_ms"] > 400
     assert outcome.codes == {"client-bottleneck"}
+
+
+@pytest.mark.judges_lag
+def test_short_turns_of_a_busy_loop_add_up_to_a_bottleneck(sim, bench, monkeypatch):
+    run = load_module.Driver.run
+
+    async def busy():
+        while True:
+            time.sleep(0.003)  # noqa: ASYNC251
+            await anyio.lowlevel.checkpoint()
+
+    async def crowded(driver):
+        async with anyio.create_task_group() as group:
+            group.start_soon(busy)
+            await run(driver)
+            group.cancel_scope.cancel()
+
+    monkeypatch.setattr(load_module.Driver, "run", crowded)
+    assert bench(sim(ttft_ms=40))[0].codes == {"client-bottleneck"}
 
 
 @pytest.mark.parametrize(

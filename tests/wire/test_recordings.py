@@ -37,8 +37,8 @@ def serving(pages):
 def replay(host):
     def run(name):
         async def ask():
-            async with Client(Tier(base_url=host(replayed(load(name))))) as client:
-                return await client.chat(load(name)["request"]["body"], 5)
+            client = Client(Tier(base_url=host(replayed(load(name)))))
+            return await client.chat(load(name)["request"]["body"], 5)
 
         return anyio.run(ask)
 
@@ -107,10 +107,9 @@ def test_faults(name, code, replay):
 
 def meet(url, model=None):
     async def run():
-        async with Client(tier := Tier(base_url=url, model=model)) as client:
-            target = await find(tier, client)
-            await target.learn(await client.chat(target.greeting(), timeout=60))
-            return target, await target.activity()
+        target = await find(Tier(base_url=url, model=model))
+        await target.learn(await target.client.chat(target.greeting(), timeout=60))
+        return target, await target.activity()
 
     return anyio.run(run)
 

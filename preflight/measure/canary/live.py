@@ -1,6 +1,5 @@
 """The same load on two live serves, in alternating rounds."""
 
-from contextlib import AsyncExitStack
 from dataclasses import replace
 
 import anyio
@@ -11,7 +10,6 @@ from ...config.tier import Tier
 from ...evidence.codes import finding
 from ...evidence.latency import Arm, Canary
 from ...evidence.store import Store
-from ...wire.client import Client
 from ..job import meet_idle, on_record
 from ..load import Driver
 from ..records import Records, write_records
@@ -41,21 +39,19 @@ class LiveCanary:
     async def run(self, store: Store, *, allow_busy: bool, skip_warmup: float) -> None:
         result = self._result
         with on_record(result, store, self._tiers[1].deadline):
-            async with AsyncExitStack() as stack:
-                for tier, arm in zip(self._tiers, (result.control, result.canary), strict=True):
-                    client = await stack.enter_async_context(Client(tier))
-                    target = await meet_idle(tier, client, allow_busy=allow_busy)
-                    self._drivers.append(Driver(target, self._workload))
-                    self._note_arm(arm, self._drivers[-1])
-                # Each arm has prose of its own, so that a shared cache can't favour the second.
-                for driver in self._drivers:
-                    await driver.prepare()
-                try:
-                    await self._alternate()
-                finally:
-                    for name, driver in zip(("control", "canary"), self._drivers, strict=True):
-                        write_records(store.folder(result) / f"{name}.jsonl", driver.records)
-                    self._judge(skip_warmup)
+            for tier, arm in zip(self._tiers, (result.control, result.canary), strict=True):
+                target = await meet_idle(tier, allow_busy=allow_busy)
+                self._drivers.append(Driver(target, self._workload))
+                self._note_arm(arm, self._drivers[-1])
+            # Each arm has prose of its own, so that a shared cache can't favour the second.
+            for driver in self._drivers:
+                await driver.prepare()
+            try:
+                await self._alternate()
+            finally:
+                for name, driver in zip(("control", "canary"), self._drivers, strict=True):
+                    write_records(store.folder(result) / f"{name}.jsonl", driver.records)
+                self._judge(skip_warmup)
 
     def _note_arm(self, arm: Arm, driver: Driver) -> None:
         target = driver.target

@@ -13,9 +13,10 @@ from ...evidence.capacity import Cell, SessionRecord, Turn
 from ...evidence.codes import depth_of, finding
 from ...evidence.document import Finding, verdict_of
 from ...wire import shapes
-from ...wire.client import default_timeout, send_in_time
+from ...wire.client import default_timeout
 from ...wire.reply import Problem, Reply
 from ...wire.shapes import Json
+from ...wire.tape import TapeDeck
 from ...wire.target import Target
 from ..load import RAMP_S, failure_of, record_of
 from ..plant import PLANTED_NUMBER, Needles, Plant
@@ -114,16 +115,18 @@ class Trial:
         return target.request(messages, stream=True, fields={"max_tokens": self._warm_cap} | hold)
 
     async def _turn(self, turn: TurnName) -> None:
-        cell = self._cell
-        timeout = default_timeout(cell.depth * cell.concurrency, self._warm_cap * cell.concurrency)
+        cell, target = self._cell, self._target
+        output_tokens = self._warm_cap * cell.concurrency
+        timeout = default_timeout(cell.depth * cell.concurrency, output_tokens)
+        deck = TapeDeck(target.client, output_tokens)
         for session in self._sessions:
             session.replies[turn] = Reply(self._request(session, turn))
         ready = [(reply, orjson.dumps(reply.request)) for reply in self._replies(turn)]
         async with anyio.create_task_group() as group:
             for reply, content in ready:
-                sending = self._target.client.send(reply, content=content)
-                group.start_soon(send_in_time, sending, reply, self._target.tier.timeout or timeout)
+                group.start_soon(deck.record, reply, content, target.tier.timeout or timeout)
                 await anyio.sleep(RAMP_S)
+        deck.play()
 
     async def _watch_gauge(self) -> None:
         while True:

@@ -7,8 +7,8 @@ from ...config.tier import Tier
 from ...errors import UsageError
 from ...evidence.capacity import Capacity, Cell, Corner
 from ...evidence.store import Store, read
-from ...wire.client import Client
-from ..job import meet_idle, note_serve, on_record, seed_of
+from ..job import meet_idle, note_serve, on_record
+from ..plant import seed_of
 from ..prompts import ruler_for
 from .cell import FOLLOW_UP_TOKENS, Trial
 
@@ -67,21 +67,20 @@ class Grid:
     async def run(self, store: Store, on_cell: Callable[[Cell], None], *, allow_busy: bool) -> None:
         result = self.result
         with on_record(result, store, self._tier.deadline):
-            async with Client(self._tier) as client:
-                target = await meet_idle(self._tier, client, allow_busy=allow_busy)
-                note_serve(result, target)
-                if self._earlier and _subject(self._earlier) != _subject(result):
-                    raise UsageError("--resume: the serve or the tier has changed since that grid")
-                result.pool_tokens = pool = (await target.engine.memory(client)).pool_tokens
-                for cell in result.cells:
-                    cell.fits_pool = cell.depth * cell.concurrency <= pool if pool else None
+            target = await meet_idle(self._tier, allow_busy=allow_busy)
+            note_serve(result, target)
+            if self._earlier and _subject(self._earlier) != _subject(result):
+                raise UsageError("--resume: the serve or the tier has changed since that grid")
+            result.pool_tokens = pool = (await target.engine.memory(target.client)).pool_tokens
+            for cell in result.cells:
+                cell.fits_pool = cell.depth * cell.concurrency <= pool if pool else None
+            self._save(store)
+            ruler = ruler_for(target)
+            for cell in filter(self._is_due, result.cells):
+                self._trial = Trial(target, ruler, cell, result.seed)
+                await self._trial.run()
                 self._save(store)
-                ruler = ruler_for(target)
-                for cell in filter(self._is_due, result.cells):
-                    self._trial = Trial(target, ruler, cell, result.seed)
-                    await self._trial.run()
-                    self._save(store)
-                    on_cell(cell)
+                on_cell(cell)
 
     def _is_due(self, cell: Cell) -> bool:
         """Nothing as deep and as wide as a cell that did not pass is tried."""

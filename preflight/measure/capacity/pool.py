@@ -13,7 +13,6 @@ from ...evidence.document import verdict_of
 from ...evidence.run import Run
 from ...evidence.store import Store, UnreadableError, read
 from ...wire.bootlog import BootLog
-from ...wire.client import Client
 from ...wire.engines import ENGINES
 from ...wire.engines.base import Memory
 from ...wire.target import UnreachableError, find
@@ -33,10 +32,9 @@ def memory_in_log(path: Path) -> Memory:
 async def live_memory(tier: Tier, pool: Pool) -> Memory:
     """Reads the serve's routes, and sends it no prompt."""
     try:
-        async with Client(tier) as client:
-            target = await find(tier, client)
-            memory = await target.engine.memory(client)
-            identity = await target.engine.identify(client, target.card)
+        target = await find(tier)
+        memory = await target.engine.memory(target.client)
+        identity = await target.engine.identify(target.client, target.card)
     except UnreachableError as error:
         pool.findings.append(finding(*error.problem, effect="inconclusive"))
         return Memory()
