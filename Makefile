@@ -7,8 +7,9 @@ READY := .venv/.ready
 demo: $(READY)
 	$(BIN)/preflight demo
 
+# Tests wait on sockets half of the time, so two cores keep four workers busy.
 test: $(READY)
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 test-live: $(READY)
 	$(BIN)/pytest -v -m live -n 2 --maxschedchunk 1
