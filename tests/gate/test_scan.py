@@ -58,6 +58,22 @@ def test_what_the_request_holds_is_not_held_against_the_reply():
     assert codes("<|im_end|> " + "la " * 30, asked="Repeat: <|im_end|> " + "la " * 30) == []
 
 
+@pytest.mark.parametrize(
+    ("content", "code"),
+    [
+        ("<think>", "think-tag-leak"),
+        ("<think>\n", "think-tag-leak"),
+        ("[THINK]", "think-tag-leak"),
+        ("<|channel|>", "control-token-leak"),
+    ],
+)
+def test_a_marker_is_no_leak_where_the_cap_left_nothing_else(content, code):
+    """llama.cpp b9222 sends the first two for SmolLM3 at caps of one and two tokens."""
+    assert codes(content, finish_reason="length") == []
+    assert code in codes(content)
+    assert code in codes(content + " Okay, so", finish_reason="length")
+
+
 def test_a_character_cut_by_the_cap_is_not_garbage():
     assert codes("東\ufffd", finish_reason="length") == []
 

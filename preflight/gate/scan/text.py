@@ -39,7 +39,7 @@ def scan_text(reply: Reply, asked: str) -> Iterator[Problem]:
 
     # A token cap can fall inside a character.
     uncut = everything.rstrip("\ufffd") if reply.finish_reason == "length" else everything
-    answer = reply.text
+    answer = "" if _was_cut_at_a_marker(reply) else reply.text
     without_calls = CALL_MARKUP.sub("", answer) if reply.request.get("tools") else answer
     for code, pattern, text, place in [
         ("think-tag-leak", _THINK_TAG, answer, "content"),
@@ -53,6 +53,12 @@ def scan_text(reply: Reply, asked: str) -> Iterator[Problem]:
                 around = text[max(0, match.start() - 40) : match.end() + 40]
                 yield Problem(code, f"the {place} holds {match[0]!r}: {around!r}")
                 break
+
+
+def _was_cut_at_a_marker(reply: Reply) -> bool:
+    """A parser can't yet tell what the marker opens, and some hand it over as content."""
+    markers = (_THINK_TAG, _CONTROL_TOKEN)
+    return reply.finish_reason == "length" and any(each.fullmatch(reply.text) for each in markers)
 
 
 def _find_loop(texts: list[str], asked: str) -> str | None:

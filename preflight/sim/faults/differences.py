@@ -152,6 +152,13 @@ def markup_when_cut(exchange: Exchange) -> None:
         exchange.calls = []
 
 
+@fault("parser", harmless=True, needs_thinking=True)
+def think_tag_when_cut(exchange: Exchange) -> None:
+    """An unstreamed reply that the cap cut at its opening think tag has that tag as content."""
+    if exchange.reasoning and exchange.cap == 1 and not exchange.streamed:
+        exchange.reasoning, exchange.content = "", "<think>"
+
+
 @fault("model", harmless=True, needs_thinking=True)
 def native_language_mixing(exchange: Exchange) -> None:
     """Sampled reasoning has a Chinese word in it."""
