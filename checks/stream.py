@@ -23,11 +23,11 @@ async def stream(serve: Serve) -> None:
     first_token = await serve.chat(prompt, max_tokens=1)
     if not serve.accept(first_token):
         return
-    await _flows(serve, prompt, first_token.seconds)
-    await _lets_go(serve, prompt, first_token.seconds)
+    streamed = await _flows(serve, prompt, first_token.seconds)
+    await _lets_go(serve, prompt, first_token.seconds, streamed.seconds)
 
 
-async def _flows(serve: Serve, prompt: str, prefill_s: float) -> None:
+async def _flows(serve: Serve, prompt: str, prefill_s: float) -> Reply:
     # One lumpy stream can be a pause on this side, so it takes two.
     for _ in range(2):
         reply = await serve.chat(prompt, stream=True, max_tokens=_TOKENS)
@@ -36,9 +36,10 @@ async def _flows(serve: Serve, prompt: str, prefill_s: float) -> None:
             gap = max(reply.gaps_ms, default=0)
             serve.metrics |= {"chunks": len(reply.delta_times), "largest_gap_ms": round(gap, 1)}
             serve.summarise(f"{len(reply.delta_times)} chunks, at most {gap:.0f} ms apart")
-            return
+            return reply
     message = f"of {decode_s:.2f} s of decoding, {held_s:.2f} s were waits that ended in a lump"
     serve.report("stream-buffered", message, reply)
+    return reply
 
 
 def _held_back(reply: Reply, prefill_s: float) -> float:
@@ -57,7 +58,7 @@ def _held_back(reply: Reply, prefill_s: float) -> float:
     )
 
 
-async def _lets_go(serve: Serve, prompt: str, prefill_s: float) -> None:
+async def _lets_go(serve: Serve, prompt: str, prefill_s: float, reply_s: float) -> None:
     was_idle = await serve.requests_in_progress() == 0
     tokens = min(_ABANDONED_TOKENS, serve.tier.needle_ctx // 2)
     with anyio.move_on_after(2 * prefill_s + 3 * _NOTICEABLE_S):
@@ -67,7 +68,8 @@ async def _lets_go(serve: Serve, prompt: str, prefill_s: float) -> None:
         )
     after = await serve.chat(prompt, max_tokens=1)
     serve.metrics["after_abandoning_ms"] = round(after.seconds * 1000, 1)
-    if after.ok and after.seconds > _ABANDONED * prefill_s + 2 * _GRACE_S:
+    # Prefills that have begun run to their end, cached or not. Held work outlasts a whole reply.
+    if after.ok and after.seconds > _ABANDONED * prefill_s + reply_s + 2 * _GRACE_S:
         # On a serve with other users, or that does not tell, their work may be the cause.
         message = f"the next request took {after.seconds:.1f} s, and alone {prefill_s:.2f} s"
         serve.report("abandoned-work-blocks", message, after, effect=None if was_idle else "warns")

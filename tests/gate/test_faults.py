@@ -1,5 +1,7 @@
 """Every simulated fault gives its own finding, and no harmless difference fails."""
 
+from dataclasses import replace
+
 import pytest
 
 from preflight.sim import model
@@ -118,6 +120,23 @@ def test_a_healthy_serve_passes_every_check(thinks, sim, gate):
     assert (outcome.exit, outcome.codes) == (0, set())
     skipped = {each["name"] for each in outcome.json["results"] if each["status"] == "skipped"}
     assert skipped == {"cases", "latency", "route"} | (set() if thinks else {"reasoning"})
+
+
+def test_a_cold_prefill_under_way_is_not_taken_for_abandoned_work(sim, gate, monkeypatch):
+    """Slots of llama.cpp that lack the prompt finish their batch before they let go."""
+    monkeypatch.setattr("preflight_checks.stream._GRACE_S", 0.1)
+    serve = sim(itl_ms=4)
+    answer, ttfts_ms = serve.engine.answer, iter([0, 0, 1000])  # The last follows the abandoned.
+
+    def paced(exchange):
+        ttft_ms = next(ttfts_ms) if exchange.cap == 1 else 0
+        serve.engine.settings = replace(serve.settings, ttft_ms=ttft_ms)
+        answer(exchange)
+
+    serve.engine.answer = paced
+    outcome = gate(serve, "stream")
+    assert outcome.result("stream")["metrics"]["after_abandoning_ms"] >= 1000
+    assert outcome.codes == set()
 
 
 def test_a_slow_first_token_is_not_taken_for_buffering(sim, gate):
