@@ -1,4 +1,4 @@
-"""Turn a SmolLM2 safetensors folder into a Q8_0 GGUF file, without torch."""
+"""Turn a SmolLM2 or SmolLM3 safetensors folder into a Q8_0 GGUF file, without torch."""
 
 import json
 import struct
@@ -7,6 +7,8 @@ import gguf
 import numpy as np
 
 Q8_0 = gguf.GGMLQuantizationType.Q8_0
+# By the config's model_type: llama.cpp's name for the way that its tokenizer splits text.
+SPLITTERS = {"llama": "smollm", "smollm3": "llama-bpe"}
 
 
 def convert(folder, target):
@@ -14,11 +16,13 @@ def convert(folder, target):
         json.loads((folder / f"{name}.json").read_text())
         for name in ("config", "tokenizer", "tokenizer_config")
     )
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, config["model_type"])
     _add_architecture(writer, config)
     _add_tokenizer(writer, config, tokenizer)
-    writer.add_chat_template(chat["chat_template"])
-    _add_tensors(writer, config, folder / "model.safetensors")
+    template = chat.get("chat_template") or (folder / "chat_template.jinja").read_text()
+    writer.add_chat_template(template)
+    for shard in sorted(folder.glob("model*.safetensors")):
+        _add_tensors(writer, config, shard)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -26,7 +30,7 @@ def convert(folder, target):
 
 
 def _add_architecture(writer, config):
-    writer.add_name("SmolLM2")
+    writer.add_name("SmolLM")
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -42,15 +46,17 @@ def _add_architecture(writer, config):
 
 
 def _add_tokenizer(writer, config, tokenizer):
-    ids = tokenizer["model"]["vocab"]
-    special = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
+    added = tokenizer["added_tokens"]
+    ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in added}
+    kinds = {
+        token["id"]: gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
+        for token in added
+    }
     merges = tokenizer["model"]["merges"]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(SPLITTERS[config["model_type"]])
     writer.add_token_list(sorted(ids, key=ids.get))
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if i in special else gguf.TokenType.NORMAL for i in range(len(ids))]
-    )
+    writer.add_token_types([kinds.get(i, gguf.TokenType.NORMAL) for i in range(len(ids))])
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])

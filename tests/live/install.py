@@ -39,7 +39,8 @@ def litellm():
 
 
 def model(size):
-    """SmolLM2 Instruct as a GGUF file; `size` is 135M, 360M or 1.7B."""
+    """A GGUF file of SmolLM2 Instruct (135M, 360M or 1.7B), or of SmolLM3 (3B), which thinks."""
+    name = "SmolLM3-3B" if size == "3B" else f"SmolLM2-{size}-Instruct"
 
     def install(folder):
         from huggingface_hub import snapshot_download
@@ -47,13 +48,13 @@ def model(size):
         from .convert import convert
 
         source = snapshot_download(
-            f"HuggingFaceTB/SmolLM2-{size}-Instruct",
-            allow_patterns=["config.json", "tokenizer*.json", "model.safetensors"],
+            f"HuggingFaceTB/{name}",
+            allow_patterns=["config.json", "tokenizer*.json", "*.jinja", "model*.safetensors"],
         )
         folder.mkdir()
         convert(Path(source), folder / "smol.gguf")
 
-    return _once(f"smollm2-{size}", install) / "smol.gguf"
+    return _once(name.lower().removesuffix("-instruct"), install) / "smol.gguf"
 
 
 def _once(name, install):
