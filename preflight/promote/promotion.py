@@ -20,7 +20,6 @@ from ..gate.route import Witness, prove_route
 from ..gate.runner import Gate
 from ..gate.session import Session
 from ..measure.plant import seed_of
-from ..wire.client import Client
 from ..wire.engines.litellm import LiteLlm
 from ..wire.reply import Reply
 from ..wire.target import Target, UnreachableError, meet
@@ -163,7 +162,7 @@ class Promotion(RouterChange):
 
     async def _make_sure_of_proof(self, target: Target) -> None:
         router = self._router.settings
-        names_backends = await LiteLlm().recognises(Client(router))
+        names_backends = await LiteLlm().recognises(self._router.client)
         names_backends |= "proof_header" in router.model_fields_set
         for route in [] if names_backends else self._routes:
             names_backends |= router.proof_header in (await self._router.greet(route)).headers

@@ -1,5 +1,7 @@
 """Reload the router, and see which routes work."""
 
+from functools import cached_property
+
 import anyio
 
 from ..config.deployment import Router
@@ -19,6 +21,10 @@ class RouterControl:
         self._folder = config.path.parent
         self._timeout = timeout or GREETING_TIMEOUT_S
 
+    @cached_property
+    def client(self) -> Client:
+        return Client(self.settings)
+
     async def reload(self) -> None:
         assert self.settings.reload
         await run_command(self.settings.reload, self._folder, self.settings.wait)
@@ -26,17 +32,15 @@ class RouterControl:
     async def comes_up(self) -> bool:
         url = self.settings.health_url or f"{self.settings.base_url}/models"
         with anyio.move_on_after(self.settings.wait):
-            client = Client(self.settings)
-            while (await client.fetch(url)).status != 200:
+            while (await self.client.fetch(url)).status != 200:
                 await anyio.sleep(_POLL_S)
             return True
         return False
 
     async def greet(self, route: str) -> Reply:
         request = {"model": route, "messages": [{"role": "user", "content": GREETING}]}
-        client = Client(self.settings)
         body = self.settings.extra_body | request | {"max_tokens": 8}
-        return await client.chat(body, self._timeout)
+        return await self.client.chat(body, self._timeout)
 
     async def working(self, routes: list[str]) -> dict[str, Reply]:
         replies = {route: await self.greet(route) for route in routes}
