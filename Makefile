@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-live live lint generate constraints
+.PHONY: demo test test-live test-deep live lint generate constraints
 
 demo: $(READY)
 	$(BIN)/preflight demo
@@ -12,7 +12,10 @@ test: $(READY)
 	$(BIN)/pytest -q -n 4 --dist worksteal
 
 test-live: $(READY)
-	$(BIN)/pytest -v -m live -n 2 --maxschedchunk 1
+	$(BIN)/pytest -v -m 'live and not deep' -n 2 --maxschedchunk 1
+
+test-deep: $(READY)
+	$(BIN)/pytest -v -m deep
 
 live: $(READY)
 	$(BIN)/python -m tests.live

@@ -1,5 +1,7 @@
 from preflight import Reply, Serve, check
 
+from ._depth import Try
+from ._needles import explain_miss
 from ._tasks import expect_whole
 from ._window import window_to_prove
 
@@ -18,9 +20,10 @@ async def cache(serve: Serve) -> None:
     [number] = needles.numbers.values()
 
     cold = await serve.chat(prompt, stream=True)
-    if not expect_whole(serve, prompt, cold):
+    if not serve.accept(cold) or not expect_whole(serve, prompt, cold):
         return
-    if not serve.expect(number in cold.text, "needle-missed", expected=number, seen=cold):
+    if number not in cold.text:
+        await explain_miss(serve, 1, Try(prompt, cold, right=False))
         return
     warm = await serve.chat(prompt, stream=True)
     other_tail = await serve.chat(f"{prompt.text} Thank you.")

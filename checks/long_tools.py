@@ -1,5 +1,8 @@
-from preflight import Serve, check
+from functools import partial
 
+from preflight import Serve, Sized, check
+
+from ._depth import Try, report_breaking_point, short_control
 from ._tasks import FIND_ORDER, called, expect_call, expect_whole, explain_missing_calls, find_order
 from ._window import window_to_prove
 
@@ -8,23 +11,36 @@ from ._window import window_to_prove
 async def long_tools(serve: Serve) -> None:
     """A call is still right in a prompt that fills needle_ctx."""
     order = serve.plant.number()
-    arguments, ask = {"order_id": order}, find_order(order)
-    tokens = window_to_prove(serve) - serve.tier.answer_tokens
-    prompt = await serve.fit(lambda prose: f"{prose}\n\n{ask}", tokens, tools=[FIND_ORDER])
+    prompt = await _prompt(serve, order, window_to_prove(serve) - serve.tier.answer_tokens)
     # One after the other, so that the second can be served from the cache.
     for stream in (True, False):
         reply = await serve.chat(prompt, tools=[FIND_ORDER], stream=stream)
         if not expect_whole(serve, prompt, reply) or not reply.ok:
             return
-        depth = reply.prompt_tokens or prompt.tokens
-        if not expect_call(serve, reply, "find_order", arguments):
-            short = await serve.chat(ask, tools=[FIND_ORDER], stream=stream)
-            await explain_missing_calls(serve, [short])
-            if stream and called(short, "find_order", arguments):
-                message = f"the call is right in a short prompt; in {depth:,} tokens it is {reply}"
-                serve.report("context-degrades", message, reply, short)
+        if not expect_call(serve, reply, "find_order", {"order_id": order}):
+            await _explain_miss(serve, Try(prompt, reply, right=False))
             return
     if prompt.method is None and not reply.prompt_tokens:
         serve.report("depth-unproven", "the call is right, but nothing counts tokens", reply)
-    serve.metrics["prompt_tokens"] = depth
+    serve.metrics["prompt_tokens"] = depth = reply.prompt_tokens or prompt.tokens
     serve.summarise(f"a right call in {depth:,} prompt tokens, streamed and not")
+
+
+async def _prompt(serve: Serve, order: str, tokens: int) -> Sized:
+    ask = find_order(order)
+    return await serve.fit(lambda prose: f"{prose}\n\n{ask}", tokens, tools=[FIND_ORDER])
+
+
+async def _try(serve: Serve, tokens: int, *, stream: bool) -> Try:
+    prompt = await _prompt(serve, order := serve.plant.number(), tokens)
+    reply = await serve.chat(prompt, tools=[FIND_ORDER], stream=stream)
+    return Try(prompt, reply, called(reply, "find_order", {"order_id": order}))
+
+
+async def _explain_miss(serve: Serve, deep: Try) -> None:
+    task = partial(_try, serve, stream=deep.reply.streamed)
+    short = await short_control(task)
+    await explain_missing_calls(serve, [short.reply])
+    # The unstreamed request came second, so this depth has been seen to work.
+    if short.right and deep.reply.streamed:
+        await report_breaking_point(serve, task, short, deep)

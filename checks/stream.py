@@ -2,7 +2,7 @@ import anyio
 
 from preflight import Reply, Serve, check
 
-from ._tasks import count_to
+from ._tasks import copy_out, count_to
 
 _TOKENS = 300
 _NOTICEABLE_S = 0.1
@@ -12,27 +12,54 @@ _HELD_SHARE = 0.7
 _ABANDONED = 8
 _ABANDONED_TOKENS = 1024
 _GRACE_S = 2
+_DISCONNECT_POLL_S = 4  # SGLang looks for clients that have left only this often.
+# What a model writes after it has ended its answer is no fault of the serve's.
+_PAST_THE_END = (
+    *("repetition", "endless-whitespace", "role-header-leak", "control-token-leak"),
+    *("think-tag-leak", "replacement-character", "tokenizer-marks", "cross-request-leak"),
+)
 
 
 @check("stream", exclusive=True, heavy=True)
 async def stream(serve: Serve) -> None:
     """Chunks arrive as they are made, and abandoned requests don't block the next."""
-    prompt = count_to(serve.plant.integer(400, 499))
-    # A one-token reply ends when its first token is made, which no proxy can disguise.
-    await serve.chat(prompt, max_tokens=1)
-    first_token = await serve.chat(prompt, max_tokens=1)
-    if not serve.accept(first_token):
-        return
-    streamed = await _flows(serve, prompt, first_token.seconds)
-    await _lets_go(serve, prompt, first_token.seconds, streamed.seconds)
+    last, prose = serve.plant.integer(400, 499), await serve.filler(_TOKENS * 5 // 4)
+    # A model may cut a count short with dots, and then gets a text to copy.
+    for prompt in (f"{count_to(last)} Write out every one of them.", copy_out(prose.text)):
+        # A one-token reply ends when its first token is made, which no proxy can disguise.
+        await serve.chat(prompt, max_tokens=1)
+        first_token = await serve.chat(prompt, max_tokens=1)
+        if not serve.accept(first_token):
+            return
+        streamed = await _flows(serve, prompt, first_token.seconds)
+        if _is_long(streamed):
+            await _lets_go(serve, prompt, first_token.seconds, streamed.seconds)
+        if _is_long(streamed) or not streamed.ok:
+            return
+    message = (
+        f"it would not write {_TOKENS} tokens, and so short a stream shows nothing: {streamed}"
+    )
+    serve.report("model-limit", message, streamed)
+
+
+async def _long_reply(serve: Serve, prompt: str, tokens: int, *, stream: bool) -> Reply:
+    return await serve.chat(
+        prompt, stream=stream, max_tokens=tokens, run_to_cap=True, tolerate=_PAST_THE_END
+    )
+
+
+def _is_long(reply: Reply) -> bool:
+    """By its text too: the tokens that follow an answer's end may be invisible."""
+    written = len(reply.content + reply.reasoning)
+    return reply.ok and min(written, reply.output_tokens or written // 3) >= _TOKENS * 2 // 3
 
 
 async def _flows(serve: Serve, prompt: str, prefill_s: float) -> Reply:
     # One lumpy stream can be a pause on this side, so it takes two.
     for _ in range(2):
-        reply = await serve.chat(prompt, stream=True, max_tokens=_TOKENS)
+        reply = await _long_reply(serve, prompt, _TOKENS, stream=True)
         decode_s, held_s = reply.seconds - prefill_s, _held_back(reply, prefill_s)
-        if not reply.ok or held_s < max(2 * _NOTICEABLE_S, _HELD_SHARE * decode_s):
+        if not _is_long(reply) or held_s < max(2 * _NOTICEABLE_S, _HELD_SHARE * decode_s):
             gap = max(reply.gaps_ms, default=0)
             serve.metrics |= {"chunks": len(reply.delta_times), "largest_gap_ms": round(gap, 1)}
             serve.summarise(f"{len(reply.delta_times)} chunks, at most {gap:.0f} ms apart")
@@ -63,8 +90,7 @@ async def _lets_go(serve: Serve, prompt: str, prefill_s: float, reply_s: float) 
     tokens = min(_ABANDONED_TOKENS, serve.tier.needle_ctx // 2)
     with anyio.move_on_after(2 * prefill_s + 3 * _NOTICEABLE_S):
         await serve.together(
-            serve.chat(prompt, stream=index % 2 == 0, max_tokens=tokens)
-            for index in range(_ABANDONED)
+            _long_reply(serve, prompt, tokens, stream=index % 2 == 0) for index in range(_ABANDONED)
         )
     after = await serve.chat(prompt, max_tokens=1)
     serve.metrics["after_abandoning_ms"] = round(after.seconds * 1000, 1)
@@ -74,10 +100,11 @@ async def _lets_go(serve: Serve, prompt: str, prefill_s: float, reply_s: float) 
         message = f"the next request took {after.seconds:.1f} s, and alone {prefill_s:.2f} s"
         serve.report("abandoned-work-blocks", message, after, effect=None if was_idle else "warns")
     elif was_idle:
-        with anyio.move_on_after(_GRACE_S):
+        grace_s = _GRACE_S + _DISCONNECT_POLL_S + _ABANDONED * prefill_s
+        with anyio.move_on_after(grace_s):
             while await serve.requests_in_progress():
                 await anyio.sleep(_NOTICEABLE_S)
             return
         serve.report(
-            "abandoned-work-continues", f"requests still run {_GRACE_S} s after clients left"
+            "abandoned-work-continues", f"requests still run {grace_s:.0f} s after clients left"
         )

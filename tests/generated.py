@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from preflight.evidence.codes import AREAS, catalogue
+from preflight.evidence.codes import AREAS, GIVEN, catalogue
 from preflight.evidence.kinds import KINDS
 
 ROOT = Path(__file__).parent.parent
@@ -21,6 +21,7 @@ def codes_page():
         lines += ["", f"## {title}", "", "| code | effect | meaning | fix |", "|---|---|---|---|"]
         for code in (code for code in catalogue().values() if code.area == area):
             fixes = [code.fix, *(f"**{name}:** {fix}" for name, fix in code.engines.items())]
+            fixes += (f"**Where {GIVEN[key]}:** {fix}" for key, fix in code.given.items())
             lines.append(
                 f"| `{code.name}` | {code.effect} | {code.meaning} | {'<br>'.join(fixes)} |"
             )

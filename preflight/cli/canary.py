@@ -151,7 +151,7 @@ def _from_prometheus(args: Namespace, result: Canary, store: Store) -> int:
         return dry_run(args, f"would read {' and '.join(selectors)} from {url}.")
 
     async def work() -> None:
-        with on_record(result, store, _PROMETHEUS_DEADLINE_S):
+        with on_record(result, store, _PROMETHEUS_DEADLINE_S, endpoint.given):
             server = Prometheus(Client(endpoint), url, args.window)
             await compare_histograms(result, server, args.skip_warmup)
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from ..errors import UsageError, suggest
-from ..evidence.codes import catalogue
+from ..evidence.codes import GIVEN, catalogue
 from ..report.terminal import Terminal
 
 
@@ -23,4 +23,6 @@ def main(args: Namespace) -> int:
     terminal.line("Fix: ", code.fix, indent=2)
     for engine, fix in code.engines.items():
         terminal.line(f"On {engine}: ", fix, indent=2)
+    for key, fix in code.given.items():
+        terminal.line(f"Where {GIVEN[key]}: ", fix, indent=2)
     return 0

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..config.file import DEFAULT_PATH, Config, Sections
 from ..errors import UsageError
-from ..evidence.codes import finding
+from ..evidence.codes import advise, finding
 from ..evidence.files import require_writable, write_atomic
 from ..report.terminal import Terminal
 from ..report.text import printable
@@ -59,7 +59,9 @@ def main(args: Namespace) -> int:
     try:
         text = _config_text(result_of(lambda: meet(tier, wait=args.wait)))
     except UnreachableError as error:
-        Terminal(sys.stderr).finding(finding(*error.problem, effect="inconclusive"))
+        found = finding(*error.problem, effect="inconclusive")
+        advise([found], {*tier.given, "wait"} if args.wait else tier.given)
+        Terminal(sys.stderr).finding(found)
         return 3
     if args.dry_run:
         print(text, end="")

@@ -43,6 +43,10 @@ def main(args: Namespace) -> int:
         require_writable(store.newest_path(Night, name))
     nights = [TierNight(plan, timed, store) for plan, timed in plans]
     summary = Nightly(tier=ALL_TIERS)
-    with progress(lambda: "running the night") as step:
+
+    def describe() -> str:
+        return "; ".join(filter(None, map(TierNight.describe, nights))) or "measuring latency"
+
+    with progress(describe) as step:
         signalled = run_until_signal(partial(run_nights, nights, summary, step))
     return deliver(args, summary, store=store, signalled=signalled)

@@ -10,6 +10,7 @@ from ..evidence.promotion import Step
 from ..evidence.run import Run
 from ..evidence.store import Store
 from ..promote.change import RouterChange
+from ..report.progress import progress
 from ..report.promotion import show_diff, show_receipt
 from ..report.run import show_run
 from ..report.terminal import Terminal, status
@@ -17,6 +18,8 @@ from .outcome import deliver, run_until_signal
 
 
 class TerminalOperator:
+    progress = staticmethod(progress)
+
     def __init__(self, args: Namespace) -> None:
         self._yes: bool = args.yes
         self._terminal = Terminal(sys.stderr if args.json else sys.stdout)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..config.tier import BARE_TIER
 from ..evidence.capacity import Pool
-from ..measure.capacity.pool import deepest_measured, live_memory, memory_in_log, overlaid, work_out
+from ..measure.capacity.pool import live_memory, memory_in_log, overlaid, work_out
 from ..wire.engines.base import Memory
 from . import flags
 from .outcome import deliver, dry_run, result_of
@@ -31,16 +31,17 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     config, store = flags.open_config(args)
     given = Memory(**{field.name: getattr(args, field.name, None) for field in fields(Memory)})
-    sources = [memory_in_log(args.log), given] if args.log else [given]
+    told = [memory_in_log(args.log)] if args.log else []
     pool = Pool(tier=BARE_TIER)
     on_paper = args.log or args.pool_tokens
     if args.tier or args.base_url or not (on_paper or given != Memory()):
         tier = flags.chosen_tier(args, config)
-        pool.tier, pool.deepest_measured = tier.name, deepest_measured(tier, store)
+        pool.tier = tier.name
         if args.dry_run:
             return dry_run(args, f"would read the KV pool of {tier.base_url}, and send no prompt.")
-        sources.insert(0, result_of(lambda: live_memory(tier, pool)))
-    work_out(pool, overlaid(*sources), args.depths)
+        told.insert(0, result_of(lambda: live_memory(tier, pool, store)))
+    engine = next((name for name, _ in told if name), None)
+    work_out(pool, overlaid(*(memory for _, memory in told), given), args.depths, engine)
     if pool.tier == BARE_TIER:
         return deliver(args, pool)
     store.begin(pool)

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from ..evidence.run import Result, Run
+from ..evidence.run import Run
 from ..evidence.store import Store
 from ..gate.plan import Plan, make_plan
 from ..gate.runner import Gate
@@ -35,12 +35,9 @@ def main(args: Namespace) -> int:
 
 
 def gate_with_progress(plan: Plan, store: Store, wait: float = 0) -> tuple[Run, int | None]:
-    def finished(result: Result) -> None:
-        step(f"{result.name}: {result.status} after {result.seconds:.1f} s")
-
-    gate = Gate(plan, store, finished)
+    gate = Gate(plan, store)
     with progress(gate.describe) as step:
-        signalled = run_until_signal(partial(gate.run, wait=wait))
+        signalled = run_until_signal(partial(gate.run, wait=wait, tell=step))
     return gate.evidence, signalled
 
 

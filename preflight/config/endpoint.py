@@ -27,6 +27,14 @@ class Endpoint(Settings):
                 raise ValueError(f"the header {name!r} is worked out for each request")
         return {name: value.strip() for name, value in headers.items()}
 
+    @property
+    def given(self) -> set[str]:
+        """What is set already, so that no fix need ask for it."""
+        given = {key for key in ("ca_bundle", "timeout", "max_concurrency") if vars(self).get(key)}
+        if self.api_key_env or any(secrets_in(self.headers)):
+            given.add("key")
+        return given
+
     def api_key(self) -> str | None:
         if self.api_key_env is None:
             return None

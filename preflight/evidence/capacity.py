@@ -26,12 +26,14 @@ class Pool(Measurement):
     kind: Literal["pool"] = "pool"
     pool_tokens: int | None = Field(None, description="What the KV memory holds.")
     slots: int | None = None
+    engines: int | None = Field(None, description="Data-parallel; pool and slots are their sums.")
     target_tokens: int | None = Field(None, description="Slots x deployed context.")
     live_tokens: int | None = Field(None, description="The lesser of the pool and the target.")
     binds: Literal["slots", "memory"] | None = None
     share_of_target: float | None = None
     cards: int | None = None
     kv_gib: float | None = Field(None, description="On one card.")
+    draft_kv_gib: float | None = Field(None, description="A draft model's, on top of kv_gib.")
     kib_per_token: float | None = Field(None, description="On one card.")
     host_tokens: int | None = Field(None, description="Never part of live capacity.")
     model_context: int | None = None

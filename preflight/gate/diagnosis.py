@@ -7,6 +7,18 @@ from ..evidence.document import Finding
 from ..evidence.run import Cause, Result
 
 
+def spare_the_model(results: list[Result]) -> None:
+    """A control that went wrong says nothing of the model, on a serve that corrupts any reply."""
+    failing = {each.code for r in results for each in r.findings if each.verdict == "fail"}
+    if not any(
+        code.name in failing and "control" in code.explains for code in catalogue().values()
+    ):
+        return
+    for result in results:
+        for each in (each for each in result.findings if each.code == "model-limit"):
+            each.code, each.fix = "not-judged", catalogue()["not-judged"].fix
+
+
 def diagnose(results: list[Result]) -> list[Cause]:
     """Each cause once, deepest first, with the symptoms that it accounts for folded in."""
     found = [

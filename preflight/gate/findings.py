@@ -44,6 +44,10 @@ class Findings:
         kept = self._by_code.values()
         return any(request in each.requests and each.verdict != "pass" for each in kept)
 
+    def fails(self, request: int) -> bool:
+        kept = self._by_code.values()
+        return any(request in each.requests and each.verdict == "fail" for each in kept)
+
     @property
     def verdict(self) -> Verdict:
         return verdict_of(self._by_code.values())

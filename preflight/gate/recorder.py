@@ -2,7 +2,7 @@
 
 import contextlib
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -19,23 +19,28 @@ from ..wire.reply import Reply
 _EXCERPT = 300
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Entry:
+    id: int
     check: str
     reply: Reply
     alone: bool
     endpoint: Endpoint
     route: str
+    request_file: str | None = None
+    reply_file: str | None = None
 
 
 class Recorder:
     def __init__(self, endpoint: Endpoint) -> None:
+        # The run's folder, once it has one.
+        self.folder: Path | None = None
         self._endpoint = endpoint
         self._began = perf_counter()
-        self._entries: list[_Entry] = []
-        self._ids: dict[Reply, int] = {}
+        self._entries: dict[Reply, _Entry] = {}
 
-    def add(
+    @contextlib.contextmanager
+    def recording(
         self,
         check: str,
         reply: Reply,
@@ -43,33 +48,55 @@ class Recorder:
         alone: bool = False,
         endpoint: Endpoint | None = None,
         route: str = "/chat/completions",
-    ) -> None:
-        self._entries.append(_Entry(check, reply, alone, endpoint or self._endpoint, route))
-        self._ids[reply] = len(self._entries)
+    ) -> Iterator[None]:
+        """The request is on disk before it is sent, and its reply as soon as that ends."""
+        entry = _Entry(
+            len(self._entries) + 1, check, reply, alone, endpoint or self._endpoint, route
+        )
+        self._entries[reply] = entry
+        sent = reply.request
+        self._keep_request(entry)
+        try:
+            yield
+        finally:
+            if reply.request is not sent:
+                self._keep_request(entry)
+            entry.reply_file = self._keep(entry, "reply.txt", reply.raw.encode())
+
+    @property
+    def replies(self) -> list[Reply]:
+        return list(self._entries)
 
     def ids(self, *replies: Reply | None) -> list[int]:
-        return [self._ids[reply] for reply in replies if reply and reply in self._ids]
+        return [self._entries[reply].id for reply in replies if reply and reply in self._entries]
 
-    def progress(self) -> tuple[int, int]:
-        """How many requests have ended, and how many were sent."""
-        return sum(entry.reply.ended_at > 0 for entry in self._entries), len(self._entries)
+    def observations(self, cited: Collection[int]) -> list[Observation]:
+        """Those that findings cite come first."""
+        entries = sorted(self._entries.values(), key=lambda entry: entry.id not in cited)
+        return [self._observation(entry, entry.id in cited) for entry in entries]
 
-    def write(self, folder: Path, cited: Collection[int]) -> list[Observation]:
-        """Keep every request and reply under `folder`. Those that findings cite come first."""
-        observations = [
-            self._keep(number, entry, folder, number in cited)
-            for number, entry in enumerate(self._entries, start=1)
-        ]
-        return sorted(observations, key=lambda observation: observation.id not in cited)
+    def _keep_request(self, entry: _Entry) -> None:
+        request = entry.endpoint.redactor().tree(entry.reply.request)
+        entry.request_file = self._keep(entry, "json", orjson.dumps(request))
 
-    def _keep(self, number: int, entry: _Entry, folder: Path, cited: bool) -> Observation:
+    def _keep(self, entry: _Entry, suffix: str, data: bytes) -> str | None:
+        name = f"requests/{entry.id:03}-{entry.check}.{suffix}"
+        # On a full disk the verdict matters more than the bodies.
+        with contextlib.suppress(OSError):
+            if self.folder:
+                (self.folder / "requests").mkdir(exist_ok=True)
+                write_atomic(self.folder / name, data, durable=False)
+                return name
+        return None
+
+    def _observation(self, entry: _Entry, cited: bool) -> Observation:
         reply = entry.reply
-        request = entry.endpoint.redactor().tree(reply.request)
-        messages = shapes.tables(request.get("messages"))
-        asked = messages[-1].get("content") if messages else request.get("input")
+        messages = shapes.tables(reply.request.get("messages"))
+        asked = messages[-1].get("content") if messages else reply.request.get("input")
+        asked = entry.endpoint.redactor().tree(asked)
         answered = " ".join(filter(None, [reply.content, *map(str, reply.calls)]))
         observation = Observation(
-            id=number,
+            id=entry.id,
             check=entry.check,
             alone=entry.alone,
             streamed=reply.streamed,
@@ -84,17 +111,11 @@ class Recorder:
             usage=reply.usage,
             request_excerpt=shapes.excerpt(shapes.text(asked) or shapes.dumps(asked), _EXCERPT),
             reply_excerpt=shapes.excerpt(answered or reply.reasoning or reply.raw, _EXCERPT),
+            request_file=entry.request_file,
+            reply_file=entry.reply_file,
         )
-        stem = f"requests/{number:03}-{entry.check}"
-        # On a full disk the verdict matters more than the bodies.
-        with contextlib.suppress(OSError):
-            (folder / "requests").mkdir(exist_ok=True)
-            write_atomic(folder / f"{stem}.json", orjson.dumps(request), durable=False)
-            observation.request_file = f"{stem}.json"
-            write_atomic(folder / f"{stem}.reply.txt", reply.raw.encode(), durable=False)
-            observation.reply_file = f"{stem}.reply.txt"
-        if cited and observation.request_file:
-            observation.curl = _curl(entry, folder / observation.request_file)
+        if cited and self.folder and entry.request_file:
+            observation.curl = _curl(entry, self.folder / entry.request_file)
         return observation
 
 

@@ -1,6 +1,7 @@
 """Prove that a router sends a tier's route to the tier's own serve."""
 
 import contextlib
+import secrets
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +14,7 @@ from ..config.routes import UnparsedError, read_routes, same_serve, shown
 from ..config.text import read_text
 from ..config.tier import Tier
 from ..errors import UsageError
+from ..measure.plant import Plant
 from ..wire.client import Client
 from ..wire.metrics import Activity
 from ..wire.reply import Reply
@@ -141,7 +143,8 @@ async def _reach_this_serve(routed: Serve, witness: Witness, with_tool: bool) ->
 
 
 async def _ask(routed: Serve, with_tool: bool) -> tuple[Reply, str, bool]:
-    order = routed.plant.number()
+    # Not from the seed: a router's cache may hold the answers of a run with the same one.
+    order = Plant(secrets.token_hex(8)).number()
     # Through a router these mean that the route is broken, whatever they would mean directly.
     refusals = ("model-not-found", "http-error", "unreachable", "serve-loading", "rate-limited")
     if with_tool:

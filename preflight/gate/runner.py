@@ -2,20 +2,23 @@
 
 import shutil
 from collections.abc import Callable
+from functools import partial
 
 import anyio
 import anyio.to_thread
 
 from ..errors import UsageError
-from ..evidence.codes import Effect, finding
+from ..evidence.codes import Effect, advise, finding
 from ..evidence.run import Result, Run
 from ..evidence.store import Store
 from ..measure.plant import seed_of
+from ..measure.prefill import time_prefill
 from ..wire.reply import Problem, Reply
-from ..wire.target import GREETING_TIMEOUT_S, UnreachableError, find, out_of_time
+from ..wire.target import UnreachableError, find, fresh_greeting, out_of_time
 from .attempt import Attempt
-from .diagnosis import diagnose
+from .diagnosis import diagnose, spare_the_model
 from .findings import Findings
+from .forecast import foresee_deadline
 from .plan import Plan, Step, demands_of
 from .recorder import Recorder
 from .scan import scan
@@ -23,17 +26,17 @@ from .session import Session
 from .warmup import warm_up
 
 # After one of these, the serve may be gone, and every further request would wait in vain.
-_SIGNS_OF_DEATH = {"timeout", "unreachable", "connection-lost"}
+_SIGNS_OF_DEATH = {"serve-died", "timeout", "unreachable", "connection-lost"}
 _STILL_LOADING = (None, 502, 503, 504)
 _POLL_S = 1
+# A quick serve has been timed by then. On a slow one, it is enough to be first in the queue.
+_HEAD_START_S = 0.3
 
 
 class Gate:
     """`evidence` is whole and on disk after `run()`, however that ended."""
 
-    def __init__(
-        self, plan: Plan, store: Store, on_result: Callable[[Result], None] = lambda _: None
-    ) -> None:
+    def __init__(self, plan: Plan, store: Store) -> None:
         tier = plan.tier
         self.evidence = Run(
             tier=tier.name,
@@ -46,7 +49,9 @@ class Gate:
         self._recorder = Recorder(tier)
         self._plan = plan
         self._store = store
-        self._on_result = on_result
+        self._tell: Callable[[str], None] = lambda _: None
+        self._given = tier.given
+        self._forecast = ""
         self._attempts: dict[str, Attempt] = {}
         self._alone: dict[str, Result] = {}
         self._own_results: list[Result] = []
@@ -54,14 +59,17 @@ class Gate:
         self._stopped_by: Problem | None = Problem("interrupted", "the run was interrupted")
         self._stopped_at: Reply | None = None
 
-    async def run(self, *, wait: float = 0) -> Run:
-        tier = self._plan.tier
+    async def run(self, *, wait: float = 0, tell: Callable[[str], None] | None = None) -> Run:
+        """`tell` gets a line for each check that ends, and one if the deadline will not do."""
+        tier, self._tell = self._plan.tier, tell or self._tell
         self._store.begin(self.evidence)
+        self._recorder.folder = self._store.folder(self.evidence)
         try:
             with anyio.move_on_after(wait + tier.deadline) as scope:
-                await self._examine(wait)
+                await self._examine(wait, scope.deadline)
             if scope.cancelled_caught:
-                self._stopped_by = out_of_time(tier.deadline)
+                code, message = out_of_time(tier.deadline)
+                self._stopped_by = Problem(code, message + self._forecast)
         except UnreachableError as error:
             self._stopped_by = error.problem
         except UsageError:
@@ -75,11 +83,14 @@ class Gate:
     def describe(self) -> str:
         """What the run is doing now."""
         running = [name for name, attempt in list(self._attempts.items()) if not attempt.has_ended]
-        ended, sent = self._recorder.progress()
+        replies = self._recorder.replies
+        ended, sent = sum(reply.ended_at > 0 for reply in replies), len(replies)
         return f"{', '.join(running) or 'waiting for the serve'}: {ended} of {sent} requests done"
 
-    async def _examine(self, wait: float) -> None:
+    async def _examine(self, wait: float, ends_at: float) -> None:
         give_up = anyio.current_time() + wait
+        if wait:
+            self._given.add("wait")
         target = await find(self._plan.tier, wait=wait)
         evidence = self.evidence
         evidence.model, evidence.simulated = target.model, target.simulated
@@ -88,19 +99,41 @@ class Gate:
 
         async with anyio.create_task_group() as group:
             group.start_soon(anyio.to_thread.run_sync, warm_up)
-            opening = await self._greet(session, "opening")
+            opening = await session.send("opening", target.greeting())
         while opening.status in _STILL_LOADING and anyio.current_time() < give_up:
             await anyio.sleep(_POLL_S)
-            opening = await self._greet(session, "opening")
+            opening = await session.send("opening", target.greeting())
         await target.learn(opening)
         evidence.serve = target.identity
         if opening.failure:
             self._stopped_by, self._stopped_at = opening.failure, opening
             return
-        self._note("opening", opening, scan(opening))
+        self._given.discard("wait")
+        wrong_name = None if "smoke" in self._plan.names else target.wrong_name
+        self._note("opening", opening, [*scan(opening), *filter(None, [wrong_name])])
 
-        survived = await self._run_checks(session) and await self._survives(session)
+        async with anyio.create_task_group() as group:
+            timed = anyio.Event()
+            group.start_soon(self._time_serve, session, timed, ends_at)
+            with anyio.move_on_after(_HEAD_START_S):
+                await timed.wait()
+            survived = await self._run_checks(session)
+            await timed.wait()
+            survived = survived and await self._survives(session)
+            group.cancel_scope.cancel()
         self._stopped_by = None if survived else Problem("not-run", "the serve stopped answering")
+
+    async def _time_serve(self, session: Session, timed: anyio.Event, ends_at: float) -> None:
+        tier = self._plan.tier
+        if any(step.check.heavy for step in self._plan.steps):
+            await time_prefill(session.target, tier.needle_ctx, partial(session.send, "speed"))
+        timed.set()
+
+        def tell(forecast: str) -> None:
+            self._forecast = f" (as foreseen: {forecast})"
+            self._tell(forecast)
+
+        await foresee_deadline(session.target.watchdog, ends_at, tell)
 
     async def _run_checks(self, session: Session) -> bool:
         """False where the serve died on the way."""
@@ -123,16 +156,17 @@ class Gate:
     async def _attempt(self, session: Session, step: Step) -> Result:
         attempt = self._attempts[step.check.name] = Attempt(session, step)
         await attempt.run()
-        self._on_result(result := attempt.result())
+        result = attempt.result()
+        self._tell(f"{result.name}: {result.status} after {result.seconds:.1f} s")
         return result
 
     async def _outlived(self, session: Session, results: list[Result]) -> bool:
         return _codes(results).isdisjoint(_SIGNS_OF_DEATH) or await self._survives(session)
 
     async def _survives(self, session: Session) -> bool:
-        reply = await self._greet(session, "survival")
+        reply = await session.send("survival", session.target.greeting(fresh_greeting()))
         problems = scan(reply, session.was_planted)
-        if reply.failure and reply.failure.code != "rate-limited":
+        if reply.failure and reply.failure.code not in ("rate-limited", "queue-timeout"):
             # Requests that we gave up on may still fill its queue.
             results = [attempt.result() for attempt in self._attempts.values()]
             queued = "queue-timeout" in _codes(results)
@@ -140,9 +174,6 @@ class Gate:
             problems = [Problem(code, f"a short request after the checks failed: {reply}")]
         self._note("survival", reply, problems)
         return reply.ok
-
-    async def _greet(self, session: Session, name: str) -> Reply:
-        return await session.send(name, session.target.greeting(), timeout=GREETING_TIMEOUT_S)
 
     def _note(self, name: str, reply: Reply, problems: list[Problem]) -> None:
         """The runner's own requests get a result only where they have something to say."""
@@ -155,7 +186,7 @@ class Gate:
         waivers = tier.waive if reply and reply.ok else {}
         findings = Findings(self.evidence.serve.engine, waivers, tier.redactor())
         # A serve that was never reached has not been shown to be wrong.
-        unreached = self._recorder.progress() == (0, 0)
+        unreached = not self._recorder.replies
         for problem in problems:
             effect: Effect | None = "inconclusive" if unreached else None
             findings.add(*problem, self._recorder.ids(reply), effect=effect)
@@ -175,15 +206,21 @@ class Gate:
         for name, why in self._plan.broken_plugins.items():
             evidence.results.append(self._result_of(name, [Problem("plugin-broken", why)]))
 
+        spare_the_model(evidence.results)
+        advise(evidence.findings(), self._given | _parsers_seen(self._recorder.replies))
         evidence.causes = diagnose(evidence.results)
         cited = {request for each in evidence.findings() for request in each.requests}
-        evidence.observations = self._recorder.write(self._store.folder(evidence), cited)
+        evidence.observations = self._recorder.observations(cited)
         evidence.finish(evidence.verdict_from_results())
         self._store.save(evidence)
 
 
 def _codes(results: list[Result]) -> set[str]:
     return {each.code for result in results for each in result.findings}
+
+
+def _parsers_seen(replies: list[Reply]) -> set[str]:
+    return {part for reply in replies for part in ("reasoning", "calls") if getattr(reply, part)}
 
 
 def _with_second_run(result: Result, alone: Result | None) -> Result:

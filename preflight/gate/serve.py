@@ -65,6 +65,7 @@ class Serve:
         stream: bool = False,
         thinking: bool | None = None,
         answer_tokens: int = 0,
+        run_to_cap: bool = False,
         tolerate: Collection[str] = (),
         hang_up: Callable[[Reply], bool] | None = None,
         extra_body: Json | None = None,
@@ -75,8 +76,11 @@ class Serve:
         `fields` go into the request as they are, and so does `extra_body`, whose keys may be
         named like our own arguments. Unless they set a token cap, the answer gets the tier's
         budget (at least `answer_tokens`) and thinking gets headroom on top of it.
+        `run_to_cap` has an engine that can do so write on past the answer's end.
         The scan keeps quiet about the codes in `tolerate`.
         """
+        if run_to_cap:
+            fields |= self._session.target.engine.run_to_cap
         fields |= extra_body or {}
         request = self._request(prompt, system, stream, thinking, fields)
         if fields.keys() & {"max_tokens", "max_completion_tokens"}:
@@ -206,6 +210,8 @@ class Serve:
         """Record a finding. Those of one code are merged, unless they are `about` other things."""
         self._graded = True
         requests = self._session.recorder.ids(*replies)
+        if code == "model-limit" and any(map(self._findings.fails, requests)):
+            return  # What the serve did to these replies explains them, and fails the check.
         found = self._findings.add(code, message, requests, effect=effect, fix=fix, about=about)
         if self.alone and found.verdict == "fail":
             self._scope.cancel()  # The question was whether it fails alone too. It does.

@@ -1,4 +1,4 @@
-"""What the checks of one run share: the target, the traffic to it, and the record."""
+"""What the checks of one run share: the target, the planted values, and the record."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -10,12 +10,11 @@ from ..config.file import Config
 from ..measure.plant import Plant
 from ..measure.ruler import Ruler
 from ..wire import responses, shapes
-from ..wire.client import default_timeout
 from ..wire.reply import Reply
 from ..wire.shapes import Json
+from ..wire.speed import Work
 from ..wire.target import Target
 from .recorder import Recorder
-from .traffic import Flight, Traffic
 
 _CHARACTERS_A_TOKEN = 3  # Low, so that the estimate is high.
 
@@ -32,7 +31,6 @@ class Session:
         self.ruler = Ruler(target, partial(self.send, "sizing"))
         self._seed = seed
         self._plants: list[Plant] = []
-        self._traffic = Traffic()
         limit = target.tier.max_concurrency
         self._slots = anyio.Semaphore(limit) if limit else nullcontext()
 
@@ -50,28 +48,20 @@ class Session:
         request: Json,
         *,
         alone: bool = False,
-        timeout: float | None = None,
         hang_up: Callable[[Reply], bool] | None = None,
     ) -> Reply:
-        """Send one request within its deadline, and record it whatever becomes of it."""
-        timeout = self.target.tier.timeout or timeout
-        cap = request.get("max_tokens") or request.get("max_completion_tokens") or 0
-        allowance = timeout or default_timeout(estimate_tokens(request), cap)
-        flight = Flight(Reply(request), anyio.CancelScope(), allowance, elastic=timeout is None)
+        """Send one request, and record it whatever becomes of it."""
+        reply = Reply(request)
         async with self._slots:
-            self.recorder.add(check, flight.reply, alone=alone, endpoint=self.target.tier)
-            self._traffic.depart(flight)
-            try:
-                with flight.scope:
-                    await self.target.client.send(flight.reply, hang_up=hang_up)
-            finally:
-                self._traffic.arrive(flight)
-        return flight.reply
+            with self.recorder.recording(check, reply, alone=alone, endpoint=self.target.tier):
+                await self.target.send(reply, hang_up=hang_up)
+        return reply
 
     async def respond(self, check: str, request: Json, *, alone: bool) -> Reply:
-        reply, tier = Reply(request), self.target.tier
-        timeout = default_timeout(estimate_tokens(request), request["max_output_tokens"])
+        reply, target = Reply(request), self.target
+        send = partial(responses.send_response, target.client, reply)
         async with self._slots:
-            self.recorder.add(check, reply, alone=alone, route=responses.ROUTE)
-            await responses.send_response(self.target.client, reply, tier.timeout or timeout)
+            with self.recorder.recording(check, reply, alone=alone, route=responses.ROUTE):
+                # Its stream is read in one piece, so it is as silent as an unstreamed reply.
+                await target.watchdog.run(reply, send, work=Work.of(request | {"stream": False}))
         return reply

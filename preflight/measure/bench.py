@@ -34,9 +34,9 @@ class Benchmark:
         return f"{done:,} of {len(self.workload.shapes):,} requests done"
 
     async def run(self, store: Store, *, allow_busy: bool, copy: Path | None = None) -> None:
-        with on_record(self.result, store, self._tier.deadline):
+        with on_record(self.result, store, self._tier.deadline, self._tier.given):
             target = await meet_idle(self._tier, allow_busy=allow_busy)
-            note_serve(self.result, target)
+            self.result.findings += note_serve(self.result, target)
             self._driver = driver = Driver(target, self.workload)
             await driver.prepare()
             try:
@@ -48,7 +48,8 @@ class Benchmark:
 
     def _sum_up(self, driver: Driver) -> None:
         result = self.result
-        result.metrics, result.findings = judge_load(driver, self._limits)
+        result.metrics, findings = judge_load(driver, self._limits)
+        result.findings += findings
         result.requests = len(driver.records)
         result.errors = sum(each.status != "ok" for each in driver.records)
         result.seconds, result.loop_lag_ms = round(driver.seconds, 3), round(driver.lag_ms, 2)

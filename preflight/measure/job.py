@@ -1,15 +1,15 @@
 """What the measuring commands share: meeting a serve with care, and always leaving a result."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import anyio
 
 from ..config.tier import Tier
 from ..errors import UsageError, innermost
-from ..evidence.codes import depth_of, finding
-from ..evidence.document import verdict_of
+from ..evidence.codes import advise, depth_of, finding
+from ..evidence.document import Finding, verdict_of
 from ..evidence.latency import Measurement, ServeMeasurement
 from ..evidence.store import Store
 from ..wire.target import Target, UnreachableError, find, out_of_time
@@ -41,12 +41,17 @@ async def meet_idle(tier: Tier, *, allow_busy: bool) -> Target:
     return target
 
 
-def note_serve(result: ServeMeasurement, target: Target) -> None:
+def note_serve(result: ServeMeasurement, target: Target) -> list[Finding]:
+    """Returns what a reader should know of it."""
     result.model, result.serve, result.simulated = target.model, target.identity, target.simulated
+    wrong = target.wrong_name
+    return [finding(*wrong, engine=target.engine.name, effect="warns")] if wrong else []
 
 
 @contextmanager
-def on_record(result: Measurement, store: Store, deadline: float) -> Iterator[None]:
+def on_record(
+    result: Measurement, store: Store, deadline: float, given: Collection[str]
+) -> Iterator[None]:
     """However the work ends, its result is stored, and passes only if it ran to its end."""
     store.begin(result)
     cut_short = [finding("interrupted", "the measurement was interrupted")]
@@ -64,5 +69,6 @@ def on_record(result: Measurement, store: Store, deadline: float) -> Iterator[No
     finally:
         if store.folder(result).exists():
             result.findings = sorted([*cut_short, *result.findings], key=depth_of)
+            advise(result.findings, given)
             result.finish(verdict_of(result.findings))
             store.save(result)

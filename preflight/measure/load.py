@@ -14,10 +14,10 @@ import numpy as np
 from anyio.lowlevel import checkpoint
 
 from ..evidence.latency import Record
-from ..wire.client import default_timeout
 from ..wire.reply import Problem, Reply
 from ..wire.tape import TapeDeck
 from ..wire.target import Target
+from .prefill import time_prefill
 from .prompts import Body, write_bodies
 from .workload import Shape, Workload
 
@@ -65,10 +65,10 @@ class Driver:
         self.failures: dict[str, str] = {}  # The first message of each code.
         self.seconds = 0.0
         self.done = 0
-        self._deck = TapeDeck(target.client, sum(each.output_tokens for each in workload.shapes))
+        output_tokens = sum(each.output_tokens for each in workload.shapes)
+        self._deck = TapeDeck(target.client, target.watchdog, output_tokens)
         self._unread: deque[tuple[Reply, Shape, float]] = deque()
         self._lags: list[float] = []
-        self._in_flight_tokens = 0
 
     @property
     def lag_ms(self) -> float:
@@ -78,6 +78,7 @@ class Driver:
     async def prepare(self) -> None:
         """Build every prompt, and put the shared prefix into the serve's cache."""
         shapes = self.workload.shapes
+        await time_prefill(self.target, max(each.prompt_tokens for each in shapes), self.target.ask)
         longest = max(shapes, key=lambda shape: shape.shared_tokens)
         primer = replace(
             longest, prompt_tokens=min(longest.prompt_tokens, longest.shared_tokens + 64)
@@ -124,14 +125,8 @@ class Driver:
             self.shapes.append(shape)
 
     async def _send(self, body: Body) -> Reply:
-        reply, shape = Reply(body.request), body.shape
-        # Whatever is in flight may be served first.
-        self._in_flight_tokens += (cost := shape.prompt_tokens + shape.output_tokens)
-        timeout = default_timeout(self._in_flight_tokens, shape.output_tokens)
-        try:
-            await self._deck.record(reply, body.encoded(), self.target.tier.timeout or timeout)
-        finally:
-            self._in_flight_tokens -= cost
+        reply = Reply(body.request)
+        await self._deck.record(reply, body.encoded(), body.shape.prompt_tokens)
         return reply
 
     @asynccontextmanager

@@ -7,7 +7,6 @@ from functools import partial
 
 import orjson
 
-from ..wire.client import default_timeout
 from ..wire.shapes import Json
 from ..wire.target import Target
 from .plant import Filler
@@ -30,17 +29,12 @@ class Body:
         return b"".join(self.pieces)
 
 
-def ruler_for(target: Target) -> Ruler:
-    timeout = target.tier.timeout or default_timeout(1000, 1)
-    return Ruler(target, partial(target.client.chat, timeout=timeout))
-
-
 async def write_bodies(target: Target, shapes: list[Shape]) -> list[Body]:
     """Each prompt has its own opening after its shared part, so no cache holds more of it.
 
     The prose is never drawn from the run's seed: a repeated seed would find it cached.
     """
-    rng, ruler = random.Random(secrets.randbits(64)), ruler_for(target)
+    rng, ruler = random.Random(secrets.randbits(64)), Ruler(target, target.ask)
     sample = await ruler.filler(Filler(rng), 100_000)
     characters = len(sample.text) / sample.tokens
     bare = await ruler.fit(Filler(rng), 0, partial(_task, tokens=1), partial(_request, target, 1))

@@ -1,6 +1,6 @@
 """One tier's night: its gate, its latency, and what the two say against its history."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -45,26 +45,34 @@ class TierNight:
         self._plan = plan
         self._store = store
         self._latency_due = measures_latency
+        self._gate: Gate | None = None
         self._history = read_history(store, self.tier.name)
 
-    async def gate(self) -> None:
+    def describe(self) -> str | None:
+        """What its gate is doing, while that runs."""
+        return f"{self.tier.name}: {self._gate.describe()}" if self._gate else None
+
+    async def gate(self, tell: Callable[[str], None]) -> None:
+        tell("checks")
         plan = _gentle(self._plan) if await _traffic_on(self.tier) else self._plan
-        gate = Gate(plan, self._store)
+        self._gate = gate = Gate(plan, self._store)
         try:
-            await gate.run()
+            await gate.run(tell=tell)
         except UsageError as error:
             self.night = Night.of(gate.evidence)
             self.night.findings.append(finding("tier-not-run", str(error)))
             self._store.begin(self.night)
         finally:
+            self._gate = None
             if gate.evidence.finished_at:
                 self.night = Night.of(gate.evidence)
                 self.night.left_out = [name for name in self._plan.names if name not in plan.names]
 
-    async def time(self) -> None:
+    async def time(self, tell: Callable[[str], None]) -> None:
         night = self.night
         if night is None or not self._latency_due:
             return
+        tell("latency")
         baseline = baseline_for(night, self._history)
         watch = LatencyWatch(self.tier, night, baseline, self._history, self._store)
         try:

@@ -1,6 +1,7 @@
 """The nights of all tiers."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import anyio
 
@@ -19,10 +20,12 @@ async def run_nights(
         [by_name[tier.name] for tier in group] for group in groups_of([n.tier for n in nights])
     ]
 
-    async def in_turn(group: list[TierNight], part: Callable[[TierNight], Awaitable[None]]) -> None:
+    def tell_of(name: str, text: str) -> None:
+        tell(f"{name}: {text}")
+
+    async def in_turn(group: list[TierNight], part: Callable[..., Awaitable[None]]) -> None:
         for night in group:
-            tell(f"{night.tier.name}: {'checks' if part is TierNight.gate else 'latency'}")
-            await part(night)
+            await part(night, partial(tell_of, night.tier.name))
 
     try:
         for part in (TierNight.gate, TierNight.time):

@@ -6,7 +6,7 @@ import os
 import shlex
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 import anyio
@@ -33,6 +33,11 @@ class Operator(Protocol):
     """The person at the terminal, or the flags that stand in for one."""
 
     def step_ended(self, step: Step) -> None: ...
+
+    def progress(
+        self, describe: Callable[[], str]
+    ) -> contextlib.AbstractContextManager[Callable[[str], None]]:
+        """Shows what a long step is doing. What it yields tells the operator one thing."""
 
     def gate_ended(self, run: Run) -> None: ...
 
@@ -80,6 +85,7 @@ class RouterChange(ABC):
         receipt = self.receipt
         if not self._dry_run:
             self._store.begin(receipt)
+            self._recorder.folder = self._store.folder(receipt)
         try:
             with anyio.move_on_after(self._tier.deadline) as scope, self._journal.locked():
                 receipt.old_digest = self._journal.live_digest()
@@ -191,7 +197,7 @@ class RouterChange(ABC):
         receipt.finish(verdict)
         if not self._dry_run:
             cited = {request for each in receipt.findings for request in each.requests}
-            receipt.observations = self._recorder.write(self._store.folder(receipt), cited)
+            receipt.observations = self._recorder.observations(cited)
             self._store.save(receipt)
 
 

@@ -68,7 +68,7 @@ async def _reservation(tier: Tier) -> Reservation:
         state.up = error.problem.code != "unreachable"
     else:
         state.up = True
-        state.reported_fraction = (await target.engine.memory(target.client)).gpu_fraction
+        state.reported_fraction = (await target.memory()).gpu_fraction
         if target.engine.name == "sglang":
             state.note = _SGLANG_NOTE
     return state

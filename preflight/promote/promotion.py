@@ -10,7 +10,7 @@ import anyio
 
 from ..config.text import read_text
 from ..errors import UsageError
-from ..evidence.codes import Effect, finding
+from ..evidence.codes import Effect, advise, finding
 from ..evidence.promotion import Receipt
 from ..evidence.store import Store, UnreadableError, read
 from ..gate.attempt import Attempt
@@ -114,7 +114,8 @@ class Promotion(RouterChange):
         try:
             return await meet(self._tier)
         except UnreachableError as error:
-            self._note("serve", [finding(*error.problem)])
+            advise(findings := [finding(*error.problem)], self._tier.given)
+            self._note("serve", findings)
             raise StepFailedError from None
 
     def _read_candidate(self, target: Target) -> None:
@@ -146,7 +147,9 @@ class Promotion(RouterChange):
         judge = partial(verify, self._plan, self._store, terms.max_age, terms.allow_simulated)
         verified = await judge()
         if not verified.passed:
-            run = await Gate(self._plan, self._store).run()
+            gate = Gate(self._plan, self._store)
+            with self._operator.progress(gate.describe) as tell:
+                run = await gate.run(tell=tell)
             self._operator.gate_ended(run)
             self.receipt.evidence_run_id = run.run_id
             if not run.passed:

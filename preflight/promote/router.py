@@ -9,7 +9,8 @@ from ..config.file import Config
 from ..gate.route import fell_back
 from ..wire.client import Client
 from ..wire.reply import Reply
-from ..wire.target import GREETING, GREETING_TIMEOUT_S
+from ..wire.target import fresh_greeting
+from ..wire.watchdog import FIRST_REPLY_S
 from .commands import run_command
 
 _POLL_S = 0.1
@@ -19,7 +20,7 @@ class RouterControl:
     def __init__(self, config: Config, router: Router, timeout: float | None) -> None:
         self.settings = router
         self._folder = config.path.parent
-        self._timeout = timeout or GREETING_TIMEOUT_S
+        self._timeout = timeout or FIRST_REPLY_S
 
     @cached_property
     def client(self) -> Client:
@@ -38,7 +39,7 @@ class RouterControl:
         return False
 
     async def greet(self, route: str) -> Reply:
-        request = {"model": route, "messages": [{"role": "user", "content": GREETING}]}
+        request = {"model": route, "messages": [{"role": "user", "content": fresh_greeting()}]}
         body = self.settings.extra_body | request | {"max_tokens": 8}
         return await self.client.chat(body, self._timeout)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..config.routes import same_serve
 from ..config.units import spoken_duration
-from ..evidence.codes import finding
+from ..evidence.codes import advise, finding
 from ..evidence.document import Finding, now, verdict_of
 from ..evidence.promotion import Verification
 from ..evidence.run import Identity, Run
@@ -33,6 +33,7 @@ async def verify(
             result.findings += _judge_serve(run, target, allow_simulated)
         except UnreachableError as error:
             result.findings.append(finding(*error.problem, effect="inconclusive"))
+    advise(result.findings, plan.tier.given)
     result.finish(verdict_of(result.findings))
     return result
 

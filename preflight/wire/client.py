@@ -1,7 +1,7 @@
 """The HTTP client. Whatever a server does, a call returns a value and holds bounded memory."""
 
 import ssl
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -23,27 +23,11 @@ from .shapes import Json
 ROUTE_TIMEOUT_S = 10
 _LARGEST_PAGE = 32 * MIB
 _BYTES_A_TOKEN = 1024  # One streamed event, generously.
-# The default timeout suits a serve on a CPU; a healthy GPU is nowhere near it.
-_BASE_S = 60
-_PREFILL_TOKENS_A_SECOND = 50
-_OUTPUT_TOKENS_A_SECOND = 10
-
-
-def default_timeout(prompt_tokens: int, output_tokens: int) -> float:
-    prefill = prompt_tokens / _PREFILL_TOKENS_A_SECOND
-    return _BASE_S + prefill + output_tokens / _OUTPUT_TOKENS_A_SECOND
 
 
 def largest_reply(request: Json) -> int:
     cap = request.get("max_tokens") or request.get("max_completion_tokens")
     return 2 * MIB + _BYTES_A_TOKEN * (shapes.count(cap) or 0)
-
-
-async def send_in_time(sending: Awaitable[None], reply: Reply, timeout: float) -> None:
-    with anyio.move_on_after(timeout) as scope:
-        await sending
-    if scope.cancelled_caught:
-        reply.failure = Problem("timeout", f"no whole reply in {timeout:.3g} s")
 
 
 @dataclass
@@ -112,7 +96,10 @@ class Client:
 
     async def chat(self, request: Json, timeout: float) -> Reply:
         reply = Reply(request)
-        await send_in_time(self.send(reply), reply, timeout)
+        with anyio.move_on_after(timeout) as scope:
+            await self.send(reply)
+        if scope.cancelled_caught:
+            reply.failure = Problem("timeout", f"no whole reply in {timeout:.3g} s")
         return reply
 
     async def send(self, reply: Reply, *, hang_up: Callable[[Reply], bool] | None = None) -> None:

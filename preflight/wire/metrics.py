@@ -11,8 +11,8 @@ class Metrics:
         self._lines = page.splitlines()
 
     @classmethod
-    async def fetch(cls, client: Client) -> "Metrics":
-        page = await client.fetch("/metrics")
+    async def fetch(cls, client: Client, query: str = "") -> "Metrics":
+        page = await client.fetch("/metrics" + query)
         return cls("" if page.failure else page.text)
 
     def total(self, name: str | None) -> float | None:
@@ -48,6 +48,14 @@ class Activity:
     prompt_tokens: float | None = None
     output_tokens: float | None = None
     preemptions: float | None = None
+    # Figures that move while a request is under way, where the token counters wait for its end.
+    steps: float | None = None
+    kv_used: float | None = None
+
+    @property
+    def work_done(self) -> tuple[float | None, ...]:
+        """What only a running engine can change. Its front end alone can lengthen a queue."""
+        return self.prompt_tokens, self.output_tokens, self.steps, self.kv_used
 
     @property
     def requests(self) -> int | None:

@@ -1,5 +1,6 @@
 """A reply of the Responses API, read as far as the record and the scan need."""
 
+import math
 from time import perf_counter
 
 from ..config.secrets import MASK
@@ -12,10 +13,11 @@ from .sse import EventReader
 ROUTE = "/responses"
 
 
-async def send_response(client: Client, reply: Reply, timeout: float) -> None:
+async def send_response(client: Client, reply: Reply) -> None:
+    """The caller owns the deadline."""
     reply.sent_at = perf_counter()
     try:
-        page = await client.fetch(client.base_url + ROUTE, reply.request, timeout=timeout)
+        page = await client.fetch(client.base_url + ROUTE, reply.request, timeout=math.inf)
     finally:
         reply.ended_at = perf_counter()
     reply.status, reply.headers, reply.raw = page.status, page.headers, page.text

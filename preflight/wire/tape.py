@@ -6,15 +6,18 @@ two appends, which is what lets one process time hundreds of streams truly.
 
 import asyncio
 from collections import deque
+from functools import partial
 from time import perf_counter
 from urllib.parse import urlsplit
 
 import h11
 
 from .assembly import Assembly
-from .client import Client, largest_reply, send_in_time
+from .client import Client, largest_reply
 from .failures import connect_failure, endless, lost_connection
 from .reply import Problem, Reply
+from .speed import Work
+from .watchdog import Watchdog
 
 _LAST_CHUNK = b"\r\n0\r\n\r\n"
 # About 350 MB of chunks. A larger load is parsed as it arrives.
@@ -53,6 +56,12 @@ class _Tape(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.ended.set()
+
+    def last_token_at(self) -> float:
+        """Bytes that only keep the connection alive don't count."""
+        newest_first = zip(reversed(self._chunks), reversed(self._times), strict=True)
+        read = max(self.reply.delta_times[-1:], default=0)
+        return next((at for chunk, at in newest_first if b"data:" in chunk), read)
 
     def play(self) -> None:
         """Fill the reply in, as if it had been read while it came."""
@@ -94,19 +103,21 @@ class _Tape(asyncio.Protocol):
 class TapeDeck:
     """Sends a load of `output_tokens` to a client's endpoint, with its headers and TLS settings."""
 
-    def __init__(self, client: Client, output_tokens: int) -> None:
+    def __init__(self, client: Client, watchdog: Watchdog, output_tokens: int) -> None:
         self.defers = output_tokens <= _MOST_DEFERRED_TOKENS
         self._client = client
+        self._watchdog = watchdog
         self._url = url = urlsplit(f"{client.base_url}/chat/completions")
         self._tls = client.tls if url.scheme == "https" else None
         self._address = (url.hostname or "", url.port or (443 if self._tls else 80))
         self._headers = {"host": url.netloc, **client.headers}
         self._unplayed: deque[_Tape] = deque()
 
-    async def record(self, reply: Reply, content: bytes, timeout: float) -> None:
+    async def record(self, reply: Reply, content: bytes, prompt_tokens: int) -> None:
         """Send `content`, which is `reply.request` encoded. The reply is whole after `play`."""
         tape = _Tape(reply, self._client, deferred=self.defers)
-        await send_in_time(self._exchange(tape, content), reply, timeout)
+        send, work = partial(self._exchange, tape, content), Work(prompt_tokens)
+        await self._watchdog.run(reply, send, work=work, last_token_at=tape.last_token_at)
         self._unplayed.append(tape)
 
     def play(self) -> None:

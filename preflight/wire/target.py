@@ -1,7 +1,9 @@
 """A serve that has been found: its engine, its model, and how a request to it is written."""
 
-from collections.abc import Mapping
+import secrets
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import anyio
 
@@ -12,17 +14,23 @@ from ..evidence.run import Identity
 from . import shapes
 from .client import ROUTE_TIMEOUT_S, Client, Page
 from .engines import ENGINES, UNKNOWN, Engine
+from .engines.base import Memory
 from .engines.vllm import SIMULATOR
 from .metrics import Activity
 from .reply import Problem, Reply
 from .shapes import Json
+from .watchdog import Watchdog
 
 # Never change this prompt: its token count is compared between runs to show a changed template.
 GREETING = "Say hello in one short sentence."
-GREETING_TIMEOUT_S = 120  # Ollama loads the model on its first request.
 # Greedy decoding sends some thinking models into loops; their makers advise these values.
 _THINKING_SAMPLING = {"temperature": 0.6, "top_p": 0.95}
 _POLL_S = 0.5
+
+
+def fresh_greeting() -> str:
+    """A prompt that no cache can answer, whatever the run's seed."""
+    return f"This is note {secrets.token_hex(5)}. {GREETING}"
 
 
 class UnreachableError(Exception):
@@ -44,6 +52,10 @@ class Target:
     # Assumed until a reply shows otherwise.
     thinks: bool = True
 
+    @cached_property
+    def watchdog(self) -> Watchdog:
+        return Watchdog(self.tier.timeout, self.activity, self._probe)
+
     @property
     def model_names(self) -> list[str]:
         return [name for card in self.cards for name in self.engine.names_of(card)]
@@ -60,6 +72,14 @@ class Target:
     def names_of_model(self) -> list[str]:
         """Every name under which the serve lists this model."""
         return self.engine.names_of(self.card) if self.card else []
+
+    @property
+    def wrong_name(self) -> Problem | None:
+        """Set where the engine answers to a name that it does not list, with whatever it has."""
+        if not self.engine.answers_any_name or self.card or not self.cards:
+            return None
+        listed = shapes.excerpt(", ".join(self.model_names))
+        return Problem("model-not-listed", f"it was asked for {self.model!r}, and has {listed}")
 
     def request(
         self,
@@ -87,13 +107,26 @@ class Target:
         body.update(fields)
         return {key: value for key, value in body.items() if value is not None}
 
-    def greeting(self) -> Json:
-        messages = [{"role": "user", "content": GREETING}]
-        return self.request(messages, stream=False, fields={"max_tokens": 16})
+    def greeting(self, text: str = GREETING, *, max_tokens: int = 16) -> Json:
+        messages = [{"role": "user", "content": text}]
+        return self.request(messages, stream=False, fields={"max_tokens": max_tokens})
+
+    async def send(self, reply: Reply, *, hang_up: Callable[[Reply], bool] | None = None) -> None:
+        """Send `reply.request` and fill `reply` in, for as long as the serve shows life."""
+        await self.watchdog.run(reply, partial(self.client.send, reply, hang_up=hang_up))
+        if reworded := self.engine.reworded(reply):
+            self.engine, request = reworded
+            vars(reply).update(vars(Reply(request)))
+            await self.send(reply, hang_up=hang_up)
+        self.watchdog.speed.note(reply)
+
+    async def ask(self, request: Json) -> Reply:
+        await self.send(reply := Reply(request))
+        return reply
 
     async def greet(self) -> None:
         """Send the first request, and learn from it who the serve is. It must be answered."""
-        reply = await self.client.chat(self.greeting(), self.tier.timeout or GREETING_TIMEOUT_S)
+        reply = await self.ask(self.greeting())
         if reply.failure:
             raise UnreachableError(reply.failure)
         await self.learn(reply)
@@ -109,7 +142,14 @@ class Target:
         identity.template_tokens = greeted.prompt_tokens
 
     async def activity(self) -> Activity:
-        return await self.engine.activity(self.client)
+        return await self.engine.activity(self.client, self.card)
+
+    async def memory(self) -> Memory:
+        return await self.engine.memory(self.client, self.card)
+
+    async def _probe(self) -> Reply:
+        await self.client.send(reply := Reply(self.greeting(fresh_greeting(), max_tokens=1)))
+        return reply
 
 
 async def find(tier: Tier, *, wait: float = 0) -> Target:
@@ -133,6 +173,9 @@ async def meet(tier: Tier, *, wait: float = 0) -> Target:
     with anyio.move_on_after(wait + tier.deadline):
         target = await find(tier, wait=wait)
         await target.greet()
+        # The greeting never changes, so a cache can answer it for a serve that is gone.
+        if failure := (await target.ask(target.greeting(fresh_greeting(), max_tokens=1))).failure:
+            raise UnreachableError(failure)
         return target
     raise UnreachableError(out_of_time(tier.deadline))
 

@@ -56,8 +56,9 @@ def test_a_killed_run_leaves_a_whole_file_that_is_unfinished(sim):
     process = started_against(sim(ttft_ms=1000))
     process.kill()
     process.wait()
-    [path] = Path("evidence").rglob("*.json")
+    [path] = Path("evidence").rglob("preflight.json")
     assert (valid(path)["finished_at"], valid(path)["passed"]) == (None, False)
+    assert (path.parent / "requests" / "001-opening.json").exists()
 
 
 def test_two_runs_at_once_do_not_collide(sim):

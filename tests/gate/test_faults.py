@@ -126,7 +126,7 @@ def test_a_cold_prefill_under_way_is_not_taken_for_abandoned_work(sim, gate, mon
     """Slots of llama.cpp that lack the prompt finish their batch before they let go."""
     monkeypatch.setattr("preflight_checks.stream._GRACE_S", 0.1)
     serve = sim(itl_ms=4)
-    answer, ttfts_ms = serve.engine.answer, iter([0, 0, 1000])  # The last follows the abandoned.
+    answer, ttfts_ms = serve.engine.answer, iter([0, 0, 0, 1000])  # The last follows the abandoned.
 
     def paced(exchange):
         ttft_ms = next(ttfts_ms) if exchange.cap == 1 else 0

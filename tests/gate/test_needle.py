@@ -1,11 +1,13 @@
 import base64
 import random
+import re
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 from preflight.measure.plant import Filler
-from tests.proxies import NO_COUNTS, NO_TOKENIZE, rewriting
+from tests.proxies import NO_COUNTS, NO_TOKENIZE, intercepting
 
 
 def longest_prompt(serve):
@@ -91,7 +93,58 @@ def test_a_miss_is_followed_by_a_search_for_where_it_breaks(sim, gate):
     assert 7000 < metrics["proven_tokens"] <= 8192 < metrics["breaks_by_tokens"] < 9500
 
 
-def test_a_miss_in_a_short_prompt_too_is_not_blamed_on_depth(sim, gate):
-    outcome = gate(sim(through=rewriting(r'"content": "\d{6}', '"content": "')), "needle")
-    assert outcome.causes == ["needle-missed"]
-    assert "depth is not the cause" in outcome.result("needle")["detail"]
+def blind(misses):
+    """A model that misreads the needles, in the prompts that `misses(length)` picks."""
+
+    async def blur(scope, body):
+        message = body.get("messages", [{}])[-1]
+        if "chat" in scope["path"] and misses(len(message["content"])):
+            message["content"] = re.sub(
+                r"(for the \w+ is )\d{6}", r"\g<1>000000", message["content"]
+            )
+
+    return intercepting(blur)
+
+
+@pytest.mark.parametrize("checks", ["needle", "cache"])
+def test_a_miss_in_a_short_prompt_too_is_the_models_limit(checks, sim, gate):
+    outcome = gate(sim(through=blind(lambda _: True)), checks, "--needle-ctx", "2k")
+    assert (outcome.exit, outcome.codes) == (3, {"model-limit"})
+    assert "needles" in outcome.findings[0]["fix"]
+    assert "depth is not the cause" in outcome.result(checks)["detail"]
+
+
+def test_a_waived_model_limit_proves_no_window(sim, gate):
+    tier = 'needle_ctx = "2k"\nwaive.model-limit = "it can not copy"'
+    outcome = gate(sim(through=blind(lambda _: True)), "needle", tier=tier)
+    assert (outcome.exit, outcome.causes) == (3, ["depth-unproven"])
+
+
+def test_a_miss_that_does_not_repeat_has_no_breaking_point(sim, gate):
+    deep = count()
+    serve = sim(through=blind(lambda length: length > 6000 and next(deep) % 2 == 0))
+    outcome = gate(serve, "needle", "--needle-ctx", "2k")
+    assert (outcome.exit, outcome.causes) == (1, ["needle-missed"])
+    assert "breaks_by_tokens" not in outcome.result("needle")["metrics"]
+
+
+def test_a_breaking_point_is_no_narrower_than_its_repeats(sim, gate):
+    between = count()
+    serve = sim(through=blind(lambda n: n > 6000 or (n > 2000 and next(between) % 2 == 0)))
+    outcome = gate(serve, "needle", "--needle-ctx", "2k")
+    metrics = outcome.result("needle")["metrics"]
+    assert outcome.causes == ["context-degrades"]
+    assert metrics["proven_tokens"] <= 256 < 1750 < metrics["breaks_by_tokens"]
+
+
+def test_a_call_that_goes_wrong_once_is_not_laid_at_the_depth(sim, gate):
+    deep = count()
+
+    async def drop_one(scope, body):
+        if "chat" in scope["path"] and "tools" in body and next(deep) == 0:
+            body["tool_choice"] = "none"
+
+    once = gate(sim(through=intercepting(drop_one)), "long-tools", "--needle-ctx", "2k")
+    assert once.causes == ["tool-not-called"]
+    always = gate(sim("ctx-sliding-window"), "long-tools", "--needle-ctx", "9k")
+    assert always.causes == ["context-degrades"]

@@ -65,7 +65,7 @@ def test_headroom_goes_on_top_of_the_window_as_far_as_the_limit_allows(sim, gate
     outcome = gate(serve := sim(thinks=True, context=9000), "needle", "--needle-ctx", "8k")
     depth = outcome.result("needle")["metrics"]["proven_tokens"]
     assert depth >= 0.98 * (8192 - 256)
-    assert 8900 < depth + serve.requests[1]["max_tokens"] <= 9000
+    assert 8900 < depth + serve.requests[-2]["max_tokens"] <= 9000
 
 
 def test_thinking_that_was_turned_on_must_show(sim, gate):

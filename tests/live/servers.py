@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
@@ -18,6 +19,18 @@ HERE = Path(__file__).parent
 TOOL_TEMPLATE = ("--jinja", "--chat-template-file", HERE / "fewshot.jinja")
 # Two threads are faster on an idle machine, and collapse as soon as anything else runs.
 THREADS = os.environ.get("PREFLIGHT_LIVE_THREADS", "1")
+VLLM_TOOLS = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
+SGLANG_TOOLS = ("--tool-call-parser", "hermes")
+TORCH_ON_LOOPBACK = {
+    **dict.fromkeys(("VLLM_HOST_IP", "SGLANG_HOST_IP", "HOST_IP"), "127.0.0.1"),
+    **dict.fromkeys(("VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "TORCHDYNAMO_DISABLE"), "1"),
+    "GLOO_SOCKET_IFNAME": "lo",
+    "OMP_NUM_THREADS": THREADS,
+    "VLLM_CPU_KVCACHE_SPACE": "2",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "PYTHONDONTWRITEBYTECODE": "",  # Or each of its processes compiles every import again.
+}
 
 
 def free_port():
@@ -25,11 +38,11 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def wait_until_up(url, process=None, seconds=180):
+def wait_until_up(url, process=None, seconds=600):
     give_up = time.monotonic() + seconds
     while time.monotonic() < give_up and (process is None or process.poll() is None):
         with suppress(httpx.HTTPError):
-            if httpx.get(url, trust_env=False).status_code == 200:
+            if httpx.get(url, trust_env=False, timeout=30).status_code == 200:
                 return True
         time.sleep(0.2)
     return False
@@ -64,6 +77,19 @@ def llama_server(*flags, size="360M", template=TOOL_TEMPLATE, port=None):
 
 
 @contextmanager
+def llama_router():
+    """Router mode, with the models `smol` and `tiny`, which load when they are asked for."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        for name, size in (("smol", "360M"), ("tiny", "135M")):
+            Path(folder, f"{name}.gguf").symlink_to(install.model(size))
+        command = [install.program("llama-server"), "--offline", "--models-dir", folder]
+        command += ["--host", "127.0.0.1", "--port", str(port), "-t", THREADS, "-c", "2048"]
+        with running([*command, "-np", "1"], f"http://127.0.0.1:{port}/health"):
+            yield f"http://127.0.0.1:{port}/v1"
+
+
+@contextmanager
 def ollama(*, size="360M", context=None):
     """With no `context`, Ollama keeps its default window of 4,096 tokens."""
     host, program = f"127.0.0.1:{free_port()}", install.program("ollama")
@@ -78,3 +104,40 @@ def ollama(*, size="360M", context=None):
             create = [program, "create", "smol", "-f", modelfile]
             subprocess.run(create, env=os.environ | env, check=True, capture_output=True)
             yield f"http://{host}/v1"
+
+
+@contextmanager
+def vllm(*flags, tools=VLLM_TOOLS, under=()):
+    command = [*under, install.vllm().with_name("vllm"), "serve", install.granite()]
+    with _granite_on([*command, "--enforce-eager", *tools, *flags]) as url:
+        yield url
+
+
+@contextmanager
+def sglang(*flags, tools=SGLANG_TOOLS, under=()):
+    command = [*under, install.sglang(), "-m", "sglang.launch_server", "--device", "cpu"]
+    command += ["--model-path", install.granite(), "--max-total-tokens", "16384"]
+    command += ["--attention-backend", "torch_native", "--sampling-backend", "pytorch"]
+    with _granite_on([*command, "--disable-overlap-schedule", *tools, *flags]) as url:
+        yield url
+
+
+@contextmanager
+def _granite_on(command):
+    root = f"http://127.0.0.1:{(port := free_port())}"
+    # Without AVX-512's bf16 instructions, float32 prefills six times faster.
+    flags = ["--dtype", "float32", "--served-model-name", "granite"]
+    flags += ["--host", "127.0.0.1", "--port", str(port)]
+    with running([*command, *flags], f"{root}/health", TORCH_ON_LOOPBACK):
+        yield f"{root}/v1"
+
+
+@contextmanager
+def shared_core():
+    """Yields the start of a command that runs on one core, beside a busy loop."""
+    pinned = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
+    with subprocess.Popen([*pinned, sys.executable, "-c", "while True: pass"]) as loop:
+        try:
+            yield pinned
+        finally:
+            loop.kill()

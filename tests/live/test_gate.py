@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from .servers import llama_server, ollama
+from .servers import llama_router, llama_server, ollama
 
 pytestmark = pytest.mark.live
 
@@ -33,9 +33,31 @@ MISCONFIGURED = {
 }
 
 
-@pytest.mark.parametrize(
+ENGINES = pytest.mark.parametrize(
     ("start", "engine"), [(llama_server, "llama.cpp"), (ollama, "ollama")], ids=["llama", "ollama"]
 )
+
+
+@ENGINES
+def test_a_small_tier_passes(start, engine, gate_real):
+    with start() as url:
+        outcome = gate_real(url, tier="small")
+    assert (outcome.exit, outcome.causes, outcome.json["serve"]["engine"]) == (0, [], engine)
+
+
+def test_llama_cpp_in_router_mode_tells_the_model_asked_for(gate_real, cli):
+    with llama_router() as url:
+        outcome = gate_real(
+            url, "--checks", "smoke,needle", "--thinking-mode", "disabled", tier="small"
+        )
+        pool = cli("pool", "--base-url", url, "--model", "smol", "--json").json
+    assert (outcome.exit, outcome.json["serve"]["context_limit"]) == (0, 2048)
+    assert outcome.result("needle")["metrics"]["counted_by"] == "tokenize"
+    assert (pool["pool_tokens"], pool["model_context"]) == (2048, 8192)
+
+
+@pytest.mark.deep
+@ENGINES
 def test_a_healthy_serve_passes(start, engine, gate_real):
     with start() as url:
         outcome = gate_real(url)
@@ -45,6 +67,7 @@ def test_a_healthy_serve_passes(start, engine, gate_real):
     assert outcome.result("needle")["metrics"]["proven_tokens"] >= 0.98 * (2048 - 96)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("fault", MISCONFIGURED)
 def test_a_misconfigured_serve_fails_with_its_cause(fault, gate_real):
     start, flags, code = MISCONFIGURED[fault]
@@ -53,6 +76,7 @@ def test_a_misconfigured_serve_fails_with_its_cause(fault, gate_real):
     assert (outcome.exit, outcome.causes[:1]) == (1, [code]), outcome.findings
 
 
+@pytest.mark.deep
 def test_scaled_rope_gives_garbage_and_a_fix_that_names_it(gate_real):
     with llama_server("--rope-scaling", "linear", "--rope-scale", "4") as url:
         outcome = gate_real(url, "--checks", "smoke,json")

@@ -15,9 +15,10 @@ from .servers import free_port, llama_server, running
 
 pytestmark = pytest.mark.live
 
-SMALL_MODEL = 'seed = 1\nneedles = 1\nanswer_tokens = 32\ntimeout = "10m"\n'
+SMALL_MODEL = "seed = 1\nneedles = 1\nanswer_tokens = 32\n"
 
 
+@pytest.mark.deep
 def test_a_slower_serve_fails_a_live_canary(cli):
     load = ["--requests", 36, "--concurrency", 1, "--prompt-tokens", 64, "--output-tokens", 4]
     with llama_server(size="135M") as small, llama_server() as large:
@@ -27,6 +28,7 @@ def test_a_slower_serve_fails_a_live_canary(cli):
     assert outcome.json["metrics"][0]["low"] > 1.25
 
 
+@pytest.mark.deep
 def test_capacity_finds_the_number_of_slots(cli, monkeypatch):
     # The prose is new on every run, and so small a model may stumble on some.
     monkeypatch.setattr(cell, "secrets", SimpleNamespace(token_hex=lambda _: "pinned"))
@@ -37,6 +39,7 @@ def test_capacity_finds_the_number_of_slots(cli, monkeypatch):
     assert outcome.json["envelope"] == [{"sessions": 2, "depth": 512}]
 
 
+@pytest.mark.deep
 def test_a_second_night_with_a_broken_template_gives_the_regression_and_its_cause(cli):
     port, load = free_port(), "latency = { requests = 6, prompt_tokens = 64, output_tokens = 4 }"
     with llama_server(port=port) as url:

@@ -54,7 +54,6 @@ def promote(serves, cli, monkeypatch):
         model = "smol"
         route = "fast"
         seed = 1
-        timeout = "10m"
         checks = ["smoke", "tools"]
         tool_batch = 2
         shared_prefix_tokens = 100"""
@@ -91,6 +90,7 @@ def test_a_serve_is_promoted_and_rolled_back(serves, promote, cli):
     assert LIVE.read_text() == old
 
 
+@pytest.mark.deep
 def test_a_stale_model_name_is_refused(serves, promote):
     before = LIVE.stat()
     outcome = promote(config(serves[0], "last-months-model", serves[1]))
@@ -98,6 +98,7 @@ def test_a_stale_model_name_is_refused(serves, promote):
     assert (LIVE.stat().st_ino, LIVE.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
 
 
+@pytest.mark.deep
 def test_a_promotion_that_a_fallback_answers_is_undone(serves, promote):
     old = LIVE.read_text()
     # The candidate reads well, but no reply of the new serve can meet its timeout.

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.conftest import write_config
+from tests.conftest import ROOT, write_config
 
 
 @pytest.fixture
@@ -165,3 +165,58 @@ def test_a_live_pool_shows_three_contexts_apart(sim, gate, cli):
 def test_a_pool_that_nothing_tells_is_inconclusive(cli):
     outcome = cli("pool", "--slots", 4, "--context", "8k", "--json")
     assert (outcome.exit, outcome.codes) == (3, {"pool-unknown"})
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        (
+            "llamacpp-draft-model",
+            {"pool_tokens": 65_536, "slots": 4, "deployed_context": 16_384, "kib_per_token": 256},
+        ),
+        ("sglang-draft-model", {"kib_per_token": 127.979, "draft_kv_gib": 1.52}),
+        ("vllm-data-parallel", {"pool_tokens": 2_097_152, "engines": 4, "kib_per_token": 80}),
+        ("llamacpp-quiet", {"pool_tokens": None, "slots": 2, "deployed_context": 16_384}),
+    ],
+)
+def test_boot_logs_with_more_than_one_cache_or_none(name, expected, cli):
+    pool = cli("pool", "--log", ROOT / "tests" / "inputs" / f"{name}.log", "--json").json
+    assert {key: pool[key] for key in expected} == expected
+
+
+def test_the_default_log_of_llama_cpp_says_how_to_get_the_rest(cli):
+    outcome = cli("pool", "--log", ROOT / "tests" / "inputs" / "llamacpp-quiet.log", "--json")
+    assert (outcome.codes, "-lv 4" in outcome.findings[0]["fix"]) == ({"pool-unknown"}, True)
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        ("n_slots = 4, n_ctx_slot = 8192, kv_unified = 'false'", {"pool_tokens": 32_768}),
+        ("n_slots = 4, n_ctx_slot = 8192, kv_unified = 'true'", {"pool_tokens": None}),
+        (
+            "server_args={'tp_size': 2, 'dp_size': 3}\nmax_total_num_tokens=100, context_len=50",
+            {"pool_tokens": 300, "cards": 2},
+        ),
+        (
+            "# GPU blocks: 27392, # CPU blocks: 2048\n"
+            "Maximum concurrency for 4096 tokens per request: 107.00x",
+            {"pool_tokens": 438_272, "kv_gib": None},
+        ),
+        (
+            "non-default args: {'data_parallel_size': 4, 'max_num_seqs': 2}\n"
+            "non-default args: {}\nGPU KV cache size: 1,000 tokens",
+            {"pool_tokens": 1000, "slots": None},
+        ),
+    ],
+)
+def test_boot_logs_of_other_releases(log, expected, cli):
+    Path("boot.log").write_text(log)
+    pool = cli("pool", "--log", "boot.log", "--json").json
+    assert {key: pool[key] for key in expected} == expected
+
+
+def test_the_deepest_prompt_of_another_serve_at_the_same_url_is_not_shown(sim, gate, cli):
+    gate(serve := sim(pool_tokens=100_000), "needle", "--needle-ctx", "2k")
+    serve.settings.version = "0.2.0"
+    assert cli("pool", "--tier", "fast", "--json").json["deepest_measured"] is None

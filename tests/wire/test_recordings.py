@@ -51,7 +51,9 @@ def replay(host):
         ("llama-server/135M_smoke", "The capital of France is Paris.", "stop"),
         ("llama-server/stream_text", "Hello! How", "length"),
         ("llama-server/135M_json_schema", "{", "stop"),
-        ("llama-server/needle_2k", "", "stop"),
+        ("llama-server/needle_2k", "The secret code is 669935.", "stop"),
+        ("vllm/stream_text", "Hello! How", "length"),
+        ("sglang/stream_text", "Hello! How", "length"),
         ("ollama/smoke", "The capital of France is Paris.", "stop"),
         ("ollama/stream_text", "Hello", "length"),
         ("ollama/json_schema", "{", "stop"),
@@ -82,6 +84,16 @@ def test_healthy_calls(name, replay):
     ]
 
 
+@pytest.mark.parametrize("mode", ["auto", "stream", "named"])
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_healthy_calls_of_granite(engine, mode, replay):
+    reply = replay(f"{engine}/tools_{mode}")
+    assert scan(reply) == []
+    assert [(call.name, list(call.arguments)) for call in reply.calls] == [
+        ("get_weather", ["city"])
+    ]
+
+
 @pytest.mark.parametrize(
     ("name", "code"),
     [
@@ -99,6 +111,9 @@ def test_healthy_calls(name, replay):
         ("vllm/over_context_32k", "context-too-small"),
         ("vllm/misconfig_no_parser_auto", "tool-parser-missing"),
         ("vllm/wrong_model", "model-not-found"),
+        ("vllm/misconfig_no_auto_tool_choice", "tool-parser-missing"),
+        ("vllm/misconfig_wrong_reasoning_parser", "answer-in-reasoning"),
+        ("sglang/over_context", "context-too-small"),
     ],
 )
 def test_faults(name, code, replay):

@@ -15,20 +15,22 @@ import uvicorn
 from preflight.config.tier import Tier
 from preflight.sim.app import make_app
 from preflight.wire.client import Client
+from preflight.wire.engines import UNKNOWN
 from preflight.wire.reply import Reply
 from preflight.wire.tape import TapeDeck
+from preflight.wire.target import Target
 from tests.live.servers import free_port
 
 REQUEST = {"messages": [{"role": "user", "content": "Count from 1 to 5"}], "stream": True}
 ANSWERED = (None, 200, "1, 2, 3, 4, 5")
 
 
-def replies_every_way(url, **tier):
+def replies_every_way(url, **settings):
     async def ask():
-        client = Client(Tier(base_url=url, **tier))
+        client = Client(tier := Tier(base_url=url, **settings))
         replies = [await client.chat(REQUEST, 60)]
         for output_tokens in (0, 10**9):
-            deck = TapeDeck(client, output_tokens)
+            deck = TapeDeck(client, Target(tier, client, UNKNOWN, "", []).watchdog, output_tokens)
             replies.append(Reply(REQUEST))
             await deck.record(replies[-1], orjson.dumps(REQUEST), 60)
             deck.play()

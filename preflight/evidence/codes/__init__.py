@@ -5,6 +5,7 @@ docs/codes.md all read them. Within the catalogue, earlier codes are deeper caus
 """
 
 import tomllib
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
@@ -32,6 +33,17 @@ AREAS = {
 }
 
 
+GIVEN = {
+    "key": "a key was sent",
+    "ca_bundle": "ca_bundle is set",
+    "timeout": "timeout is set",
+    "max_concurrency": "max_concurrency is set",
+    "wait": "--wait ran out",
+    "reasoning": "other replies had their reasoning parsed",
+    "calls": "other replies had their calls parsed",
+}
+
+
 @dataclass(frozen=True)
 class Code:
     name: str
@@ -40,6 +52,8 @@ class Code:
     fix: str
     effect: Effect = "fails"
     engines: dict[str, str] = field(default_factory=dict)
+    # The fix where what the usual one asks for is there already, by its key in GIVEN.
+    given: dict[str, str] = field(default_factory=dict)
     # A code that `explains` a group is reported as the cause of that group's `symptom` codes:
     # in the checks that found it; in all, where it is a fault that reaches `everywhere`; or only
     # in the replies that show it, where it is a fault of `one_reply`.
@@ -79,6 +93,14 @@ def finding(
         message=message,
         fix=fix or "Read the request and the reply in the evidence.",
     )
+
+
+def advise(findings: Iterable[Finding], given: Collection[str]) -> None:
+    """Replace each of the catalogue's fixes that asks for something that is `given`."""
+    for each in findings:
+        known = catalogue().get(each.code)
+        if known and each.fix in (known.fix, *known.engines.values()):
+            each.fix = next((fix for key, fix in known.given.items() if key in given), each.fix)
 
 
 def depth_of(found: Finding) -> tuple[int, int]:

@@ -38,7 +38,7 @@ class LiveCanary:
 
     async def run(self, store: Store, *, allow_busy: bool, skip_warmup: float) -> None:
         result = self._result
-        with on_record(result, store, self._tiers[1].deadline):
+        with on_record(result, store, self._tiers[1].deadline, self._tiers[1].given):
             for tier, arm in zip(self._tiers, (result.control, result.canary), strict=True):
                 target = await meet_idle(tier, allow_busy=allow_busy)
                 self._drivers.append(Driver(target, self._workload))

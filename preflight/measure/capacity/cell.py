@@ -13,7 +13,6 @@ from ...evidence.capacity import Cell, SessionRecord, Turn
 from ...evidence.codes import depth_of, finding
 from ...evidence.document import Finding, verdict_of
 from ...wire import shapes
-from ...wire.client import default_timeout
 from ...wire.reply import Problem, Reply
 from ...wire.shapes import Json
 from ...wire.tape import TapeDeck
@@ -116,15 +115,13 @@ class Trial:
 
     async def _turn(self, turn: TurnName) -> None:
         cell, target = self._cell, self._target
-        output_tokens = self._warm_cap * cell.concurrency
-        timeout = default_timeout(cell.depth * cell.concurrency, output_tokens)
-        deck = TapeDeck(target.client, output_tokens)
+        deck = TapeDeck(target.client, target.watchdog, self._warm_cap * cell.concurrency)
         for session in self._sessions:
             session.replies[turn] = Reply(self._request(session, turn))
         ready = [(reply, orjson.dumps(reply.request)) for reply in self._replies(turn)]
         async with anyio.create_task_group() as group:
             for reply, content in ready:
-                group.start_soon(deck.record, reply, content, target.tier.timeout or timeout)
+                group.start_soon(deck.record, reply, content, cell.depth)
                 await anyio.sleep(RAMP_S)
         deck.play()
 

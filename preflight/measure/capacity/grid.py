@@ -6,10 +6,12 @@ from ...config.secrets import digest
 from ...config.tier import Tier
 from ...errors import UsageError
 from ...evidence.capacity import Capacity, Cell, Corner
+from ...evidence.document import Finding
 from ...evidence.store import Store, read
 from ..job import meet_idle, note_serve, on_record
 from ..plant import seed_of
-from ..prompts import ruler_for
+from ..prefill import time_prefill
+from ..ruler import Ruler
 from .cell import FOLLOW_UP_TOKENS, Trial
 
 _SMALLEST_PROMPT = 256
@@ -34,6 +36,7 @@ class Grid:
         self._tier = tier
         self._earlier: Capacity | None = None
         self._trial: Trial | None = None
+        self._warnings: list[Finding] = []
 
     def totals(self) -> str:
         cells = [cell for cell in self.result.cells if self._is_due(cell)]
@@ -66,17 +69,20 @@ class Grid:
 
     async def run(self, store: Store, on_cell: Callable[[Cell], None], *, allow_busy: bool) -> None:
         result = self.result
-        with on_record(result, store, self._tier.deadline):
+        with on_record(result, store, self._tier.deadline, self._tier.given):
             target = await meet_idle(self._tier, allow_busy=allow_busy)
-            note_serve(result, target)
+            self._warnings = note_serve(result, target)
             if self._earlier and _subject(self._earlier) != _subject(result):
                 raise UsageError("--resume: the serve or the tier has changed since that grid")
-            result.pool_tokens = pool = (await target.engine.memory(target.client)).pool_tokens
+            memory = await target.memory()
+            result.pool_tokens = memory.pool_tokens
             for cell in result.cells:
-                cell.fits_pool = cell.depth * cell.concurrency <= pool if pool else None
+                fits = cell.concurrency <= memory.sessions_of(cell.depth)
+                cell.fits_pool = fits if memory.pool_tokens else None
             self._save(store)
-            ruler = ruler_for(target)
+            ruler = Ruler(target, target.ask)
             for cell in filter(self._is_due, result.cells):
+                await time_prefill(target, cell.depth, target.ask)
                 self._trial = Trial(target, ruler, cell, result.seed)
                 await self._trial.run()
                 self._save(store)
@@ -97,7 +103,7 @@ class Grid:
             for cell in passed
             if not any(other is not cell and _covers(other, cell) for other in passed)
         ]
-        result.findings = [found for cell in result.cells for found in cell.findings]
+        result.findings = [*self._warnings, *(found for c in result.cells for found in c.findings)]
         store.save(result)
 
 

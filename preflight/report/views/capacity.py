@@ -12,6 +12,9 @@ def pool_view(pool: Pool) -> View:
         binds = "Slots bind" if pool.binds == "slots" else "Memory binds"
         share = f"{pool.share_of_target:.1%} of {pool.slots} x {pool.deployed_context:,}"
         view.lead.append(f"{binds}: {pool.live_tokens:,} live tokens, {share}.")
+    if (engines := pool.engines or 1) > 1 and pool.pool_tokens:
+        each = f"{pool.pool_tokens // engines:,} tokens"
+        view.lead.append(f"The pool is {engines} engines of {each}, and a session lies within one.")
     cards = f", on each of {pool.cards} cards" if (pool.cards or 1) > 1 else ""
     density = f"{pool.kib_per_token:.2f}" if pool.kib_per_token else "unknown"
     rows = [
@@ -23,6 +26,8 @@ def pool_view(pool: Pool) -> View:
         ["deployed context", figure(pool.deployed_context), "reported"],
         ["deepest measured prompt", figure(pool.deepest_measured), "measured"],
     ]
+    if pool.draft_kv_gib:
+        rows.insert(3, ["draft model's KV, GiB", figure(pool.draft_kv_gib), "reported"])
     known = [[name, value, "" if value == "unknown" else how] for name, value, how in rows]
     view.add_table("Figures", ["", "value", "how it is known"], known)
     view.add_table(

@@ -11,6 +11,7 @@ from .. import shapes
 from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Activity, Metrics
+from ..reply import Reply
 from ..shapes import Json
 
 # Tokenizing a million tokens takes a server far longer than answering any other route.
@@ -26,6 +27,8 @@ class SeriesNames:
     prompt_tokens: str | None = None
     output_tokens: str | None = None
     preemptions: str | None = None
+    steps: str | None = None
+    kv_used: str | None = None
     cached_tokens: str | None = None
     ttft: str | None = None
     itl: str | None = None
@@ -38,15 +41,22 @@ class SeriesNames:
 class Memory:
     """What an engine reports of its KV pool; None where it does not tell."""
 
+    # Of all data-parallel engines together. Each has an equal share, and a session lies in one.
     pool_tokens: int | None = None
     slots: int | None = None
+    engines: int | None = None
     context: int | None = None
     model_context: int | None = None
     cards: int | None = None
     kv_gib: float | None = None  # On one card.
+    draft_kv_gib: float | None = None
     host_tokens: int | None = None
     # Of the card's whole memory. SGLang's fraction means something else, and is not this.
     gpu_fraction: float | None = None
+
+    def sessions_of(self, depth: int) -> int:
+        engines = self.engines or 1
+        return (self.pool_tokens or 0) // engines // depth * engines
 
 
 class Engine:
@@ -55,6 +65,7 @@ class Engine:
     series: ClassVar[SeriesNames] = SeriesNames()
     # Request fields that make a reply run to its token cap, as a benchmark needs.
     run_to_cap: ClassVar[Json] = {}
+    answers_any_name: ClassVar[bool] = False
 
     async def recognises(self, client: Client) -> bool:
         """Asked only where the `owned_by` of the model list names no engine."""
@@ -82,23 +93,29 @@ class Engine:
             body["chat_template_kwargs"] = {"enable_thinking": enabled, "thinking": enabled}
         return body
 
-    async def memory(self, client: Client) -> Memory:
+    def reworded(self, refused: Reply) -> "tuple[Engine, Json] | None":
+        """Where a refusal shows that this build has another dialect: it, and the request in it."""
+        return None
+
+    async def memory(self, client: Client, card: Json) -> Memory:
         return Memory()
 
     def memory_in_log(self, log: BootLog) -> Memory:
         return Memory()
 
-    async def activity(self, client: Client) -> Activity:
+    async def activity(self, client: Client, card: Json) -> Activity:
         if self.series.running is None:
             return Activity()
-        metrics = await Metrics.fetch(client)
+        return self._activity_in(await Metrics.fetch(client))
+
+    def _activity_in(self, metrics: Metrics) -> Activity:
         names = [field.name for field in fields(Activity)]
         return Activity(**{name: metrics.total(getattr(self.series, name)) for name in names})
 
 
 async def count_by_messages(client: Client, request: Json) -> int | None:
     """The /tokenize route that vLLM and SGLang share."""
-    wanted = ("model", "messages", "tools", "chat_template_kwargs")
+    wanted = ("model", "messages", "tools", "chat_template_kwargs", "reasoning_effort")
     body = {key: request[key] for key in wanted if key in request}
     page = await client.fetch("/tokenize", body, timeout=TOKENIZE_TIMEOUT_S)
     return shapes.count(page.json.get("count")) or None

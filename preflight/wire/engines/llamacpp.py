@@ -1,10 +1,12 @@
 """llama.cpp's llama-server."""
 
+from urllib.parse import urlencode
+
 from ...evidence.run import Identity
 from .. import shapes
 from ..bootlog import BootLog
 from ..client import Client
-from ..metrics import Activity
+from ..metrics import Activity, Metrics
 from ..shapes import Json
 from .base import TOKENIZE_TIMEOUT_S, Engine, Memory, SeriesNames, digest
 
@@ -13,11 +15,13 @@ class LlamaCpp(Engine):
     name = "llama.cpp"
     owners = ("llamacpp",)
     run_to_cap = {"ignore_eos": True}
+    answers_any_name = True
     series = SeriesNames(
         running="llamacpp:requests_processing",
         queued="llamacpp:requests_deferred",
         prompt_tokens="llamacpp:prompt_tokens_total",
         output_tokens="llamacpp:tokens_predicted_total",
+        steps="llamacpp:n_decode_total",
     )
 
     def names_of(self, card: Json) -> list[str]:
@@ -25,8 +29,7 @@ class LlamaCpp(Engine):
         return [*super().names_of(card), *map(str, aliases if isinstance(aliases, list) else [])]
 
     async def identify(self, client: Client, card: Json) -> Identity:
-        props = (await client.fetch("/props")).json
-        meta = shapes.table(card.get("meta"))
+        props, meta = await _props(client, card), await _meta(client, card)
         # Both figures are for one slot, which is all that one request gets.
         window = meta.get("n_ctx") or shapes.table(props.get("default_generation_settings")).get(
             "n_ctx"
@@ -46,43 +49,76 @@ class LlamaCpp(Engine):
             return None
         # Given `prompt` in place of `content`, this route answers 200 with no tokens.
         body = {"content": prompt, "add_special": True, "parse_special": True}
+        body["model"] = request.get("model")
         page = await client.fetch("/tokenize", body, timeout=TOKENIZE_TIMEOUT_S)
         tokens = page.json.get("tokens")
         return len(tokens) if isinstance(tokens, list) and tokens else None
 
     def thinking_fields(self, enabled: bool | None, effort: str | None) -> Json:
         body = super().thinking_fields(enabled, None)
+        if enabled is False or effort == "none":
+            body["reasoning_effort"] = "none"  # The one effort that the server itself acts on.
         if effort:
             body.setdefault("chat_template_kwargs", {})["reasoning_effort"] = effort
         return body
 
-    async def memory(self, client: Client) -> Memory:
+    async def memory(self, client: Client, card: Json) -> Memory:
         # With --kv-unified the slots share one window, and no route says so: the pool is unknown.
-        props = (await client.fetch("/props")).json
+        props = await _props(client, card)
         slots = shapes.count(props.get("total_slots"))
         window = shapes.count(shapes.table(props.get("default_generation_settings")).get("n_ctx"))
-        cards = shapes.tables((await client.fetch("/v1/models")).json.get("data")) or [{}]
         return Memory(
             pool_tokens=window if slots == 1 else None,
             slots=slots,
-            model_context=shapes.count(shapes.table(cards[0].get("meta")).get("n_ctx_train")),
+            model_context=shapes.count((await _meta(client, card)).get("n_ctx_train")),
         )
 
     def memory_in_log(self, log: BootLog) -> Memory:
-        mib = log.number(r"KV buffer size = +([\d.]+) MiB")
+        log = log.since(r"load_model: loading model '")
+        main, draft = log.split(r"(?:loading|creating \w+) draft (?:model|context)")
+        slots = log.count(r"\bn_slots = (\d+)") or main.count(r": n_seq_max += (\d+)")
+        context = log.count(r"(?:n_ctx_slot|new slot, n_ctx) = (\d+)") or main.count(
+            r": n_ctx_(?:per_)?seq += (\d+)"
+        )
+        # The default log has no pool. Slots that share nothing have a window each.
+        is_split = slots == 1 or log.has(r"kv_unified += '?false")
+        kv_mib, draft_mib = (
+            part.number(r"KV buffer size = +([\d.]+) MiB") for part in (main, draft)
+        )
         return Memory(
-            pool_tokens=log.count(r": n_ctx += (\d+)"),
-            slots=log.count(r": n_seq_max += (\d+)"),
-            context=log.count(r": n_ctx_seq += (\d+)"),
-            model_context=log.count(r": n_ctx_train += (\d+)"),
-            kv_gib=mib and mib / 1024,
+            pool_tokens=main.count(r": n_ctx += (\d+)")
+            or (slots * context if slots and context and is_split else None),
+            slots=slots,
+            engines=1,
+            context=context,
+            model_context=main.count(r"n_ctx_train(?: += | \()(\d+)"),
+            kv_gib=kv_mib and kv_mib / 1024,
+            draft_kv_gib=draft_mib and draft_mib / 1024,
         )
 
-    async def activity(self, client: Client) -> Activity:
-        activity = await super().activity(client)
+    async def activity(self, client: Client, card: Json) -> Activity:
+        activity = self._activity_in(await Metrics.fetch(client, _of_model(card)))
         if activity.requests is not None:
             return activity
         # /metrics is off by default, and /slots is on.
-        slots = shapes.tables(shapes.parse((await client.fetch("/slots")).text))
+        slots = shapes.tables(shapes.parse((await client.fetch("/slots" + _of_model(card))).text))
         working = sum(slot.get("is_processing") is True for slot in slots)
         return Activity(running=working if slots else None)
+
+
+def _of_model(card: Json) -> str:
+    """In router mode each model is a process of its own, and a bare route is the router's."""
+    is_routed = "status" in card or (card and "meta" not in card)
+    return "?" + urlencode({"model": card["id"], "autoload": "false"}) if is_routed else ""
+
+
+async def _props(client: Client, card: Json) -> Json:
+    return (await client.fetch("/props" + _of_model(card))).json
+
+
+async def _meta(client: Client, card: Json) -> Json:
+    # A router lists a model's figures only once it is loaded.
+    if _of_model(card):
+        cards = shapes.tables((await client.fetch("/v1/models")).json.get("data"))
+        card = next((each for each in cards if each.get("id") == card["id"]), card)
+    return shapes.table(card.get("meta"))

@@ -28,6 +28,7 @@ class SgLang(Engine):
     name = "sglang"
     owners = ("sglang",)
     run_to_cap = {"ignore_eos": True}
+    answers_any_name = True
     series = SeriesNames(
         running="sglang:num_running_reqs",
         queued="sglang:num_queue_reqs",
@@ -45,7 +46,7 @@ class SgLang(Engine):
         identity = await super().identify(client, card)
         if info := await self._server_info(client):
             identity.version = shapes.text(info.get("version"))
-            identity.fingerprint = digest(*map(info.get, _FINGERPRINTED))
+            identity.fingerprint = _fingerprint(info, (await client.fetch("/model_info")).json)
             # It advertises the model's length even where the KV pool holds less.
             limits = [identity.context_limit, shapes.count(info.get("max_total_num_tokens"))]
             identity.context_limit = min(filter(None, limits), default=None)
@@ -58,41 +59,80 @@ class SgLang(Engine):
     async def count_tokens(self, client: Client, request: Json) -> int | None:
         return await count_by_messages(client, request)
 
-    async def activity(self, client: Client) -> Activity:
+    async def activity(self, client: Client, card: Json) -> Activity:
         # /metrics is off by default, and /v1/loads is on.
-        activity = await super().activity(client)
-        if not (ranks := shapes.tables((await client.fetch("/v1/loads")).json.get("loads"))):
+        activity = await super().activity(client, card)
+        if activity.prompt_tokens is not None and activity.preemptions is None:
+            activity = replace(activity, preemptions=0)  # The series begins with the first.
+        if not (ranks := await _ranks(client)):
             return activity
-        running, queued = (
-            sum(shapes.count(rank.get(key)) or 0 for rank in ranks)
-            for key in ("num_running_reqs", "num_waiting_reqs")
+        return replace(
+            activity,
+            running=_total(ranks, "num_running_reqs") or 0,
+            queued=_total(ranks, "num_waiting_reqs") or 0,
+            steps=_total(ranks, "total_prefill_steps"),
+            kv_used=_total(ranks, "num_used_tokens"),
         )
-        return replace(activity, running=running, queued=queued)
 
-    async def memory(self, client: Client) -> Memory:
-        info = await self._server_info(client)
+    async def memory(self, client: Client, card: Json) -> Memory:
+        info, ranks = await self._server_info(client), await _ranks(client)
+        engines = len(ranks) or shapes.count(info.get("dp_size")) or 1
+        pool, slots = (
+            _total(ranks, key) or (shapes.count(info.get(key)) or 0) * engines or None
+            for key in ("max_total_num_tokens", "max_running_requests")
+        )
+        kv_gib = shapes.table(ranks[0].get("memory")).get("kv_cache_gb") if ranks else None
+        if not isinstance(kv_gib, int | float):
+            kv_gib = (await Metrics.fetch(client)).highest("sglang:kv_cache_memory_usage_gb")
         return Memory(
-            pool_tokens=shapes.count(info.get("max_total_num_tokens")),
-            slots=shapes.count(info.get("max_running_requests")),
+            pool_tokens=pool,
+            slots=slots,
+            engines=engines,
             context=shapes.count(info.get("context_length")),
             cards=shapes.count(info.get("tp_size")),
-            kv_gib=(await Metrics.fetch(client)).highest("sglang:kv_cache_memory_usage_gb"),
+            kv_gib=kv_gib,
         )
 
     def memory_in_log(self, log: BootLog) -> Memory:
-        pool = log.count(r"max_total_num_tokens=(\d+)")
+        log = log.since(r"\bserver_args=")
         # Its GB are GiB. A "VA upper bound" line is no allocation, and does not match.
-        allocated = r"KV [Cc]ache (?:is )?allocated\..*?#tokens: "
+        allocated = r"KV [Cc]ache (?:is )?allocated\..{0,80}?#tokens: "
+        pool = log.count(r"max_total_num_tokens=(\d+)") or log.count(allocated + r"(\d+)")
         sizes = r", (?:KV size: ([\d.]+)|K size: ([\d.]+) GB, V size: ([\d.]+))"
+        # A draft model has a cache of as many tokens, and far fewer bytes.
+        caches = sorted(set(log.numbers(f"{allocated}{pool}{sizes}")))
+        slots = log.count(r"max_running_requests=(\d+)")
+        engines = log.count(r"\bdp_size'?[:=] ?(\d+)") or len(set(log.numbers(r"\bDP(\d+)\b"))) or 1
         return Memory(
-            pool_tokens=pool or log.count(allocated + r"(\d+)"),
-            slots=log.count(r"max_running_requests=(\d+)"),
+            pool_tokens=pool and pool * engines,
+            slots=slots and slots * engines,
+            engines=engines,
             context=log.count(r"context_len=(\d+)"),
-            cards=log.count(r"\btp_size=(\d+)"),
-            kv_gib=log.number(allocated + r"\d+" + sizes),
+            cards=log.count(r"\btp_size'?[:=] ?(\d+)"),
+            kv_gib=caches[-1] if caches else None,
+            draft_kv_gib=caches[0] if len(caches) > 1 else None,
         )
 
     @staticmethod
     async def _server_info(client: Client) -> Json:
         current = await client.fetch("/server_info")
         return current.json or (await client.fetch("/get_server_info")).json
+
+
+def _fingerprint(at_start: Json, now: Json) -> str:
+    """Weights can be swapped while it runs, and only /model_info shows that."""
+    facts = [now.get(key) or at_start.get(key) for key in _FINGERPRINTED]
+    version = now.get("weight_version")
+    # Left out until it moves, so that the fingerprints in stored evidence stay true.
+    if version not in (None, at_start.get("weight_version", "default")):
+        facts.append(version)
+    return digest(*facts)
+
+
+async def _ranks(client: Client) -> list[Json]:
+    return shapes.tables((await client.fetch("/v1/loads")).json.get("loads"))
+
+
+def _total(ranks: list[Json], key: str) -> int | None:
+    told = [count for rank in ranks if (count := shapes.count(rank.get(key))) is not None]
+    return sum(told) if told else None

@@ -7,6 +7,7 @@ from .. import shapes
 from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Metrics
+from ..reply import Reply
 from ..shapes import Json
 from .base import Engine, Memory, SeriesNames, count_by_messages, process_start
 
@@ -23,6 +24,8 @@ class Vllm(Engine):
         prompt_tokens="vllm:prompt_tokens_total",
         output_tokens="vllm:generation_tokens_total",
         preemptions="vllm:num_preemptions_total",
+        steps="vllm:iteration_tokens_total_count",
+        kv_used="vllm:kv_cache_usage_perc",
         cached_tokens="vllm:prompt_tokens_cached_total",
         ttft="vllm:time_to_first_token_seconds",
         itl="vllm:inter_token_latency_seconds",
@@ -40,34 +43,78 @@ class Vllm(Engine):
     async def count_tokens(self, client: Client, request: Json) -> int | None:
         return await count_by_messages(client, request)
 
-    async def memory(self, client: Client) -> Memory:
+    def reworded(self, refused: Reply) -> tuple[Engine, Json] | None:
+        switch = shapes.table(refused.request.get("chat_template_kwargs"))
+        enabled = switch.get("enable_thinking")
+        ours = isinstance(enabled, bool) and switch == {
+            "enable_thinking": enabled,
+            "thinking": enabled,
+        }
+        if not (ours and refused.status == 400 and "Mistral tokenizer" in refused.raw):
+            return None
+        engine = VllmWithMistralTokenizer()
+        request = {k: v for k, v in refused.request.items() if k != "chat_template_kwargs"}
+        return engine, request | engine.thinking_fields(enabled, request.get("reasoning_effort"))
+
+    async def memory(self, client: Client, card: Json) -> Memory:
         samples = (await Metrics.fetch(client)).samples("vllm:cache_config_info")
-        labels = samples[0][0] if samples else {}
+        engines = list({labels.get("engine"): labels for labels, _ in samples}.values()) or [{}]
         # Blocks x block size would be wrong for hybrid models, so only the token count is read.
-        pool = _number(labels.get("kv_cache_size_tokens"))
+        pools = [round(_number(each.get("kv_cache_size_tokens")) or 0) for each in engines]
         return Memory(
-            pool_tokens=round(pool) if pool else None,
-            gpu_fraction=_number(labels.get("gpu_memory_utilization")),
+            pool_tokens=min(pools) * len(engines) or None,
+            engines=len(engines),
+            gpu_fraction=_number(engines[0].get("gpu_memory_utilization")),
         )
 
     def memory_in_log(self, log: BootLog) -> Memory:
-        on_card = log.count(r"\bGPU KV cache size: ([\d,]+) tokens")
+        log = log.since(r"non-default args: |\bargs: Namespace\(")
+        context = log.count(r"Maximum concurrency for ([\d,]+) tokens per request")
+        on_card = log.count(r"\bGPU KV cache size: ([\d,]+) tokens") or _in_blocks(log, context)
         on_host = log.count(r"\bCPU KV cache size: ([\d,]+) tokens")
         if with_host := log.count(r"GPU \+ host KV cache size: ([\d,]+) tokens"):
             on_host = with_host - (on_card or 0)
         elif on_card is None:
             on_card, on_host = on_host, None  # The CPU backend.
+        slots, engines = log.count(r"max_num_seqs'?[:=] ?(\d+)"), _engines(log)
         return Memory(
-            pool_tokens=on_card,
-            host_tokens=on_host,
-            slots=log.count(r"max_num_seqs'?[:=] ?(\d+)"),
-            context=log.count(r"Maximum concurrency for ([\d,]+) tokens per request"),
+            pool_tokens=on_card and on_card * engines,
+            host_tokens=on_host and on_host * engines,
+            slots=slots and slots * engines,
+            engines=engines,
+            context=context,
             cards=log.count(r"tensor_parallel_size'?[:=] ?(\d+)"),
             # An extensible cache is sized after warm-up, in a line that follows "Available".
             kv_gib=log.number(
-                r"(?:Available KV cache memory: |Extended KV cache to \d+ blocks \()([\d.]+) GiB"
+                r"(?:Available KV cache memory: |Extended KV cache to \d+ blocks \("
+                r"|reserved for KV Cache is )([\d.]+) ?GiB"
             ),
         )
+
+
+class VllmWithMistralTokenizer(Vllm):
+    """It has no template, and refuses any argument for one."""
+
+    def thinking_fields(self, enabled: bool | None, effort: str | None) -> Json:
+        effort = {True: effort or "high", False: "none", None: effort}[enabled]
+        return {"reasoning_effort": effort} if effort else {}
+
+
+def _engines(log: BootLog) -> int:
+    logged = len(set(log.numbers(r"\(EngineCore_(?:DP)?(\d+)")))
+    # Behind a load balancer of its own, each rank is a serve by itself.
+    if log.has(r"data_parallel_rank'?[:=] ?\d|data_parallel_(external|hybrid)_lb'?[:=] ?True"):
+        return logged or 1
+    return round(max(1, logged, *log.numbers(r"data_parallel_size'?[:=] ?(\d+)")))
+
+
+def _in_blocks(log: BootLog, context: int | None) -> int | None:
+    """Older releases count blocks, whose size is an argument or follows from the concurrency."""
+    blocks = log.count(r"# (?:GPU|cuda|rocm) blocks: (\d+)")
+    size = log.count(r"\bblock_size'?[:=] ?(\d+)")
+    if blocks and context and (share := log.number(r"tokens per request: ([\d.]+)x")):
+        size = round(context * share / blocks)
+    return blocks * size if blocks and size else None
 
 
 def _number(label: str | None) -> float | None:

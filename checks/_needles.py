@@ -1,0 +1,42 @@
+"""The needle task, and what to make of a miss."""
+
+from functools import partial
+
+from preflight import Serve
+
+from ._depth import Try, report_breaking_point, short_control
+
+
+async def try_needles(serve: Serve, count: int, tokens: int, *, stream: bool = False) -> Try:
+    needles = serve.plant.needles(count)
+    prompt = await serve.fit(needles.prompt, tokens)
+    reply = await serve.chat(prompt, stream=stream)
+    return Try(prompt, reply, reply.ok and not needles.missing_from(reply.text))
+
+
+async def explain_miss(serve: Serve, count: int, deep: Try) -> None:
+    missed = f"not all planted numbers came back from {deep.tokens:,} tokens: {deep.reply}"
+    if serve.alone:
+        serve.report("needle-missed", missed, deep.reply)
+        return
+    task = partial(try_needles, serve, count, stream=deep.reply.streamed)
+    short = await short_control(task)
+    if short.right or not serve.is_clean(short.reply):
+        serve.report("needle-missed", missed, deep.reply)
+        if short.right:
+            await report_breaking_point(serve, task, short, deep)
+        return
+    serve.detail = (
+        f"missed at {deep.tokens:,} tokens and at {short.tokens:,}: depth is not the cause"
+    )
+    fix = (
+        f"Turn needles down from {count}: many small models can find only one."
+        if count > 1
+        else "With needles at 1 there is nothing left to turn down: leave this check out for "
+        "this model. One of 1B parameters or more can do it, so check its template and weights."
+    )
+    message = f"{missed}; nor from {short.tokens:,}: {short.reply}"
+    serve.report("model-limit", message, short.reply, fix=fix)
+    # A waiver that was written for another check must not pass a window that nobody has seen.
+    if "model-limit" in serve.tier.waive:
+        serve.report("depth-unproven", missed, deep.reply, fix=fix)

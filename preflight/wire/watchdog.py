@@ -1,0 +1,195 @@
+"""Deadlines that follow progress: a slow serve is waited for, and a dead one is not.
+
+All requests to one serve share a clock, since any of them may be waiting behind another. A token
+on one of them, or a move of the engine's counters, winds it back.
+"""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from time import perf_counter
+
+import anyio
+
+from ..config.units import spoken_duration
+from .metrics import Activity
+from .reply import Problem, Reply
+from .speed import Speed, Work, distinct_prompts
+
+# No serve is called dead sooner than this, however quick it was.
+LEAST_SILENCE_S = 90.0
+# Ollama loads its model on the first request.
+FIRST_REPLY_S = 150.0
+# The last part of a silence, in which a tiny request is given its chance.
+PROBE_S = 30.0
+POLL_S = 5.0
+# A serve that answers the tiny request gets this long for each prompt token, on top.
+_PASSED_OVER_S_A_TOKEN = 0.01
+
+
+@dataclass(eq=False)
+class _Pending:
+    reply: Reply
+    work: Work
+    last_token_at: Callable[[], float]
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    verdict: Problem | None = None
+
+
+class Watchdog:
+    """With a `timeout`, that alone ends a request, and the signs of life only say why."""
+
+    def __init__(
+        self,
+        timeout: float | None,
+        activity: Callable[[], Awaitable[Activity]],
+        probe: Callable[[], Awaitable[Reply]],
+    ) -> None:
+        self.speed = Speed()
+        self._timeout = timeout
+        self._activity = activity
+        self._probe = probe
+        self._pending: set[_Pending] = set()
+        self._watcher: asyncio.Task[None] | None = None
+        self._counters = Activity()
+        self._death: Problem | None = None
+        self._gave_up = False
+        # When the present requests began, and when each sign of life was last seen.
+        self._began_at = self._answered_at = self._counted_at = self._probed_at = -math.inf
+
+    async def run(
+        self,
+        reply: Reply,
+        send: Callable[[], Awaitable[None]],
+        *,
+        work: Work | None = None,
+        last_token_at: Callable[[], float] | None = None,
+    ) -> None:
+        """Await `send()`, which fills `reply` in, for as long as there is reason to."""
+        if self._death:
+            reply.sent_at = reply.ended_at = perf_counter()
+            reply.failure = self._death
+            return
+        last_token_at = last_token_at or (lambda: max(reply.delta_times[-1:], default=0))
+        pending = _Pending(reply, work or Work.of(reply.request), last_token_at)
+        if self._timeout:
+            pending.scope.deadline = anyio.current_time() + self._timeout
+        self._add(pending)
+        try:
+            with pending.scope:
+                await send()
+        finally:
+            self._remove(pending)
+        if pending.scope.cancelled_caught:
+            reply.failure = pending.verdict or self._timed_out(pending)
+            self._gave_up = True
+        elif reply.ok:
+            self._answered_at = perf_counter()
+
+    def forecast(self) -> tuple[float, float]:
+        """The least and the likely seconds that the prompts under way take, all told."""
+        if not self.speed.timed_tokens:
+            return 0, 0
+        works = [each.work for each in self._pending]
+        least = sum(distinct_prompts(works)) / self.speed.prompt_tokens_a_second
+        return least, max(least, self.speed.prefill_s(works))
+
+    def _add(self, pending: _Pending) -> None:
+        if not self._pending:
+            self._began_at = perf_counter()
+            self._watcher = asyncio.create_task(self._watch())
+        self._pending.add(pending)
+
+    def _remove(self, pending: _Pending) -> None:
+        self._pending.remove(pending)
+        if not self._pending and self._watcher:
+            self._watcher.cancel()
+
+    async def _watch(self) -> None:
+        poll = min(POLL_S, (self._timeout or math.inf) / 8)
+        while True:
+            await anyio.sleep(poll)
+            if perf_counter() - self._progress_at() >= poll:
+                await self._read_counters()
+                if not self._timeout:
+                    await self._judge_silence()
+
+    def _progress_at(self) -> float:
+        tokens = (each.last_token_at() for each in self._pending)
+        return max(self._began_at, self._answered_at, *tokens)
+
+    async def _read_counters(self) -> None:
+        # llama.cpp answers this only between two batches, so no answer is no news.
+        now = await self._activity()
+        if any(each is not None for each in now.work_done):
+            if now.work_done != self._counters.work_done and self._counters != Activity():
+                self._counted_at = perf_counter()
+            self._counters = now
+
+    async def _judge_silence(self) -> None:
+        allowed = self._allowed_silence()
+        if perf_counter() - max(self._progress_at(), self._probed_at) < allowed - PROBE_S:
+            return
+        began = perf_counter()
+        with anyio.move_on_after(PROBE_S):
+            probe = await self._probe()
+            if probe.ok or probe.status == 429:
+                self._probed_at = perf_counter()
+                self._judge_passed_over(allowed)
+                return
+            await anyio.sleep_forever()  # A refusal is no reason to judge sooner.
+        # It is likely to be in a queue, which more of its kind would only lengthen.
+        while self._progress_at() < began:
+            silence = perf_counter() - max(self._progress_at(), self._counted_at, self._probed_at)
+            if silence >= self._allowed_silence() - POLL_S / 2:
+                self._declare_dead(silence)
+                return
+            await anyio.sleep(POLL_S)
+            await self._read_counters()
+
+    def _allowed_silence(self) -> float:
+        """How long the work under way could keep this serve from saying anything."""
+        speed, works = self.speed, [each.work for each in self._pending]
+        if not speed.timed_tokens:
+            return FIRST_REPLY_S
+        # An engine that counts its steps is heard while it writes an unstreamed reply.
+        decoding = speed.decode_s(works) if self._counters.steps is None else 0
+        return max(LEAST_SILENCE_S, speed.slack * (speed.prefill_s(works) + decoding))
+
+    def _judge_passed_over(self, allowed: float) -> None:
+        waited = perf_counter() - self._progress_at()
+        tokens = sum(distinct_prompts(each.work for each in self._pending))
+        if waited < 2 * allowed + tokens * _PASSED_OVER_S_A_TOKEN:
+            return
+        seen = f"nothing came for {spoken_duration(waited)}"
+        if (self._counters.requests or 0) > len(self._pending):
+            self._end_all(Problem("queue-timeout", f"{seen}, while the serve had other users"))
+        else:
+            self._end_all(Problem("timeout", f"{seen}, while shorter requests were answered"))
+
+    def _declare_dead(self, silence: float) -> None:
+        counters = ", its counters stood still" if self._counters != Activity() else ""
+        seen = f"no token came for {spoken_duration(silence)}{counters}, and a tiny request "
+        code = "serve-died" if self.speed.timed_tokens else "timeout"
+        self._death = Problem(code, seen + "got no answer")
+        self._end_all(self._death)
+
+    def _end_all(self, verdict: Problem) -> None:
+        for each in self._pending:
+            each.verdict = verdict
+            each.scope.cancel()
+
+    def _timed_out(self, pending: _Pending) -> Problem:
+        reply, times = pending.reply, pending.reply.delta_times
+        waited, halfway = f"{reply.seconds:.3g} s", reply.sent_at + reply.seconds / 2
+        others_at = max([self._answered_at, *(each.last_token_at() for each in self._pending)])
+        # Where it was alone, the counters moved for its own sake.
+        if self._pending or self._gave_up:
+            others_at = max(others_at, self._counted_at)
+        flowed = times and times[0] < halfway < times[-1]
+        if others_at > halfway and not flowed:
+            return Problem("queue-timeout", f"not done in {waited}, while the serve did other work")
+        if pending.last_token_at():
+            return Problem("timeout", f"the reply had begun, and had not ended after {waited}")
+        return Problem("timeout", f"no reply in {waited}, and the serve answered nothing else")
