@@ -3,9 +3,7 @@
 import sys
 from collections import Counter
 
-from preflight.evidence.document import worst
-from preflight.measure.canary.compare import judge_failures, judge_latencies
-from tests.traffic import traffic
+from tests.traffic import compared, traffic
 
 # What both arms share, and what only the canary has.
 SCENARIOS = {
@@ -20,8 +18,7 @@ for name, (both, own) in SCENARIOS.items():
     verdicts = Counter()
     for run in range(int(sys.argv[1])):
         arms = traffic(2 * run, **both), traffic(2 * run + 1, **both, **own)
-        judged = [*judge_latencies(*arms, max_ratio=1.25), judge_failures(*arms)]
-        verdicts[worst(metric.verdict for metric, _ in judged)] += 1
+        verdicts[compared(*arms).verdict] += 1
     print(
         f"{name}:", {each: verdicts[each] for each in ("pass", "fail", "inconclusive")}, flush=True
     )

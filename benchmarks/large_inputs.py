@@ -1,6 +1,7 @@
 """Large record files and a long history: python -m benchmarks.large_inputs"""
 
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
@@ -15,15 +16,29 @@ from .common import cost_of, median_cost, simulator
 FIELDS = ("start", "ttft_ms", "itl_ms", "prompt_tokens", "cached_tokens", "output_tokens")
 
 
-def compare_records(folder, count=300_000):
-    for seed, name in enumerate(("control", "canary")):
-        records = traffic(seed, count)
-        with (folder / name).open("wb") as file:
-            for row in zip(*(getattr(records, field) for field in FIELDS), strict=True):
-                named = dict(zip(FIELDS, map(float, row), strict=True))
-                file.write(orjson.dumps(named | {"status": "ok"}) + b"\n")
-    cost = cost_of("canary", "--control", folder / "control", "--canary", folder / "canary")
-    print(f"{count:,} records an arm: exit {cost.exit}, {cost}")
+def write_arm(folder, name, seed, count):
+    records = traffic(seed, count)
+    columns = [getattr(records, field).round(3) for field in FIELDS[:3]]
+    columns += [getattr(records, field).astype(int) for field in FIELDS[3:]]
+    with (
+        (folder / f"{name}.jsonl").open("wb") as lines,
+        (folder / f"{name}.csv").open("w") as table,
+    ):
+        print(*FIELDS, "status", sep=",", file=table)
+        for row in zip(*(column.tolist() for column in columns), strict=True):
+            lines.write(orjson.dumps(dict(zip(FIELDS, row, strict=True), status="ok")) + b"\n")
+            table.write(f"{','.join(map(str, row))},ok\n")
+
+
+def compare_records(folder, count=2_000_000):
+    # In a process of its own: a child's peak memory starts at its parent's.
+    with ProcessPoolExecutor(1) as pool:
+        for seed, name in enumerate(("control", "canary")):
+            pool.submit(write_arm, folder, name, seed, count).result()
+    for suffix in ("csv", "jsonl"):
+        arms = ["--control", folder / f"control.{suffix}", "--canary", folder / f"canary.{suffix}"]
+        cost = cost_of("canary", *arms)
+        print(f"{count:,} records an arm as {suffix}: exit {cost.exit}, {cost}")
 
 
 def report_a_year(folder):

@@ -29,6 +29,9 @@ async def explain_unused_message(
     if before and after and after - before < _PADDING_TOKENS:
         proof = f"40 more words there take the prompt from {before} to {after} tokens"
         serve.report(dropped, f"{missed}; {proof}", reply, longer)
+    elif reply.calls and before and after and messages[index]["role"] != "tool":
+        why = "it is in the prompt, and the model chose to call a tool and not to answer"
+        serve.report("model-limit", f"{missed}; {why}", reply, longer)
     elif value in plain.text:
         serve.report("message-unheeded", f"{missed}; from a user's message it does", reply, plain)
     else:

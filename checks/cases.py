@@ -1,8 +1,10 @@
 import json
-import re
+
+from anyio.lowlevel import checkpoint
 
 from preflight import Case, Reply, Serve, check
 
+from ._matching import SECONDS, Matcher
 from ._tasks import parsed
 
 
@@ -22,7 +24,23 @@ async def _run(serve: Serve, case: Case) -> bool:
         serve.chat(case.messages, tools=case.tools, stream=case.stream, extra_body=case.request)
         for _ in range(case.repeats)
     )
-    misses = [(reply, lack) for reply in replies if (lack := _lack(serve, case, reply))]
+    misses = []
+    for reply in replies:
+        try:
+            if lack := _lack(serve, case, reply):
+                misses.append((reply, lack))
+        except (TimeoutError, RecursionError) as error:
+            slow = f"a pattern was still matching after {SECONDS} s"
+            why = (
+                slow
+                if isinstance(error, TimeoutError)
+                else "its schema refers to itself without end"
+            )
+            serve.report(
+                "case-undecided", f"{case.name}: {why}, on {reply}", reply, about=case.name
+            )
+            return False
+        await checkpoint()  # The deadline and signals get their turn.
     passed = case.repeats - len(misses)
     if passed / case.repeats >= case.pass_rate:
         return True
@@ -35,9 +53,7 @@ async def _run(serve: Serve, case: Case) -> bool:
 
 def _lack(serve: Serve, case: Case, reply: Reply) -> str | None:
     """The first thing expected of the reply that it does not have."""
-    from jsonschema import Draft202012Validator
-
-    expect, text = case.expect, reply.text
+    expect, text, matcher = case.expect, reply.text, Matcher()
     if not serve.accept(reply):
         return "a reply"
     for part in expect.contains:
@@ -46,12 +62,12 @@ def _lack(serve: Serve, case: Case, reply: Reply) -> str | None:
     for part in expect.not_contains:
         if part in text:
             return f"no {part!r}"
-    if expect.regex and not re.search(expect.regex, text):
+    if expect.regex and not matcher.finds(expect.regex, text):
         return f"a match of {expect.regex!r}"
     if expect.json_schema:
         answer = parsed(text)
         is_json = answer is not None or text == "null"
-        if not is_json or not Draft202012Validator(expect.json_schema).is_valid(answer):
+        if not is_json or not matcher.fits(expect.json_schema, answer):
             return "JSON that fits the schema"
     if wanted := expect.tool_call:
         made = [call.arguments or {} for call in reply.calls if call.name == wanted.name]

@@ -29,11 +29,22 @@ async def copy_text(serve: Serve) -> None:
 
 
 async def _copy(serve: Serve, kind: str, text: str) -> None:
-    for reply in await serve.both_ways(copy_out(text), answer_tokens=_ANSWER_TOKENS):
-        if not reply.ok or text in reply.text:
+    # A small model may get stuck on a rare character, so here a loop has to face the control too.
+    tolerate = [] if text.isascii() else ["repetition"]
+    replies = await serve.both_ways(copy_out(text), answer_tokens=_ANSWER_TOKENS, tolerate=tolerate)
+    for reply in replies:
+        ran_on = tolerate and reply.ok and reply.finish_reason == "length"
+        if ran_on and not _is_stuck_within(text, reply.text):
+            serve.report("repetition", f"{kind}: the copy ran on to the cap: {reply}", reply)
+        elif not reply.ok or text in reply.text:
             serve.accept(reply)
         else:
             await _explain(serve, f"{kind}: {_first_change(text, reply.text)}", text, reply)
+
+
+def _is_stuck_within(text: str, copied: str) -> bool:
+    """It began rightly, never got to the end, and goes round on pieces of the text."""
+    return text[:5] in copied and text not in copied and set(copied[-50:]) <= {*text, "\ufffd"}
 
 
 async def _explain(serve: Serve, change: str, text: str, reply: Reply) -> None:

@@ -65,5 +65,58 @@ def intercepting(handle):
     return wrap
 
 
+def with_headers(headers, only):
+    """Add `headers` to the replies to chat requests that hold the text `only`."""
+
+    def wrap(app):
+        async def choose(scope, body):
+            async def tagged(scope, receive, send):
+                async def add(message):
+                    if "headers" in message:
+                        message["headers"] += [(k.encode(), v.encode()) for k, v in headers.items()]
+                    await send(message)
+
+                await app(scope, receive, add)
+
+            return tagged if "chat" in scope["path"] and only in json.dumps(body) else None
+
+        return intercepting(choose)(app)
+
+    return wrap
+
+
+class Cache:
+    """A response cache that goes by the prompt. A hit has `headers`; LiteLLM's can be bypassed."""
+
+    def __init__(self, headers):
+        self.backend_is_dead = False
+        self._headers, self._replies = headers, {}
+
+    def __call__(self, app):
+        async def choose(scope, body):
+            key = json.dumps([body.get(name) for name in ("model", "messages", "stream")])
+            bypassed = "x-litellm-cache-key" in self._headers and body.get("cache", {}).get(
+                "no-cache"
+            )
+
+            async def keeping(scope, receive, send):
+                parts = []
+
+                async def keep(message):
+                    parts.append(message.get("body", b""))
+                    await send(message)
+
+                await app(scope, receive, keep)
+                self._replies[key] = b"".join(parts)
+
+            if "chat" not in scope["path"]:
+                return None
+            if key in self._replies and not bypassed:
+                return Response(self._replies[key], headers=self._headers)
+            return Response("down", 500) if self.backend_is_dead else keeping
+
+        return intercepting(choose)(app)
+
+
 NO_TOKENIZE = without_routes("/tokenize")
 NO_COUNTS = rewriting(r'"usage"', '"unused"', under=NO_TOKENIZE)

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .. import __version__
 from ..errors import UsageError, suggest
@@ -44,7 +44,34 @@ commands:
 exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 130 or 143 interrupted"""
 
 
+# Checking only the last of two would pass the first unseen.
+_SUBJECTS = {"tier", "base_url", "model", "candidate", "control", "canary", "evidence", "log"}
+
+
+class _Single(argparse.Action):
+    """A flag of one value. Scripts override one by giving it again, and are told that they did."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        args: argparse.Namespace,
+        value: object,
+        flag: str | None = None,
+    ) -> None:
+        given = vars(args).setdefault("given", set())
+        if self.dest in given and getattr(args, self.dest) != value:
+            if self.dest in _SUBJECTS:
+                parser.error(f"{flag} is given twice, and this command takes one")
+            _complain(f"warning: {flag} is given twice, and only the last counts", 0)
+        given.add(self.dest)
+        setattr(args, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.register("action", None, _Single)
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 

@@ -38,6 +38,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--control", required=True, metavar="X", help=arm)
     add("--canary", required=True, metavar="Y", help="the same kind of thing")
     add("--max-ratio", metavar="R", help="the slow-down to allow; default: 1.25")
+    add("--max-error-rise", metavar="SHARE", help="the rise in errors to allow; default: 0.01")
     add(
         "--skip-warmup",
         type=flags.duration,
@@ -65,8 +66,17 @@ def main(args: Namespace) -> int:
     is_live = [
         each in config.sections.tiers or "://" in each for each in (args.control, args.canary)
     ]
+    if not args.prometheus:
+        flags.warn_unused(args, ["window"], "it is for --prometheus")
     if all(is_live) and not args.prometheus:
         return _live(args, config, store)
+    unused = [
+        "timeout",
+        "seed",
+        "allow_busy",
+        *([] if args.prometheus else ["api_key_env", "deadline"]),
+    ]
+    flags.warn_unused(args, unused, "no serve is asked")
     for key in (*Load.model_fields, "replay"):
         if getattr(args, key) is not None:
             raise UsageError(f"--{key.replace('_', '-')} is for two live tiers")
@@ -84,9 +94,8 @@ def main(args: Namespace) -> int:
 
 def _result(args: Namespace, tier: Tier, source: str) -> Canary:
     arms = {name: Arm(source=getattr(args, name)) for name in ("control", "canary")}
-    return Canary.model_validate(
-        {"tier": tier.name, "source": source, "max_ratio": tier.max_ratio, **arms}
-    )
+    limits = tier.model_dump(include={"max_ratio", "max_error_rise", "max_error_rate"})
+    return Canary.model_validate({"tier": tier.name, "source": source, **limits, **arms})
 
 
 def _result_about_a_tier(args: Namespace, config: Config, source: str) -> Canary:
@@ -129,6 +138,9 @@ def _from_files(args: Namespace, result: Canary, store: Store) -> int:
     control, canary = (read_records(Path(each)) for each in (args.control, args.canary))
     if control.errors == len(control):
         raise UsageError(f"{args.control}: no record has the status ok")
+    for name, records in ((args.control, control), (args.canary, canary)):
+        if args.skip_warmup and not records.has_starts:
+            raise UsageError(f"--skip-warmup: {name}: {records.why_no_starts}")
     control, canary = control.after(args.skip_warmup), canary.after(args.skip_warmup)
     if args.dry_run:
         return dry_run(args, f"would compare {len(control):,} records with {len(canary):,}.")
@@ -150,8 +162,10 @@ def _from_prometheus(args: Namespace, result: Canary, store: Store) -> int:
     if args.dry_run:
         return dry_run(args, f"would read {' and '.join(selectors)} from {url}.")
 
+    deadline = flags.duration(args.deadline) if args.deadline else _PROMETHEUS_DEADLINE_S
+
     async def work() -> None:
-        with on_record(result, store, _PROMETHEUS_DEADLINE_S, endpoint.given):
+        with on_record(result, store, deadline, endpoint.given):
             server = Prometheus(Client(endpoint), url, args.window)
             await compare_histograms(result, server, args.skip_warmup)
 

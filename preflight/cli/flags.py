@@ -1,8 +1,9 @@
 """The flags that commands share."""
 
 import math
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -79,9 +80,12 @@ def add_requests(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="say what would be done, and stop")
 
 
-def add_serve(parser: ArgumentParser) -> None:
+def add_serve(parser: ArgumentParser, *, several: bool = False) -> None:
     """Every flag of a command that reaches one serve and gives a result."""
-    parser.add_argument("--tier", metavar="NAME", help="a tier of the config")
+    if several:
+        parser.add_argument("--tier", action="append", metavar="NAME", help="one tier, or several")
+    else:
+        parser.add_argument("--tier", metavar="NAME", help="a tier of the config")
     parser.add_argument("--base-url", metavar="URL", help="a serve; no config is needed")
     parser.add_argument("--model", help="default: the only one that the serve lists")
     add_requests(parser)
@@ -119,11 +123,20 @@ def used_mib(args: Namespace, config: Config) -> dict[str, int]:
         name = name or (gpus[0] if len(gpus) == 1 else "")
         if name not in gpus:
             raise UsageError(f"--used-mib: there is no GPU {name!r}; {suggest(name, gpus)}")
+        if name in reported:
+            raise UsageError(f"--used-mib: {name} is given twice")
         try:
             reported[name] = units.size(figure.removesuffix("MiB").strip())
         except ValueError:
             raise UsageError(f"--used-mib: {figure!r} is not a whole number of MiB") from None
     return reported
+
+
+def warn_unused(args: Namespace, keys: Iterable[str], why: str) -> None:
+    for key in keys:
+        if key in getattr(args, "given", ()) or getattr(args, key, None) is True:
+            flag = "--" + key.replace("_", "-")
+            print(f"preflight: warning: {flag} has no effect: {why}", file=sys.stderr)
 
 
 def tier_flags(args: Namespace) -> dict[str, object]:
@@ -140,8 +153,19 @@ def open_config(args: Namespace) -> tuple[Config, Store]:
     return config, Store(args.evidence_dir or config.evidence_dir)
 
 
+def chosen_tiers(args: Namespace, config: Config) -> list[Tier]:
+    names = list(dict.fromkeys(args.tier or [None]))
+    if len(names) > 1 and args.base_url:
+        raise UsageError("--base-url would send every tier to one serve; give it with one --tier")
+    return [_tier(name, args, config) for name in names]
+
+
 def chosen_tier(args: Namespace, config: Config) -> Tier:
-    name, names = args.tier, list(config.sections.tiers)
+    return _tier(args.tier, args, config)
+
+
+def _tier(name: str | None, args: Namespace, config: Config) -> Tier:
+    names = list(config.sections.tiers)
     if name is None and not getattr(args, "base_url", None):
         if len(names) != 1:
             choices = f" ({', '.join(names)})" if names else ""

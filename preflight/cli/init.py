@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ..config.file import DEFAULT_PATH, Config, Sections
 from ..errors import UsageError
-from ..evidence.codes import advise, finding
 from ..evidence.files import require_writable, write_atomic
 from ..report.terminal import Terminal
 from ..report.text import printable
@@ -51,6 +50,7 @@ def main(args: Namespace) -> int:
     tier = Config(args.config, Sections(tiers={args.tier: {}})).tier(
         args.tier, flags.tier_flags(args)
     )
+    flags.warn_unused(args, ["seed"], "init plants no value")
     if not args.dry_run:
         if args.config.exists():
             raise UsageError(f"{args.config} exists; --dry-run prints the tier for you to add")
@@ -59,8 +59,7 @@ def main(args: Namespace) -> int:
     try:
         text = _config_text(result_of(lambda: meet(tier, wait=args.wait)))
     except UnreachableError as error:
-        found = finding(*error.problem, effect="inconclusive")
-        advise([found], {*tier.given, "wait"} if args.wait else tier.given)
+        found = error.finding({*tier.given, "wait"} if args.wait else tier.given)
         Terminal(sys.stderr).finding(found)
         return 3
     if args.dry_run:

@@ -11,11 +11,11 @@ from typing import TypeVar
 import anyio
 
 from ..errors import innermost
-from ..evidence.document import EXIT_CODES, Document
+from ..evidence.document import ALL_TIERS, EXIT_CODES, Document
 from ..evidence.files import write_atomic
 from ..evidence.store import Store, encode
 from ..report.terminal import Terminal, status
-from .flags import FORMATS
+from .flags import FORMATS, warn_unused
 
 T = TypeVar("T")
 D = TypeVar("D", bound=Document)
@@ -58,6 +58,7 @@ def result_of(work: Callable[[], Awaitable[T]]) -> T:
 
 
 def dry_run(args: Namespace, *lines: str) -> int:
+    warn_unused(args, ["output", *FORMATS], "a dry run has no result")
     if args.json:
         print(json.dumps({"kind": "dry-run", "plan": lines}, indent=2))
         return 0
@@ -75,20 +76,45 @@ def deliver(
     store: Store | None = None,
     signalled: int | None = None,
 ) -> int:
-    """Write --output and the reports, print the result, and return the exit code."""
+    """Write --output and the reports, print the result, and return the exit code.
+
+    A full disk must not hide what has been done, nor a closed pipe lose the files.
+    """
+    try:
+        _write_files(args, document, store)
+    finally:
+        if args.json:
+            sys.stdout.write(encode(document).decode())
+        else:
+            _show(document, show, store)
+    return signalled or EXIT_CODES[document.verdict]
+
+
+def _write_files(args: Namespace, document: Document, store: Store | None) -> None:
     if args.output:
         write_atomic(args.output, encode(document))
     # The gate's own output needs none of the other renderers, and starts sooner without them.
-    if show is None or any(getattr(args, name) for name in FORMATS):
+    if any(getattr(args, name) for name in FORMATS):
         from ..report.formats import Report, write_reports
-        from ..report.views import show_view
 
         write_reports(Report([document], store), {name: getattr(args, name) for name in FORMATS})
-        show = show or show_view
-    if args.json:
-        sys.stdout.write(encode(document).decode())
-    else:
-        show(terminal := Terminal(), document)
-        kept = f"  {store.path(document)}" if store and document.run_id else ""
-        terminal.line(status(document.verdict), kept, wrap=False)
-    return signalled or EXIT_CODES[document.verdict]
+
+
+def _show(document: D, show: Callable[[Terminal, D], None] | None, store: Store | None) -> None:
+    terminal = Terminal()
+    if document.tier == ALL_TIERS and hasattr(document, "tiers"):
+        from ..report.formats import Report
+
+        terminal.line(status(document.verdict), "  ", Report([document]).headline)
+        terminal.line()
+    if show is None:
+        from ..report.views import show_view
+
+        show = show_view
+    show(terminal, document)
+    is_kept = store and document.run_id and store.path(document).exists()
+    terminal.line(
+        status(document.verdict),
+        f"  {store.path(document)}" if store and is_kept else "",
+        wrap=False,
+    )

@@ -40,6 +40,10 @@ def main(args: Namespace) -> int:
         if args.dry_run:
             return dry_run(args, f"would read the KV pool of {tier.base_url}, and send no prompt.")
         told.insert(0, result_of(lambda: live_memory(tier, pool, store)))
+    else:
+        keys = ["model", "api_key_env", "timeout", "dry_run"]
+        flags.warn_unused(args, keys, "no serve is asked without --tier or --base-url")
+    flags.warn_unused(args, ["seed", "deadline"], "pool sends no prompt")
     engine = next((name for name, _ in told if name), None)
     work_out(pool, overlaid(*(memory for _, memory in told), given), args.depths, engine)
     if pool.tier == BARE_TIER:

@@ -30,6 +30,9 @@ def main(args: Namespace) -> int:
     report = _of_file(args.file, store) if args.file else _of_tiers(args.tier, store)
     write_reports(report, outputs)
     terminal = Terminal()
+    if not outputs and len(report.parts) > 1:
+        terminal.line(status(report.verdict), "  ", report.headline)
+        terminal.line()
     for why in report.passed_over:
         terminal.line(status("warning"), f" passed over {why}")
     for document in () if outputs else [*report.documents, *report.appendix]:

@@ -18,6 +18,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     config, store = flags.open_config(args)
+    flags.warn_unused(args, ["seed"], "rollback plants no value")
     tier, operator = flags.chosen_tier(args, config), TerminalOperator(args)
     rollback = Rollback(config, tier, store, operator, dry_run=args.dry_run, force=args.force)
     return carry_out(args, rollback, store)

@@ -18,6 +18,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     config, store = flags.open_config(args)
+    flags.warn_unused(args, ["seed"], "verify plants no value")
     plan = make_plan(config, flags.chosen_tier(args, config))
     if args.dry_run:
         return dry_run(

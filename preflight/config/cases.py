@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -9,6 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ..errors import UsageError
 from .fields import Settings, Size, validate
+from .nesting import MOST_DEPTH, require_sendable
 from .text import read_text
 
 _Texts = Annotated[
@@ -35,7 +37,7 @@ class Expectation(Settings):
     def _compiles(cls, pattern: str | None) -> str | None:
         try:
             re.compile(pattern or "")
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"not a regular expression: {error}") from None
         return pattern
 
@@ -48,8 +50,12 @@ class Expectation(Settings):
             Draft202012Validator.check_schema(schema or {})
         except SchemaError as error:
             raise ValueError(f"not a JSON Schema: {error.message}") from None
-        if re.search(r'"\$(?:dynamicRef|ref)": "[^#]', json.dumps(schema)):
-            raise ValueError("a $ref must start with #: nothing is downloaded")
+        except (OverflowError, RecursionError):
+            raise ValueError("the schema, or a pattern in it, is too large to check") from None
+        for reference in _dangling_references(schema or {}):
+            if not reference.startswith("#"):
+                raise ValueError("a $ref must start with #: nothing is downloaded")
+            raise ValueError(f"the $ref {reference!r} points at nothing")
         return schema
 
     @model_validator(mode="after")
@@ -78,6 +84,30 @@ class Case(Settings):
         return self
 
 
+def _dangling_references(schema: dict[str, Any]) -> Iterator[str]:
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    root = DRAFT202012.create_resource(schema)
+    waiting, seen = [(root, Registry().resolver_with_root(root))], set()
+    while waiting:
+        resource, resolver = waiting.pop()
+        if not isinstance(table := resource.contents, dict) or id(table) in seen:
+            continue
+        seen.add(id(table))
+        waiting += [(each, resolver.in_subresource(each)) for each in resource.subresources()]
+        for reference in (table[key] for key in ("$ref", "$dynamicRef") if key in table):
+            try:
+                found = resolver.lookup(reference)
+            except (Unresolvable, TypeError, ValueError):
+                found = None
+            if found and isinstance(found.contents, dict | bool):
+                waiting.append((DRAFT202012.create_resource(found.contents), found.resolver))
+            else:
+                yield reference
+
+
 def read_cases(path: Path) -> list[Case]:
     # Only LF ends a row: splitlines() would also cut at U+2028 inside a string.
     rows = enumerate(read_text(path).split("\n"), start=1)
@@ -91,9 +121,13 @@ def read_cases(path: Path) -> list[Case]:
 
 def _read_row(place: str, number: int, row: str) -> Case:
     try:
-        table = json.loads(row)
+        require_sendable(table := json.loads(row))
     except json.JSONDecodeError as error:
         raise UsageError(f"{place}: not JSON at column {error.colno}: {error.msg}") from None
+    except ValueError as error:
+        raise UsageError(f"{place}: {error}") from None
+    except RecursionError:
+        raise UsageError(f"{place}: it is nested more than {MOST_DEPTH} deep") from None
     if not isinstance(table, dict):
         raise UsageError(f"{place}: expected one JSON object on each line")
     table.setdefault("name", f"line {number}")

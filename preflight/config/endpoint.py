@@ -7,7 +7,8 @@ from pydantic import Field, JsonValue, field_validator
 
 from ..errors import UsageError
 from .fields import BaseUrl, ConfigPath, Settings, VariableName
-from .secrets import Redactor, secrets_in
+from .nesting import require_sendable
+from .secrets import Redactor, is_secret_header, secrets_in
 
 
 class Endpoint(Settings):
@@ -27,11 +28,17 @@ class Endpoint(Settings):
                 raise ValueError(f"the header {name!r} is worked out for each request")
         return {name: value.strip() for name, value in headers.items()}
 
+    @field_validator("extra_body", mode="before")
+    @classmethod
+    def _can_be_sent(cls, body: object) -> object:
+        require_sendable(body)
+        return body
+
     @property
     def given(self) -> set[str]:
         """What is set already, so that no fix need ask for it."""
         given = {key for key in ("ca_bundle", "timeout", "max_concurrency") if vars(self).get(key)}
-        if self.api_key_env or any(secrets_in(self.headers)):
+        if self.api_key_env or self._header_secrets:
             given.add("key")
         return given
 
@@ -48,4 +55,9 @@ class Endpoint(Settings):
         return key
 
     def redactor(self) -> Redactor:
-        return Redactor([self.api_key() or "", *secrets_in([self.headers, self.extra_body])])
+        return Redactor([self.api_key() or "", *self._header_secrets, *secrets_in(self.extra_body)])
+
+    @property
+    def _header_secrets(self) -> list[str]:
+        values = [value for name, value in self.headers.items() if is_secret_header(name, value)]
+        return list(secrets_in(values, secret=True))

@@ -15,7 +15,9 @@ from .tier import Tier
 
 DEFAULT_PATH = Path("preflight.toml")
 # TOML has no bare `32k` or `20m`, but people type them.
-_BARE_UNIT = re.compile(r"(?im)^(\s*[\w.-]+\s*=\s*)(\d[\d.]*(?:ms|[kmshd]))(\s*(?:#.*)?)$")
+_BARE_UNIT = re.compile(
+    r"(?im)^([ \t]*[\w.-]+[ \t]*=[ \t]*)(\d[\d.]*(?:ms|[kmshd]))([ \t]*(?:#.*)?)$"
+)
 
 
 class Sections(Settings):
@@ -94,8 +96,10 @@ def _parse(path: Path) -> dict[str, Any]:
             return tomllib.loads(text)
         except tomllib.TOMLDecodeError:
             return tomllib.loads(_BARE_UNIT.sub(r'\1"\2"\3', text))
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise UsageError(f"{path}: {error}") from None
+    except RecursionError:
+        raise UsageError(f"{path}: it is nested too deeply") from None
 
 
 def _check_keys(path: Path, keys: list[str], table: dict[str, Any]) -> None:

@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from . import units
 from .fields import Settings, Size
 
+MAX_ERROR_RISE = 0.01
+MAX_ERROR_RATE = 0.1
 _LARGEST_PROMPT = 16 * 1024 * 1024
 
 

@@ -4,24 +4,40 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from html.entities import html5
+from itertools import product
 from typing import Any
-from urllib.parse import quote
 
 MASK = "[secret]"
 
 _SECRET_NAME = re.compile(
-    r"(?:key|token|secret|passw(?:or)?d|pwd|auth|authorization|cookie|credentials?|signature)$"
-    r"|secret|password",
+    r"(?:keys?|token|secret|passw(?:or)?d|pwd|auth|authorization|cookie|credentials?|signature"
+    r"|(?<![a-z])(?:pass|pw|pin|sig|jwt|dsn))(?:[_-]?(?:\d+|id|old|new))?$"
+    r"|secret|password|passphrase|webhook|api[_-]?key",
     re.IGNORECASE,
+)
+_KEY_LIKE = re.compile(
+    r"(?i:bearer|basic) |(?:sk|hf|pk)[-_]\w|(?=\D*\d)(?=[^a-zA-Z]*[a-zA-Z])\S{16}"
 )
 # Engines that need no key are often given one of these, and masking it would mangle plain text.
 _PLACEHOLDERS = {"none", "null", "empty", "dummy", "ollama", "test"}
 _SHORTEST_SECRET = 4
+# A longer secret is looked for in pieces, which keeps each pattern small.
+_PIECE = 256
+_ESCAPE_STARTS = [("&#", "d"), *product(("%", "&#x", "\\u00", "\\x"), "xX")]
 
 
 def is_secret_name(name: str) -> bool:
-    """Whether a header or config key of this name holds a secret."""
-    return bool(_SECRET_NAME.search(name)) and not name.endswith(("_token_ids", "eos_token"))
+    """Whether a header or config key of this name is known to hold a secret."""
+    is_a_token_setting = name.endswith(("_token_ids", "_token_id", "eos_token"))
+    return bool(_SECRET_NAME.search(name)) and not is_a_token_setting
+
+
+def is_secret_header(name: str, value: str) -> bool:
+    """Gateways name their headers as they please, so the value counts too."""
+    is_plain = name.lower() in ("host", "accept", "content-type", "user-agent", "referer", "origin")
+    return is_secret_name(name) or (not is_plain and bool(_KEY_LIKE.match(value)))
 
 
 def secrets_in(value: object, *, secret: bool = False) -> Iterator[str]:
@@ -49,34 +65,63 @@ def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Redactor:
-    """Masks known secrets, also in the forms that JSON and URLs give them."""
+    """Masks known secrets, also as JSON, URLs and HTML escape them."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        forms = {
-            form
+        pieces = {
+            secret[max(0, min(start, len(secret) - _PIECE)) :][:_PIECE]
             for secret in secrets
             if len(secret) >= _SHORTEST_SECRET and secret.lower() not in _PLACEHOLDERS
-            for escaped in [json.dumps(secret)[1:-1]]
-            for form in (secret, escaped, escaped.replace("/", r"\/"), quote(secret, safe=""))
+            for start in range(0, len(secret), _PIECE)
         }
-        self._forms = sorted(forms, key=len, reverse=True)
+        self._secrets = sorted(pieces, key=len, reverse=True)
 
     def __or__(self, other: "Redactor") -> "Redactor":
-        both = Redactor(())
-        both._forms = sorted({*self._forms, *other._forms}, key=len, reverse=True)
-        return both
+        return Redactor([*self._secrets, *other._secrets])
 
     def __call__(self, text: str) -> str:
-        for form in self._forms:
-            text = text.replace(form, MASK)
+        for secret in self._secrets:
+            text = text.replace(secret, MASK)
+            for landmark, pattern in _disguises(secret):
+                if landmark in text:
+                    text = re.sub(pattern, MASK, text)
         return text
 
     def tree(self, value: Any) -> Any:
         """A copy of a JSON value with every string in it masked."""
-        if not self._forms:
+        if not self._secrets:
             return value
         if isinstance(value, dict):
             return {self(str(key)): self.tree(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.tree(item) for item in value]
         return self(value) if isinstance(value, str) else value
+
+
+@cache
+def _disguises(secret: str) -> list[tuple[str, str]]:
+    """Patterns for the secret's escaped forms, each after a text that any match must hold."""
+    parts = re.split(r"([^A-Za-z0-9])", secret)
+    usual = "".join(_escapes(part) if index % 2 else part for index, part in enumerate(parts))
+    # Few encoders escape letters and digits too, and those that do escape them all.
+    thorough, first = "".join(map(_escapes, secret)), ord(secret[0])
+    starts = {f"{mark}{first:{kind}}" for mark, kind in _ESCAPE_STARTS}
+    return [(max(parts[::2], key=len), usual), *((start, thorough) for start in starts)]
+
+
+@cache
+def _escapes(char: str) -> str:
+    """One character, escaped in any of those ways, once or twice over."""
+    code = ord(char)
+    names = [name for name, value in html5.items() if value == char and name.endswith(";")]
+    entities = "|".join([f"#0*{code};", f"#x0*{code:x};", *names])
+    units = char.encode("utf-16-be", "replace").hex(" ", 2).split()
+    escaped = [
+        "".join(f"%(?:25)?{byte:02x}" for byte in char.encode(errors="replace")),
+        rf"(?:&|\\{{1,4}}u0026)(?:amp;)?(?:{entities})",
+        "".join(rf"\\{{1,4}}u{unit}" for unit in units),
+        rf"\\{{1,4}}x{code:02x}",
+    ]
+    # A form's decoder turns a plus into a space, and its encoder does the reverse.
+    plain = "[+ ]" if char in "+ " else re.escape(char)
+    return rf"(?:(?i:{'|'.join(escaped)})|\\{{0,3}}{plain})"

@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue, model_validator
 from .cases import Case, read_cases
 from .endpoint import Endpoint
 from .fields import BaseUrl, ConfigPath, Count, Names, Reason, Scalar, Seconds, Size, Tokenizer
-from .latency import Latency, Load
+from .latency import MAX_ERROR_RATE, MAX_ERROR_RISE, Latency, Load
 
 DEFAULT_CHECKS = ("smoke", "json", "needle", "tools")
 BARE_TIER = "adhoc"
@@ -49,6 +49,8 @@ class Tier(Endpoint):
 
     latency: Latency = Field(default_factory=Latency)
     max_ratio: float = Field(1.25, gt=1)
+    max_error_rise: float = Field(MAX_ERROR_RISE, ge=0, lt=1)
+    max_error_rate: float = Field(MAX_ERROR_RATE, ge=0, lt=1)
     require_canary: bool = False
     canary_max_age: Seconds = 86400
     nightly_checks: Names | None = None

@@ -17,7 +17,7 @@ def size(value: object) -> int:
         return value
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    if isinstance(value, str) and (match := _SIZE.fullmatch(value.strip())):
+    if isinstance(value, str) and len(value) < 30 and (match := _SIZE.fullmatch(value.strip())):
         number = float(re.sub("[,_ ]", "", match[1]))
         return round(number * _SIZE_UNITS[(match[2] or "").lower()])
     raise ValueError(f"{value!r} is not a size such as 32768 or 32k")
@@ -30,7 +30,7 @@ def spoken_size(count: int) -> str:
 def duration(value: object) -> float:
     """Seconds, from 90, "90s", "20m" or "1h30m"."""
     text = str(value).strip().lower()
-    if re.fullmatch(f"(?:{_DURATION_PART})+", text):
+    if len(text) < 30 and re.fullmatch(f"(?:{_DURATION_PART})+", text):
         parts = re.findall(_DURATION_PART, text)
         return sum(float(number) * _DURATION_UNITS[unit] for number, unit in parts)
     try:

@@ -7,16 +7,24 @@ from .document import Document
 from .latency import Bench, Canary
 from .nightly import Baseline, Night, Nightly
 from .promotion import Ledger, Receipt, RollbackReceipt, Verification
-from .run import Run
+from .run import Run, Runs
 from .store import UnreadableError, read, read_table
 
 KINDS: dict[str, type[Document]] = {
     Path(kind.FILE_NAME).stem: kind
     for kind in (
-        *(Run, Verification, Receipt, RollbackReceipt, Ledger),
+        *(Run, Runs, Verification, Receipt, RollbackReceipt, Ledger),
         *(Bench, Canary, Pool, Capacity, Night, Nightly, Baseline),
     )
 }
+
+
+def parts_of(document: Document) -> list[Document]:
+    """A summary as its tiers' results, the worst first; any other result as itself."""
+    if not isinstance(document, Nightly | Runs):
+        return [document]
+    order = ["fail", "inconclusive", "pass"]
+    return sorted(document.tiers, key=lambda part: order.index(part.verdict))
 
 
 def read_any(path: Path) -> Document:

@@ -2,8 +2,9 @@
 
 from typing import ClassVar, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import AwareDatetime, Field, JsonValue
 
+from ..config.latency import MAX_ERROR_RATE, MAX_ERROR_RISE
 from .document import Document, Finding, Stored, Verdict
 from .run import Identity
 
@@ -110,6 +111,7 @@ class Arm(Stored):
     model: str | None = None
     serve: Identity | None = None
     settings: dict[str, JsonValue] | None = None
+    measured_at: AwareDatetime | None = Field(None, description="When its newest tenth began.")
     ttft_ms: dict[int, float] = Field({}, description="By percentile.")
 
 
@@ -123,6 +125,8 @@ class Canary(Measurement):
     control: Arm
     canary: Arm
     max_ratio: float
+    max_error_rise: float = MAX_ERROR_RISE
+    max_error_rate: float = MAX_ERROR_RATE
     seed: int | None = None
     metrics: list[Metric] = []
     sized_by: Literal["uncached tokens", "prompt tokens"] | None = None

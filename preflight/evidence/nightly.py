@@ -57,7 +57,7 @@ class Night(Measurement):
         shared = cls.model_fields.keys() & Run.model_fields.keys() - {"kind", "verdict"}
         return cls(
             **{key: getattr(run, key) for key in shared},
-            verdict=run.verdict_from_results(),
+            verdict=run.stored_verdict(),
             statuses={result.name: result.status for result in run.results},
             warnings=sorted({each.code for each in run.findings() if each.verdict == "pass"}),
         )

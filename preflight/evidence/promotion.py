@@ -73,7 +73,9 @@ class Receipt(Document):
     who: str
     config: str
     candidate: str | None = None
-    old_digest: str | None = Field(None, description="SHA-256 of the live config at the start.")
+    old_digest: str | None = Field(
+        None, description="Of the live config at the start, with the files that it includes."
+    )
     new_digest: str | None = None
     final_digest: str | None = None
     evidence_run_id: str | None = None

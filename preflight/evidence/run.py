@@ -66,6 +66,15 @@ class Cause(Stored):
     finding: Finding
     checks: list[str]
     symptoms: list[str] = Field([], description="The other codes that it accounts for.")
+    others: list[str] = Field([], description="What else one check saw under the same code.")
+
+    def add(self, check: str, finding: Finding) -> None:
+        if finding.code == self.finding.code and self.checks[:1] == [check]:
+            self.others.append(finding.message)
+        if check not in self.checks:
+            self.checks.append(check)
+        if finding.code not in (self.finding.code, *self.symptoms):
+            self.symptoms.append(finding.code)
 
 
 class Run(Document):
@@ -88,9 +97,23 @@ class Run(Document):
     def findings(self) -> list[Finding]:
         return [finding for result in self.results for finding in result.findings]
 
+    def stored_verdict(self) -> Verdict:
+        """For a finished run from a file: the worst that any part of it says."""
+        causes = verdict_of(cause.finding for cause in self.causes)
+        return worst([self.verdict, causes, self.verdict_from_results()])
+
     def verdict_from_results(self) -> Verdict:
         """Passes only if every listed check has a result, one ran, and none objects."""
         verdicts = [result.status for result in self.results if result.status != "skipped"]
         if set(self.checks) - {result.name for result in self.results}:
             verdicts.append("inconclusive")
         return worst([worst(verdicts), verdict_of(self.findings())])
+
+
+class Runs(Document):
+    """The gate runs of several tiers. Only each tier's own is kept in the evidence folder."""
+
+    FILE_NAME: ClassVar[str] = "preflight-summary.json"
+
+    kind: Literal["preflight-summary"] = "preflight-summary"
+    tiers: list[Run] = []

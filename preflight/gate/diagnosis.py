@@ -37,10 +37,7 @@ def diagnose(results: list[Result]) -> list[Cause]:
         cause = next(fitting, None)
         if cause is None:
             causes.append(cause := Cause(finding=finding, checks=[]))
-        if check not in cause.checks:
-            cause.checks.append(check)
-        if finding.code not in (cause.finding.code, *cause.symptoms):
-            cause.symptoms.append(finding.code)
+        cause.add(check, finding)
     return causes
 
 

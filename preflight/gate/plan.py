@@ -84,6 +84,9 @@ def demands_of(tier: Tier) -> dict[str, JsonValue]:
     demands["options"] = digest(tier.options) if tier.options else None
     cases = [case.model_dump(mode="json") for case in tier.read_cases()]
     demands["cases"] = digest(cases) if cases else None
+    # A header can choose the backend, the adapter or the tenant.
+    headers = sorted((name.lower(), value) for name, value in tier.headers.items())
+    demands["headers"] = digest(headers) if headers else None
     return demands
 
 

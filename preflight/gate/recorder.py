@@ -10,7 +10,7 @@ from time import perf_counter
 import orjson
 
 from ..config.endpoint import Endpoint
-from ..config.secrets import MASK, is_secret_name
+from ..config.secrets import MASK, is_secret_header
 from ..evidence.files import write_atomic
 from ..evidence.run import Observation, Timings
 from ..wire import shapes
@@ -125,7 +125,7 @@ def _curl(entry: _Entry, body: Path) -> str:
     if endpoint.ca_bundle:
         words += ["--cacert", str(endpoint.ca_bundle)]
     for name, value in {"Content-Type": "application/json", **endpoint.headers}.items():
-        words += ["-H", f"{name}: {MASK if is_secret_name(name) else value}"]
+        words += ["-H", f"{name}: {MASK if is_secret_header(name, value) else value}"]
     line = shlex.join([*words, "-d", f"@{body}"])
     if endpoint.api_key_env:
         line += f' -H "Authorization: Bearer ${endpoint.api_key_env}"'

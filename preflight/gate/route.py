@@ -10,7 +10,8 @@ import anyio
 from preflight_corpora import tool
 
 from ..config.deployment import Router
-from ..config.routes import UnparsedError, read_routes, same_serve, shown
+from ..config.router_files import UnparsedError, load
+from ..config.routes import read_routes, same_serve, shown
 from ..config.text import read_text
 from ..config.tier import Tier
 from ..errors import UsageError
@@ -18,6 +19,7 @@ from ..measure.plant import Plant
 from ..wire.client import Client
 from ..wire.metrics import Activity
 from ..wire.reply import Reply
+from ..wire.stand_ins import CACHED, FELL_BACK, fell_back
 from ..wire.target import Target
 from .serve import Serve
 
@@ -45,10 +47,6 @@ def through_router(target: Target, router: Router, route: str) -> Target:
     # An error that the router passes on may quote the serve's key.
     client.redact = client.redact | target.client.redact
     return Target(tier, client, target.engine, route, [], target.identity, target.thinks)
-
-
-def fell_back(reply: Reply) -> bool:
-    return reply.headers.get("x-litellm-attempted-fallbacks", "0") != "0"
 
 
 class Witness:
@@ -128,6 +126,8 @@ async def _reach_this_serve(routed: Serve, witness: Witness, with_tool: bool) ->
     for _ in range(_TRIES_A_REPLICA * replicas if witness.siblings else _TRIES_UNDER_NOISE):
         await witness.get_ready()
         reply, expected, right = await _ask(routed, with_tool)
+        if reply.failure and reply.failure.code in (CACHED, FELL_BACK):
+            return None
         if reply.failure:
             routed.report("route-broken", f"through the router: {reply}", reply)
             return None
@@ -173,8 +173,9 @@ def _moved_by(reply: Reply, before: Activity, after: Activity) -> bool:
 def _siblings(tier: Tier, router: Router) -> list[str]:
     """The tier's `replicas`, and the other rows of its route in the router's live config."""
     urls = list(tier.replicas)
-    with contextlib.suppress(UsageError, UnparsedError):
-        if router.config and (routes := read_routes(router.config, read_text(router.config))):
+    with contextlib.suppress(UsageError, UnparsedError, OSError):
+        live = router.config and load(router.config, read_text(router.config))
+        if live and (routes := read_routes(live.tables)):
             rows = [each.base_url for each in routes.of(tier.route or "") if each.base_url]
             others = [
                 url for url in rows if not any(same_serve(url, own) for own in tier.addresses)

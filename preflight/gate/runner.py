@@ -14,6 +14,7 @@ from ..evidence.store import Store
 from ..measure.plant import seed_of
 from ..measure.prefill import time_prefill
 from ..wire.reply import Problem, Reply
+from ..wire.stand_ins import CACHED, FELL_BACK
 from ..wire.target import UnreachableError, find, fresh_greeting, out_of_time
 from .attempt import Attempt
 from .diagnosis import diagnose, spare_the_model
@@ -27,6 +28,7 @@ from .warmup import warm_up
 
 # After one of these, the serve may be gone, and every further request would wait in vain.
 _SIGNS_OF_DEATH = {"serve-died", "timeout", "unreachable", "connection-lost"}
+_NO_DEATHS = {"rate-limited", "queue-timeout", CACHED, FELL_BACK}
 _STILL_LOADING = (None, 502, 503, 504)
 _POLL_S = 1
 # A quick serve has been timed by then. On a slow one, it is enough to be first in the queue.
@@ -48,6 +50,7 @@ class Gate:
         )
         self._recorder = Recorder(tier)
         self._plan = plan
+        self._crowd = [step for step in plan.steps if not step.check.exclusive]
         self._store = store
         self._tell: Callable[[str], None] = lambda _: None
         self._given = tier.given
@@ -112,35 +115,36 @@ class Gate:
         wrong_name = None if "smoke" in self._plan.names else target.wrong_name
         self._note("opening", opening, [*scan(opening), *filter(None, [wrong_name])])
 
-        async with anyio.create_task_group() as group:
-            timed = anyio.Event()
-            group.start_soon(self._time_serve, session, timed, ends_at)
-            with anyio.move_on_after(_HEAD_START_S):
-                await timed.wait()
-            survived = await self._run_checks(session)
-            await timed.wait()
-            survived = survived and await self._survives(session)
-            group.cancel_scope.cancel()
+        await self._run_crowd(session, ends_at)
+        survived = await self._run_singly(session) and await self._survives(session)
         self._stopped_by = None if survived else Problem("not-run", "the serve stopped answering")
 
-    async def _time_serve(self, session: Session, timed: anyio.Event, ends_at: float) -> None:
-        tier = self._plan.tier
-        if any(step.check.heavy for step in self._plan.steps):
-            await time_prefill(session.target, tier.needle_ctx, partial(session.send, "speed"))
-        timed.set()
+    async def _run_crowd(self, session: Session, ends_at: float) -> None:
+        """The checks that run at once, just behind the prompt that shows the serve's speed."""
+        target, timed = session.target, anyio.Event()
 
-        def tell(forecast: str) -> None:
-            self._forecast = f" (as foreseen: {forecast})"
-            self._tell(forecast)
+        async def time_serve() -> None:
+            if any(step.check.heavy for step in self._plan.steps):
+                await time_prefill(target, target.tier.needle_ctx, partial(session.send, "speed"))
+            timed.set()
 
-        await foresee_deadline(session.target.watchdog, ends_at, tell)
+        async with anyio.create_task_group() as background:
+            background.start_soon(foresee_deadline, target.watchdog, ends_at, self._foretell)
+            async with anyio.create_task_group() as group:
+                group.start_soon(time_serve)
+                with anyio.move_on_after(_HEAD_START_S):
+                    await timed.wait()
+                for step in self._crowd:
+                    group.start_soon(self._attempt, session, step)
+            background.cancel_scope.cancel()
 
-    async def _run_checks(self, session: Session) -> bool:
-        """False where the serve died on the way."""
-        crowd = [step for step in self._plan.steps if not step.check.exclusive]
-        async with anyio.create_task_group() as group:
-            for step in crowd:
-                group.start_soon(self._attempt, session, step)
+    def _foretell(self, forecast: str) -> None:
+        self._forecast = f" (as foreseen: {forecast})"
+        self._tell(forecast)
+
+    async def _run_singly(self, session: Session) -> bool:
+        """Failed checks again, and the exclusive ones. False where the serve died on the way."""
+        crowd = self._crowd
         results = [self._attempts[step.check.name].result() for step in crowd]
         if not await self._outlived(session, results):
             return False
@@ -166,7 +170,7 @@ class Gate:
     async def _survives(self, session: Session) -> bool:
         reply = await session.send("survival", session.target.greeting(fresh_greeting()))
         problems = scan(reply, session.was_planted)
-        if reply.failure and reply.failure.code not in ("rate-limited", "queue-timeout"):
+        if reply.failure and reply.failure.code not in _NO_DEATHS:
             # Requests that we gave up on may still fill its queue.
             results = [attempt.result() for attempt in self._attempts.values()]
             queued = "queue-timeout" in _codes(results)

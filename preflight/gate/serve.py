@@ -137,7 +137,7 @@ class Serve:
         sampling = self._request("", None, False, None, {}).items()
         shared = {
             k: v for k, v in sampling if k in ("temperature", "top_p", "chat_template_kwargs")
-        }
+        } | self._session.target.no_cache
         async with self._turn:
             reply = await self._session.respond(
                 self._check, shared | {"max_output_tokens": budget} | request, alone=self.alone

@@ -65,7 +65,7 @@ def on_record(
             shutil.rmtree(store.folder(result))
         if not isinstance(cause, UnreachableError):
             raise
-        cut_short = [finding(*cause.problem, effect="inconclusive")]
+        cut_short = [cause.finding(given)]
     finally:
         if store.folder(result).exists():
             result.findings = sorted([*cut_short, *result.findings], key=depth_of)

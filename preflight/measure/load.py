@@ -15,6 +15,7 @@ from anyio.lowlevel import checkpoint
 
 from ..evidence.latency import Record
 from ..wire.reply import Problem, Reply
+from ..wire.stand_ins import stand_in
 from ..wire.tape import TapeDeck
 from ..wire.target import Target
 from .prefill import time_prefill
@@ -48,6 +49,8 @@ def record_of(reply: Reply, due: float) -> Record:
 
 
 def failure_of(reply: Reply) -> Problem | None:
+    if other := stand_in(reply):
+        return other
     if reply.ok and not reply.delta_times:
         return Problem("empty-reply", "the stream ended without a token")
     return reply.failure

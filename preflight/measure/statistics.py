@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..evidence.latency import Estimate, Ratio
 
 Floats = NDArray[np.float64]
-Indexes = NDArray[np.intp]
+Indexes = NDArray[np.int32]
 
 Z = NormalDist().inv_cdf(0.975)
 # Below this, a time is the client's own noise, and a ratio of two such means nothing.
@@ -27,7 +27,7 @@ _SAME_SIZE = math.log(1.05)
 _SIZE_OFFSET = 32
 _MUCH_LARGER = 1.25
 _FEWEST_MISSED = 5  # Fewer could be missed by chance.
-_CELLS_AT_ONCE = 1_000_000
+_MOST_STRETCHES = 256
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,10 @@ def contrast(control: Sample, canary: Sample, quantiles: Sequence[float]) -> lis
     misses_sizes = False
     if control.sizes is not None and canary.sizes is not None:
         edges = _bin_edges(control.sizes)
-        our_bins, their_bins = (np.searchsorted(edges, s) for s in (control.sizes, canary.sizes))
+        our_bins, their_bins = (
+            np.searchsorted(edges, sizes).astype(np.int32)
+            for sizes in (control.sizes, canary.sizes)
+        )
         wanted = ours.totals(our_bins, len(edges) + 1)
         drawn = theirs.totals(their_bins, len(edges) + 1)
         weights = np.divide(wanted, drawn, out=np.zeros_like(wanted), where=drawn > 0)
@@ -131,8 +134,8 @@ class _Draws:
     """Resamples of one sample, as a count for each block. Row 0 is the sample itself."""
 
     def __init__(self, values: Floats, count: int, seed: int) -> None:
-        self._order = np.argsort(values)
-        self._sorted = values[self._order]
+        self._values = values
+        self._order = np.argsort(values).astype(np.int32)
         self._block = _block_of(len(values))
         self.blocks = int(self._block[-1]) + 1
         evenly = np.full(self.blocks, 1 / self.blocks)
@@ -148,19 +151,29 @@ class _Draws:
         self, quantiles: Sequence[float], bins: Indexes | None = None, weights: Floats | None = None
     ) -> Floats:
         """A row a resample. `weights` gives each resample's weight for each of the `bins`."""
-        block = self._block[self._order]
-        bins = None if bins is None else bins[self._order]
-        found = np.empty((len(self._counts), len(quantiles)))
-        step = max(1, _CELLS_AT_ONCE // len(block))
-        for start in range(0, len(found), step):
-            rows = slice(start, start + step)
-            mass = self._counts[rows].take(block, axis=1)
-            if bins is not None and weights is not None:
-                mass *= weights[rows].take(bins, axis=1)
-            for row, below in enumerate(mass.cumsum(axis=1), start):
-                found[row] = self._sorted[below.searchsorted(below[-1] * np.asarray(quantiles))]
+        # Requests of one block and bin weigh the same. So the sorted values are summed by stretch
+        # for all resamples at once, and each resample walks only the stretch that holds its answer.
+        kinds, mass = self._block, self._counts
+        if bins is not None and weights is not None:
+            kinds = kinds * weights.shape[1] + bins
+            mass = (mass[:, :, None] * weights[:, None, :]).reshape(len(mass), -1)
+        kinds = kinds[self._order]
+        length = -(-len(kinds) // min(_MOST_STRETCHES, math.isqrt(len(kinds))))
+        stretches = [kinds[start : start + length] for start in range(0, len(kinds), length)]
+        sums = [
+            mass @ np.bincount(each, minlength=mass.shape[1]).astype(float) for each in stretches
+        ]
+        found = np.empty((len(mass), len(quantiles)))
+        for row, below in enumerate(np.cumsum(sums, axis=0).T):
+            for column, wanted in enumerate(below[-1] * np.asarray(quantiles)):
+                index = int(below.searchsorted(wanted))
+                within = mass[row].take(stretches[index]).cumsum()
+                step = within.searchsorted(wanted - below[index] + within[-1])
+                found[row, column] = self._values[
+                    self._order[index * length + min(step, len(within) - 1)]
+                ]
         if weights is None:
-            found[0] = np.quantile(self._sorted, quantiles)  # Interpolated, as other tools give it.
+            found[0] = np.quantile(self._values, quantiles)  # Interpolated, as other tools give it.
         return found
 
 
@@ -172,7 +185,7 @@ def _resamples(size: int) -> int:
 def _block_of(count: int) -> Indexes:
     # Few and long, so that a burst seldom spans two; they still grow in number with the sample.
     blocks = min(count, max(20, round(2 * count ** (1 / 3))))
-    return np.arange(count) * blocks // count
+    return (np.arange(count) * blocks // count).astype(np.int32)
 
 
 def _bin_edges(sizes: Floats) -> Floats:

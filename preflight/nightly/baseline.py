@@ -7,11 +7,13 @@ from ..evidence.history import History
 from ..evidence.nightly import Baseline, Night
 
 LATENCY_NIGHTS = 3
+# Headers hold keys, which are rotated.
+_NO_WORKLOAD = {"settings", "waive", "headers"}
 
 
 def same_workload(one: Night, other: Night) -> bool:
     """Launch settings and waivers change the serve and the verdict, not what was asked."""
-    keys = (one.tier_settings.keys() | other.tier_settings.keys()) - {"settings", "waive"}
+    keys = (one.tier_settings.keys() | other.tier_settings.keys()) - _NO_WORKLOAD
     return all(one.tier_settings.get(key) == other.tier_settings.get(key) for key in keys)
 
 

@@ -1,6 +1,7 @@
 """Whether a stored canary result vouches for a tier."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from ..config.secrets import without_secrets
 from ..config.units import spoken_duration
@@ -10,6 +11,9 @@ from ..evidence.latency import Canary
 from ..evidence.store import Store, UnreadableError, read
 from ..wire.target import Target
 from .verify import identity_changes
+
+# A time that names no zone is read as UTC.
+_WIDEST_ZONE = timedelta(hours=14)
 
 
 def judge_canary(
@@ -24,16 +28,33 @@ def judge_canary(
     except UnreadableError as error:
         return None, [finding("canary-missing", str(error))]
     latencies = {each.verdict for each in result.metrics if each.name != "error_rate"}
-    if not result.finished_at or latencies != {"pass"} or verdict_of(result.findings) != "pass":
+    verdicts = {result.verdict, verdict_of(result.findings)}
+    if not result.finished_at or latencies != {"pass"} or verdicts != {"pass"}:
         return result, [finding("canary-not-passing", f"see {path}")]
     flaws = _flaws(result, target, allow_simulated)
     return result, [finding("canary-outdated", f"{path}: {flaw}") for flaw in flaws]
 
 
+def _age(result: Canary, max_age: float) -> Iterator[str]:
+    """Of the traffic, which may be far older than its comparison."""
+    measured = result.canary.measured_at
+    if measured is None and result.source == "records":
+        yield "its records do not tell on which day they were made; give them ISO dates"
+        return
+    age = (now() - min(measured or result.started_at, result.started_at)).total_seconds()
+    if age > max_age:
+        yield f"its traffic is {spoken_duration(age)} old"
+    elif measured and measured - result.started_at > _WIDEST_ZONE:
+        yield f"its records are dated {measured:%Y-%m-%d}, which was still to come"
+
+
 def _flaws(result: Canary, target: Target, allow_simulated: bool) -> Iterator[str]:
     tier, arm = target.tier, result.canary
-    if (age := (now() - result.started_at).total_seconds()) > tier.canary_max_age:
-        yield f"it is {spoken_duration(age)} old"
+    yield from _age(result, tier.canary_max_age)
+    for errors in (each for each in result.metrics if each.name == "error_rate"):
+        before, after = errors.control or 0, errors.canary or 0
+        if after - before > tier.max_error_rise + 1e-9 or max(before, after) > tier.max_error_rate:
+            yield f"its errors went from {before:.2%} to {after:.2%}, which the tier does not allow"
     if result.max_ratio > tier.max_ratio:
         yield f"it allowed {result.max_ratio:g}x, and the tier allows {tier.max_ratio:g}x"
     if result.simulated and not allow_simulated:

@@ -6,7 +6,8 @@ import os
 import shlex
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Protocol
 
 import anyio
@@ -24,9 +25,10 @@ from ..gate.recorder import Recorder
 from ..wire.reply import Reply
 from ..wire.target import out_of_time
 from .commands import CommandError
-from .diff import mask_for
-from .journal import Change, Journal, LockedError
+from .diff import masking_for
+from .journal import Change, Journal, LockedError, digest
 from .router import RouterControl
+from .version import Version
 
 
 class Operator(Protocol):
@@ -75,6 +77,7 @@ class RouterChange(ABC):
         self.receipt = kind(tier=tier.name, who=_who(), config=str(router.config))
         self._config, self._tier, self._store, self._operator = config, tier, store, operator
         self._dry_run = dry_run
+        self._old = Version(router.config, b"")  # It is read under the lock.
         self._journal = Journal(router.config)
         self._router = RouterControl(config, router, tier.timeout)
         self._recorder = Recorder(tier)
@@ -88,8 +91,7 @@ class RouterChange(ABC):
             self._recorder.folder = self._store.folder(receipt)
         try:
             with anyio.move_on_after(self._tier.deadline) as scope, self._journal.locked():
-                receipt.old_digest = self._journal.live_digest()
-                self._learn_secrets(self._journal.live.read_bytes())
+                self._read_live()
                 self._note("lock")
                 await self._work()
             if scope.cancelled_caught:
@@ -122,6 +124,7 @@ class RouterChange(ABC):
         with contextlib.suppress(OSError):
             if not self._dry_run:
                 self._store.save(self.receipt)
+        with contextlib.suppress(OSError):
             self._operator.step_ended(step)
         return status == "pass"
 
@@ -129,8 +132,18 @@ class RouterChange(ABC):
         if not self._note(name, findings, detail):
             raise StepFailedError
 
-    def _learn_secrets(self, data: bytes) -> None:
-        self._mask |= mask_for(self._journal.live, data.decode(errors="replace"))
+    def _read(self, path: Path) -> Version:
+        """From here on its secrets are masked, wherever they turn up."""
+        version = Version.read(path, self._journal.live)
+        self._mask |= masking_for(self._journal.live, version).redactor()
+        return version
+
+    def _read_live(self) -> None:
+        self._old = self._read(self._journal.live)
+        self.receipt.old_digest = self._old.digest
+
+    def _live_digest(self) -> str:
+        return Version.read(self._journal.live, self._journal.live).digest
 
     async def _confirm(self, question: str, diff: str | None) -> None:
         answer = await self._operator.confirm(question, diff)
@@ -140,12 +153,15 @@ class RouterChange(ABC):
             )
         elif not answer:
             self._step("confirm", [finding("confirmation-refused", "the answer was not yes")])
-        elif self._journal.live_digest() != self.receipt.old_digest:
+        elif self._live_digest() != self.receipt.old_digest:
             self._step("confirm", [self._edited_meanwhile()])
         self._step("confirm")
 
     def _edited_meanwhile(self) -> Finding:
-        return finding("config-edited", f"someone else has changed {self._journal.live}")
+        return finding(
+            "config-edited",
+            f"someone else has changed {self._journal.live}, or a file that it includes",
+        )
 
     async def _reload(self) -> list[Finding]:
         try:
@@ -176,7 +192,25 @@ class RouterChange(ABC):
                 trouble = [f"the old config could not be put back: {error}"]
         self.receipt.outcome = "rollback-failed" if trouble else "rolled-back"
         failed = [finding("rollback-failed", "; ".join(trouble), fix=self._by_hand(change))]
-        return self._note("restore", failed if trouble else [], "the old config is live again")
+        detail = (
+            "the old config is live again"
+            if change.old != change.new
+            else "the config is as it was"
+        )
+        return self._note(
+            "restore", [*(failed if trouble else []), *self._unrestored(change)], detail
+        )
+
+    def _unrestored(self, change: Change) -> Iterator[Finding]:
+        """Included files are other people's to write, so a rollback leaves them as they are."""
+        for name, version in change.old_included.items():
+            path = Path(name)
+            if not path.is_file() or digest(path.read_bytes()) != version:
+                seen = f"{path} has changed since the old config was live"
+                copy = shlex.join(["cp", str(self._journal.kept(version)), name])
+                yield finding(
+                    "include-not-restored", seen, fix=f"To restore it: `{copy}`, and reload."
+                )
 
     def _by_hand(self, change: Change) -> str:
         copy = shlex.join(["cp", str(self._journal.kept(change.old)), str(self._journal.live)])
@@ -192,13 +226,20 @@ class RouterChange(ABC):
         if receipt.outcome == "unfinished":
             outcome: Outcome = "dry-run" if self._dry_run and verdict == "pass" else "refused"
             receipt.outcome = outcome
-        receipt.final_digest = self._journal.live_digest()
+        with contextlib.suppress(OSError):
+            receipt.final_digest = self._live_digest()
         receipt.findings.sort(key=lambda each: each.code != "rollback-failed")
         receipt.finish(verdict)
         if not self._dry_run:
             cited = {request for each in receipt.findings for request in each.requests}
             receipt.observations = self._recorder.observations(cited)
-            self._store.save(receipt)
+            try:
+                self._store.save(receipt)
+            except OSError as error:
+                # What has happened to the router matters more, and still has to be told.
+                seen = f"{self._store.path(receipt)} could not be written: {error.strerror}"
+                receipt.findings.append(finding("receipt-unwritten", seen))
+                receipt.finish(verdict_of(receipt.findings))
 
 
 def _who() -> str:

@@ -7,7 +7,7 @@ tier and evidence folder that shares a router must share its journal.
 import fcntl
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,6 +25,9 @@ class Change(BaseModel):
     tier: str
     old: str
     new: str
+    # The digests of the files that each config included at the time, by path.
+    old_included: dict[str, str] = {}
+    new_included: dict[str, str] = {}
 
 
 class State(BaseModel):
@@ -59,9 +62,6 @@ class Journal:
         finally:
             os.close(descriptor)
 
-    def live_digest(self) -> str:
-        return digest(self.live.read_bytes())
-
     def kept(self, version: str) -> Path:
         return self._folder / f"{version[:16]}{self.live.suffix}"
 
@@ -75,9 +75,22 @@ class Journal:
         self.state.pending = change
         self._write()
 
-    def begin_undoing(self) -> Change:
-        self.begin(change := self.state.promotions.pop())
-        return change
+    def last_change(self) -> Change | None:
+        """A promotion of the config that was live already left nothing to undo."""
+        return next(
+            (each for each in reversed(self.state.promotions) if each.old != each.new), None
+        )
+
+    def begin_undoing(self) -> None:
+        while (change := self.state.promotions.pop()).old == change.new:
+            pass
+        self.begin(change)
+
+    def last_included(self, paths: Iterable[Path]) -> dict[Path, bytes]:
+        """Those of the files that the last promotion kept, as they were then."""
+        digests = self.state.promotions[-1].new_included if self.state.promotions else {}
+        copies = {path: self.kept(digests.get(str(path.absolute()), "none")) for path in paths}
+        return {path: copy.read_bytes() for path, copy in copies.items() if copy.is_file()}
 
     def install(self, version: str) -> None:
         data = self.kept(version).read_bytes()

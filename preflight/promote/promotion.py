@@ -57,13 +57,12 @@ class Promotion(RouterChange):
         self._plan = replace(plan, steps=steps)
         self._terms = terms
         self._tenants = Tenants(plan.config)
-        # Read once: what is installed is what was checked and shown.
-        self._text = read_text(terms.candidate)
-        self._data = terms.candidate.read_bytes()
+        read_text(terms.candidate)  # Refuses a file that is missing, or is no text.
+        # What is installed is what was checked and shown.
+        self._new = self._read(terms.candidate)
         if terms.candidate.samefile(self._journal.live):
             raise UsageError("--candidate is the live config itself; edit a copy of it")
-        self.receipt.candidate, self.receipt.new_digest = str(terms.candidate), digest(self._data)
-        self._learn_secrets(self._data)
+        self.receipt.candidate, self.receipt.new_digest = str(terms.candidate), self._new.digest
 
     async def _work(self) -> None:
         await self._recover()
@@ -92,7 +91,7 @@ class Promotion(RouterChange):
         left = f"{change.tier}'s promotion or rollback did not finish"
         if self._dry_run:
             self._step("recover", [finding("promotion-interrupted", left, effect="fails")])
-        edited = self.receipt.old_digest not in (change.old, change.new)
+        edited = digest(self._old.data) not in (change.old, change.new)
         self._step(
             "recover",
             [finding("promotion-interrupted", left), *[self._edited_meanwhile()] * edited],
@@ -100,7 +99,8 @@ class Promotion(RouterChange):
         await self._confirm(f"{left}. Put the config from before it back first?", None)
         if not await self._restore(change, {}):
             raise StepFailedError
-        self.receipt.outcome, self.receipt.old_digest = "unfinished", change.old
+        self.receipt.outcome = "unfinished"
+        self._read_live()
 
     def _notice_unfinished_receipt(self) -> None:
         paths = self._store.newest_first(Receipt, self._tier.name)
@@ -119,11 +119,12 @@ class Promotion(RouterChange):
             raise StepFailedError from None
 
     def _read_candidate(self, target: Target) -> None:
-        live, candidate = self._journal.live, self._terms.candidate
-        old = live.read_bytes().decode(errors="replace")
-        self.receipt.diff = masked_diff(live, old, candidate, self._text)
-        # The router goes by the live file's name; a candidate may be called router.yaml.new.
-        findings = judge_candidate(candidate.with_suffix(live.suffix), self._text, old, target)
+        old, new = self._old, self._new
+        before = self._journal.last_included(old.included)
+        self.receipt.diff = masked_diff(self._journal.live, old, new, before)
+        findings = list(judge_candidate(new, old, target))
+        if shared := ", ".join(str(path) for path in new.included if path in old.included):
+            findings.append(finding("include-not-restored", f"both configs include {shared}"))
         self._step("candidate", findings, f"{self._route!r} points at {target.model} on this serve")
 
     def _check_canary(self, target: Target) -> None:
@@ -185,17 +186,26 @@ class Promotion(RouterChange):
         """Everything from here on is undone unless all of it passes."""
         working = await self._router.working(self._routes)
         others = {route: reply for route, reply in working.items() if route != self._route}
-        live = self._journal.live.read_bytes()
-        change = Change(tier=self._tier.name, old=digest(live), new=digest(self._data))
-        if change.old != self.receipt.old_digest:
+        old, new = self._old, self._new
+        edited = any(path.read_bytes() != data for path, data in new.included.items())
+        if edited or self._live_digest() != old.digest:
             self._step("install", [self._edited_meanwhile()])
-        self._journal.keep(live)
-        self._journal.keep(self._data)
+        change = Change(
+            tier=self._tier.name,
+            old=digest(old.data),
+            new=digest(new.data),
+            old_included=old.included_digests,
+            new_included=new.included_digests,
+        )
+        for version in (old, new):
+            for data in (version.data, *version.included.values()):
+                self._journal.keep(data)
         self._journal.begin(change)
         try:
             self._journal.install(change.new)
+            kept = f"the old config is kept at {self._journal.kept(change.old)}"
             self._step(
-                "install", detail=f"the old config is kept at {self._journal.kept(change.old)}"
+                "install", detail=kept if change.old != change.new else "it was live already"
             )
             self._step("reload", await self._reload())
             await self._prove_route(target)

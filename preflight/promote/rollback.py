@@ -1,5 +1,7 @@
 """Return to the config before the last promotion, or finish undoing an interrupted one."""
 
+from pathlib import Path
+
 from ..config.file import Config
 from ..config.tier import Tier
 from ..evidence.codes import finding
@@ -8,7 +10,7 @@ from ..evidence.promotion import RollbackReceipt
 from ..evidence.store import Store
 from .change import Operator, RouterChange
 from .diff import masked_diff
-from .journal import Change
+from .journal import Change, digest
 
 
 class Rollback(RouterChange):
@@ -27,18 +29,19 @@ class Rollback(RouterChange):
 
     async def _work(self) -> None:
         journal, state = self._journal, self._journal.state
-        change = state.pending or next(reversed(state.promotions), None)
+        change = state.pending or journal.last_change()
         if change is None:
-            self._step("journal", [finding("nothing-to-roll-back", "no promotion is on record")])
+            seen = "no promotion that changed the config is on record"
+            self._step("journal", [finding("nothing-to-roll-back", seen)])
             return
         self._step("journal", self._objections(change), f"undoing the promotion of {change.tier}")
 
-        live, old = journal.live.read_bytes(), journal.kept(change.old).read_bytes()
-        self._learn_secrets(old)
-        self.receipt.new_digest = change.old
-        texts = live.decode(errors="replace"), old.decode(errors="replace")
-        self.receipt.diff = masked_diff(journal.live, texts[0], journal.kept(change.old), texts[1])
+        earlier = self._read(journal.kept(change.old))
+        self.receipt.new_digest = earlier.digest
+        self.receipt.diff = masked_diff(journal.live, self._old, earlier, self._old.included)
+        self._require_includes(change)
         if self._dry_run:
+            self.receipt.findings += self._unrestored(change)
             return
         await self._confirm(
             f"Put the config from before {change.tier}'s promotion back?", self.receipt.diff
@@ -47,7 +50,7 @@ class Rollback(RouterChange):
         # The promoted route may rightly go with the promotion; the others must stay.
         own = {each.route for each in self._config.tiers() if each.name == change.tier}
         working = await self._router.working([route for route in self._routes if route not in own])
-        journal.keep(live)
+        journal.keep(self._old.data)
         if state.pending is None:
             journal.begin_undoing()
         if await self._restore(change, working):
@@ -56,12 +59,20 @@ class Rollback(RouterChange):
                     seen = f"with the old config, {route!r} gives {reply}"
                     self._note("route", [finding("route-broken", seen, effect="warns")])
 
+    def _require_includes(self, change: Change) -> None:
+        """One that is gone would keep the router from starting at all."""
+        if not self._force and not all(Path(name).is_file() for name in change.old_included):
+            error = {"severity": "error"}
+            self._step(
+                "includes", [each.model_copy(update=error) for each in self._unrestored(change)]
+            )
+
     def _objections(self, change: Change) -> list[Finding]:
         findings = []
         if self._journal.state.pending:
             findings.append(finding("promotion-interrupted", f"{change.tier}'s did not finish"))
         elif change.tier != self._tier.name:
             findings.append(finding("later-promotion", f"the last promotion was of {change.tier}"))
-        if self.receipt.old_digest not in (change.old, change.new) and not self._force:
+        if digest(self._old.data) not in (change.old, change.new) and not self._force:
             findings.append(self._edited_meanwhile())
         return findings

@@ -6,9 +6,9 @@ import anyio
 
 from ..config.deployment import Router
 from ..config.file import Config
-from ..gate.route import fell_back
 from ..wire.client import Client
 from ..wire.reply import Reply
+from ..wire.stand_ins import fell_back, stand_in
 from ..wire.target import fresh_greeting
 from ..wire.watchdog import FIRST_REPLY_S
 from .commands import run_command
@@ -41,7 +41,11 @@ class RouterControl:
     async def greet(self, route: str) -> Reply:
         request = {"model": route, "messages": [{"role": "user", "content": fresh_greeting()}]}
         body = self.settings.extra_body | request | {"max_tokens": 8}
-        return await self.client.chat(body, self._timeout)
+        reply = await self.client.chat(body, self._timeout)
+        # Whether a fallback counts depends on whether one answered before, which callers know.
+        if not fell_back(reply):
+            reply.failure = reply.failure or stand_in(reply)
+        return reply
 
     async def working(self, routes: list[str]) -> dict[str, Reply]:
         replies = {route: await self.greet(route) for route in routes}

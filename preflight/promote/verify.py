@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..config.routes import same_serve
 from ..config.units import spoken_duration
-from ..evidence.codes import advise, finding
+from ..evidence.codes import finding
 from ..evidence.document import Finding, now, verdict_of
 from ..evidence.promotion import Verification
 from ..evidence.run import Identity, Run
@@ -32,8 +32,7 @@ async def verify(
             target = await meet(plan.tier)
             result.findings += _judge_serve(run, target, allow_simulated)
         except UnreachableError as error:
-            result.findings.append(finding(*error.problem, effect="inconclusive"))
-    advise(result.findings, plan.tier.given)
+            result.findings.append(error.finding(plan.tier.given))
     result.finish(verdict_of(result.findings))
     return result
 
@@ -83,8 +82,8 @@ def _why_none(plan: Plan, nearest: Run | None, store: Store, *, unreadable: bool
 
 
 def _judge_later(run: Run, chosen: Run) -> Iterator[Finding]:
-    verdict = run.verdict_from_results()
-    is_a_copy = (run.run_id, verdict) == (chosen.run_id, chosen.verdict_from_results())
+    verdict = run.stored_verdict()
+    is_a_copy = (run.run_id, verdict) == (chosen.run_id, chosen.stored_verdict())
     if is_a_copy or (run.finished_at or run.started_at) < chosen.started_at:
         return
     if verdict == "fail":
@@ -94,7 +93,7 @@ def _judge_later(run: Run, chosen: Run) -> Iterator[Finding]:
 
 
 def _judge_run(run: Run, max_age: float, allow_simulated: bool) -> Iterator[Finding]:
-    if run.finished_at is None or run.verdict_from_results() != "pass":
+    if run.finished_at is None or run.stored_verdict() != "pass":
         yield finding("evidence-not-passing", f"the run {run.run_id} did not pass: {_causes(run)}")
     age = now() - (run.finished_at or run.started_at)
     if age < -_CLOCK_SKEW:
@@ -127,6 +126,9 @@ def identity_changes(then: Identity, current: Identity) -> Iterator[Finding]:
         yield _changed("fingerprint", then.fingerprint, current.fingerprint)
     elif then.context_limit != current.context_limit:
         yield _changed("context", then.context_limit, current.context_limit)
+    elif len({then.template_tokens, current.template_tokens} - {None}) > 1:
+        tokens = f"{then.template_tokens} tokens, and is {current.template_tokens}"
+        yield finding("serve-template-changed", f"the fixed prompt was {tokens}")
     elif then.boot_id != current.boot_id:
         yield finding("serve-restarted", "the serve's process is not the one that was checked")
 
@@ -138,4 +140,5 @@ def _changed(what: str, then: object, current: object) -> Finding:
 def _causes(run: Run) -> str:
     codes = {each.code: None for each in run.findings() if each.verdict != "pass"}
     failing = [result.name for result in run.results if result.status not in ("pass", "skipped")]
-    return ", ".join(codes or failing) or "it is incomplete"
+    says = f"its verdict is {run.verdict}" if run.finished_at and not run.passed else ""
+    return ", ".join(codes or failing) or says or "it is incomplete"

@@ -10,6 +10,7 @@ from ..evidence.capacity import Capacity
 from ..evidence.document import Document, Verdict, worst
 from ..evidence.files import write_atomic
 from ..evidence.history import History, read_history
+from ..evidence.kinds import parts_of
 from ..evidence.latency import Bench, Canary
 from ..evidence.nightly import Nightly
 from ..evidence.run import Run
@@ -28,12 +29,16 @@ class Report:
 
     @property
     def parts(self) -> list[Document]:
-        """The documents, with a nightly summary as its tiers' nights."""
-        return [
-            part
-            for document in self.documents
-            for part in (document.tiers if isinstance(document, Nightly) else [document])
-        ]
+        return [part for document in self.documents for part in parts_of(document)]
+
+    @property
+    def headline(self) -> str:
+        """Which parts make the whole verdict what it is."""
+        named = {
+            verdict: ", ".join(dict.fromkeys(p.tier for p in self.parts if p.verdict == verdict))
+            for verdict in ("fail", "inconclusive", "pass")
+        }
+        return "; ".join(f"{verdict}: {tiers}" for verdict, tiers in named.items() if tiers)
 
     @property
     def verdict(self) -> Verdict:

@@ -32,6 +32,8 @@ def render(report: Report) -> str:
             if tag := _TAGS.get(case.status):
                 detail = printable(case.detail)
                 ElementTree.SubElement(element, tag, message=detail).text = detail
+    for attribute in ("tests", *_COUNTS):
+        root.set(attribute, str(sum(int(suite.attrib[attribute]) for suite in root)))
     ElementTree.indent(root)
     text = ElementTree.tostring(root, encoding="unicode")
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'

@@ -14,7 +14,9 @@ _INERT = re.compile(r"(?:[A-Za-z0-9 ,()%/+=';]|[.:](?= |$)|(?<=\d)[.:]|(?<=\w)[-
 
 
 def render(report: Report) -> str:
-    lines = [line for document in report.parts for line in _section(document)]
+    is_one = len(report.parts) == 1 and report.parts[0].verdict == report.verdict
+    lines = [] if is_one else [f"# {report.verdict.upper()}", "", _text(report.headline), ""]
+    lines += [line for document in report.parts for line in _section(document)]
     lines += [f"- Passed over: {_text(why)}" for why in report.passed_over]
     return "\n".join(lines).rstrip() + "\n"
 
@@ -28,7 +30,7 @@ def _section(document: Document) -> Iterator[str]:
         found = note.finding
         where = f" ({_text(note.where)})" if note.where else ""
         yield from (f"**{found.label.upper()}** {_code(found.code)}{where}", "")
-        yield f"- Seen: {_text(found.message)}"
+        yield from (f"- Seen: {_text(each)}" for each in [found.message, *note.others])
         yield f"- Reason: {_text(found.waived)}" if found.waived else f"- Fix: {_text(found.fix)}"
         yield ""
     for table in view.tables:

@@ -2,8 +2,7 @@
 
 from typing import Protocol
 
-from ..evidence.document import Finding
-from ..evidence.run import Identity, Run
+from ..evidence.run import Cause, Identity, Run
 from ..wire.shapes import excerpt
 from .terminal import Terminal, status
 
@@ -24,27 +23,28 @@ def describe_serve(result: _AboutAServe) -> str:
     return " ".join([result.model or "the serve", *place])
 
 
-def side_notes(run: Run) -> list[tuple[Finding, list[str]]]:
+def side_notes(run: Run) -> list[Cause]:
     """Warnings and waived findings, each code once, with the checks that saw it."""
-    notes: dict[str, tuple[Finding, list[str]]] = {}
+    notes: dict[str, Cause] = {}
     for result in run.results:
-        for finding in result.findings:
-            if finding.verdict == "pass":
-                notes.setdefault(finding.code, (finding, []))[1].append(result.name)
+        for finding in (each for each in result.findings if each.verdict == "pass"):
+            note = notes.setdefault(finding.code, Cause(finding=finding, checks=[]))
+            note.add(result.name, finding)
     return list(notes.values())
 
 
 def show_run(terminal: Terminal, run: Run) -> None:
-    terminal.line((run.tier, "bold"), f": {describe_serve(run)}, seed {run.seed}")
+    terminal.line(
+        status(run.verdict), " ", (run.tier, "bold"), f": {describe_serve(run)}, seed {run.seed}"
+    )
     terminal.line()
     curls = {observation.id: observation.curl for observation in run.observations}
-    for cause in run.causes:
+    for cause in [*run.causes, *side_notes(run)]:
+        shown = curls if cause.finding.verdict != "pass" else {}
+        where = ", ".join(cause.checks)
         terminal.finding(
-            cause.finding, ", ".join(cause.checks), explains=cause.symptoms, curls=curls
+            cause.finding, where, explains=cause.symptoms, others=cause.others, curls=shown
         )
-        terminal.line()
-    for finding, checks in side_notes(run):
-        terminal.finding(finding, ", ".join(checks))
         terminal.line()
     terminal.table(
         [

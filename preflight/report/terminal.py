@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 Piece = str | tuple[str, str]
+_MOST_OTHERS = 9
 _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 _STYLES |= {"warning": "yellow", "waived": "yellow"}
 
@@ -65,12 +66,16 @@ class Terminal:
         where: str = "",
         *,
         explains: Sequence[str] = (),
+        others: Sequence[str] = (),
         curls: Mapping[int, str | None] = {},
     ) -> None:
         self.line(
             status(finding.label), " ", (finding.code, "bold"), f" ({where})" if where else ""
         )
-        self.line("Seen: ", finding.message, indent=2)
+        for message in [finding.message, *others[:_MOST_OTHERS]]:
+            self.line("Seen: ", message, indent=2)
+        if len(others) > _MOST_OTHERS:
+            self.line(f"And {len(others) - _MOST_OTHERS} more, which the evidence has.", indent=2)
         if finding.waived:
             self.line("Reason: ", finding.waived, indent=2)
             return

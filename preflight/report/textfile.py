@@ -16,6 +16,11 @@ def render(report: Report) -> str:
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"preflight_{name}", meaning, ["tier", "kind", *labels], registry=registry)
 
+    if len(tiers := sorted({printable(part.tier) for part in report.parts})) > 1:
+        whole = Gauge(
+            "preflight_all_passed", "1 if every tier here passed.", ["tiers"], registry=registry
+        )
+        whole.labels(",".join(tiers)).set(report.verdict == "pass")
     ended = gauge("last_run_timestamp_seconds", "When the newest run ended.")
     passed = gauge("passed", "1 if the newest run passed.")
     exit_code = gauge("exit_code", "0 pass, 1 fail, 3 inconclusive.")

@@ -65,8 +65,9 @@ def make_app(engine: SimEngine) -> Starlette:
     async def metrics(_: Request) -> Response:
         return Response(engine.metrics.page(), media_type="text/plain; version=0.0.4")
 
-    async def refuse(_: Request, error: Exception) -> Response:
+    async def refuse(request: Request, error: Exception) -> Response:
         assert isinstance(error, RefusalError)
+        engine.metrics.http.labels(request.url.path, f"{error.status // 100}xx").inc()
         return JSONResponse(error.body, error.status)
 
     routes = [

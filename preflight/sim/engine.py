@@ -87,6 +87,8 @@ class SimEngine:
             await asyncio.sleep(first + gap * last - clock())
             self.metrics.output_tokens.inc(exchange.output_tokens)
             self.metrics.ended.labels(exchange.finish).inc()
+            self.metrics.http.labels("/v1/chat/completions", "2xx").inc()
+            self.metrics.tpot.observe(gap)
             for _ in range(last):
                 self.metrics.itl.observe(gap)
 

@@ -29,6 +29,10 @@ class SimMetrics:
         self.output_tokens = counter("generation_tokens")
         self.ttft = histogram("time_to_first_token_seconds", _TTFT_BUCKETS)
         self.itl = histogram("inter_token_latency_seconds", _ITL_BUCKETS)
+        self.tpot = histogram("request_time_per_output_token_seconds", _ITL_BUCKETS)
+        self.http = Counter(
+            "http_requests", "http_requests", ["handler", "status"], registry=registry
+        )
         self.ended = counter("request_success", "finished_reason")
         self.preemptions = counter("num_preemptions")
         gauge("vllm:num_requests_running").set_function(lambda: len(scheduler.running))

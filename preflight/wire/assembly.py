@@ -2,6 +2,7 @@
 
 import re
 
+from ..config.nesting import MOST_DEPTH
 from ..config.secrets import Redactor
 from . import shapes
 from .calls import CallAssembly
@@ -43,7 +44,7 @@ def describe_error(status: int, headers: dict[str, str], body: str) -> Problem:
     if 300 <= status < 400:
         target = headers.get("location", "elsewhere")
         return Problem("http-error", f"HTTP {status}: a redirect to {target}, never followed")
-    return refusal(status, shapes.error_message(shapes.parse(body)) or " ".join(body.split()))
+    return refusal(status, shapes.error_message(shapes.parse(body)) or shapes.one_line(body, 4000))
 
 
 class Assembly:
@@ -87,7 +88,8 @@ class Assembly:
             for entry in shapes.tables(message.get("tool_calls")):
                 self._calls.add_whole(entry)
         else:
-            self._fail("reply-malformed", "HTTP 200, but not a chat completion", self._reply.raw)
+            what = "HTTP 200, but not a chat completion" + _past_the_limits(self._reply.raw)
+            self._fail("reply-malformed", what, self._reply.raw)
 
     def _read_event(self, event: Event, at: float) -> None:
         self._saw_event = True
@@ -100,7 +102,10 @@ class Assembly:
         if event.name == b"error" and not shapes.error_message(body):
             self._fail("error-inside-200", "HTTP 200, then", event.data)
         elif not isinstance(body, dict):
-            self._fail("stream-malformed", "an event is not a JSON object", event.data)
+            data = event.data.decode(errors="replace")
+            self._fail(
+                "stream-malformed", "an event is not a JSON object" + _past_the_limits(data), data
+            )
         delta = shapes.table(self._read_envelope(body).get("delta"))
         entries = shapes.tables(delta.get("tool_calls"))
         for entry in entries:
@@ -166,6 +171,14 @@ class Assembly:
         reply.usage = redact.tree(reply.usage)
         reply.fingerprint = reply.fingerprint and shapes.excerpt(redact(reply.fingerprint))
         reply.finish_reason = reply.finish_reason and shapes.excerpt(redact(reply.finish_reason))
+
+
+def _past_the_limits(text: str) -> str:
+    """Why `shapes.parse` may have refused a text that is JSON all the same."""
+    if excess := shapes.too_large(text):
+        return f" that we read: it is {excess}"
+    is_deep = text.count("[") + text.count("{") > MOST_DEPTH and shapes.parse(text) is None
+    return f" nested at most {MOST_DEPTH} deep" if is_deep and text.startswith("{") else ""
 
 
 def _is_small(usage: Json) -> bool:

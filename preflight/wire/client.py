@@ -4,6 +4,7 @@ import ssl
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import cached_property
 from time import perf_counter
 from typing import Any
 
@@ -26,8 +27,7 @@ _BYTES_A_TOKEN = 1024  # One streamed event, generously.
 
 
 def largest_reply(request: Json) -> int:
-    cap = request.get("max_tokens") or request.get("max_completion_tokens")
-    return 2 * MIB + _BYTES_A_TOKEN * (shapes.count(cap) or 0)
+    return 2 * MIB + _BYTES_A_TOKEN * shapes.token_cap(request)
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Page:
     text: str = ""
     failure: Problem | None = None
 
-    @property
+    @cached_property
     def json(self) -> Json:
         return {} if self.failure else shapes.table(shapes.parse(self.text))
 
@@ -65,6 +65,7 @@ class Client:
                 "user-agent": f"serve-preflight/{__version__}",
                 "content-type": "application/json",
                 "accept-encoding": "identity",
+                "cache-control": "no-cache",
             }
         )
         if key := endpoint.api_key():
@@ -76,7 +77,12 @@ class Client:
         self.tls = tls_context(endpoint)
 
     async def fetch(
-        self, url: str, body: Mapping[str, Any] | None = None, *, timeout: float = ROUTE_TIMEOUT_S
+        self,
+        url: str,
+        body: Mapping[str, Any] | None = None,
+        *,
+        timeout: float = ROUTE_TIMEOUT_S,
+        largest: int = _LARGEST_PAGE,
     ) -> Page:
         """GET, or POST `body`. A `url` that starts with / lies beside /v1."""
         page = Page()
@@ -84,7 +90,7 @@ class Client:
         content = None if body is None else orjson.dumps(body)
         chunks: list[bytes] = []
         with anyio.move_on_after(timeout) as scope:
-            async with aclosing(self._exchange(url, content, page, _LARGEST_PAGE)) as stream:
+            async with aclosing(self._exchange(url, content, page, largest)) as stream:
                 chunks = [chunk async for chunk in stream]
         if not page.failure:
             page.text = self.redact(b"".join(chunks).decode(errors="replace"))
@@ -92,6 +98,8 @@ class Client:
             page.failure = Problem("timeout", f"no whole answer from {url} in {timeout:.3g} s")
         elif page.status not in (None, 200):
             page.failure = describe_error(page.status or 0, page.headers, page.text)
+        elif excess := shapes.too_large(page.text):
+            page.text, page.failure = "", Problem("reply-malformed", f"{url} sent {excess}")
         return page
 
     async def chat(self, request: Json, timeout: float) -> Reply:

@@ -1,14 +1,21 @@
 """A serve's /metrics page, and what engines report there."""
 
-import math
+import re
 from dataclasses import dataclass
+from itertools import islice
 
 from .client import Client
+
+# Of one series. A serve has a line for each rank, and the longest is about 2,000 characters.
+_MOST_LINES = 1024
+_LONGEST_LINE = 8192
+_MOST_CHARACTERS = 256 * 1024
+_LARGEST_VALUE = 2**63
 
 
 class Metrics:
     def __init__(self, page: str) -> None:
-        self._lines = page.splitlines()
+        self._page = "\n" + page
 
     @classmethod
     async def fetch(cls, client: Client, query: str = "") -> "Metrics":
@@ -26,17 +33,25 @@ class Metrics:
 
     def samples(self, name: str) -> list[tuple[dict[str, str], float]]:
         # Only the wanted lines are parsed: a page can hold thousands of histogram buckets.
-        lines = [line for line in self._lines if line.startswith((f"{name} ", f"{name}{{"))]
-        if not lines:
+        found = re.finditer(rf"\n({re.escape(name)}[ {{][^\r\n]*)", self._page)
+        lines = [match[1] for match in islice(found, _MOST_LINES + 1)]
+        sizes = [*map(len, lines)]
+        if (
+            not 0 < len(lines) <= _MOST_LINES
+            or max(sizes) > _LONGEST_LINE
+            or sum(sizes) > _MOST_CHARACTERS
+        ):
             return []
         from prometheus_client.parser import text_string_to_metric_families
 
         try:
             families = list(text_string_to_metric_families("\n".join(lines) + "\n"))
-        except ValueError:
+        except (ValueError, IndexError, OverflowError):
             return []
         samples = [sample for family in families for sample in family.samples]
-        return [(each.labels, each.value) for each in samples if math.isfinite(each.value)]
+        return [
+            (each.labels, float(each.value)) for each in samples if 0 <= each.value < _LARGEST_VALUE
+        ]
 
 
 @dataclass(frozen=True)

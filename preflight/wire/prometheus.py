@@ -36,6 +36,9 @@ class Prometheus:
         self._url = url.rstrip("/").removesuffix("/api/v1")
         self._start = round(time.time(), 3) - self.steps * self.step_s
 
+    def end_of(self, step: int) -> float:
+        return self._start + (step + 1) * self.step_s
+
     async def read(self, name: str, *labels: str) -> list[Series]:
         """Each series with its value at the ends of all steps; NaN where it has none."""
         query = {
@@ -52,12 +55,15 @@ class Prometheus:
             raise UnreachableError(page.failure)
         try:
             return [self._series(each) for each in page.json["data"]["result"]]
-        except (KeyError, IndexError, TypeError, ValueError):
+        except (KeyError, IndexError, TypeError, ValueError, OverflowError):
             seen = f"{self._url} does not answer as Prometheus: {shapes.excerpt(page.text)!r}"
             raise UnreachableError(Problem("reply-malformed", seen)) from None
 
     def _series(self, result: shapes.Json) -> Series:
         values = [math.nan] * (self.steps + 1)
         for moment, value in result["values"]:
-            values[round((moment - self._start) / self.step_s)] = float(value)
-        return dict(result["metric"]), values
+            if 0 <= float(value) < 2**63:
+                values[round((moment - self._start) / self.step_s)] = float(value)
+        labels = {str(key): str(value) for key, value in dict(result["metric"]).items()}
+        float(labels.get("le") or 0)  # An edge has to be a number.
+        return labels, values

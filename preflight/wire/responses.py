@@ -6,9 +6,10 @@ from time import perf_counter
 from ..config.secrets import MASK
 from . import shapes
 from .assembly import WITHHELD
-from .client import Client
+from .client import Client, largest_reply
 from .reply import Problem, Reply, ToolCall
 from .sse import EventReader
+from .stand_ins import stand_in
 
 ROUTE = "/responses"
 
@@ -17,11 +18,12 @@ async def send_response(client: Client, reply: Reply) -> None:
     """The caller owns the deadline."""
     reply.sent_at = perf_counter()
     try:
-        page = await client.fetch(client.base_url + ROUTE, reply.request, timeout=math.inf)
+        url, largest = client.base_url + ROUTE, largest_reply(reply.request)
+        page = await client.fetch(url, reply.request, timeout=math.inf, largest=largest)
     finally:
         reply.ended_at = perf_counter()
     reply.status, reply.headers, reply.raw = page.status, page.headers, page.text
-    reply.failure = page.failure
+    reply.failure = page.failure or stand_in(reply)
     events = [shapes.table(shapes.parse(e.data)) for e in EventReader().feed(page.text.encode())]
     finals = [shapes.table(event["response"]) for event in events if "response" in event]
     response = finals[-1] if finals else page.json

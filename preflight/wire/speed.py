@@ -7,6 +7,8 @@ from . import shapes
 from .reply import Reply
 from .shapes import Json
 
+# A shorter prompt bounds a prefill's time, and is too loose a bound for a forecast.
+FEWEST_TIMED = 200
 _CHARACTERS_A_TOKEN = 4
 # Attention makes a token dearer the deeper it lies. At this length it has doubled a prompt's time
 # on a small model; larger ones get there later.
@@ -29,8 +31,7 @@ class Work:
     @classmethod
     def of(cls, request: Json) -> "Work":
         prompt = shapes.dumps([request.get(key) for key in ("messages", "input", "tools")])
-        caps = (request.get(f"max_{kind}tokens") for kind in ("", "completion_", "output_"))
-        cap = 0 if request.get("stream") else next(filter(None, map(shapes.count, caps)), 0)
+        cap = 0 if request.get("stream") else shapes.token_cap(request)
         return cls(len(prompt) // _CHARACTERS_A_TOKEN, cap, prompt[:_OPENING_CHARACTERS])
 
 

@@ -1,7 +1,8 @@
 """A serve that has been found: its engine, its model, and how a request to it is written."""
 
+import random
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -10,6 +11,8 @@ import anyio
 from ..config.tier import Tier
 from ..config.units import spoken_duration
 from ..errors import UsageError
+from ..evidence.codes import advise, finding
+from ..evidence.document import Finding
 from ..evidence.run import Identity
 from . import shapes
 from .client import ROUTE_TIMEOUT_S, Client, Page
@@ -19,6 +22,7 @@ from .engines.vllm import SIMULATOR
 from .metrics import Activity
 from .reply import Problem, Reply
 from .shapes import Json
+from .stand_ins import CACHED, FELL_BACK, NO_CACHE, is_litellm_hit, stand_in
 from .watchdog import Watchdog
 
 # Never change this prompt: its token count is compared between runs to show a changed template.
@@ -40,6 +44,14 @@ class UnreachableError(Exception):
         super().__init__(problem.message)
         self.problem = problem
 
+    def finding(self, given: Collection[str]) -> Finding:
+        """Nothing was shown to be wrong with the serve, unless another answered in its place."""
+        found = finding(
+            *self.problem, effect=None if self.problem.code == FELL_BACK else "inconclusive"
+        )
+        advise([found], given)
+        return found
+
 
 @dataclass
 class Target:
@@ -51,6 +63,8 @@ class Target:
     identity: Identity = field(default_factory=Identity)
     # Assumed until a reply shows otherwise.
     thinks: bool = True
+    # Sent with every request, where a cache in front of the serve has to be told to keep out.
+    no_cache: Json = field(default_factory=dict)
 
     @cached_property
     def watchdog(self) -> Watchdog:
@@ -97,7 +111,7 @@ class Target:
         body: Json = {"model": self.model, "messages": messages}
         body |= _THINKING_SAMPLING if thinks else {"temperature": 0}
         body |= tier.model_dump(include={"temperature", "top_p"}, exclude_none=True)
-        body |= tier.extra_body
+        body |= tier.extra_body | self.no_cache
         effort = None if thinking is False else tier.reasoning_effort
         for key, value in self.engine.thinking_fields(thinking, effort).items():
             body[key] = shapes.table(body.get(key)) | value if isinstance(value, dict) else value
@@ -109,16 +123,31 @@ class Target:
 
     def greeting(self, text: str = GREETING, *, max_tokens: int = 16) -> Json:
         messages = [{"role": "user", "content": text}]
-        return self.request(messages, stream=False, fields={"max_tokens": max_tokens})
+        request = self.request(messages, stream=False, fields={"max_tokens": max_tokens})
+        if text == GREETING:
+            # The prompt must not change, so this keeps a cache from giving an old token count.
+            request["top_p"] = round(request.get("top_p", 1) * (1 - random.random() / 1e4), 12)
+        return request
 
     async def send(self, reply: Reply, *, hang_up: Callable[[Reply], bool] | None = None) -> None:
         """Send `reply.request` and fill `reply` in, for as long as the serve shows life."""
         await self.watchdog.run(reply, partial(self.client.send, reply, hang_up=hang_up))
         if reworded := self.engine.reworded(reply):
             self.engine, request = reworded
-            vars(reply).update(vars(Reply(request)))
-            await self.send(reply, hang_up=hang_up)
-        self.watchdog.speed.note(reply)
+        elif is_litellm_hit(reply) and not NO_CACHE.items() <= reply.request.items():
+            self.no_cache, request = NO_CACHE, reply.request | NO_CACHE
+        else:
+            self._accept(reply)
+            return
+        vars(reply).update(vars(Reply(request)))
+        await self.send(reply, hang_up=hang_up)
+
+    def _accept(self, reply: Reply) -> None:
+        if (other := stand_in(reply)) is None:
+            self.watchdog.speed.note(reply)
+        # The greeting may be in any cache, and is no proof of life anyway.
+        elif other.code != CACHED or reply.request["messages"] != self.greeting()["messages"]:
+            reply.failure = other
 
     async def ask(self, request: Json) -> Reply:
         await self.send(reply := Reply(request))
@@ -137,9 +166,10 @@ class Target:
             self.identity = await self.engine.identify(self.client, self.card)
         identity = self.identity
         identity.engine = self.engine.name
-        identity.version = identity.version or self.engine.version_in(greeted.headers)
+        version = identity.version or self.engine.version_in(greeted.headers)
+        identity.version = version and shapes.excerpt(version)
         identity.fingerprint = identity.fingerprint or greeted.fingerprint
-        identity.template_tokens = greeted.prompt_tokens
+        identity.template_tokens = None if stand_in(greeted) else greeted.prompt_tokens
 
     async def activity(self) -> Activity:
         return await self.engine.activity(self.client, self.card)
@@ -149,6 +179,7 @@ class Target:
 
     async def _probe(self) -> Reply:
         await self.client.send(reply := Reply(self.greeting(fresh_greeting(), max_tokens=1)))
+        reply.failure = reply.failure or stand_in(reply)
         return reply
 
 
@@ -165,7 +196,8 @@ async def find(tier: Tier, *, wait: float = 0) -> Target:
         await anyio.sleep(_POLL_S)
     _require_api(tier, page, cards)
     engine = await _engine(tier, client, cards)
-    return Target(tier, client, engine, tier.model or _only_model(cards), cards)
+    no_cache = NO_CACHE if engine.name == "litellm" else {}
+    return Target(tier, client, engine, tier.model or _only_model(cards), cards, no_cache=no_cache)
 
 
 async def meet(tier: Tier, *, wait: float = 0) -> Target:
@@ -192,7 +224,7 @@ def _require_api(tier: Tier, page: Page, cards: list[Json]) -> None:
         raise UnreachableError(page.failure)
     if page.failure and page.status not in (404, 405):
         raise UnreachableError(Problem("unreachable", page.failure.message))
-    seen = f"HTTP {page.status} {shapes.excerpt(' '.join(page.text.split()), 120)!r}"
+    seen = f"HTTP {page.status} {shapes.one_line(page.text, 120)!r}"
     raise UnreachableError(Problem("no-models", f"{tier.base_url}/models lists none: {seen}"))
 
 

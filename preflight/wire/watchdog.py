@@ -15,7 +15,7 @@ import anyio
 from ..config.units import spoken_duration
 from .metrics import Activity
 from .reply import Problem, Reply
-from .speed import Speed, Work, distinct_prompts
+from .speed import FEWEST_TIMED, Speed, Work, distinct_prompts
 
 # No serve is called dead sooner than this, however quick it was.
 LEAST_SILENCE_S = 90.0
@@ -89,7 +89,7 @@ class Watchdog:
 
     def forecast(self) -> tuple[float, float]:
         """The least and the likely seconds that the prompts under way take, all told."""
-        if not self.speed.timed_tokens:
+        if self.speed.timed_tokens < FEWEST_TIMED:
             return 0, 0
         works = [each.work for each in self._pending]
         least = sum(distinct_prompts(works)) / self.speed.prompt_tokens_a_second

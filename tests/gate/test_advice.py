@@ -5,6 +5,7 @@ import re
 import pytest
 
 from preflight.evidence.codes import GIVEN, catalogue
+from preflight.sim import model
 from tests.live.servers import free_port
 from tests.proxies import intercepting, rewriting
 
@@ -91,3 +92,25 @@ def test_a_stream_that_ends_early_is_made_long_or_proves_nothing(sim, gate):
     assert gate(terse("Count"), "stream").result("stream")["metrics"]["chunks"] == 300
     outcome = gate(terse("Count", "Repeat"), "stream")
     assert (outcome.exit, outcome.codes) == (3, {"model-limit"})
+
+
+@pytest.mark.parametrize(("loop", "code"), [(", 𠮷野", "model-limit"), ("!?", "repetition")])
+def test_a_model_stuck_on_a_rare_character_is_told_from_garbage(loop, code, sim, gate, monkeypatch):
+    """Granite 350M does the first, on vLLM and on SGLang."""
+    prose = model._prose
+
+    def stuck(exchange, said):
+        start, rare, _ = prose(exchange, said).partition("𠮷野")
+        return start + rare + loop * 300 * bool(rare)
+
+    monkeypatch.setattr(model, "_prose", stuck)
+    assert gate(sim(), "copy").codes == {code}
+
+
+def test_a_model_that_calls_a_tool_in_place_of_answering_is_the_cause(sim, gate):
+    async def eager(scope, body):
+        if "chat" in scope["path"] and body.get("tools"):
+            body["tool_choice"] = "required"
+
+    outcome = gate(sim(through=intercepting(eager)), "roles")
+    assert (outcome.exit, outcome.causes) == (3, ["model-limit"])

@@ -1,5 +1,6 @@
 """Real servers on loopback, for the live tests and for `make live`."""
 
+import json
 import os
 import signal
 import socket
@@ -130,6 +131,18 @@ def _granite_on(command):
     flags += ["--host", "127.0.0.1", "--port", str(port)]
     with running([*command, *flags], f"{root}/health", TORCH_ON_LOOPBACK):
         yield f"{root}/v1"
+
+
+@contextmanager
+def prometheus(jobs):
+    """Scrapes every second. Debian's would keep its data in the system's own store."""
+    address = f"127.0.0.1:{free_port()}"
+    Path("p.yml").write_text(
+        json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs})
+    )
+    command = ["prometheus", "--config.file=p.yml", "--storage.tsdb.path=data"]
+    with running([*command, f"--web.listen-address={address}"], f"http://{address}/-/ready"):
+        yield address
 
 
 @contextmanager

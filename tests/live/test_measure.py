@@ -1,17 +1,14 @@
 """Canary, capacity and nightly on llama.cpp, and the canary on a real Prometheus."""
 
-import shutil
 import time
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import yaml
 
 from preflight.measure.capacity import cell
 from tests.conftest import write_config
 
-from .servers import free_port, llama_server, running
+from .servers import free_port, llama_server, prometheus
 
 pytestmark = pytest.mark.live
 
@@ -60,18 +57,12 @@ def test_prometheus_tells_a_slower_simulator_from_a_like_one(sim, cli):
         {"job_name": name, "static_configs": [{"targets": [serve.url.split("/")[2]]}]}
         for name, serve in serves.items()
     ]
-    Path("p.yml").write_text(
-        yaml.safe_dump({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs})
-    )
-    address = f"127.0.0.1:{free_port()}"
-    command = [shutil.which("prometheus"), "--config.file=p.yml", f"--web.listen-address={address}"]
-    command += ["--storage.tsdb.path=data"]  # Debian's default is the system's own store.
 
     def canary(job):
         arms = ["--control", 'job="old"', "--canary", f'job="{job}"']
         return cli("canary", "--prometheus", address, "--window", "4m", *arms, "--json")
 
-    with running(command, f"http://{address}/-/ready"):
+    with prometheus(jobs) as address:
         # Only growth after a series' first sample counts, and steps are 6 s long.
         time.sleep(20)
         for serve in serves.values():

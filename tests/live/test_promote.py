@@ -1,20 +1,14 @@
 """Promotions of a real llama.cpp serve behind a real LiteLLM proxy."""
 
-import json
-import sys
-from pathlib import Path
-
 import pytest
-import yaml
 
-from tests.conftest import ROOT, write_config
+from tests.conftest import write_config
 
-from . import router
-from .servers import free_port, llama_server, wait_until_up
+from . import litellm
+from .litellm import CANDIDATE, LIVE, row
+from .servers import llama_server
 
 pytestmark = pytest.mark.live
-
-LIVE, CANDIDATE = Path("router.yaml"), Path("router.new.yaml")
 
 
 @pytest.fixture(scope="module")
@@ -24,32 +18,14 @@ def serves():
 
 
 def config(fast_url, fast_model, heavy_url, **fast_params):
-    def row(route, url, model, **more):
-        params = {"model": f"openai/{model}", "api_base": url, "api_key": "none", **more}
-        return {"model_name": route, "litellm_params": params}
-
-    return yaml.safe_dump(
-        {
-            "model_list": [
-                row("fast", fast_url, fast_model, **fast_params),
-                row("heavy", heavy_url, "big"),
-            ],
-            "router_settings": {"fallbacks": [{"fast": ["heavy"]}], "num_retries": 0},
-            "litellm_settings": {"telemetry": False},
-        }
-    )
+    rows = row("fast", fast_url, fast_model, **fast_params), row("heavy", heavy_url, "big")
+    return litellm.config(*rows, fallbacks=[{"fast": ["heavy"]}])
 
 
 @pytest.fixture
 def promote(serves, cli, monkeypatch):
     """LiteLLM sends both routes to the heavy serve, until a promotion says otherwise."""
     fast, heavy = serves
-    port = free_port()
-    health = f"http://127.0.0.1:{port}/health/readiness"
-    monkeypatch.setenv("LITELLM_MASTER_KEY", "sk-only-for-this-test")
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    LIVE.write_text(config(heavy, "big", heavy))
-    reload = [sys.executable, "-m", router.__name__, str(LIVE.resolve()), str(port)]
     tier = """
         model = "smol"
         route = "fast"
@@ -57,28 +33,14 @@ def promote(serves, cli, monkeypatch):
         checks = ["smoke", "tools"]
         tool_batch = 2
         shared_prefix_tokens = 100"""
-    rest = f"""
-        [tiers.heavy]
-        base_url = "{heavy}"
-        route = "heavy"
-        [router]
-        base_url = "http://127.0.0.1:{port}/v1"
-        health_url = "{health}"
-        api_key_env = "LITELLM_MASTER_KEY"
-        config = "{LIVE}"
-        reload = {json.dumps(reload)}"""
-    write_config(fast, tier, rest)
 
     def run(candidate):
         CANDIDATE.write_text(candidate)
         return cli("promote", "--tier", "fast", "--candidate", CANDIDATE, "--yes", "--json")
 
-    router.restart(LIVE.resolve(), port)
-    try:
-        assert wait_until_up(health)
+    with litellm.proxy(config(heavy, "big", heavy), monkeypatch) as (_, router):
+        write_config(fast, tier, f'[tiers.heavy]\nbase_url = "{heavy}"\nroute = "heavy"\n{router}')
         yield run
-    finally:
-        router.stop(LIVE.resolve())
 
 
 def test_a_serve_is_promoted_and_rolled_back(serves, promote, cli):

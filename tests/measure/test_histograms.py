@@ -82,7 +82,7 @@ def test_a_control_within_one_bucket_is_judged_at_its_upper_edge(canary):
 def test_failures_count_from_zero_where_they_made_their_series(canary):
     outcome = canary(USUAL, USUAL, aborted=dict.fromkeys(range(20, 41), 90))
     assert (outcome.exit, outcome.json["canary"]["errors"]) == (3, 90)
-    assert outcome.codes == {"canary-unsettled"}
+    assert outcome.codes == {"canary-unsettled", "errors-unknown"}
 
 
 def test_the_request_rate_leaves_out_the_time_when_an_arm_was_not_scraped(canary):

@@ -31,6 +31,9 @@ def router_app(loaded, names_backends):
 
     async def chat(request):
         body, config = await request.json(), yaml.safe_load(loaded.read_text())
+        for name in config.get("include", ()):
+            more = yaml.safe_load((loaded.parent / LIVE.parent / name).read_text())
+            config["model_list"] += more["model_list"]
         for route in (body["model"], config.get("fallback")):
             if rows := [row for row in config["model_list"] if row["model_name"] == route]:
                 reply, given = await forward(rows[next(turns) % len(rows)], body)
@@ -104,13 +107,19 @@ class Site:
 
 @pytest.fixture
 def make_site(sim, host, cli):
-    def make(names_backends=True, **fast_options):
+    def make(names_backends=True, router_through=lambda app: app, **fast_options):
         fast, heavy = sim(**fast_options), sim(model="big")
         old = rows(("fast", heavy.url, "big"), ("heavy", heavy.url, "big"))
         LIVE.parent.mkdir()
         LIVE.write_text(old)
         shutil.copy(LIVE, LOADED)
-        site = Site(fast, heavy, host(router_app(LOADED.resolve(), names_backends)), old, cli)
+        site = Site(
+            fast,
+            heavy,
+            host(router_through(router_app(LOADED.resolve(), names_backends))),
+            old,
+            cli,
+        )
         site.configure()
         site.propose()
         return site

@@ -9,10 +9,9 @@ from pathlib import Path
 import pytest
 from starlette.responses import Response
 
-from preflight.promote.diff import masked_diff
 from tests.conftest import PREFLIGHT
 from tests.promote.conftest import CANDIDATE, LIVE, LOADED, rows
-from tests.proxies import rewriting, without_routes
+from tests.proxies import Cache, rewriting, without_routes
 
 RULE = "[[rules]]\nwhen = { chunk = 16384 }\nrequires = { split = true }\nreason = 'scratch memory'"
 COPY = f"cp {LIVE} {LOADED}"
@@ -285,29 +284,22 @@ def test_the_route_check_sees_a_router_that_has_drifted(site, cli):
     assert cli("--tier", "fast", "--checks", "route", "--json").causes == ["route-broken"]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "api_key: hush1234",
-        "a: {model: x, api_key: 'hush, 1234'}",
-        "# master_key: hush1234",
-        "database_url: postgres://me:hush1234@db/x",
-        "api_base: http://box/v1?api-key=hush1234&x=1",
-        "headers:\n  X-Thing: Bearer hush1234",
-        "environment_variables:\n  ANYTHING: hush1234",
-        "private_key: |\n  hush1234\n  hush5678",
-        "keys:\n  api_key:\n    - hush1234",
-        'proxy_set_header X-Api-Key "hush1234";',
-        'AWS_SECRET_ACCESS_KEY="hush1234"',
-        "password: hus",
-    ],
-)
-def test_secrets_are_masked_in_the_diff(text):
-    diff = masked_diff(LIVE, "", CANDIDATE, text)
-    assert "[secret]" in diff
-    assert "hus" not in diff
+def test_a_cache_does_not_hide_a_route_that_the_promotion_broke(make_site):
+    site = make_site(router_through=Cache({}))
+    CANDIDATE.write_text(rows(("fast", site.fast.url, "sim"), ("heavy", site.heavy.url, "typo")))
+    assert_undone(site, site.promote(), "other-route-broken")
 
 
-def test_the_diff_keeps_what_is_not_secret():
-    text = "api_key: os.environ/KEY\nmax_tokens: 4096\nmodel: openai/sim"
-    assert masked_diff(LIVE, "", CANDIDATE, text).endswith(text.replace("\n", "\n+"))
+def test_a_rollback_after_a_retried_promotion_brings_the_old_config_back(site):
+    assert site.promote().exit == site.promote().exit == site.rollback().exit == 0
+    assert site.is_as_before()
+    assert site.rollback().codes == {"nothing-to-roll-back"}
+
+
+def test_a_receipt_that_cannot_be_written_does_not_hide_the_promotion(site, cli):
+    site.configure(reload=["sh", "-c", f"{COPY}; rm -r evidence; touch evidence"])
+    words = ["--tier", "fast", "--candidate", CANDIDATE, "--allow-simulated", "--yes"]
+    outcome = cli("promote", *words, "--output", "evidence/copy.json")
+    assert (outcome.exit, LOADED.read_text()) == (3, CANDIDATE.read_text())
+    assert "receipt-unwritten" in outcome.out
+    assert "The new config is live." in outcome.out

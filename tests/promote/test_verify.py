@@ -160,3 +160,22 @@ def test_the_deadline_bounds_a_serve_that_has_begun_to_hang(serve, cli, verify):
     cli()
     serve.settings.faults = ("hangs",)
     assert verify("--deadline", 0.3) == {"out-of-time"}
+
+
+def test_another_template_is_another_serve(serve, cli, verify):
+    cli()
+    serve.settings.faults = ("template-changed",)
+    assert verify() == {"serve-template-changed"}
+
+
+def test_other_headers_were_not_checked(serve, cli, verify):
+    cli()
+    write_config(serve.url, TIER + 'headers.X-Adapter = "b"')
+    assert verify() == {"evidence-weaker"}
+
+
+@pytest.mark.parametrize("verdict", ["fail", "inconclusive"])
+def test_a_file_that_says_it_did_not_pass_is_believed(verdict, serve, cli, verify):
+    cli()
+    edit_evidence(lambda run: run.update(verdict=verdict))
+    assert verify() == {"evidence-not-passing"}

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ...config.tier import BARE_TIER
 from ...config.units import spoken_size
-from ...evidence.codes import depth_of
+from ...evidence.codes import depth_of, finding
 from ...evidence.latency import Arm, Canary, Metric, SizeBand
 from ..records import Records
 from ..statistics import Floats, Sample, contrast, effective_size, fewest_for, in_blocks
 from . import rule
 from .confounds import conditions_of, confounds, warnings_about
+from .plausibility import doubts_about_files, shorter_replies
 from .rule import Errors, Judged
 
 _MOSTLY = 0.9
@@ -25,7 +29,10 @@ def compare(result: Canary, control: Records, canary: Records) -> None:
     _describe(result.control, control)
     _describe(result.canary, canary)
     size = _size_column(control, canary)
-    judged = [*judge_latencies(control, canary, result.max_ratio), judge_failures(control, canary)]
+    judged = [
+        *judge_latencies(control, canary, result.max_ratio),
+        judge_failures(control, canary, result),
+    ]
     result.metrics = [metric for metric, _ in judged]
     if size:
         result.sized_by = "uncached tokens" if size == "uncached_tokens" else "prompt tokens"
@@ -34,12 +41,22 @@ def compare(result: Canary, control: Records, canary: Records) -> None:
         if found and metric.verdict == "fail" and metric.name.startswith("ttft"):
             found.message += _where_it_lives(result)
         result.findings += filter(None, [found])
+    doubts = list(shorter_replies(control, canary))
+    if result.source == "records":
+        doubts += doubts_about_files(control, canary)
+    if any(each.verdict != "pass" for each in doubts):
+        for metric in (each for each in result.metrics if each.name in rule.METRICS):
+            metric.verdict = "inconclusive" if metric.verdict == "pass" else metric.verdict
+    result.findings += doubts
     result.findings.sort(key=depth_of)
 
 
 def note_confounds(result: Canary, control: Records, canary: Records) -> None:
     result.confounds = confounds(conditions_of(control), conditions_of(canary))
     result.findings += warnings_about(result.confounds)
+    for name, arm in (("control", control), ("canary", canary)):
+        if arm.doubt and (not arm.has_starts or (name == "canary" and result.tier != BARE_TIER)):
+            result.findings.append(finding("dates-ambiguous", f"in the {name}, {arm.doubt}"))
 
 
 def judge_latencies(control: Records, canary: Records, max_ratio: float) -> Iterator[Judged]:
@@ -62,10 +79,10 @@ def judge_latencies(control: Records, canary: Records, max_ratio: float) -> Iter
             yield rule.judge(metric, max_ratio, have, misses_sizes=each.misses_sizes)
 
 
-def judge_failures(control: Records, canary: Records) -> Judged:
+def judge_failures(control: Records, canary: Records, result: Canary) -> Judged:
     if not len(control) or not len(canary):
         return rule.too_few(Metric(name="error_rate"), 0, rule.FEWEST_REQUESTS)
-    return rule.judge_errors(_errors(control), _errors(canary))
+    return rule.judge_errors(_errors(control), _errors(canary), result)
 
 
 def _errors(arm: Records) -> Errors:
@@ -76,11 +93,11 @@ def _errors(arm: Records) -> Errors:
 def _describe(arm: Arm, records: Records) -> None:
     arm.requests, arm.errors = len(records), records.errors
     ttfts = records.known("ttft_ms")
-    arm.ttft_ms = {
-        percentile: round(float(np.percentile(ttfts, percentile)), 2)
-        for percentile in sorted({90, *_PERCENTILES})
-        if len(ttfts) >= fewest_for(max(percentile, 50) / 100)
-    }
+    bounded = [p for p in sorted({90, *_PERCENTILES}) if len(ttfts) >= fewest_for(max(p, 50) / 100)]
+    values = np.percentile(ttfts, bounded).round(2).tolist() if bounded else []
+    arm.ttft_ms = dict(zip(bounded, values, strict=True))
+    if when := records.measured_at:
+        arm.measured_at = datetime.fromtimestamp(when, UTC)
 
 
 def _size_column(control: Records, canary: Records) -> str | None:
@@ -102,20 +119,23 @@ def _sample(arm: Records, column: str, size: str | None) -> Sample:
 def _bands(control: Sample, canary: Sample) -> Iterator[SizeBand]:
     """Powers of two, merged until each band has enough requests in both arms."""
 
-    def within(arm: Sample, low: float, high: float) -> Sample:
+    def within(arm: Sample, low: float, high: float) -> NDArray[np.bool_]:
         sizes: Floats = np.asarray(arm.sizes)
-        chosen = (sizes >= low) & (sizes < high)
-        return Sample(arm.values[chosen], sizes[chosen])
+        return (sizes >= low) & (sizes < high)
+
+    def band(arm: Sample, low: float, high: float) -> Sample:
+        chosen = within(arm, low, high)
+        return Sample(arm.values[chosen], np.asarray(arm.sizes)[chosen])
 
     def is_full(low: float, high: float) -> bool:
-        return all(len(within(arm, low, high)) >= _FEWEST_IN_A_BAND for arm in (control, canary))
+        return all(within(arm, low, high).sum() >= _FEWEST_IN_A_BAND for arm in (control, canary))
 
     edges = [0.0]
     for edge in (2.0**power for power in range(10, 25)):
         if is_full(edges[-1], edge) and is_full(edge, math.inf):
             edges.append(edge)
     for low, high in pairwise([*edges, math.inf]) if len(edges) > 1 else ():
-        ours, theirs = within(control, low, high), within(canary, low, high)
+        ours, theirs = band(control, low, high), band(canary, low, high)
         [median] = contrast(ours, theirs, [0.5])
         yield SizeBand(
             from_tokens=int(low),

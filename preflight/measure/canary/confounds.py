@@ -24,13 +24,12 @@ class Conditions:
 
 
 def conditions_of(records: Records) -> Conditions:
-    span = float(records.start[-1] - records.start[0]) if len(records) else 0
-    told = records.where(records.has("uncached_tokens"))
-    prompts, queue = float(told.prompt_tokens.sum()), records.queue_depth
+    told, queue = records.has("uncached_tokens"), records.queue_depth
+    prompts = float(records.prompt_tokens.sum(where=told))
     return Conditions(
-        request_rate=(len(records) - 1) / span if span else None,
-        cache_hit_rate=float(told.cached_tokens.sum()) / prompts if prompts else None,
-        uncached_tokens=float(told.uncached_tokens.mean()) if prompts else None,
+        request_rate=records.request_rate,
+        cache_hit_rate=float(records.cached_tokens.sum(where=told)) / prompts if prompts else None,
+        uncached_tokens=float(records.uncached_tokens.mean(where=told)) if prompts else None,
         queue_depth=None if np.isnan(queue).all() else float(np.nanmean(queue)),
     )
 

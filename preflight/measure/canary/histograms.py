@@ -5,21 +5,19 @@ requests above an edge, so that is what is compared.
 """
 
 import math
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from datetime import UTC, datetime
 
 import numpy as np
 
-from ...errors import UsageError
 from ...evidence.codes import finding
 from ...evidence.latency import Canary, Metric
-from ...wire.engines import ENGINES
-from ...wire.engines.base import SeriesNames
-from ...wire.prometheus import Prometheus, Series, matchers
-from ..statistics import Floats, effective_size, fewest_for
+from ...wire.prometheus import Prometheus
+from ..statistics import RESOLUTION_MS, Floats, Z, effective_size, fewest_for
 from . import rule
-from .confounds import Conditions, confounds, warnings_about
-from .rule import Errors, Judged
+from .confounds import confounds, warnings_about
+from .rule import Judged
+from .scraped import Histogram, ScrapedArm, read_arm
 
 # Above an edge that most requests pass, the share can't grow enough to fail.
 _LARGEST_SHARE = 0.7
@@ -27,47 +25,78 @@ _LARGEST_SHARE = 0.7
 _SMALLEST_SHARE = 0.2
 _DRAWS = 4000
 
-# By a bucket's upper edge in seconds: how many observations each step had at or under it.
-Histogram = dict[float, Floats]
-
-
-@dataclass(frozen=True)
-class _Arm:
-    histograms: dict[str, Histogram]
-    errors: Errors | None
-    conditions: Conditions
-
-    @property
-    def requests(self) -> int:
-        return round(float(self.histograms["ttft_ms"][math.inf].sum()))
-
 
 async def compare_histograms(result: Canary, server: Prometheus, skip_warmup: float) -> None:
-    control = await _read_arm(server, result.control.source, skip_warmup)
-    canary = await _read_arm(server, result.canary.source, skip_warmup)
+    control = await read_arm(server, result.control.source, skip_warmup)
+    canary = await read_arm(server, result.canary.source, skip_warmup)
     for described, arm in ((result.control, control), (result.canary, canary)):
         described.requests = arm.requests
         described.errors = round(arm.errors.failed) if arm.errors else None
-    judged = [_judge(name, control, canary, result) for name in rule.METRICS]
-    if control.errors and canary.errors:
-        judged.append(rule.judge_errors(control.errors, canary.errors))
-    else:
-        unknown = finding("errors-unknown", "an arm has no count of its ended requests")
-        judged.append((Metric(name="error_rate"), unknown))
+        described.measured_at = (
+            datetime.fromtimestamp(arm.measured_at, UTC) if arm.measured_at else None
+        )
+    # SGLang's TTFT of an unstreamed request includes some decoding, so like is held against like.
+    ttft = _first_that_both_have(control, canary, "streamed", "unstreamed") or "ttft"
+    itl = _first_that_both_have(control, canary, "tpot", "itl") or "tpot"
+    if itl == "itl":
+        result.findings.append(
+            finding("itl-per-step", "ITL is that of inter_token_latency_seconds")
+        )
+    judged: list[Judged] = []
+    for column, kind in (("ttft_ms", ttft), ("itl_ms", itl)):
+        pair = control.histograms[kind], canary.histograms[kind]
+        judged += _judge_column(column, pair, (control.requests, canary.requests), result)
+    judged.append(_judge_errors(control, canary, result))
     result.metrics = [metric for metric, _ in judged]
     result.confounds = confounds(control.conditions, canary.conditions)
     result.findings += [*(found for _, found in judged if found), *warnings_about(result.confounds)]
 
 
-def _judge(name: str, control: _Arm, canary: _Arm, result: Canary) -> Judged:
-    column, quantile = rule.METRICS[name]
-    ours, theirs = control.histograms[column], canary.histograms[column]
-    observed = [float(np.sum(each.get(math.inf, 0))) for each in (ours, theirs)]
-    have = round(min(control.requests, canary.requests, *observed))
+def _first_that_both_have(control: ScrapedArm, canary: ScrapedArm, *kinds: str) -> str | None:
+    def is_enough(kind: str) -> bool:
+        return min(arm.histograms[kind].count for arm in (control, canary)) >= rule.FEWEST_REQUESTS
+
+    return next(filter(is_enough, kinds), None)
+
+
+def _judge_errors(control: ScrapedArm, canary: ScrapedArm, result: Canary) -> Judged:
+    if not (control.errors and canary.errors):
+        unknown = finding("errors-unknown", "an arm has no count of its ended requests")
+        return Metric(name="error_rate"), unknown
+    if not (control.counts_refusals and canary.counts_refusals):
+        unseen = "an arm has no count of its HTTP replies, where 503s show"
+        result.findings.append(finding("errors-unknown", unseen))
+    return rule.judge_errors(control.errors, canary.errors, result)
+
+
+def _judge_column(
+    column: str, pair: tuple[Histogram, Histogram], requests: tuple[int, int], result: Canary
+) -> Iterator[Judged]:
+    have = round(min(*requests, *(each.count for each in pair)))
+    wanted = {name: at for name, (of, at) in rule.METRICS.items() if of == column}
+    judged = [_judge(name, at, pair, requests, have, result) for name, at in wanted.items()]
+    yield from judged
+    # A change within one bucket moves no share, but it moves the mean.
+    if all(metric.verdict == "pass" for metric, _ in judged):
+        mean = _mean_ratio(column.replace("_ms", "_mean"), *pair)
+        if mean and (mean.ratio or 0) > result.max_ratio and (mean.low or 0) > 1:
+            yield rule.judge(mean, result.max_ratio, have)
+
+
+def _judge(
+    name: str,
+    quantile: float,
+    pair: tuple[Histogram, Histogram],
+    requests: tuple[int, int],
+    have: int,
+    result: Canary,
+) -> Judged:
     if have < (need := max(rule.FEWEST_REQUESTS, fewest_for(quantile))):
         return rule.too_few(Metric(name=name), have, need)
 
-    shares = {edge: _share(ours, edge) for edge in sorted(ours.keys() & theirs.keys())[:-1]}
+    ours, theirs = pair
+    edges = sorted(ours.buckets.keys() & theirs.buckets.keys())[:-1]
+    shares = {edge: _share(ours, edge) for edge in edges}
     usable = [edge for edge, share in shares.items() if share <= _LARGEST_SHARE]
     if not usable:
         unseen = f"{name} lies above every edge that the arms share"
@@ -78,7 +107,10 @@ def _judge(name: str, control: _Arm, canary: _Arm, result: Canary) -> Judged:
         far = f"{name}: only {shares[edge]:.1%} of the control lies above {edge * 1000:,g} ms"
         result.findings.append(finding("buckets-coarse", far))
 
-    before, after = _draws(ours, edge, control, seed=1), _draws(theirs, edge, canary, seed=2)
+    before, after = (
+        _draws(ours, edge, requests[0], seed=1),
+        _draws(theirs, edge, requests[1], seed=2),
+    )
     ratios = np.maximum(after, floor) / np.maximum(before, floor)
     low, high = np.quantile(ratios, [0.025, 0.975])
     metric = Metric(name=name, control=shares[edge], canary=_share(theirs, edge))
@@ -88,80 +120,36 @@ def _judge(name: str, control: _Arm, canary: _Arm, result: Canary) -> Judged:
     return rule.judge(metric, result.max_ratio, have)
 
 
+def _mean_ratio(name: str, control: Histogram, canary: Histogram) -> Metric | None:
+    means, variance = [], 0.0
+    for arm in (control, canary):
+        if arm.sums is None or (mean := float(arm.sums.sum()) / arm.count) * 1000 < RESOLUTION_MS:
+            return None
+        between_steps = float(((arm.sums / mean - arm.buckets[math.inf]) ** 2).sum()) / arm.count**2
+        # Traffic within a few steps shows no spread, so a time is taken to vary by its own size.
+        variance += max(between_steps, 1 / arm.count)
+        means.append(mean * 1000)
+    ratio, spread = means[1] / means[0], math.exp(Z * math.sqrt(variance))
+    return Metric(
+        name=name,
+        control=means[0],
+        canary=means[1],
+        ratio=ratio,
+        low=ratio / spread,
+        high=ratio * spread,
+    )
+
+
 def _above(histogram: Histogram, edge: float) -> Floats:
-    return np.maximum(histogram[math.inf] - histogram[edge], 0)
+    return np.maximum(histogram.buckets[math.inf] - histogram.buckets[edge], 0)
 
 
 def _share(histogram: Histogram, edge: float) -> float:
-    return float(_above(histogram, edge).sum() / histogram[math.inf].sum())
+    return float(_above(histogram, edge).sum()) / histogram.count
 
 
-def _draws(histogram: Histogram, edge: float, arm: _Arm, seed: int) -> Floats:
-    """Plausible values of the share. ITL counts tokens, but a request's tokens move together."""
-    size = min(arm.requests, effective_size(_above(histogram, edge), histogram[math.inf]))
+def _draws(histogram: Histogram, edge: float, requests: int, seed: int) -> Floats:
+    """Plausible values of the share. Where tokens are counted, a request's own move together."""
+    size = min(requests, effective_size(_above(histogram, edge), histogram.buckets[math.inf]))
     hits = _share(histogram, edge) * size
     return np.random.default_rng(seed).beta(hits + 0.5, size - hits + 0.5, _DRAWS)
-
-
-async def _read_arm(server: Prometheus, selector: str, skip_warmup: float) -> _Arm:
-    labels = matchers(selector)
-    names, ttft = await _find_engine(server, labels)
-    # The arm's cold start is where its series begin, which may be within the window.
-    scraped = np.isfinite([values for _, values in ttft]).sum(axis=0) > 0
-    began = int(np.argmax(scraped))
-    kept = slice(began + math.ceil(skip_warmup / server.step_s), None)
-    seconds = int(scraped[1:][kept].sum()) * server.step_s
-
-    async def counted(name: str | None) -> Floats | None:
-        found = await server.read(name, labels) if name else []
-        return np.sum([_increases(v)[kept] for _, v in found], axis=0) if found else None
-
-    itl = await server.read(f"{names.itl}_bucket", labels)
-    histograms = {"ttft_ms": _histogram(ttft, kept), "itl_ms": _histogram(itl, kept)}
-    requests = float(histograms["ttft_ms"][math.inf].sum())
-    prompts, cached = await counted(names.prompt_tokens), await counted(names.cached_tokens)
-    hit_rate = uncached = None
-    if prompts is not None and cached is not None and prompts.sum() and requests:
-        hit_rate = float(cached.sum() / prompts.sum())
-        uncached = float(prompts.sum() - cached.sum()) / requests
-    queues = [values[1:][kept] for _, values in await server.read(names.queued or "", labels)]
-    queue = float(np.nansum(queues)) * server.step_s / seconds if queues and seconds else None
-
-    errors = None
-    if names.failed and (ended := await counted(names.ended)) is not None and ended.sum():
-        failed = np.zeros_like(ended)
-        for _, values in await server.read(names.failed[0], labels, names.failed[1]):
-            # Such a series may be made by its first failures, which count too.
-            values[began] = np.nan_to_num(values[began])
-            failed += _increases(values)[kept]
-        ended = np.maximum(ended, failed)
-        errors = Errors(float(failed.sum()), float(ended.sum()), effective_size(failed, ended))
-    rate = requests / seconds if seconds else None
-    return _Arm(histograms, errors, Conditions(rate, hit_rate, uncached, queue))
-
-
-async def _find_engine(server: Prometheus, labels: str) -> tuple[SeriesNames, list[Series]]:
-    for names in (engine.series for engine in ENGINES if engine.series.ttft):
-        found = await server.read(f"{names.ttft}_bucket", labels)
-        if any(series.get("le") == "+Inf" for series, _ in found):
-            return names, found
-    raise UsageError(f"Prometheus has no TTFT histogram of vLLM or SGLang for {{{labels}}}")
-
-
-def _histogram(buckets: list[Series], kept: slice) -> Histogram:
-    steps: dict[float, list[Floats]] = defaultdict(list)
-    for labels, values in buckets:
-        steps[float(labels.get("le", "inf"))].append(_increases(values)[kept])
-    # An edge that only some of the arm's replicas have would undercount.
-    replicas = len(steps.get(math.inf, ()))
-    return {edge: np.sum(rows, axis=0) for edge, rows in steps.items() if len(rows) == replicas}
-
-
-def _increases(values: list[float]) -> Floats:
-    """A counter's growth in each step. One that fell was restarted, and counts from zero."""
-    grown, last = np.zeros(len(values) - 1), values[0]
-    for step, value in enumerate(values[1:]):
-        if math.isfinite(value):
-            grown[step] = 0 if math.isnan(last) else value - last if value >= last else value
-            last = value
-    return grown

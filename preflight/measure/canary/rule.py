@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...evidence.codes import finding
 from ...evidence.document import Finding, Verdict
-from ...evidence.latency import Metric, Ratio
+from ...evidence.latency import Canary, Metric, Ratio
 from ..statistics import Z
 
 # name: the column, and the quantile
@@ -76,7 +76,7 @@ def too_few(metric: Metric, have: int, need: int) -> Judged:
     return unsettled(metric, f"{metric.name} has {have:,} requests in an arm", need - have)
 
 
-def judge_errors(control: Errors, canary: Errors) -> Judged:
+def judge_errors(control: Errors, canary: Errors, limits: Canary) -> Judged:
     metric = Metric(name="error_rate", control=control.rate, canary=canary.rate, verdict="pass")
     if control.failed and canary.failed:
         spread = math.sqrt(sum((1 - a.rate) / (a.rate * a.effective) for a in (control, canary)))
@@ -92,6 +92,15 @@ def judge_errors(control: Errors, canary: Errors) -> Judged:
     # Errors that came in one burst, or nearly enough of them, are no proof and no pass.
     if _z(control, canary) > Z:
         return unsettled(metric, said, max(1, fewest * ((_Z_FAILS / z) ** 2 - 1)))
+    # Too few requests may hide any rise from the test, which is not the same as showing none.
+    if canary.rate - control.rate > limits.max_error_rise + 1e-9:
+        said += f", which is more than the {limits.max_error_rise * 100:g}-point rise allowed"
+        return unsettled(metric, said, fewest * min(_MOST_TIMES_MORE, (_Z_FAILS / z) ** 2 - 1))
+    if max(control.rate, canary.rate) > limits.max_error_rate:
+        metric.verdict = "inconclusive"
+        return metric, finding(
+            "errors-too-many", f"{said}, and {limits.max_error_rate:.0%} is allowed"
+        )
     return too_few(metric, fewest, FEWEST_REQUESTS) if fewest < FEWEST_REQUESTS else (metric, None)
 
 

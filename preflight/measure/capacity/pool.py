@@ -8,7 +8,7 @@ from ...config.text import read_text
 from ...config.tier import Tier
 from ...errors import UsageError
 from ...evidence.capacity import Capacity, Pool, Projection
-from ...evidence.codes import advise, finding
+from ...evidence.codes import finding
 from ...evidence.document import verdict_of
 from ...evidence.run import Run
 from ...evidence.store import Store, UnreadableError, read
@@ -37,8 +37,7 @@ async def live_memory(tier: Tier, pool: Pool, store: Store) -> tuple[str | None,
     try:
         target = await find(tier)
     except UnreachableError as error:
-        pool.findings.append(finding(*error.problem, effect="inconclusive"))
-        advise(pool.findings, tier.given)
+        pool.findings.append(error.finding(tier.given))
         return None, Memory()
     memory = await target.memory()
     target.identity = await target.engine.identify(target.client, target.card)

@@ -1,8 +1,8 @@
 """Request records as columns."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,17 +10,12 @@ from numpy.typing import NDArray
 from ...evidence.latency import Record
 from ..statistics import Floats
 
-
-class Row(NamedTuple):
-    start: float | None
-    failed: bool
-    ttft_ms: float | None
-    itl_ms: float | None
-    stall_ms: float | None
-    prompt_tokens: float | None
-    cached_tokens: float | None
-    output_tokens: float | None
-    queue_depth: float | None = None
+COLUMNS = (
+    *("start", "failed", "ttft_ms", "itl_ms", "stall_ms"),
+    *("prompt_tokens", "cached_tokens", "output_tokens", "queue_depth"),
+)
+# Smaller starts count from a boot or from the first request, and tell no date.
+_EARLIEST_EPOCH_S = 1e9
 
 
 @dataclass(frozen=True)
@@ -36,42 +31,62 @@ class Records:
     cached_tokens: Floats
     output_tokens: Floats
     queue_depth: Floats
-
-    @classmethod
-    def of_rows(cls, rows: Iterable[Row]) -> Self:
-        table = np.fromiter(rows, dtype=np.dtype((float, len(Row._fields))))
-        return cls(*table[np.argsort(table[:, 0], kind="stable")].T)
+    # What a file with no starts says of the whole run: its length, and when it was.
+    seconds: float | None = None
+    dated: float | None = None
+    # Set where the dates read as day/month and as month/day.
+    doubt: str | None = None
 
     @classmethod
     def of(cls, records: Iterable[Record]) -> Self:
-        return cls.of_rows(
-            Row(
-                each.start,
-                each.status != "ok",
-                each.ttft_ms,
-                each.itl_ms,
+        rows = (
+            (
+                *(each.start, each.status != "ok", each.ttft_ms, each.itl_ms),
                 max(each.gaps_ms, default=None),
-                each.prompt_tokens,
-                each.cached_tokens,
-                each.output_tokens,
+                *(each.prompt_tokens, each.cached_tokens, each.output_tokens, None),
             )
             for each in records
         )
+        table = np.fromiter(rows, dtype=np.dtype((float, len(COLUMNS))))
+        return cls(*table[np.argsort(table[:, 0], kind="stable")].T)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        names = [field.name for field in fields(cls)]
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+        columns: list[Any] = [np.concatenate([getattr(p, name) for p in parts]) for name in COLUMNS]
+        return cls(*columns)
 
     def __len__(self) -> int:
         return len(self.start)
 
-    def where(self, chosen: NDArray[Any]) -> Self:
-        return type(self)(*(getattr(self, field.name)[chosen] for field in fields(self)))
+    def where(self, chosen: NDArray[Any] | slice) -> Self:
+        return replace(self, **{name: getattr(self, name)[chosen] for name in COLUMNS})
 
     def after(self, seconds: float) -> Self:
         """Without the requests of the first `seconds`."""
-        return self.where(self.start >= self.start[0] + seconds) if seconds and len(self) else self
+        if not seconds or not len(self):
+            return self
+        return self.where(slice(int(self.start.searchsorted(self.start[0] + seconds)), None))
+
+    @property
+    def has_starts(self) -> bool:
+        return not np.isnan(self.start).any()
+
+    @property
+    def why_no_starts(self) -> str:
+        return self.doubt or "it has no start times"
+
+    @property
+    def request_rate(self) -> float | None:
+        if not self.has_starts:
+            return len(self) / self.seconds if self.seconds else None
+        span = float(self.start[-1] - self.start[0]) if len(self) else 0
+        return (len(self) - 1) / span if span else None
+
+    @property
+    def measured_at(self) -> float | None:
+        """When the newest tenth began, so that one new row does not make an old file new."""
+        newest = float(self.start[len(self) * 9 // 10]) if len(self) and not self.doubt else 0
+        return newest if _EARLIEST_EPOCH_S < newest < 100 * _EARLIEST_EPOCH_S else self.dated
 
     @property
     def errors(self) -> int:

@@ -1,13 +1,14 @@
-"""Record files: JSON Lines, CSV, and the JSON of `vllm bench serve --save-detailed`."""
+"""Record files: JSON Lines, CSV, and the results of other tools."""
 
 import codecs
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 import orjson
 
@@ -15,28 +16,29 @@ from ...errors import UsageError
 from ...evidence.files import require_writable, write_atomic
 from ...evidence.latency import Record
 from ...wire import shapes
-from .cells import REQUIRED, Cells, column_name, is_day_first, is_in_days
-from .columns import Records, Row
+from ...wire.shapes import Json
+from . import tools
+from .cells import CellError, column_name
+from .columns import Records
+from .table import READ, Table
 
+T = TypeVar("T")
+_REQUIRED = ("start", "status", "ttft_ms")
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20
+_BATCH = 1000
 _LONGEST_CELL = 2**24  # The gaps of a long reply outgrow the default.
-_FIELDS = set(Record.model_fields)
 _BLANK = re.compile(r"\s*(?:$|#|//|```)")
-_DECIMAL_COMMA = re.compile(r"\d,(?:\d{1,2}|\d{4,})\s*$")
 
 
 def read_records(path: Path) -> Records:
     try:
         with _open(path) as file:
-            records = Records.of_rows(_rows(file))
+            return _read(file)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     except (ValueError, csv.Error) as error:
         raise UsageError(f"{path}: {error}") from None
-    if not len(records):
-        raise UsageError(f"{path}: it holds no records")
-    return records
 
 
 def write_records(path: Path, records: Iterable[Record]) -> None:
@@ -69,113 +71,163 @@ def _open(path: Path) -> TextIO:
     return io.TextIOWrapper(raw, "utf-16" if utf16 else "utf-8-sig", errors="replace")
 
 
-def _rows(file: TextIO) -> Iterator[Row]:
+def _read(file: TextIO) -> Records:
     opening = list(islice(file, _TITLE_ROWS))
     lines = chain(opening, file)
     first = next((line.strip() for line in opening if not _BLANK.match(line)), "")
     if first.startswith("PK\x03\x04"):
         raise ValueError("it is a workbook; export it as CSV")
     if not first.startswith(("{", "[")):
-        return _csv_rows(opening, lines) if first else iter(())
-    if first.startswith("{") and "start" in map(column_name, shapes.table(shapes.parse(first))):
-        return _parsed(Cells(), _json_lines(lines))
-    text = "".join(lines)
-    whole = shapes.parse(text)
-    if isinstance(whole, list):
-        rows = enumerate(map(shapes.table, whole), start=1)
-        return _parsed(Cells(), ((f"record {n}", _named(row)) for n, row in rows))
-    if isinstance(whole, dict) and ("ttfts" in whole or "completed" in whole):
-        return _parsed(Cells(), _vllm_bench(whole))
-    return _parsed(Cells(), _json_lines(text.split("\n")))
+        return _read_csv(opening, lines) if first else Table().records()
+    if isinstance(row := _json(first), dict) and not isinstance(row.get("data"), list):
+        if not tools.runs_in(row):
+            return _read_objects("line", _json_lines(lines))
+        return _read_run([run for _, each in _json_lines(lines) for run in tools.runs_in(each)])
+    whole = _json(text := "".join(lines))
+    if runs := tools.runs_in(shapes.table(whole)):
+        return _read_run(runs)
+    if isinstance(rows := shapes.table(whole).get("data", whole), list):
+        return _read_objects("record", enumerate(map(shapes.table, rows), start=1))
+    return _read_objects("line", _json_lines(text.split("\n")))
 
 
-def _parsed(cells: Cells, places: Iterable[tuple[str, Mapping[str, object]]]) -> Iterator[Row]:
-    for place, named in places:
-        try:
-            yield cells.row(named)
-        except ValueError as error:
-            raise ValueError(f"{place}: {error}") from None
+def _json(text: str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        # Python's own json module writes NaN for a missing figure, and Infinity for no limit.
+        plain = re.sub(r"NaN|-?Infinity", "null", text).lstrip("\ufeff")
+        return _json(plain) if plain != text else None
 
 
-def _named(table: Mapping[str, object]) -> Mapping[str, object]:
-    if table.keys() <= _FIELDS:
-        return table
-    return {column_name(key): value for key, value in table.items()}
-
-
-def _json_lines(lines: Iterable[str]) -> Iterator[tuple[str, Mapping[str, object]]]:
+def _json_lines(lines: Iterable[str]) -> Iterator[tuple[int, Json]]:
     for number, line in enumerate(lines, start=1):
-        if _BLANK.match(line):
-            continue
-        try:
-            # Python's own json module writes NaN for a missing figure.
-            table = orjson.loads(line.replace("NaN", "null").lstrip("\ufeff"))
-        except orjson.JSONDecodeError:
-            table = None
-        if not isinstance(table, dict):
+        if isinstance(row := _json(line), dict):
+            yield number, row
+        elif not _BLANK.match(line):
             raise ValueError(f"line {number}: it is not one whole JSON object")
-        yield f"line {number}", _named(table)
 
 
-def _csv_rows(opening: list[str], lines: Iterator[str]) -> Iterator[Row]:
+def _read_run(runs: list[Json]) -> Records:
+    if len(runs) > 1:
+        count = "two" if len(runs) == 2 else len(runs)
+        raise ValueError(
+            f"it holds {count} runs, and an arm is one; keep each in a file of its own"
+        )
+    run = tools.read_run(runs[0])
+    records = _read_objects("request", enumerate(run.rows, start=1), required=())
+    return replace(records, seconds=run.seconds, dated=run.dated)
+
+
+def _read_objects(
+    unit: str, rows: Iterable[tuple[int, Json]], required: Sequence[str] = _REQUIRED
+) -> Records:
+    table = Table()
+    for batch in _batches(_in_our_fields(unit, iter(rows))):
+        numbers, objects = zip(*batch, strict=True)
+        columns: dict[str, list[Any]] = {}
+        for key in set().union(*objects):
+            if (name := column_name(key)) in READ:
+                cells = [each.get(key) for each in objects]
+                # Files that were joined may spell a name in two ways.
+                if earlier := columns.get(name):
+                    cells = [
+                        old if new is None else new for old, new in zip(earlier, cells, strict=True)
+                    ]
+                columns[name] = cells
+        for name in required:
+            _require(name, unit, batch, columns)
+        _add(table, unit, numbers, columns)
+    return table.records()
+
+
+def _in_our_fields(unit: str, rows: Iterator[tuple[int, Json]]) -> Iterator[tuple[int, Json]]:
+    first = list(islice(rows, 1))
+    if not first or not (read := tools.row_reader(first[0][1])):
+        yield from chain(first, rows)
+        return
+    for number, row in chain(first, rows):
+        try:
+            if ours := read(row):
+                yield number, ours
+        except ValueError as error:
+            raise ValueError(f"{unit} {number}: {error}") from None
+
+
+def _require(
+    name: str, unit: str, batch: list[tuple[int, Json]], columns: Mapping[str, list[Any]]
+) -> None:
+    """A null is a figure that is not known; a missing name is more likely a misspelt one."""
+    cells = columns.get(name) or [None] * len(batch)
+    for index in (
+        (index for index, cell in enumerate(cells) if cell is None) if None in cells else ()
+    ):
+        number, row = batch[index]
+        is_excused = name == "ttft_ms" and str(columns["status"][index]).strip().lower() != "ok"
+        if not is_excused and name not in map(column_name, row):
+            raise ValueError(f"{unit} {number}: it has no {name}")
+
+
+def _add(
+    table: Table, unit: str, numbers: Sequence[int], columns: Mapping[str, Sequence[Any]]
+) -> None:
+    try:
+        table.add(columns)
+    except CellError as error:
+        raise ValueError(f"{unit} {numbers[error.index]}: {error}") from None
+
+
+def _batches(rows: Iterator[T]) -> Iterator[list[T]]:
+    while batch := list(islice(rows, _BATCH)):
+        yield batch
+
+
+def _read_csv(opening: list[str], lines: Iterator[str]) -> Records:
     csv.field_size_limit(_LONGEST_CELL)
     skipped, delimiter = _find_header(opening)
     reader = csv.reader(islice(lines, skipped, None), delimiter=delimiter, skipinitialspace=True)
     header = [column_name(heading) for heading in next(reader)]
     if twice := next((name for name in header if name and header.count(name) > 1), None):
         raise ValueError(f"the column {twice} comes twice")
-    rows = []
-    for row in reader:
-        if not any(map(str.strip, row)) or row[0].startswith(("#", "```")):
+    rows = _csv_rows(header, ((skipped + reader.line_num, row) for row in reader))
+    if "ttft_ms" not in header:
+        return _read_objects("line", ((n, dict(zip(header, row, strict=True))) for n, row in rows))
+    table = Table(is_csv=True, decimal_comma=delimiter == ";")
+    for batch in _batches(rows):
+        numbers, cells = zip(*batch, strict=True)
+        _add(table, "line", numbers, dict(zip(header, zip(*cells, strict=True), strict=True)))
+    return table.records()
+
+
+def _csv_rows(
+    header: list[str], rows: Iterable[tuple[int, list[str]]]
+) -> Iterator[tuple[int, list[str]]]:
+    """The rows that hold a record, each as wide as the header."""
+    width, start = len(header), header.index("start" if "ttft_ms" in header else "start_time")
+    for number, row in rows:
+        if not "".join(row).strip() or row[0].startswith(("#", "```")):
             continue
-        place = f"line {skipped + reader.line_num}"
-        if any(map(str.strip, row[len(header) :])):
-            raise ValueError(f"{place}: it has more cells than the header; quote decimal commas")
-        named = dict(zip(header, chain(row, [""] * len(header)), strict=False))
-        if named["status"].strip().lower() != "status":  # The header of a file joined on.
-            rows.append((place, named))
-    times = (row.get(name, "") for _, row in rows for name in ("ttft_ms", "itl_ms", "start"))
-    cells = Cells(
-        decimal_comma=delimiter == ";" or any(map(_DECIMAL_COMMA.search, times)),
-        day_first=is_day_first(starts := [row["start"] for _, row in rows]),
-        in_days=is_in_days(starts),
-    )
-    return _parsed(cells, rows)
+        if len(row) != width:
+            if any(map(str.strip, row[width:])):
+                raise ValueError(
+                    f"line {number}: it has more cells than the header; quote decimal commas"
+                )
+            row = (row + [""] * width)[:width]
+        # The header of a file that was joined on.
+        if row[start][:1].isdigit() or column_name(row[start]) != header[start]:
+            yield number, row
 
 
 def _find_header(opening: list[str]) -> tuple[int, str]:
     """How many lines stand above the header, and what divides its cells."""
-    missing, number, delimiter = min(
-        (
-            (set(REQUIRED) - set(map(column_name, line.split(delimiter))), number, delimiter)
-            for number, line in enumerate(opening)
-            for delimiter in _DELIMITERS
-        ),
-        key=lambda candidate: len(candidate[0]),
-    )
-    if missing:
-        lacking = ", ".join(name for name in REQUIRED if name in missing)
-        raise ValueError(f"it is not JSON Lines, and as CSV it lacks the columns {lacking}")
-    return number, delimiter
-
-
-def _vllm_bench(result: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, object]]]:
-    if "ttfts" not in result:
-        raise ValueError("it has no single requests; run vllm bench serve with --save-detailed")
-    try:
-        columns = [result[key] for key in ("ttfts", "itls", "errors", "input_lens", "output_lens")]
-        # Older releases keep no start times; their arrays are in the order of sending.
-        starts = result.get("start_times") or range(len(result["ttfts"]))
-        for number, row in enumerate(zip(starts, *columns, strict=True), start=1):
-            start, ttft, gaps, error, prompt, output = row
-            named = {
-                "start": start,
-                "status": "error" if error or not ttft else "ok",
-                "ttft_ms": (ttft or 0) * 1000,
-                "gaps_ms": [gap * 1000 for gap in gaps or ()],
-                "prompt_tokens": prompt,
-                "output_tokens": output,
-            }
-            yield f"request {number}", named
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"its arrays are not those of vllm bench serve: {error!r}") from None
+    candidates = [
+        (set(map(column_name, line.split(delimiter))), number, delimiter)
+        for number, line in enumerate(opening)
+        for delimiter in _DELIMITERS
+    ]
+    for names, number, delimiter in candidates:
+        if names.issuperset(_REQUIRED) or names.issuperset(tools.SPEND_COLUMNS):
+            return number, delimiter
+    nearest = max((names for names, *_ in candidates), key=lambda names: len(names & {*_REQUIRED}))
+    lacking = ", ".join(name for name in _REQUIRED if name not in nearest)
+    raise ValueError(f"it is not JSON Lines, and as CSV it lacks the columns {lacking}")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...evidence.document import Document
-from ...evidence.nightly import Nightly
+from ...evidence.kinds import parts_of
 from ..terminal import Terminal, status
 from . import capacity, gate, latency, nightly
 from .model import Mark, View
@@ -29,14 +29,14 @@ def view_of(document: Document) -> View:
 
 
 def show_view(terminal: Terminal, document: Document) -> None:
-    for part in document.tiers if isinstance(document, Nightly) else [document]:
+    for part in parts_of(document):
         view = view_of(part)
         terminal.line((view.title, "bold"), "  ", status(part.verdict))
         for line in view.lead:
             terminal.line(line)
         terminal.line()
         for note in view.notes:
-            terminal.finding(note.finding, note.where, explains=note.explains)
+            terminal.finding(note.finding, note.where, explains=note.explains, others=note.others)
             terminal.line()
         for table in view.tables:
             rows = [[status(c) if isinstance(c, Mark) else c for c in row] for row in table.rows]

@@ -9,8 +9,7 @@ from .model import Case, Mark, Note, View, figure
 
 def run_view(run: Run) -> View:
     view = View(f"{run.tier}: gate", [f"{describe_serve(run)}, seed {run.seed}"])
-    view.notes = [Note(c.finding, ", ".join(c.checks), c.symptoms) for c in run.causes]
-    view.notes += [Note(found, ", ".join(checks)) for found, checks in side_notes(run)]
+    view.notes = [*map(Note.of, [*run.causes, *side_notes(run)])]
     rows = [[r.name, Mark(r.status), f"{r.seconds:.1f} s", r.detail] for r in run.results]
     view.add_table("Checks", ["check", "status", "time", "detail"], rows)
     for result in run.results:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from ...evidence.document import Finding
 from ...evidence.latency import Estimate
+from ...evidence.run import Cause
 
 
 class Mark(str):
@@ -23,6 +24,11 @@ class Note:
     finding: Finding
     where: str = ""
     explains: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, cause: Cause) -> "Note":
+        return cls(cause.finding, ", ".join(cause.checks), cause.symptoms, cause.others)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def night_view(night: Night) -> View:
         )
     if night.latency_note:
         view.lead.append(f"Latency is {night.latency_note}.")
-    view.notes = [Note(c.finding, ", ".join(c.checks), c.symptoms) for c in night.causes]
+    view.notes = [*map(Note.of, night.causes)]
     view.notes += map(Note, night.findings)
 
     rows = [[name, Mark(status)] for name, status in night.statuses.items()]

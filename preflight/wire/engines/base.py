@@ -31,10 +31,14 @@ class SeriesNames:
     kv_used: str | None = None
     cached_tokens: str | None = None
     ttft: str | None = None
+    # The mean for each request, and each step's gap, which older releases alone have.
+    tpot: str | None = None
     itl: str | None = None
     ended: str | None = None
     # Those of the ended requests that failed: a series, and a PromQL label matcher.
     failed: tuple[str, str] | None = None
+    # Replies by route and status, where requests that never reached the engine are counted.
+    http: str | None = None
 
 
 @dataclass(frozen=True)

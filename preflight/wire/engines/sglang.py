@@ -37,6 +37,8 @@ class SgLang(Engine):
         preemptions="sglang:num_retracted_requests_total",
         cached_tokens="sglang:cached_tokens_total",
         ttft="sglang:time_to_first_token_seconds",
+        tpot="sglang:request_time_per_output_token_seconds",
+        http="sglang:http_responses_total",
         itl="sglang:inter_token_latency_seconds",
         ended="sglang:num_requests_total",
         failed=("sglang:num_aborted_requests_total", ""),
@@ -82,7 +84,7 @@ class SgLang(Engine):
             for key in ("max_total_num_tokens", "max_running_requests")
         )
         kv_gib = shapes.table(ranks[0].get("memory")).get("kv_cache_gb") if ranks else None
-        if not isinstance(kv_gib, int | float):
+        if not (isinstance(kv_gib, int | float) and 0 < kv_gib < 2**20):
             kv_gib = (await Metrics.fetch(client)).highest("sglang:kv_cache_memory_usage_gb")
         return Memory(
             pool_tokens=pool,

@@ -28,6 +28,8 @@ class Vllm(Engine):
         kv_used="vllm:kv_cache_usage_perc",
         cached_tokens="vllm:prompt_tokens_cached_total",
         ttft="vllm:time_to_first_token_seconds",
+        tpot="vllm:request_time_per_output_token_seconds",
+        http="http_requests_total",
         itl="vllm:inter_token_latency_seconds",
         ended="vllm:request_success_total",
         failed=("vllm:request_success_total", 'finished_reason=~"abort|error"'),

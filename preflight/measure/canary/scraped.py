@@ -1,0 +1,169 @@
+"""One arm of a canary, as a Prometheus server has scraped it."""
+
+import json
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...errors import UsageError
+from ...wire.engines import ENGINES
+from ...wire.engines.base import SeriesNames
+from ...wire.prometheus import Prometheus, Series, matchers
+from ..statistics import Floats, effective_size
+from .confounds import Conditions
+from .rule import Errors
+
+_GENERATES = re.compile("completions|responses|messages|generate|invocations")
+_REFUSED = re.compile("5..|429")
+
+
+@dataclass(frozen=True)
+class Histogram:
+    # By a bucket's upper edge in seconds: how many observations each step had at or under it.
+    buckets: dict[float, Floats]
+    sums: Floats | None
+
+    @property
+    def count(self) -> float:
+        return float(np.sum(self.buckets.get(math.inf, 0)))
+
+
+@dataclass(frozen=True)
+class ScrapedArm:
+    # By what they measure: ttft, tpot and itl; and ttft again for streamed and unstreamed alone.
+    histograms: dict[str, Histogram]
+    errors: Errors | None
+    counts_refusals: bool
+    conditions: Conditions
+    measured_at: float | None
+
+    @property
+    def requests(self) -> int:
+        return round(self.histograms["ttft"].count)
+
+
+async def read_arm(server: Prometheus, selector: str, skip_warmup: float) -> ScrapedArm:
+    labels = matchers(selector)
+    names, ttft = await _find_engine(server, labels)
+    window = _Window(server, labels, ttft, skip_warmup)
+    ttft_sums = await server.read(f"{names.ttft}_sum", labels)
+    histograms = {"ttft": window.histogram(ttft, ttft_sums)}
+    for kind, flag in (("streamed", "true"), ("unstreamed", "false")):
+        parts = (
+            [s for s in each if s[0].get("is_streaming") == flag] for each in (ttft, ttft_sums)
+        )
+        histograms[kind] = window.histogram(*parts)
+    for kind, name in (("tpot", names.tpot), ("itl", names.itl)):
+        found = [await server.read(f"{name}_{part}", labels) for part in ("bucket", "sum")]
+        histograms[kind] = window.histogram(*found)
+    began = histograms["ttft"].buckets[math.inf].cumsum()
+    newest = window.first + int(began.searchsorted(0.9 * began[-1])) if began.any() else None
+    replies = await window.http_replies(names, ttft)
+    return ScrapedArm(
+        histograms,
+        await window.errors(names, replies),
+        bool(replies),
+        await window.conditions(names, histograms["ttft"].count),
+        None if newest is None else server.end_of(newest),
+    )
+
+
+class _Window:
+    """The steps that count for one arm. Its cold start is where its series begin."""
+
+    def __init__(
+        self, server: Prometheus, labels: str, ttft: list[Series], skip_warmup: float
+    ) -> None:
+        self._server, self._labels = server, labels
+        scraped = np.isfinite([values for _, values in ttft]).sum(axis=0) > 0
+        self._began = int(np.argmax(scraped))
+        self.first = self._began + math.ceil(skip_warmup / server.step_s)
+        self._seconds = int(scraped[1:][self.first :].sum()) * server.step_s
+
+    def histogram(self, buckets: list[Series], sums: list[Series]) -> Histogram:
+        by_edge: dict[float, list[Series]] = defaultdict(list)
+        for series in buckets:
+            by_edge[float(series[0].get("le", "inf"))].append(series)
+        # An edge that only some of the arm's replicas have would undercount.
+        replicas = len(by_edge.get(math.inf, ()))
+        return Histogram(
+            {edge: self._growth(rows) for edge, rows in by_edge.items() if len(rows) == replicas},
+            self._growth(sums) if sums and len(sums) == replicas else None,
+        )
+
+    async def http_replies(self, names: SeriesNames, ttft: list[Series]) -> list[Series]:
+        """These have no model's name, so a selector by one finds them through its targets."""
+        found = await self._server.read(names.http or "", self._labels)
+        targets = {
+            (each.get("job", ""), each["instance"]) for each, _ in ttft if "instance" in each
+        }
+        for job, instance in () if found else sorted(targets):
+            target = f"job={json.dumps(job)},instance={json.dumps(instance)}"
+            found += await self._server.read(names.http or "", target)
+        return found
+
+    async def errors(self, names: SeriesNames, replies: list[Series]) -> Errors | None:
+        ended = await self._server.read(names.ended or "", self._labels)
+        answers = [
+            (labels.get("status") or labels.get("status_code", ""), (labels, values))
+            for labels, values in replies
+            if _GENERATES.search(labels.get("handler") or labels.get("endpoint") or "completions")
+        ]
+        refused = self._failures(
+            [series for status, series in answers if _REFUSED.fullmatch(status)]
+        )
+        aborted = np.zeros_like(refused)
+        if names.failed:
+            name, matcher = names.failed
+            aborted = self._failures(await self._server.read(name, self._labels, matcher))
+        served = ended or [series for status, series in answers if status.startswith("2")]
+        total = np.maximum(self._growth(served), aborted) + refused
+        if not total.sum():
+            return None
+        failed = aborted + refused
+        return Errors(float(failed.sum()), float(total.sum()), effective_size(failed, total))
+
+    async def conditions(self, names: SeriesNames, requests: float) -> Conditions:
+        server, labels, seconds = self._server, self._labels, self._seconds
+        prompts, cached, queued = [
+            await server.read(name or "", labels)
+            for name in (names.prompt_tokens, names.cached_tokens, names.queued)
+        ]
+        hit_rate = uncached = None
+        if cached and requests and (sent := float(self._growth(prompts).sum())):
+            hit_rate = float(self._growth(cached).sum()) / sent
+            uncached = sent * (1 - hit_rate) / requests
+        queues = [values[1:][self.first :] for _, values in queued]
+        queue = float(np.nansum(queues)) * server.step_s / seconds if queues and seconds else None
+        return Conditions(requests / seconds if seconds else None, hit_rate, uncached, queue)
+
+    def _failures(self, found: list[Series]) -> Floats:
+        # Such a series may be made by its first failures, which count too.
+        for _, values in found:
+            values[self._began] = np.nan_to_num(values[self._began])
+        return self._growth(found)
+
+    def _growth(self, found: list[Series]) -> Floats:
+        grown = sum((_increases(values) for _, values in found), np.zeros(self._server.steps))
+        return grown[self.first :]
+
+
+async def _find_engine(server: Prometheus, labels: str) -> tuple[SeriesNames, list[Series]]:
+    for names in (engine.series for engine in ENGINES if engine.series.ttft):
+        found = await server.read(f"{names.ttft}_bucket", labels)
+        if any(series.get("le") == "+Inf" for series, _ in found):
+            return names, found
+    raise UsageError(f"Prometheus has no TTFT histogram of vLLM or SGLang for {{{labels}}}")
+
+
+def _increases(values: list[float]) -> Floats:
+    """A counter's growth in each step. One that fell was restarted, and counts from zero."""
+    grown, last = np.zeros(len(values) - 1), values[0]
+    for step, value in enumerate(values[1:]):
+        if math.isfinite(value):
+            grown[step] = 0 if math.isnan(last) else value - last if value >= last else value
+            last = value
+    return grown

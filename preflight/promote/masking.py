@@ -1,0 +1,137 @@
+"""Which words of a router's config may be shown. Any list of secrets' names would be short, so
+this one lists what is harmless, and all else is masked."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ..config.router_files import UnparsedError, parse
+from ..config.routes import shown
+from ..config.secrets import MASK, Redactor, is_secret_name
+
+_WORD = re.compile(r"""[^\s,;=#"'\[\]{}]+""")
+_MASKS_IN_A_ROW = re.compile(r"\0[^\w\n\0]*(?=\0)")
+# Words that say nothing, wherever they stand.
+_PLAIN = re.compile(
+    r"(?i:true|false|null|none|yes|no|on|off)|[-:~|>+<.]{1,3}|os\.environ/\w+|\$[A-Z_]+"
+    r"|server|upstream|location|listen|proxy_pass|proxy_set_header|backend|frontend|backup"
+)
+_ADDRESS = re.compile(r"(?:https?://)?(?:localhost|\d{1,3}(?:\.\d{1,3}){3}):\d{1,5}(?:/v1)?/?")
+_PART = r"(?:[a-z]{1,20}(?:[A-Z][a-z]{2,20}){0,3}|[A-Z][a-z]{1,20}|[A-Z]{1,20})\d?|\d{1,2}"
+_SETTING_NAME = re.compile(rf"(?!(?:sk|hf|pk)[-_])(?:{_PART})(?:[_.-](?:{_PART})){{0,9}}")
+_ASSIGNED = re.compile(r"""[\s#-]{0,80}(?:export )?["']?([\w.-]{1,80})["']? ?[:=](?!=|$)""")
+
+_NAMES = {
+    *("model_name", "model", "base_model", "custom_llm_provider", "api_version", "mode", "include"),
+    *("routing_strategy", "credential_name", "litellm_credential_name", "type", "policy", "tags"),
+    *("callbacks", "success_callback", "failure_callback", "reasoning_effort", "log_level"),
+}
+_URLS = {"api_base", "base_url", "worker_urls"}
+_QUANTITIES = {
+    *("timeout", "retries", "rpm", "tpm", "weight", "order", "priority", "port", "tokens", "ttl"),
+    *("temperature", "top", "cost", "budget", "fails", "cooldown", "interval", "requests", "limit"),
+    *("max", "min", "num", "workers", "penalty"),
+}
+# Under these even a name like `model` is the user's own, and may hold anything.
+_OPAQUE = {"environment_variables", "headers", "extra_headers", "default_headers", "env"}
+_SHORTEST_UNNAMED_SECRET = 8
+
+
+class Masking:
+    def __init__(self, texts: Iterable[tuple[Path, str]]) -> None:
+        self._shown: dict[str, str] = {}
+        self._secrets: set[str] = set()
+        self._words: set[str] = set()
+        for path, text in texts:
+            self._learn(path, text)
+        for secret in self._secrets:
+            self._shown.pop(secret, None)
+
+    def line(self, line: str) -> str:
+        masked = _WORD.sub(lambda word: self._word(word[0]), line.replace("\0", ""))
+        return _MASKS_IN_A_ROW.sub("", masked).replace("\0", MASK)
+
+    def redactor(self) -> Redactor:
+        """For other text that may quote the config, such as a failed reload's."""
+        unnamed = (
+            word
+            for word in self._words
+            if len(word) >= _SHORTEST_UNNAMED_SECRET
+            and self._word(word) == "\0"
+            and not (word.isalpha() and word[1:].islower())
+        )
+        return Redactor([*self._secrets, *unnamed])
+
+    def _word(self, word: str) -> str:
+        bare = word.removesuffix(":") or word
+        if bare in self._shown:
+            return self._shown[bare] + word[len(bare) :]
+        is_plain = _PLAIN.fullmatch(bare) or _ADDRESS.fullmatch(bare)
+        return word if is_plain and bare not in self._secrets else "\0"
+
+    def _learn(self, path: Path, text: str) -> None:
+        self._words.update(_WORD.findall(text))
+        tables = None
+        with contextlib.suppress(UnparsedError):
+            tables = parse(path, text)
+        for keys, value, is_key in _scalars(tables if isinstance(tables, dict) else {}):
+            if is_key:
+                self._learn_key(keys, value)
+            else:
+                self._learn_value(keys, value)
+        # Comments and formats that we don't parse have settings too, whose names say what changed.
+        for line in text.split("\n"):
+            is_read = isinstance(tables, dict) and not line.lstrip().startswith("#")
+            if not is_read and (match := _ASSIGNED.match(line)) and is_secret_name(match[1]):
+                self._learn_key((), match[1])
+                self._learn_value((match[1],), line[match.end() :].strip(" \"';"))
+
+    def _learn_key(self, above: tuple[str, ...], key: str) -> None:
+        # A table of keys may have the keys themselves as its names.
+        under_a_secret = above and is_secret_name(above[-1]) and not is_secret_name(key)
+        if _SETTING_NAME.fullmatch(key) and (not under_a_secret or key in _NAMES | _URLS):
+            self._shown[key] = key
+            # As TOML spells the same place.
+            for dotted in (".".join([*above[start:], key]) for start in range(len(above))):
+                if _SETTING_NAME.fullmatch(dotted):
+                    self._shown[dotted] = dotted
+
+    def _learn_value(self, keys: tuple[str, ...], value: str) -> None:
+        name, words = keys[-1], _WORD.findall(value)
+        if _PLAIN.fullmatch(value) or not words:
+            return
+        if name in _URLS and not _OPAQUE & set(keys):
+            # Where a separator cuts a password in two, the host is in the last word.
+            self._shown[words[0] if "@" not in value else words[-1]] = shown(value)
+        elif is_secret_name(name):
+            self._secrets.update([value, *value.splitlines(), *words[: len(words) == 1]])
+        elif _is_harmless(keys, value):
+            self._shown.update(zip(words, words, strict=True))
+        if password := re.match(r"[\w+]{1,20}://[^:@]{0,200}:(.+)@", value[:4000]):
+            self._secrets.add(password[1])
+
+
+def _is_harmless(keys: tuple[str, ...], value: str) -> bool:
+    if _OPAQUE & set(keys) or "://" in value or re.search(r"\b(?:sk|hf|pk)[-_]", value):
+        return False
+    if re.fullmatch(r"-?\d{1,9}(?:\.\d+)?(?:e-?\d+)?", value):
+        return not _QUANTITIES.isdisjoint(re.split("[_-]", keys[-1])) or keys[-1] in _NAMES
+    return keys[-1] in _NAMES or keys[-2:] == ("tiers", "id")
+
+
+def _scalars(tables: dict[object, object]) -> Iterator[tuple[tuple[str, ...], str, bool]]:
+    """Every key and value with the keys above it. What a YAML alias repeats comes once."""
+    waiting: list[tuple[tuple[str, ...], object]] = [((), tables)]
+    seen: set[int] = set()
+    while waiting:
+        keys, value = waiting.pop()
+        if not isinstance(value, dict | list | tuple | set):
+            yield keys, str(value), False
+        elif id(value) not in seen:
+            seen.add(id(value))
+            if isinstance(value, dict):
+                yield from ((keys, str(key), True) for key in value)
+                waiting += [((*keys[-7:], str(key)), item) for key, item in value.items()]
+            else:
+                waiting += [(keys, item) for item in value]

@@ -1,0 +1,44 @@
+"""One version of the router's config: its own file, and the files that it includes."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from ..config.router_files import UnparsedError, load
+from ..config.text import decoded
+from .journal import digest
+
+
+@dataclass(frozen=True)
+class Version:
+    name: Path
+    data: bytes
+    tables: Any = None
+    included: dict[Path, bytes] = field(default_factory=dict)
+    # Why the router could not load it.
+    flaw: str | None = None
+
+    @classmethod
+    def read(cls, path: Path, live: Path) -> Self:
+        """The file at `path`, as the router would read it at `live`."""
+        data = path.read_bytes()
+        try:
+            config = load(live, decoded(data), path)
+        except UnparsedError as error:
+            return cls(path, data, flaw=str(error))
+        return cls(path, data, config.tables, config.included)
+
+    @property
+    def text(self) -> str:
+        return decoded(self.data)
+
+    @property
+    def included_digests(self) -> dict[str, str]:
+        """By absolute path, since the next command may run in another folder."""
+        return {str(path.absolute()): digest(data) for path, data in self.included.items()}
+
+    @property
+    def digest(self) -> str:
+        """The SHA-256 of the file; with includes, that of all the files' digests in turn."""
+        digests = [digest(data) for data in (self.data, *self.included.values())]
+        return digest("".join(digests).encode()) if self.included else digests[0]

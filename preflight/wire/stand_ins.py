@@ -1,0 +1,35 @@
+"""Replies that a cache or a fallback gave in the serve's place."""
+
+from .reply import Problem, Reply
+
+NO_CACHE = {"cache": {"no-cache": True}}  # LiteLLM's; it ignores Cache-Control.
+FELL_BACK, CACHED = "route-fell-back", "cache-answered"
+_LITELLM_HIT = "x-litellm-cache-key"
+# By name, since a header about the KV cache may say "hit" too.
+_CACHE_HEADERS = {
+    *("cache-status", "x-cache", "x-cache-status", "x-proxy-cache", "cf-cache-status"),
+    *("cf-aig-cache-status", "helicone-cache", "x-portkey-cache-status"),
+}
+
+
+def stand_in(reply: Reply) -> Problem | None:
+    """Going by what routers, gateways and HTTP caches say in their headers."""
+    headers = reply.headers
+    if reply.status != 200:
+        return None
+    if (count := headers.get("x-litellm-attempted-fallbacks", "0")) not in ("", "0"):
+        seen = f"x-litellm-attempted-fallbacks is {count[:20]}"
+        return Problem(FELL_BACK, f"a fallback answered, and not the route that was asked: {seen}")
+    for name, value in headers.items():
+        says_hit = name in _CACHE_HEADERS and "hit" in value.lower()
+        if says_hit or (name == _LITELLM_HIT and value):
+            return Problem(CACHED, f"a response cache answered, as the header {name} says")
+    return None
+
+
+def is_litellm_hit(reply: Reply) -> bool:
+    return bool(reply.headers.get(_LITELLM_HIT))
+
+
+def fell_back(reply: Reply) -> bool:
+    return (other := stand_in(reply)) is not None and other.code == FELL_BACK

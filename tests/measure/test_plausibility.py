@@ -1,0 +1,96 @@
+"""Records that compare well, and vouch for nothing."""
+
+import json
+import random
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import write_config
+
+
+def rows(seed, count=600, errors=0):
+    rng = random.Random(seed)
+    failed = set(rng.sample(range(count), errors))
+    return [
+        {
+            "start": round(time.time()) - count + index,
+            "status": "error" if index in failed else "ok",
+            "ttft_ms": round(rng.gauss(400, 15), 2),
+            "itl_ms": round(rng.gauss(20, 0.5), 2),
+            "output_tokens": rng.randint(150, 250),
+        }
+        for index in range(count)
+    ]
+
+
+def changed(records, share=1.0, **changes):
+    def change(row):
+        return row | {k: v(row[k]) if callable(v) else v for k, v in changes.items()}
+
+    return [change(row) if index % 10 < share * 10 else row for index, row in enumerate(records)]
+
+
+@pytest.fixture
+def canary(cli):
+    def run(control, candidate, *flags):
+        for name, records in (("a", control), ("b", candidate)):
+            Path(name).write_text("\n".join(map(json.dumps, records)))
+        return cli("canary", "--control", "a", "--canary", "b", "--json", *flags)
+
+    return run
+
+
+def seconds(times=1):
+    return {"ttft_ms": lambda ms: ms * times / 1000, "itl_ms": lambda ms: ms * times / 1000}
+
+
+A, B = rows(1), rows(2)
+CASES = {
+    "in seconds": (A, changed(B, **seconds(3)), "timings-implausible"),
+    "TTFT alone in seconds": (A, changed(B, ttft_ms=seconds(3)["ttft_ms"]), "timings-implausible"),
+    "both in seconds": (
+        changed(A, **seconds(0.1)),
+        changed(B, **seconds(0.3)),
+        "timings-implausible",
+    ),
+    "zeros": (A, changed(B, ttft_ms=0, itl_ms=0), "timings-implausible"),
+    "some zeros": (A, changed(B, 0.3, ttft_ms=0), "records-untimed"),
+    "errors rise": (rows(1, 80), rows(2, 3000, errors=120), "canary-unsettled"),
+    "both fail": (rows(1, 3000, 2700), rows(2, 3000, 2700), "errors-too-many"),
+    "no output": (A, changed(B, 0.6, ttft_ms=None, output_tokens=0), "canary-errors-higher"),
+    "untimed": (A, changed(B, 0.6, ttft_ms=None, output_tokens=None), "records-untimed"),
+    "shrunk": (A, changed(B, output_tokens=2), "replies-shorter"),
+    "some shrunk": (A, changed(B, 0.3, output_tokens=2), "replies-shorter"),
+    "the same": (A, A, "records-repeated"),
+    "the same, later": (A, changed(A, start=lambda start: start + 9), "records-repeated"),
+    "one within the other": (A, A[:200], "records-repeated"),
+    "five rows": (A, B[:5] * 120, "records-repeated"),
+    "twice over": (A, B * 2, "records-repeated"),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_does_not_pass(case, canary):
+    control, candidate, code = CASES[case]
+    outcome = canary(control, candidate)
+    against = {f["code"] for f in outcome.findings if f["severity"] == "error" or f["inconclusive"]}
+    assert code in against
+    assert outcome.exit == (1 if code == "canary-errors-higher" else 3)
+
+
+def test_two_clean_arms_of_80_pass(canary):
+    outcome = canary(rows(1, 80), rows(2, 80))
+    assert (outcome.exit, outcome.codes) == (0, set())
+
+
+def test_whole_milliseconds_that_repeat_are_no_copies(canary):
+    arms = (changed(arm, ttft_ms=lambda ms: round(ms, -1), itl_ms=20) for arm in (A, B))
+    assert canary(*arms).codes == set()
+
+
+def test_a_tier_sets_its_own_tolerances(canary):
+    write_config("unused", "max_error_rise = 0.05\nmax_error_rate = 0.95")
+    for control, candidate, _ in (CASES["errors rise"], CASES["both fail"]):
+        assert canary(control, candidate, "--tier", "fast").exit == 0
