@@ -1,10 +1,12 @@
 """The needle task, and what to make of a miss."""
 
+import re
 from functools import partial
 
 from preflight import Serve
 
 from ._depth import Try, report_breaking_point, short_control
+from ._tasks import recall
 
 
 async def try_needles(serve: Serve, count: int, tokens: int, *, stream: bool = False) -> Try:
@@ -21,7 +23,7 @@ async def explain_miss(serve: Serve, count: int, deep: Try) -> None:
         return
     task = partial(try_needles, serve, count, stream=deep.reply.streamed)
     short = await short_control(task)
-    if short.right or not serve.is_clean(short.reply):
+    if short.right or not serve.is_clean(short.reply) or not await _can_answer(serve, short):
         serve.report("needle-missed", missed, deep.reply)
         if short.right:
             await report_breaking_point(serve, task, short, deep)
@@ -40,3 +42,12 @@ async def explain_miss(serve: Serve, count: int, deep: Try) -> None:
     # A waiver that was written for another check must not pass a window that nobody has seen.
     if "model-limit" in serve.tier.waive:
         serve.report("depth-unproven", missed, deep.reply, fix=fix)
+
+
+async def _can_answer(serve: Serve, short: Try) -> bool:
+    """A serve that has gone bad misses the control too, and also what any model can do."""
+    tried = re.search(r"\d{6}", short.reply.text)
+    if tried and {"smoke", "all"}.isdisjoint(serve.tier.checks):
+        return True
+    reply = await serve.chat(recall(order := serve.plant.number()))
+    return serve.expect(order in reply.text, "wrong-answer", expected=order, seen=reply)

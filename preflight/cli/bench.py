@@ -27,6 +27,6 @@ def main(args: Namespace) -> int:
         require_replaceable(args.records)
     with progress(benchmark.describe) as step:
         step(str(benchmark.workload))
-        work = partial(benchmark.run, store, allow_busy=args.allow_busy, copy=args.records)
+        work = partial(benchmark.run, store, step, allow_busy=args.allow_busy, copy=args.records)
         signalled = run_until_signal(work)
     return deliver(args, benchmark.result, store=store, signalled=signalled)

@@ -3,7 +3,6 @@
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from ..evidence.capacity import Cell
 from ..measure.capacity.grid import Grid
 from ..report.progress import progress
 from . import flags
@@ -26,11 +25,7 @@ def main(args: Namespace) -> int:
         grid.resume(store)
     if args.dry_run:
         return dry_run(args, f"would run {grid.totals()}.")
-
-    def finished(cell: Cell) -> None:
-        step(f"{cell.name}: {cell.verdict}")
-
     with progress(grid.describe) as step:
         step(grid.totals())
-        signalled = run_until_signal(partial(grid.run, store, finished, allow_busy=args.allow_busy))
+        signalled = run_until_signal(partial(grid.run, store, step, allow_busy=args.allow_busy))
     return deliver(args, grid.result, store=store, signalled=signalled)

@@ -73,7 +73,7 @@ def add_formats(parser: ArgumentParser) -> None:
 def add_requests(parser: ArgumentParser) -> None:
     parser.add_argument("--api-key-env", metavar="VAR", help="the variable that holds the API key")
     parser.add_argument(
-        "--timeout", metavar="S", help="for a request; default: grows with its size"
+        "--timeout", metavar="S", help="for a request; default: while the serve shows life"
     )
     parser.add_argument("--deadline", metavar="S", help="for the run; default: 1h")
     parser.add_argument("--seed", metavar="N", help="repeat the planted values of an earlier run")

@@ -154,7 +154,9 @@ async def _ask(routed: Serve, with_tool: bool) -> tuple[Reply, str, bool]:
         )
         calls = [(call.name, call.arguments) for call in reply.calls]
         return reply, f"find_order of {order}", calls == [("find_order", {"order_id": order})]
-    prompt = f"The order number is {order}. What is the order number?"
+    # Asked more barely, a small model may plead that it has no access to orders.
+    ask = "Question: What is the order number? Reply with ONLY the number."
+    prompt = f"The order number is {order}.\n\n{ask}"
     reply = await routed.chat(prompt, tolerate=refusals)
     return reply, order, order in reply.text
 

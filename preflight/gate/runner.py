@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 import anyio
 import anyio.to_thread
@@ -12,14 +13,14 @@ from ..evidence.codes import Effect, advise, finding
 from ..evidence.run import Result, Run
 from ..evidence.store import Store
 from ..measure.plant import seed_of
-from ..measure.prefill import time_prefill
+from ..measure.prefill import forecast, time_prefill
 from ..wire.reply import Problem, Reply
 from ..wire.stand_ins import CACHED, FELL_BACK
 from ..wire.target import UnreachableError, find, fresh_greeting, out_of_time
+from ..wire.watchdog import Watchdog
 from .attempt import Attempt
 from .diagnosis import diagnose, spare_the_model
 from .findings import Findings
-from .forecast import foresee_deadline
 from .plan import Plan, Step, demands_of
 from .recorder import Recorder
 from .scan import scan
@@ -31,6 +32,7 @@ _SIGNS_OF_DEATH = {"serve-died", "timeout", "unreachable", "connection-lost"}
 _NO_DEATHS = {"rate-limited", "queue-timeout", CACHED, FELL_BACK}
 _STILL_LOADING = (None, 502, 503, 504)
 _POLL_S = 1
+_LOOK_EVERY_S = 0.25
 # A quick serve has been timed by then. On a slow one, it is enough to be first in the queue.
 _HEAD_START_S = 0.3
 
@@ -55,6 +57,7 @@ class Gate:
         self._tell: Callable[[str], None] = lambda _: None
         self._given = tier.given
         self._forecast = ""
+        self._watchdog: Watchdog | None = None
         self._attempts: dict[str, Attempt] = {}
         self._alone: dict[str, Result] = {}
         self._own_results: list[Result] = []
@@ -88,14 +91,16 @@ class Gate:
         running = [name for name, attempt in list(self._attempts.items()) if not attempt.has_ended]
         replies = self._recorder.replies
         ended, sent = sum(reply.ended_at > 0 for reply in replies), len(replies)
-        return f"{', '.join(running) or 'waiting for the serve'}: {ended} of {sent} requests done"
+        doing = f"{', '.join(running) or 'waiting for the serve'}: {ended} of {sent} requests done"
+        waiting = self._watchdog.describe() if self._watchdog else None
+        return f"{doing}; {waiting}" if waiting else doing
 
     async def _examine(self, wait: float, ends_at: float) -> None:
         give_up = anyio.current_time() + wait
         if wait:
             self._given.add("wait")
         target = await find(self._plan.tier, wait=wait)
-        evidence = self.evidence
+        evidence, self._watchdog = self.evidence, target.watchdog
         evidence.model, evidence.simulated = target.model, target.simulated
         evidence.serve.engine = target.engine.name
         session = Session(self._plan.config, target, self._recorder, evidence.seed)
@@ -129,7 +134,7 @@ class Gate:
             timed.set()
 
         async with anyio.create_task_group() as background:
-            background.start_soon(foresee_deadline, target.watchdog, ends_at, self._foretell)
+            background.start_soon(self._foresee_deadline, target.watchdog, ends_at)
             async with anyio.create_task_group() as group:
                 group.start_soon(time_serve)
                 with anyio.move_on_after(_HEAD_START_S):
@@ -138,9 +143,16 @@ class Gate:
                     group.start_soon(self._attempt, session, step)
             background.cancel_scope.cancel()
 
-    def _foretell(self, forecast: str) -> None:
-        self._forecast = f" (as foreseen: {forecast})"
-        self._tell(forecast)
+    async def _foresee_deadline(self, watchdog: Watchdog, ends_at: float) -> None:
+        most = 0
+        while not self._forecast:
+            await anyio.sleep(_LOOK_EVERY_S)
+            # Only prompts that have just been sent still have all of their time ahead of them.
+            if not watchdog.is_timing and sum(prompts := watchdog.prompts) > most:
+                most = sum(prompts)
+                if told := forecast(watchdog.speed, prompts, ends_at - anyio.current_time()):
+                    self._forecast = f" (as foreseen: {told})"
+                    self._tell(told)
 
     async def _run_singly(self, session: Session) -> bool:
         """Failed checks again, and the exclusive ones. False where the serve died on the way."""
@@ -148,8 +160,9 @@ class Gate:
         results = [self._attempts[step.check.name].result() for step in crowd]
         if not await self._outlived(session, results):
             return False
+        had_load = _overlap(self._recorder.replies)
         for step, result in zip(crowd, results, strict=True):
-            if result.status == "fail":
+            if result.status == "fail" and had_load:
                 await (again := Attempt(session, step, alone=True)).run()
                 self._alone[result.name] = again.result()
         for step in (step for step in self._plan.steps if step.check.exclusive):
@@ -221,6 +234,12 @@ class Gate:
 
 def _codes(results: list[Result]) -> set[str]:
     return {each.code for result in results for each in result.findings}
+
+
+def _overlap(replies: list[Reply]) -> bool:
+    """Where no two requests ran at once, a second run alone could show nothing about load."""
+    ordered = sorted(replies, key=lambda reply: reply.sent_at)
+    return any(later.sent_at < earlier.ended_at for earlier, later in pairwise(ordered))
 
 
 def _parsers_seen(replies: list[Reply]) -> set[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
+from time import perf_counter
 
 import anyio
 
@@ -12,7 +13,7 @@ from ..measure.ruler import Ruler
 from ..wire import responses, shapes
 from ..wire.reply import Reply
 from ..wire.shapes import Json
-from ..wire.speed import Work
+from ..wire.speed import FEWEST_TIMED, Work
 from ..wire.target import Target
 from .recorder import Recorder
 
@@ -31,6 +32,7 @@ class Session:
         self.ruler = Ruler(target, partial(self.send, "sizing"))
         self._seed = seed
         self._plants: list[Plant] = []
+        self._first_sent: dict[str | None, float] = {}
         limit = target.tier.max_concurrency
         self._slots = anyio.Semaphore(limit) if limit else nullcontext()
 
@@ -54,8 +56,22 @@ class Session:
         reply = Reply(request)
         async with self._slots:
             with self.recorder.recording(check, reply, alone=alone, endpoint=self.target.tier):
+                opening = self._fresh_opening(request)
+                began = self._first_sent.setdefault(opening, perf_counter())
                 await self.target.send(reply, hang_up=hang_up)
+        # Whichever request of an opening had it prefilled, that began no sooner than the first.
+        if opening and (reply.prompt_tokens or 0) >= FEWEST_TIMED:
+            self.target.watchdog.speed.note_prefill(reply, reply.ended_at - began)
         return reply
+
+    def _fresh_opening(self, request: Json) -> str | None:
+        """That of the request's filler, where no earlier run can have put it into a cache."""
+        if self.target.tier.seed is not None:
+            return None
+        start = Work.of(request).opening or ""
+        return next(
+            (each for plant in self._plants for each in plant.openings if each in start), None
+        )
 
     async def respond(self, check: str, request: Json, *, alone: bool) -> Reply:
         reply, target = Reply(request), self.target

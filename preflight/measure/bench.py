@@ -1,12 +1,13 @@
 """One load on one serve, with its records and its result."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from ..config.latency import Load
 from ..config.tier import Tier
 from ..evidence.latency import Bench
 from ..evidence.store import Store
-from .job import meet_idle, note_serve, on_record
+from .job import meet_idle, note_serve, on_record, tell_of_deadline
 from .load import Driver
 from .plant import seed_of
 from .records import Records, write_records
@@ -33,12 +34,21 @@ class Benchmark:
         done = self._driver.done if self._driver else 0
         return f"{done:,} of {len(self.workload.shapes):,} requests done"
 
-    async def run(self, store: Store, *, allow_busy: bool, copy: Path | None = None) -> None:
+    async def run(
+        self,
+        store: Store,
+        tell: Callable[[str], None],
+        *,
+        allow_busy: bool,
+        copy: Path | None = None,
+    ) -> None:
         with on_record(self.result, store, self._tier.deadline, self._tier.given):
             target = await meet_idle(self._tier, allow_busy=allow_busy)
             self.result.findings += note_serve(self.result, target)
             self._driver = driver = Driver(target, self.workload)
             await driver.prepare()
+            prompts = [each.prompt_tokens - each.shared_tokens for each in self.workload.shapes]
+            tell_of_deadline(target, prompts, tell)
             try:
                 await driver.run()
             finally:

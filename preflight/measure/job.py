@@ -1,7 +1,7 @@
 """What the measuring commands share: meeting a serve with care, and always leaving a result."""
 
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 import anyio
@@ -13,6 +13,7 @@ from ..evidence.document import Finding, verdict_of
 from ..evidence.latency import Measurement, ServeMeasurement
 from ..evidence.store import Store
 from ..wire.target import Target, UnreachableError, find, out_of_time
+from .prefill import forecast
 
 _WATCH_S = 0.2
 
@@ -46,6 +47,12 @@ def note_serve(result: ServeMeasurement, target: Target) -> list[Finding]:
     result.model, result.serve, result.simulated = target.model, target.identity, target.simulated
     wrong = target.wrong_name
     return [finding(*wrong, engine=target.engine.name, effect="warns")] if wrong else []
+
+
+def tell_of_deadline(target: Target, prompts: list[int], tell: Callable[[str], None]) -> None:
+    left = anyio.current_effective_deadline() - anyio.current_time()
+    if told := forecast(target.watchdog.speed, prompts, left):
+        tell(told)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ class Filler:
 
     def __init__(self, rng: random.Random) -> None:
         self._rng = rng
-        self._opening = "Notebook " + "".join(rng.choices("bcdfghjklmnpqrstvwxz", k=8)) + "."
+        self.opening = "Notebook " + "".join(rng.choices("bcdfghjklmnpqrstvwxz", k=8)) + "."
         self._rounds: list[str] = []
         self._used: set[str] = set()
 
@@ -34,7 +34,7 @@ class Filler:
         rounds = -(-characters // len(self.round(0)))
         prose = "".join(self.round(index) for index in range(rounds))
         whole_words = prose[: prose.rfind(" ", 0, characters + 1) if characters > 0 else 0]
-        return self._opening + (whole_words.rstrip(".") + "." if whole_words else "")
+        return self.opening + (whole_words.rstrip(".") + "." if whole_words else "")
 
     def round(self, index: int) -> str:
         while len(self._rounds) <= index:
@@ -65,6 +65,7 @@ class Plant:
 
     def __init__(self, seed: str, *, filler_seed: str = "") -> None:
         self.numbers: set[str] = set()
+        self.openings: list[str] = []
         self._rng = random.Random(seed)
         self._filler_rng = random.Random(f"{seed}:filler:{filler_seed}")
 
@@ -84,7 +85,9 @@ class Plant:
         return self._rng.sample(phrases()["things"], count)
 
     def filler(self) -> Filler:
-        return Filler(random.Random(self._filler_rng.getrandbits(64)))
+        filler = Filler(random.Random(self._filler_rng.getrandbits(64)))
+        self.openings.append(filler.opening)
+        return filler
 
     def needles(self, count: int) -> "Needles":
         return Needles({thing: self.number() for thing in self.words(count)})

@@ -160,11 +160,11 @@ class _Draws:
         kinds = kinds[self._order]
         length = -(-len(kinds) // min(_MOST_STRETCHES, math.isqrt(len(kinds))))
         stretches = [kinds[start : start + length] for start in range(0, len(kinds), length)]
-        sums = [
-            mass @ np.bincount(each, minlength=mass.shape[1]).astype(float) for each in stretches
-        ]
+        table = np.empty((len(stretches), mass.shape[1]))
+        for index, stretch in enumerate(stretches):
+            table[index] = np.bincount(stretch, minlength=mass.shape[1])
         found = np.empty((len(mass), len(quantiles)))
-        for row, below in enumerate(np.cumsum(sums, axis=0).T):
+        for row, below in enumerate((mass @ table.T).cumsum(axis=1)):
             for column, wanted in enumerate(below[-1] * np.asarray(quantiles)):
                 index = int(below.searchsorted(wanted))
                 within = mass[row].take(stretches[index]).cumsum()

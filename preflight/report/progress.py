@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 
-from ..config.units import spoken_duration
 from .terminal import Terminal
 from .text import printable
 
@@ -32,7 +32,7 @@ def _plain_lines(step: Callable[[str], None], describe: Callable[[], str]) -> It
     def tell() -> None:
         with suppress(OSError):  # Whoever read the lines may have left.
             while not ended.wait(LINE_EVERY_S):
-                step(f"after {spoken_duration(time.monotonic() - began)}, {describe()}")
+                step(f"after {timedelta(seconds=round(time.monotonic() - began))}, {describe()}")
 
     (thread := threading.Thread(target=tell)).start()
     try:

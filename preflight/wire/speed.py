@@ -1,6 +1,6 @@
 """The speed that a serve has shown, and how long it would need for other work."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from . import shapes
@@ -9,7 +9,7 @@ from .shapes import Json
 
 # A shorter prompt bounds a prefill's time, and is too loose a bound for a forecast.
 FEWEST_TIMED = 200
-_CHARACTERS_A_TOKEN = 4
+CHARACTERS_A_TOKEN = 4.5
 # Attention makes a token dearer the deeper it lies. At this length it has doubled a prompt's time
 # on a small model; larger ones get there later.
 _DOUBLING_LENGTH = 8192
@@ -32,7 +32,7 @@ class Work:
     def of(cls, request: Json) -> "Work":
         prompt = shapes.dumps([request.get(key) for key in ("messages", "input", "tools")])
         cap = 0 if request.get("stream") else shapes.token_cap(request)
-        return cls(len(prompt) // _CHARACTERS_A_TOKEN, cap, prompt[:_OPENING_CHARACTERS])
+        return cls(int(len(prompt) / CHARACTERS_A_TOKEN), cap, prompt[:_OPENING_CHARACTERS])
 
 
 class Speed:
@@ -50,26 +50,38 @@ class Speed:
     @property
     def slack(self) -> float:
         """A quick serve's time was mostly the network's. A slow one's was work, and may grow."""
-        return min(_MOST_SLACK, 1 + 2 * self.prefill_s([Work(1024)]))
+        return min(_MOST_SLACK, 1 + 2 * self.prefill_s([1024]))
 
-    def note_prefill(self, reply: Reply) -> None:
-        """For a prompt that no cache held. The first reply stands in until there is one."""
-        if reply.ok:
-            self.timed_tokens = reply.prompt_tokens or Work.of(reply.request).prompt_tokens or 1
-            self._timed_s = reply.seconds
+    def note_prefill(self, reply: Reply, seconds: float) -> None:
+        """For a prompt that no cache held. The quickest counts, since one may meet a cold start."""
+        tokens = reply.prompt_tokens or Work.of(reply.request).prompt_tokens or 1
+        if not reply.ok or tokens < min(FEWEST_TIMED, self.timed_tokens):
+            return
+        if self.timed_tokens < FEWEST_TIMED or seconds < self.prefill_s([tokens]):
+            self.timed_tokens, self._timed_s = tokens, max(seconds, 1e-6)
 
     def note(self, reply: Reply) -> None:
         if not self.timed_tokens:
-            self.note_prefill(reply)
+            self.note_prefill(reply, reply.seconds)  # It stands in until a prompt is timed.
         if reply.ok and (tokens := reply.output_tokens or 0) >= _FEWEST_DECODED:
             self._token_s = min(reply.seconds / tokens, self._token_s or reply.seconds)
 
-    def prefill_s(self, works: Iterable[Work]) -> float:
-        return self._timed_s * sum(map(_cost, distinct_prompts(works))) / _cost(self.timed_tokens)
+    def prefill_s(self, prompts: Iterable[int]) -> float:
+        return self._timed_s * sum(map(_cost, prompts)) / _cost(self.timed_tokens)
 
-    def decode_s(self, works: Iterable[Work]) -> float:
-        tokens = max((work.unstreamed_tokens for work in works), default=0)
+    def decode_s(self, tokens: int) -> float:
         return tokens * (self._token_s or self._timed_s / _FEWEST_DECODED)
+
+    def longest_silence(self, works: Collection[Work], *, counts_steps: bool) -> float:
+        """Engines take prompts in turn, so only the longest has to be waited out in full."""
+        prompts = distinct_prompts(works)
+        # An engine that counts its steps is heard while it writes an unstreamed reply.
+        unheard = 0 if counts_steps else max((work.unstreamed_tokens for work in works), default=0)
+        return self.slack * max(
+            self.prefill_s([max(prompts, default=0)]),
+            sum(prompts) / self.prompt_tokens_a_second,
+            self.decode_s(unheard),
+        )
 
 
 def distinct_prompts(works: Iterable[Work]) -> list[int]:

@@ -13,9 +13,10 @@ from time import perf_counter
 import anyio
 
 from ..config.units import spoken_duration
+from . import shapes
 from .metrics import Activity
 from .reply import Problem, Reply
-from .speed import FEWEST_TIMED, Speed, Work, distinct_prompts
+from .speed import Speed, Work, distinct_prompts
 
 # No serve is called dead sooner than this, however quick it was.
 LEAST_SILENCE_S = 90.0
@@ -47,14 +48,18 @@ class Watchdog:
         probe: Callable[[], Awaitable[Reply]],
     ) -> None:
         self.speed = Speed()
+        # Set while the oldest request is the one that will show the speed.
+        self.is_timing = False
         self._timeout = timeout
         self._activity = activity
         self._probe = probe
-        self._pending: set[_Pending] = set()
+        self._pending: dict[_Pending, None] = {}
         self._watcher: asyncio.Task[None] | None = None
         self._counters = Activity()
         self._death: Problem | None = None
         self._gave_up = False
+        # An engine may go on with requests whose clients have left.
+        self._abandoned_until = -math.inf
         # When the present requests began, and when each sign of life was last seen.
         self._began_at = self._answered_at = self._counted_at = self._probed_at = -math.inf
 
@@ -81,28 +86,40 @@ class Watchdog:
                 await send()
         finally:
             self._remove(pending)
+            if (
+                reply.failure
+                and reply.failure.code == "abandoned"
+                and not pending.scope.cancel_called
+            ):
+                writing = self.speed.decode_s(shapes.token_cap(reply.request))
+                self._abandoned_until = max(self._abandoned_until, perf_counter()) + writing
         if pending.scope.cancelled_caught:
             reply.failure = pending.verdict or self._timed_out(pending)
             self._gave_up = True
         elif reply.ok:
             self._answered_at = perf_counter()
 
-    def forecast(self) -> tuple[float, float]:
-        """The least and the likely seconds that the prompts under way take, all told."""
-        if self.speed.timed_tokens < FEWEST_TIMED:
-            return 0, 0
-        works = [each.work for each in self._pending]
-        least = sum(distinct_prompts(works)) / self.speed.prompt_tokens_a_second
-        return least, max(least, self.speed.prefill_s(works))
+    @property
+    def prompts(self) -> list[int]:
+        """The lengths of those under way."""
+        return distinct_prompts([each.work for each in list(self._pending)])
+
+    def describe(self) -> str | None:
+        """How the wait stands, once it has become one."""
+        silence = perf_counter() - max(self._progress_at(), self._counted_at, self._probed_at)
+        if self._timeout or not self._pending or silence < PROBE_S:
+            return None
+        allowed = spoken_duration(self._allowed_silence())
+        return f"no sign of life for {spoken_duration(silence)}, of {allowed} allowed"
 
     def _add(self, pending: _Pending) -> None:
         if not self._pending:
             self._began_at = perf_counter()
             self._watcher = asyncio.create_task(self._watch())
-        self._pending.add(pending)
+        self._pending[pending] = None
 
     def _remove(self, pending: _Pending) -> None:
-        self._pending.remove(pending)
+        del self._pending[pending]
         if not self._pending and self._watcher:
             self._watcher.cancel()
 
@@ -116,7 +133,7 @@ class Watchdog:
                     await self._judge_silence()
 
     def _progress_at(self) -> float:
-        tokens = (each.last_token_at() for each in self._pending)
+        tokens = (each.last_token_at() for each in list(self._pending))
         return max(self._began_at, self._answered_at, *tokens)
 
     async def _read_counters(self) -> None:
@@ -150,17 +167,15 @@ class Watchdog:
 
     def _allowed_silence(self) -> float:
         """How long the work under way could keep this serve from saying anything."""
-        speed, works = self.speed, [each.work for each in self._pending]
-        if not speed.timed_tokens:
+        if not self.speed.timed_tokens:
             return FIRST_REPLY_S
-        # An engine that counts its steps is heard while it writes an unstreamed reply.
-        decoding = speed.decode_s(works) if self._counters.steps is None else 0
-        return max(LEAST_SILENCE_S, speed.slack * (speed.prefill_s(works) + decoding))
+        works = [each.work for each in list(self._pending)][: 1 if self.is_timing else None]
+        needed = self.speed.longest_silence(works, counts_steps=self._counters.steps is not None)
+        return max(LEAST_SILENCE_S, needed) + max(0, self._abandoned_until - self._progress_at())
 
     def _judge_passed_over(self, allowed: float) -> None:
         waited = perf_counter() - self._progress_at()
-        tokens = sum(distinct_prompts(each.work for each in self._pending))
-        if waited < 2 * allowed + tokens * _PASSED_OVER_S_A_TOKEN:
+        if waited < 2 * allowed + sum(self.prompts) * _PASSED_OVER_S_A_TOKEN:
             return
         seen = f"nothing came for {spoken_duration(waited)}"
         if (self._counters.requests or 0) > len(self._pending):

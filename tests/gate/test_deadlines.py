@@ -118,9 +118,46 @@ def test_a_request_that_a_live_serve_passes_over_fails(quick, sim, gate):
 def test_the_silence_that_the_default_gate_may_cause(seconds, least, most):
     """At 50 tokens a second, the default needle takes a small model 35 minutes."""
     speed = Speed()
-    speed.note_prefill(Reply({}, usage={"prompt_tokens": 1024}, ended_at=seconds))
-    works = [Work(37_000), *(Work(6000, opening="one prefix") for _ in range(20))]
-    assert least <= speed.slack * speed.prefill_s(works) <= most
+    speed.note_prefill(
+        Reply(
+            {},
+            usage={"prompt_tokens": 1024},
+        ),
+        seconds,
+    )
+    works = [Work(32_500), *(Work(6000, opening="one prefix") for _ in range(20))]
+    assert least <= speed.longest_silence(works, counts_steps=False) <= most
+
+
+def test_a_cold_start_does_not_make_a_quick_serve_slow():
+    speed = Speed()
+    speed.note_prefill(Reply({}, usage={"prompt_tokens": 1024}), 8)
+    speed.note_prefill(Reply({}, usage={"prompt_tokens": 5200}), 0.6)
+    assert speed.longest_silence([Work(30_000) for _ in range(16)], counts_steps=False) < 90
+
+
+def test_a_serve_that_dies_before_it_is_timed_is_not_waited_for(impatient, sim, gate):
+    async def hang(scope, body):
+        await asyncio.sleep(60 * ("chat" in scope["path"] and body["max_tokens"] != 16))
+
+    outcome = gate(sim(ttft_ms=20, through=intercepting(hang)), "needle", "--deadline", 45)
+    assert (outcome.exit, outcome.causes) == (1, ["serve-died"])
+
+
+def test_a_serve_that_works_off_abandoned_requests_is_not_dead(quick, sim, gate):
+    serve = sim("abort-holds-slot", slots=1, itl_ms=0.5, through=without_routes("/metrics"))
+    outcome = gate(serve, "stream")
+    assert outcome.result("stream")["metrics"]["after_abandoning_ms"] > 1000 * SILENCE_S
+    assert outcome.codes <= {"abandoned-work-blocks"}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["bench", "--prompt-tokens", "8k"], ["capacity", "--depths", "8k", "--concurrency", 4]],
+)
+def test_a_load_that_cannot_fit_its_deadline_is_foreseen(words, sim, cli):
+    outcome = cli(*words, "--base-url", sim(prefill_ms=500, slots=1).url, "--deadline", 3)
+    assert (outcome.exit, "the deadline will not do" in outcome.err) == (3, True)
 
 
 def test_a_deadline_that_will_not_do_is_foreseen(sim, gate):
@@ -132,7 +169,7 @@ def test_a_deadline_that_will_not_do_is_foreseen(sim, gate):
 
 def test_a_pipe_gets_lines_of_progress(sim, gate, monkeypatch):
     monkeypatch.setattr("preflight.report.progress.LINE_EVERY_S", 0.1)
-    assert "s, smoke: 1 of 3 requests done" in gate(sim(ttft_ms=500), "smoke").err
+    assert ", smoke: 1 of 3 requests done" in gate(sim(ttft_ms=500), "smoke").err
 
 
 def test_each_request_is_on_disk_before_the_run_ends(sim, gate):

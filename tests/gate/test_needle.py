@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from preflight.measure.plant import Filler
-from tests.proxies import NO_COUNTS, NO_TOKENIZE, intercepting
+from tests.proxies import NO_COUNTS, NO_TOKENIZE, intercepting, rewriting
 
 
 def longest_prompt(serve):
@@ -112,6 +112,11 @@ def test_a_miss_in_a_short_prompt_too_is_the_models_limit(checks, sim, gate):
     assert (outcome.exit, outcome.codes) == (3, {"model-limit"})
     assert "needles" in outcome.findings[0]["fix"]
     assert "depth is not the cause" in outcome.result(checks)["detail"]
+
+
+def test_a_serve_that_can_answer_nothing_is_not_the_models_limit(sim, gate):
+    outcome = gate(sim(through=rewriting(r'"content": "[^"]*', '"content": "zur ing')), "needle")
+    assert (outcome.exit, outcome.causes) == (1, ["wrong-answer"])
 
 
 def test_a_waived_model_limit_proves_no_window(sim, gate):

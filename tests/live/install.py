@@ -25,7 +25,7 @@ VLLM_SHA256 = "ad44bdad85566b1532aa95066d6c92a5f6715867efe7df9cf2178f182af814c6"
 SGLANG = ("sglang==1.0.1", "torchvision==0.28.0")
 SGLANG_NEEDS = (
     *("distro", "easydict", "gguf", "IPython", "meteorjson>=3.13,<4", "nvidia-ml-py"),
-    *("openai-harmony", "python-dateutil", "xxhash", "zstandard"),
+    *("openai-harmony", "python-dateutil", "soundfile", "xxhash", "zstandard"),
 )
 GRANITE = "ibm-granite/granite-4.0-350m"
 

@@ -60,7 +60,9 @@ def test_prometheus_counts_its_503s_and_reads_its_time_for_each_token(url, cli):
         Path(f"{job}.json").write_text(f'[{{"targets": ["{url.split("/")[2]}"]}}]')
         time.sleep(25)  # Only growth after a series' first step counts.
         load = ["--requests", requests, "--concurrency", streams, *LOAD]
-        errors = cli("bench", "--base-url", url, *load).json["errors"]
+        # One that is turned away after its stream has begun is a 200, and is in no counter.
+        cli("bench", "--base-url", url, *load, "--records", "sent.jsonl")
+        errors = Path("sent.jsonl").read_text().count("http-error")
         time.sleep(3)
         Path(f"{job}.json").write_text("[]")
         time.sleep(7)

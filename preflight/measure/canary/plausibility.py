@@ -92,8 +92,8 @@ def _repeats(arms: dict[str, Records]) -> Iterator[Finding]:
         timed = arm.has("ttft_ms")
         if (count := int(timed.sum())) < FEWEST_REQUESTS:
             return
-        timings = len(np.unique(_hashes(arm, "ttft_ms", "itl_ms")[timed]))
-        distinct[name] = np.unique(_hashes(arm, "start", "ttft_ms", "itl_ms")[timed])
+        timings = len(_distinct(_hashes(arm, "ttft_ms", "itl_ms")[timed]))
+        distinct[name] = _distinct(_hashes(arm, "start", "ttft_ms", "itl_ms")[timed])
         # Whole milliseconds may repeat by themselves, and so may any row that has no start.
         if timings < min(FEWEST_REQUESTS, count / 5) and (arm.ttft_ms[timed] % 1).any():
             yield finding("records-repeated", f"the {name}'s {count:,} rows hold {timings} timings")
@@ -119,6 +119,12 @@ def _hashes(arm: Records, *columns: str) -> NDArray[np.uint64]:
         hashed *= np.uint64(0x9E3779B97F4A7C15)
         hashed ^= hashed >> np.uint64(32)
     return hashed
+
+
+def _distinct(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """np.unique takes far longer on millions of values that all differ."""
+    ordered = np.sort(hashes)
+    return np.delete(ordered, np.flatnonzero(ordered[1:] == ordered[:-1]))
 
 
 def _chance(one: float, of_one: int, other: float, of_other: int) -> float:

@@ -8,7 +8,7 @@ from ...errors import UsageError
 from ...evidence.capacity import Capacity, Cell, Corner
 from ...evidence.document import Finding
 from ...evidence.store import Store, read
-from ..job import meet_idle, note_serve, on_record
+from ..job import meet_idle, note_serve, on_record, tell_of_deadline
 from ..plant import seed_of
 from ..prefill import time_prefill
 from ..ruler import Ruler
@@ -67,7 +67,7 @@ class Grid:
         result.cells = [settled.get((c.depth, c.concurrency), c) for c in result.cells]
         result.resumed_from = earlier.run_id
 
-    async def run(self, store: Store, on_cell: Callable[[Cell], None], *, allow_busy: bool) -> None:
+    async def run(self, store: Store, tell: Callable[[str], None], *, allow_busy: bool) -> None:
         result = self.result
         with on_record(result, store, self._tier.deadline, self._tier.given):
             target = await meet_idle(self._tier, allow_busy=allow_busy)
@@ -80,13 +80,17 @@ class Grid:
                 fits = cell.concurrency <= memory.sessions_of(cell.depth)
                 cell.fits_pool = fits if memory.pool_tokens else None
             self._save(store)
+            due = [
+                c.depth for c in filter(self._is_due, result.cells) for _ in range(c.concurrency)
+            ]
+            await time_prefill(target, max(due, default=0), target.ask)
+            tell_of_deadline(target, due, tell)
             ruler = Ruler(target, target.ask)
             for cell in filter(self._is_due, result.cells):
-                await time_prefill(target, cell.depth, target.ask)
                 self._trial = Trial(target, ruler, cell, result.seed)
                 await self._trial.run()
                 self._save(store)
-                on_cell(cell)
+                tell(f"{cell.name}: {cell.verdict}")
 
     def _is_due(self, cell: Cell) -> bool:
         """Nothing as deep and as wide as a cell that did not pass is tried."""

@@ -28,7 +28,9 @@ def memory_in_log(path: Path) -> tuple[str | None, Memory]:
     with_pool = [(name, told) for name, told in found if told.pool_tokens or told.host_tokens]
     with_slots = [(name, told) for name, told in found if told.slots and told.context]
     if not (with_pool or with_slots):
-        raise UsageError(f"{path}: no line tells the KV pool of vLLM, SGLang or llama.cpp")
+        raise UsageError(
+            f"{path}: no line of its last boot tells the KV pool of vLLM, SGLang or llama.cpp"
+        )
     return (with_pool or with_slots)[0]
 
 

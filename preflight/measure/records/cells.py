@@ -47,6 +47,8 @@ def each_cell(read: Callable[[Any], T], cells: Sequence[Any]) -> list[T]:
 
 
 def failures(cells: Sequence[object]) -> Floats:
+    if cells.count("ok") == len(cells):
+        return np.zeros(len(cells))
     return np.array(each_cell(_is_failure, [str(cell or "") for cell in cells]), dtype=float)
 
 
@@ -70,7 +72,9 @@ def plain_numbers(cells: Sequence[Any]) -> Floats | None:
     """The quick way, for a column that a program wrote; None where a cell needs a closer look."""
     kinds = set(map(type, cells))
     try:
-        if kinds == {str}:
+        if kinds == {str} and all(cells):
+            values = np.fromiter(map(float, cells), float, len(cells))
+        elif kinds == {str}:
             values = np.array([float(cell) if cell else math.nan for cell in cells])
         elif kinds <= {int, float, type(None)}:
             values = np.array(cells, dtype=float)

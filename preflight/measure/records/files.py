@@ -6,7 +6,8 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import accumulate, chain, islice, repeat
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
@@ -128,7 +129,7 @@ def _read_objects(
         columns: dict[str, list[Any]] = {}
         for key in set().union(*objects):
             if (name := column_name(key)) in READ:
-                cells = [each.get(key) for each in objects]
+                cells = list(map(dict.get, objects, repeat(key)))
                 # Files that were joined may spell a name in two ways.
                 if earlier := columns.get(name):
                     cells = [
@@ -189,33 +190,49 @@ def _read_csv(opening: list[str], lines: Iterator[str]) -> Records:
     header = [column_name(heading) for heading in next(reader)]
     if twice := next((name for name in header if name and header.count(name) > 1), None):
         raise ValueError(f"the column {twice} comes twice")
-    rows = _csv_rows(header, ((skipped + reader.line_num, row) for row in reader))
+    batches = _csv_batches(header, reader, skipped)
     if "ttft_ms" not in header:
+        rows = (pair for batch in batches for pair in zip(*batch, strict=True))
         return _read_objects("line", ((n, dict(zip(header, row, strict=True))) for n, row in rows))
     table = Table(is_csv=True, decimal_comma=delimiter == ";")
-    for batch in _batches(rows):
-        numbers, cells = zip(*batch, strict=True)
+    for numbers, cells in batches:
         _add(table, "line", numbers, dict(zip(header, zip(*cells, strict=True), strict=True)))
     return table.records()
 
 
-def _csv_rows(
-    header: list[str], rows: Iterable[tuple[int, list[str]]]
-) -> Iterator[tuple[int, list[str]]]:
-    """The rows that hold a record, each as wide as the header."""
+def _csv_batches(
+    header: list[str], reader: Any, skipped: int
+) -> Iterator[tuple[Sequence[int], Sequence[list[str]]]]:
+    """The rows that hold a record, each as wide as the header, with their line numbers."""
     width, start = len(header), header.index("start" if "ttft_ms" in header else "start_time")
-    for number, row in rows:
-        if not "".join(row).strip() or row[0].startswith(("#", "```")):
-            continue
-        if len(row) != width:
-            if any(map(str.strip, row[width:])):
-                raise ValueError(
-                    f"line {number}: it has more cells than the header; quote decimal commas"
-                )
-            row = (row + [""] * width)[:width]
-        # The header of a file that was joined on.
-        if row[start][:1].isdigit() or column_name(row[start]) != header[start]:
-            yield number, row
+    read = skipped + reader.line_num
+    for rows in _batches(reader):
+        before, read = read, skipped + reader.line_num
+        # Most batches are as a program wrote them, and need no look at each row.
+        if read - before == len(rows) and set(map(len, rows)) == {width}:
+            starts = list(map(itemgetter(start), rows))
+            if min(starts) >= "0" and max(starts) < ":" and min(map(itemgetter(0), rows)) >= "$":
+                yield range(before + 1, read + 1), rows
+                continue
+        ends = accumulate(1 + "".join(row).count("\n") for row in rows)
+        kept = [
+            (before + end, _as_wide(row, width, before + end))
+            for end, row in zip(ends, rows, strict=True)
+            if "".join(row).strip() and not row[0].startswith(("#", "```"))
+        ]
+        # Less the header of a file that was joined on.
+        if kept := [pair for pair in kept if not _is_heading(pair[1][start], header[start])]:
+            yield [number for number, _ in kept], [row for _, row in kept]
+
+
+def _as_wide(row: list[str], width: int, line: int) -> list[str]:
+    if any(map(str.strip, row[width:])):
+        raise ValueError(f"line {line}: it has more cells than the header; quote decimal commas")
+    return (row + [""] * width)[:width]
+
+
+def _is_heading(cell: str, name: str) -> bool:
+    return not cell[:1].isdigit() and column_name(cell) == name
 
 
 def _find_header(opening: list[str]) -> tuple[int, str]:

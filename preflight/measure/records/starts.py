@@ -32,8 +32,8 @@ class Starts:
 
     def add(self, cells: Sequence[Any]) -> None:
         plain = plain_numbers(cells)
-        is_rounded = isinstance(cells[0], str) and _ROUNDED.search(" ".join(map(str, cells)))
-        if plain is not None and not np.isnan(plain).any() and not is_rounded:
+        may_be_rounded = plain is not None and isinstance(cells[0], str) and "E" in "".join(cells)
+        if plain is not None and not np.isnan(plain).any() and not may_be_rounded:
             readings = [plain, plain]
         else:
             readings = list(np.array(each_cell(_readings, cells)).T.copy())

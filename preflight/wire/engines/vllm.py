@@ -72,7 +72,10 @@ class Vllm(Engine):
     def memory_in_log(self, log: BootLog) -> Memory:
         log = log.since(r"non-default args: |\bargs: Namespace\(")
         context = log.count(r"Maximum concurrency for ([\d,]+) tokens per request")
-        on_card = log.count(r"\bGPU KV cache size: ([\d,]+) tokens") or _in_blocks(log, context)
+        cards = log.count(r"tensor_parallel_size'?[:=] ?(\d+)")
+        # Some releases log a size for each card, of which the smallest binds.
+        sizes = log.numbers(r"\bGPU KV cache size: ([\d,]+) tokens")[-(cards or 1) :]
+        on_card = round(min(sizes)) if sizes else _in_blocks(log, context)
         on_host = log.count(r"\bCPU KV cache size: ([\d,]+) tokens")
         if with_host := log.count(r"GPU \+ host KV cache size: ([\d,]+) tokens"):
             on_host = with_host - (on_card or 0)
@@ -84,8 +87,8 @@ class Vllm(Engine):
             host_tokens=on_host and on_host * engines,
             slots=slots and slots * engines,
             engines=engines,
-            context=context,
-            cards=log.count(r"tensor_parallel_size'?[:=] ?(\d+)"),
+            context=context or log.count(r"\bmax_seq_len=(\d+)"),
+            cards=cards,
             # An extensible cache is sized after warm-up, in a line that follows "Available".
             kv_gib=log.number(
                 r"(?:Available KV cache memory: |Extended KV cache to \d+ blocks \("
