@@ -1,57 +1,86 @@
-"""A user's patterns against a model's text, in bounded time. Python's own `re` can't be stopped."""
+"""A user's patterns and schemas against a model's text, in bounded time.
 
+Python's own `re` can't be stopped, and a schema can take any time at all.
+"""
+
+import json
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-SECONDS = 1
+SECONDS = 2
+_BY_NAME = ("patternProperties", "additionalProperties", "unevaluatedProperties")
+
+Keyword = Callable[[Any, Any, Any, Any], Iterator[Exception]]
 
 
 class Matcher:
-    """Raises TimeoutError once all of its matching together has taken `SECONDS`."""
+    """Raises TimeoutError once all of its work together has taken `SECONDS` of CPU."""
 
     def __init__(self) -> None:
-        self._left = float(SECONDS)
+        self._give_up = time.thread_time() + SECONDS
 
     def finds(self, pattern: str, text: str) -> bool:
         import regex
 
-        compiled, began = regex.compile(pattern), time.process_time()
-        found = compiled.search(text, timeout=max(self._left, 1e-3))
-        self._left -= time.process_time() - began
-        if self._left < 0:
-            raise TimeoutError
-        return found is not None
+        return regex.search(pattern, text, timeout=self._seconds_left()) is not None
 
     def fits(self, schema: dict[str, Any], value: object) -> bool:
-        from jsonschema import Draft202012Validator, ValidationError, validators
-
-        def pattern(_: object, wanted: str, instance: object, __: object) -> Iterator[Exception]:
-            if isinstance(instance, str) and not self.finds(wanted, instance):
-                yield ValidationError(f"it does not match {wanted!r}")
+        from jsonschema import Draft202012Validator, validators
 
         stock = Draft202012Validator.VALIDATORS
-        by_name = ("patternProperties", "additionalProperties", "unevaluatedProperties")
-        keywords = {name: self._with_names_matched(name, stock) for name in by_name}
-        bounded = validators.extend(Draft202012Validator, keywords | {"pattern": pattern})  # type: ignore[no-untyped-call]
+        keywords = dict(stock, pattern=self._pattern, uniqueItems=_unique_items)
+        keywords |= {name: partial(self._with_names_matched, name, stock) for name in _BY_NAME}
+        timed = {name: partial(self._in_time, keyword) for name, keyword in keywords.items()}
+        bounded = validators.extend(Draft202012Validator, timed)  # type: ignore[no-untyped-call]
         # A schema that names its draft would get that draft's stock validator when it recurses.
         return bool(bounded({k: v for k, v in schema.items() if k != "$schema"}).is_valid(value))
 
-    def _with_names_matched(self, keyword: str, stock: Any) -> Callable[..., Iterator[Exception]]:
+    def _seconds_left(self) -> float:
+        if (left := self._give_up - time.thread_time()) <= 0:
+            raise TimeoutError
+        return left
+
+    def _in_time(self, keyword: Keyword, *arguments: Any) -> Iterator[Exception]:
+        self._seconds_left()
+        return keyword(*arguments)
+
+    def _pattern(self, _: Any, wanted: str, instance: object, __: Any) -> Iterator[Exception]:
+        if isinstance(instance, str) and not self.finds(wanted, instance):
+            yield _invalid(f"it does not match {wanted!r}")
+
+    def _with_names_matched(
+        self, keyword: str, stock: Any, validator: Any, wanted: Any, instance: Any, schema: Any
+    ) -> Iterator[Exception]:
         """The stock keyword, on a schema whose patternProperties are spelled out as properties."""
+        patterns = schema.get("patternProperties", {})
+        matched = {
+            name: {"allOf": [rule for each, rule in patterns.items() if self.finds(each, name)]}
+            for name in (instance if isinstance(instance, dict) else ())
+        }
+        named = {name: rules for name, rules in matched.items() if rules["allOf"]}
+        plain = {key: rule for key, rule in schema.items() if key != "patternProperties"}
+        plain["properties"] = schema.get("properties", {}) | named
+        if keyword == "patternProperties":
+            yield from stock["properties"](validator, named, instance, plain)
+        else:
+            yield from stock[keyword](validator, wanted, instance, plain)
 
-        def check(validator: Any, wanted: Any, instance: Any, schema: Any) -> Iterator[Exception]:
-            patterns = schema.get("patternProperties", {})
-            matched = {
-                name: {"allOf": [rule for each, rule in patterns.items() if self.finds(each, name)]}
-                for name in (instance if isinstance(instance, dict) else ())
-            }
-            named = {name: rules for name, rules in matched.items() if rules["allOf"]}
-            plain = {key: rule for key, rule in schema.items() if key != "patternProperties"}
-            plain["properties"] = schema.get("properties", {}) | named
-            if keyword == "patternProperties":
-                yield from stock["properties"](validator, named, instance, plain)
-            else:
-                yield from stock[keyword](validator, wanted, instance, plain)
 
-        return check
+def _unique_items(_: Any, wanted: bool, instance: object, __: Any) -> Iterator[Exception]:
+    """The stock keyword compares every pair of objects."""
+    if wanted and isinstance(instance, list):
+        items = json.loads(json.dumps(instance), parse_float=_one_spelling)
+        if len({json.dumps(item, sort_keys=True) for item in items}) < len(items):
+            yield _invalid("an item comes twice")
+
+
+def _one_spelling(number: str) -> float:
+    return int(value) if (value := float(number)).is_integer() else value
+
+
+def _invalid(why: str) -> Exception:
+    from jsonschema import ValidationError
+
+    return ValidationError(why)

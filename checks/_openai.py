@@ -1,6 +1,7 @@
 """The official client, carried by `serve` so that its requests are recorded and bounded."""
 
 import json
+import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib import import_module
@@ -24,6 +25,8 @@ async def official_client(
     import httpx2
     from openai import AsyncOpenAI
 
+    # The client reads SGLang's own `metadata` well enough, and pydantic then remarks on its type.
+    warnings.filterwarnings("ignore", "Pydantic serializer warnings", UserWarning, "pydantic")
     replies: list[Reply] = []
 
     async def carry(request: httpx2.Request) -> httpx2.Response:

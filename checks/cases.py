@@ -30,7 +30,7 @@ async def _run(serve: Serve, case: Case) -> bool:
             if lack := _lack(serve, case, reply):
                 misses.append((reply, lack))
         except (TimeoutError, RecursionError) as error:
-            slow = f"a pattern was still matching after {SECONDS} s"
+            slow = f"its pattern or schema was still at work after {SECONDS} s"
             why = (
                 slow
                 if isinstance(error, TimeoutError)

@@ -1,5 +1,6 @@
 """Which values are secret, and how they are masked."""
 
+import base64
 import hashlib
 import json
 import re
@@ -13,7 +14,7 @@ MASK = "[secret]"
 
 _SECRET_NAME = re.compile(
     r"(?:keys?|token|secret|passw(?:or)?d|pwd|auth|authorization|cookie|credentials?|signature"
-    r"|(?<![a-z])(?:pass|pw|pin|sig|jwt|dsn))(?:[_-]?(?:\d+|id|old|new))?$"
+    r"|(?<![a-z])(?:pass|pw|pin|sig|jwt|dsn|(?:auth|access|api)_tokens))(?:[_-]?(?:\d+|id|old|new))?$"
     r"|secret|password|passphrase|webhook|api[_-]?key",
     re.IGNORECASE,
 )
@@ -25,12 +26,13 @@ _PLACEHOLDERS = {"none", "null", "empty", "dummy", "ollama", "test"}
 _SHORTEST_SECRET = 4
 # A longer secret is looked for in pieces, which keeps each pattern small.
 _PIECE = 256
+_FRAGMENT = 12
 _ESCAPE_STARTS = [("&#", "d"), *product(("%", "&#x", "\\u00", "\\x"), "xX")]
 
 
 def is_secret_name(name: str) -> bool:
     """Whether a header or config key of this name is known to hold a secret."""
-    is_a_token_setting = name.endswith(("_token_ids", "_token_id", "eos_token"))
+    is_a_token_setting = name.endswith(("_token_ids", "_token_id", "eos_token", "per_token"))
     return bool(_SECRET_NAME.search(name)) and not is_a_token_setting
 
 
@@ -50,6 +52,15 @@ def secrets_in(value: object, *, secret: bool = False) -> Iterator[str]:
             yield from secrets_in(item, secret=secret)
     elif secret and isinstance(value, str):
         yield re.sub(r"(?i)^(bearer|basic) ", "", value)
+
+
+def fragments_of(key: str) -> list[str]:
+    """What gives a key away where it is echoed cut short, or in base64."""
+    if len(key) < 2 * _FRAGMENT:
+        return []
+    starts = range(0, min(len(key), _PIECE) - _FRAGMENT + 1, _FRAGMENT)
+    encoded = base64.b64encode(key.encode()).decode().rstrip("=")
+    return [encoded, *(key[start : start + _FRAGMENT] for start in starts)]
 
 
 def digest(value: object) -> str:
@@ -118,10 +129,10 @@ def _escapes(char: str) -> str:
     units = char.encode("utf-16-be", "replace").hex(" ", 2).split()
     escaped = [
         "".join(f"%(?:25)?{byte:02x}" for byte in char.encode(errors="replace")),
-        rf"(?:&|\\{{1,4}}u0026)(?:amp;)?(?:{entities})",
-        "".join(rf"\\{{1,4}}u{unit}" for unit in units),
-        rf"\\{{1,4}}x{code:02x}",
+        rf"(?:&|\\{{1,16}}u0026)(?:amp;)?(?:{entities})",
+        "".join(rf"\\{{1,16}}u{unit}" for unit in units),
+        rf"\\{{1,16}}x{code:02x}",
     ]
     # A form's decoder turns a plus into a space, and its encoder does the reverse.
     plain = "[+ ]" if char in "+ " else re.escape(char)
-    return rf"(?:(?i:{'|'.join(escaped)})|\\{{0,3}}{plain})"
+    return rf"(?:(?i:{'|'.join(escaped)})|\\{{0,15}}{plain})"

@@ -13,6 +13,7 @@ from typing import Protocol
 import anyio
 
 from ..config.file import Config
+from ..config.secrets import Redactor, secrets_in
 from ..config.tier import Tier
 from ..errors import UsageError, innermost
 from ..evidence.codes import finding
@@ -81,7 +82,7 @@ class RouterChange(ABC):
         self._journal = Journal(router.config)
         self._router = RouterControl(config, router, tier.timeout)
         self._recorder = Recorder(tier)
-        self._mask = tier.redactor() | router.redactor()
+        self._mask = tier.redactor() | router.redactor() | _secrets_of_the_environment()
         self._routes = list(dict.fromkeys(each.route for each in config.tiers() if each.route))
 
     async def run(self) -> None:
@@ -240,6 +241,13 @@ class RouterChange(ABC):
                 seen = f"{self._store.path(receipt)} could not be written: {error.strerror}"
                 receipt.findings.append(finding("receipt-unwritten", seen))
                 receipt.finish(verdict_of(receipt.findings))
+
+
+def _secrets_of_the_environment() -> Redactor:
+    """The reload command inherits them, and may print them. Paths, such as PWD, are none."""
+    return Redactor(
+        value for value in secrets_in(dict(os.environ)) if len(value) > 5 and value[0] != "/"
+    )
 
 
 def _who() -> str:

@@ -2,6 +2,7 @@
 this one lists what is harmless, and all else is masked."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,7 +16,6 @@ _MASKS_IN_A_ROW = re.compile(r"\0[^\w\n\0]*(?=\0)")
 # Words that say nothing, wherever they stand.
 _PLAIN = re.compile(
     r"(?i:true|false|null|none|yes|no|on|off)|[-:~|>+<.]{1,3}|os\.environ/\w+|\$[A-Z_]+"
-    r"|server|upstream|location|listen|proxy_pass|proxy_set_header|backend|frontend|backup"
 )
 _ADDRESS = re.compile(r"(?:https?://)?(?:localhost|\d{1,3}(?:\.\d{1,3}){3}):\d{1,5}(?:/v1)?/?")
 _PART = r"(?:[a-z]{1,20}(?:[A-Z][a-z]{2,20}){0,3}|[A-Z][a-z]{1,20}|[A-Z]{1,20})\d?|\d{1,2}"
@@ -27,9 +27,14 @@ _NAMES = {
     *("routing_strategy", "credential_name", "litellm_credential_name", "type", "policy", "tags"),
     *("callbacks", "success_callback", "failure_callback", "reasoning_effort", "log_level"),
 }
+_NAMES |= {"access_groups", "aws_region_name", "region_name", "vertex_location", "redis_host"}
+_DIRECTIVE = re.compile(r"[ \t]{0,80}([a-z_]{2,40})[ \t]([^#]{0,200})[;{]\s{0,80}")
+_PLAIN_DIRECTIVE = re.compile(
+    r"listen|location|upstream|server|server_name|\w+_(timeout|buffering|size)"
+)
 _URLS = {"api_base", "base_url", "worker_urls"}
 _QUANTITIES = {
-    *("timeout", "retries", "rpm", "tpm", "weight", "order", "priority", "port", "tokens", "ttl"),
+    *("timeout", "retries", "rpm", "tpm", "weight", "order", "priority", "port", "ttl"),
     *("temperature", "top", "cost", "budget", "fails", "cooldown", "interval", "requests", "limit"),
     *("max", "min", "num", "workers", "penalty"),
 }
@@ -65,6 +70,9 @@ class Masking:
 
     def _word(self, word: str) -> str:
         bare = word.removesuffix(":") or word
+        # YAML reads 0.000001 and 1e-06 as one number.
+        if re.fullmatch(r"\d{1,9}\.\d{1,20}(e-?\d\d?)?", bare) and str(float(bare)) in self._shown:
+            return word
         if bare in self._shown:
             return self._shown[bare] + word[len(bare) :]
         is_plain = _PLAIN.fullmatch(bare) or _ADDRESS.fullmatch(bare)
@@ -86,6 +94,20 @@ class Masking:
             if not is_read and (match := _ASSIGNED.match(line)) and is_secret_name(match[1]):
                 self._learn_key((), match[1])
                 self._learn_value((match[1],), line[match.end() :].strip(" \"';"))
+            elif not isinstance(tables, dict) and (match := _DIRECTIVE.fullmatch(line)):
+                self._learn_directive(match[1], match[2].strip())
+
+    def _learn_directive(self, name: str, value: str) -> None:
+        """A line of nginx's."""
+        self._learn_key((), name)
+        if name == "proxy_pass":
+            self._learn_value(("base_url",), value)
+        elif _PLAIN_DIRECTIVE.fullmatch(name):
+            # A long path can be a secret in itself.
+            words = (
+                word for word in _WORD.findall(value) if all(len(p) < 16 for p in word.split("/"))
+            )
+            self._shown.update((word, word) for word in words)
 
     def _learn_key(self, above: tuple[str, ...], key: str) -> None:
         # A table of keys may have the keys themselves as its names.
@@ -99,11 +121,13 @@ class Masking:
 
     def _learn_value(self, keys: tuple[str, ...], value: str) -> None:
         name, words = keys[-1], _WORD.findall(value)
+        if value.startswith("os.environ/") and name not in _NAMES | _URLS:
+            self._secrets.add(os.environ.get(value.removeprefix("os.environ/"), ""))
         if _PLAIN.fullmatch(value) or not words:
             return
         if name in _URLS and not _OPAQUE & set(keys):
             # Where a separator cuts a password in two, the host is in the last word.
-            self._shown[words[0] if "@" not in value else words[-1]] = shown(value)
+            self._shown[words[-1] if "@" in value else words[0]] = shown(value)
         elif is_secret_name(name):
             self._secrets.update([value, *value.splitlines(), *words[: len(words) == 1]])
         elif _is_harmless(keys, value):
@@ -113,11 +137,12 @@ class Masking:
 
 
 def _is_harmless(keys: tuple[str, ...], value: str) -> bool:
-    if _OPAQUE & set(keys) or "://" in value or re.search(r"\b(?:sk|hf|pk)[-_]", value):
+    is_opaque = any(key in _OPAQUE or is_secret_name(key) for key in keys)
+    if is_opaque or re.search(r"://|[?=]|\b(?:sk|hf|pk)[-_]", value):
         return False
     if re.fullmatch(r"-?\d{1,9}(?:\.\d+)?(?:e-?\d+)?", value):
         return not _QUANTITIES.isdisjoint(re.split("[_-]", keys[-1])) or keys[-1] in _NAMES
-    return keys[-1] in _NAMES or keys[-2:] == ("tiers", "id")
+    return keys[-1] in _NAMES or keys[-2:] in (("tiers", "id"), ("model_info", "id"))
 
 
 def _scalars(tables: dict[object, object]) -> Iterator[tuple[tuple[str, ...], str, bool]]:

@@ -22,7 +22,7 @@ def stand_in(reply: Reply) -> Problem | None:
         return Problem(FELL_BACK, f"a fallback answered, and not the route that was asked: {seen}")
     for name, value in headers.items():
         says_hit = name in _CACHE_HEADERS and "hit" in value.lower()
-        if says_hit or (name == _LITELLM_HIT and value):
+        if says_hit or (name in (_LITELLM_HIT, "age") and value not in ("", "0")):
             return Problem(CACHED, f"a response cache answered, as the header {name} says")
     return None
 

@@ -7,6 +7,7 @@ import pytest
 from starlette.responses import Response
 
 from preflight.wire.metrics import Metrics
+from preflight_checks._matching import Matcher
 from tests.conftest import write_config
 from tests.proxies import intercepting, rewriting
 
@@ -96,6 +97,12 @@ def test_matching_is_bounded(row, codes, with_cases, monkeypatch):
 def test_patterns_of_names_still_hold(kind, exit_code, with_cases):
     schema = {"patternProperties": {"^the": {"type": kind}}, "additionalProperties": False}
     assert with_cases(case(AS_JSON % "", expect={"json_schema": schema})).exit == exit_code
+
+
+def test_many_unique_items_are_judged_and_not_compared_in_pairs():
+    items, schema = [{"a": number} for number in range(20_000)], {"uniqueItems": True}
+    assert Matcher().fits(schema, [*items, {"a": True}])
+    assert not Matcher().fits(schema, [*items, {"a": 1.0}])
 
 
 def test_three_failing_cases_are_all_named(sim, cli):

@@ -1,5 +1,6 @@
 """No secret reaches any output, whatever it is called and however it is escaped."""
 
+import base64
 import html
 import json
 import random
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from starlette.responses import Response
 
 from preflight.config.secrets import Redactor
+from preflight.config.tier import Tier
 from preflight.promote.diff import masked_diff
 from preflight.promote.version import Version
 from tests.promote.conftest import CANDIDATE, LIVE, LOADED
@@ -29,6 +31,7 @@ def escaped(form):
 ESCAPES = [
     *(str, quote, quote_plus, html.escape, lambda key: quote(quote(key, safe=""))),
     lambda key: json.dumps(key).replace("/", "\\/"),
+    lambda key: json.dumps(json.dumps(key)[1:-1].replace("/", "\\/")),
     lambda key: json.dumps(escaped("\\u{:04x}")(key)),
     lambda key: key.replace("+", "&plus;").replace("/", "&sol;").replace("=", "&equals;"),
     lambda key: "".join(f"\\u{ord(char):04x}" for char in key),
@@ -69,6 +72,8 @@ def diff_of(text, live=LIVE):
         'proxy_set_header X-Api-Key "hush1234";',
         'AWS_SECRET_ACCESS_KEY="hush1234"',
         "password: hus",
+        "model: openai/x?key=hush",
+        "password: {mode: hush}",
         "broken: [\nmodel: hush",
     ],
 )
@@ -79,7 +84,7 @@ def test_secrets_are_masked_in_the_diff(text):
 
 
 def test_a_number_is_shown_only_where_it_is_a_quantity():
-    assert diff_of("rpm: 6000\ndoor: 4821").endswith("+rpm: 6000\n+door: [secret]")
+    assert diff_of("rpm: 6000\ntokens: 4821").endswith("+rpm: 6000\n+tokens: [secret]")
 
 
 @pytest.mark.parametrize(
@@ -88,10 +93,11 @@ def test_a_number_is_shown_only_where_it_is_a_quantity():
         (
             LIVE,
             "model_name: Qwen3-8B\napi_key: os.environ/KEY\nmax_tokens: 4096\nmodel: openai/sim\n"
-            "api_base: http://gpu-2:8000/v1\nfallbacks: [{Qwen3-8B: [openai/sim]}]\ncache: True",
+            "api_base: http://gpu-2:8000/v1\nfallbacks: [{Qwen3-8B: [openai/sim]}]\ncache: True\n"
+            "input_cost_per_token: 0.000001",
         ),
         (Path("r.toml"), '[[router.tiers]]\nid = "fast"\nbase_url = "http://gpu-2:8000/v1"'),
-        (Path("r.conf"), "server 10.0.0.2:8000;"),
+        (Path("r.conf"), "server 10.0.0.2:8000;\nlocation /v1 {\nproxy_read_timeout 300s;"),
     ],
 )
 def test_the_diff_keeps_what_is_harmless(live, text):
@@ -113,6 +119,19 @@ def test_aliases_are_not_spelled_out():
 def test_a_key_is_masked_however_it_is_escaped(marks, escape):
     key = f"Zq7{marks}Xw9"
     assert Redactor([key])(f"bad key {escape(key)}!").strip('bad key"!') == "[secret]"
+
+
+def test_a_key_that_is_cut_short_or_in_base64_is_masked(monkeypatch):
+    monkeypatch.setenv("KEY", key := "Zq9x/AbCdEfGh+IjKlMn&OpQrStUv==")
+    redact = Tier(base_url="x", api_key_env="KEY").redactor()
+    assert redact(key[:-4]) == "[secret][secret]rSt"
+    assert redact(base64.b64encode(key.encode()).decode()) == "[secret]=="
+
+
+def test_a_reload_that_prints_its_environment_leaks_nothing(site, monkeypatch):
+    monkeypatch.setenv("ROUTER_PW", "hush-1234")
+    site.configure(reload=["sh", "-c", "echo $ROUTER_PW; exit 1"])
+    assert "exited with 1: [secret]" in site.promote().out
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -6,7 +6,7 @@ from starlette.responses import JSONResponse, Response
 
 from preflight.config.tier import Tier
 from preflight.wire.target import find
-from tests.proxies import intercepting
+from tests.proxies import intercepting, rewriting
 from tests.wire.test_recordings import load, meet, replayed, serving
 
 
@@ -108,3 +108,9 @@ def test_ollama_with_context_shift_off_refuses_cleanly(sim, gate):
 
     serve = sim(through=intercepting(refuse))
     assert gate(serve, "needle", tier='engine = "ollama"').causes == ["context-too-small"]
+
+
+def test_sglangs_metadata_draws_no_warning_from_the_official_client(sim, gate, recwarn):
+    field = '"metadata": {"weight_versions": [{"version": "default"}]}, "created"'
+    outcome = gate(sim(through=rewriting('"created"', field)), "sdk")
+    assert (outcome.exit, [each for each in recwarn if "Pydantic" in str(each.message)]) == (0, [])

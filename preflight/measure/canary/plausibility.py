@@ -18,7 +18,8 @@ _LARGEST_UNTIMED_SHARE = 0.5
 _NOTABLE_SHARE = 0.05
 _LARGEST_REPEATED_SHARE = 0.3
 _SHORTER = 0.5
-_NOTABLE_SHORT_SHARE = 0.1
+# By a quantile of the control's lengths: the rise that counts in the share under half of it.
+_NOTABLE_SHORT_SHARES = {0.5: 0.1, 0.1: 0.03}
 _STANDARD_ERRORS = 3
 
 
@@ -36,11 +37,10 @@ def shorter_replies(control: Records, canary: Records) -> Iterator[Finding]:
     ours, theirs = control.known("output_tokens"), canary.known("output_tokens")
     if min(len(ours), len(theirs)) < FEWEST_REQUESTS:
         return
-    for edge in np.quantile(ours, [0.5, 0.1]) * _SHORTER:
+    for quantile, notable in _NOTABLE_SHORT_SHARES.items():
+        edge = np.quantile(ours, quantile) * _SHORTER
         before, after = float(np.mean(ours <= edge)), float(np.mean(theirs <= edge))
-        if after - before > max(
-            _NOTABLE_SHORT_SHARE, _chance(before, len(ours), after, len(theirs))
-        ):
+        if after - before > max(notable, _chance(before, len(ours), after, len(theirs))):
             medians = f"{np.median(ours):,.0f} tokens to {np.median(theirs):,.0f}"
             shares = f"those of {edge:,.0f} or fewer from {before:.0%} to {after:.0%}"
             yield finding("replies-shorter", f"the median reply went from {medians}, and {shares}")
@@ -58,6 +58,11 @@ def _units(column: str, arms: dict[str, Records]) -> Iterator[Finding]:
         yield finding("timings-implausible", f"{seen}: no serve is that quick")
     elif higher > lower * _LARGEST_RATIO:
         yield finding("timings-implausible", f"{seen}: one may be in seconds or microseconds")
+    elif min(map(len, timed.values())) >= FEWEST_REQUESTS:
+        floor = np.quantile(timed["control"], 0.01) / _LARGEST_RATIO
+        if (share := np.mean((timed["canary"] > 0) & (timed["canary"] < floor))) > _NOTABLE_SHARE:
+            tiny = f"{share:.0%} of the canary's {column} are under {floor:,.4g}"
+            yield finding("timings-implausible", f"{tiny}: those rows may be in seconds")
 
 
 def _untimed(column: str, arms: dict[str, Records]) -> Iterator[Finding]:
@@ -95,7 +100,7 @@ def _repeats(arms: dict[str, Records]) -> Iterator[Finding]:
         timings = len(_distinct(_hashes(arm, "ttft_ms", "itl_ms")[timed]))
         distinct[name] = _distinct(_hashes(arm, "start", "ttft_ms", "itl_ms")[timed])
         # Whole milliseconds may repeat by themselves, and so may any row that has no start.
-        if timings < min(FEWEST_REQUESTS, count / 5) and (arm.ttft_ms[timed] % 1).any():
+        if timings < count / 3 and (arm.ttft_ms[timed] % 1).any() and _come_in_pairs(arm, timings):
             yield finding("records-repeated", f"the {name}'s {count:,} rows hold {timings} timings")
         elif arm.has_starts and len(distinct[name]) < count * (1 - _LARGEST_REPEATED_SHARE):
             seen = f"only {len(distinct[name]):,} of the {name}'s {count:,} rows differ"
@@ -104,12 +109,20 @@ def _repeats(arms: dict[str, Records]) -> Iterator[Finding]:
     shared = len(np.intersect1d(distinct["control"], distinct["canary"], assume_unique=True))
     overlap = shared / min(map(len, distinct.values())) if control.has_starts else 0
     if len(control) == len(canary) and len(np.unique(control.ttft_ms[:1000])) >= FEWEST_REQUESTS:
-        rows = [_hashes(arm, "ttft_ms", "itl_ms") for arm in (control, canary)]
-        overlap = max(overlap, float(np.mean((rows[0] == rows[1])[control.has("ttft_ms")])))
+        # Row by row, for a copy that was moved in time, or rounded.
+        rounding = 0.5 if np.std(control.known("ttft_ms")) > 5 else 0
+        same = np.abs(control.ttft_ms - canary.ttft_ms) <= rounding
+        overlap = max(overlap, float(np.mean(same[control.has("ttft_ms")])))
     if overlap > _LARGEST_REPEATED_SHARE:
         yield finding(
             "records-repeated", f"{overlap:.0%} of one arm's records are in the other too"
         )
+
+
+def _come_in_pairs(arm: Records, timings: int) -> bool:
+    """Coarse times repeat too, but then a TTFT comes with many ITLs, and not just its own."""
+    each = [len(np.unique(arm.known(column))) for column in ("ttft_ms", "itl_ms")]
+    return timings < FEWEST_REQUESTS or min(each) > timings / 2
 
 
 def _hashes(arm: Records, *columns: str) -> NDArray[np.uint64]:

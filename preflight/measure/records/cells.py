@@ -93,7 +93,7 @@ def number(cell: Any, column: str, *, decimal_comma: bool = False) -> float:
     except (TypeError, ValueError, OverflowError):
         value = math.nan
     if isinstance(cell, bool) or not 0 <= value <= _LARGEST:
-        raise ValueError(f"{column} is {str(cell)[:40]!r}, which is not a number of 0 or more")
+        raise ValueError(f"{column} is {str(cell)[:40]!r}, which is not a number from 0 to 1e19")
     return value
 
 

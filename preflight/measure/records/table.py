@@ -53,6 +53,8 @@ class Table:
             read["itl_ms"] = np.where(
                 np.isnan(told), total / np.where(output > 1, output - 1, steps), told
             )
+        if {"cached_tokens", "prompt_tokens"} <= read.keys():
+            read["cached_tokens"][read["cached_tokens"] > read["prompt_tokens"]] = np.nan
         # A reply of no tokens is a failure, whatever its status says, as it is in a live load.
         is_empty = (read.get("output_tokens", unknown) == 0) & ~(read.get("ttft_ms", unknown) > 0)
         read["failed"][is_empty] = 1

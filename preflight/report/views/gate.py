@@ -30,7 +30,10 @@ def receipt_view(receipt: Receipt) -> View:
     view = View(f"{receipt.tier}: {receipt.kind}", lead, [*map(Note, receipt.findings)])
     rows = [[step.name, Mark(step.status), step.detail] for step in receipt.steps]
     view.add_table("Steps", ["step", "status", "detail"], rows)
-    view.cases = [Case(step.name, step.status, step.detail) for step in receipt.steps]
+    for step in receipt.steps:
+        found = (each for each in receipt.findings if each.code in step.detail.split(", "))
+        detail = "; ".join(f"{each.code}: {each.message}" for each in found) or step.detail
+        view.cases.append(Case(step.name, step.status, detail))
     return view
 
 
