@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from .evidence.run import Run
     from .gate.check import check
     from .gate.latency import measure_latency
-    from .gate.route import prove_route
     from .gate.script import run_gate
     from .gate.serve import Serve
-    from .measure.ruler import Sized
+    from .prompts.sizer import Sized
+    from .routers.proof import prove_route
     from .wire.reply import Reply, ToolCall
 
 _HOMES = {
@@ -26,13 +26,13 @@ _HOMES = {
     "Reply": "wire.reply",
     "Run": "evidence.run",
     "Serve": "gate.serve",
-    "Sized": "measure.ruler",
+    "Sized": "prompts.sizer",
     "Tier": "config.tier",
     "ToolCall": "wire.reply",
     "UsageError": "errors",
     "check": "gate.check",
     "measure_latency": "gate.latency",
-    "prove_route": "gate.route",
+    "prove_route": "routers.proof",
     "run_gate": "gate.script",
 }
 

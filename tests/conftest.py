@@ -30,7 +30,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def lag_is_tolerated(request, monkeypatch):
     """A simulator in a thread holds up the client, by however much the machine is busy."""
     if not any(map(request.node.get_closest_marker, ("live", "judges_lag"))):
-        monkeypatch.setattr("preflight.measure.summary._TOLERABLE_LAG_MS", math.inf)
+        monkeypatch.setattr("preflight.latency.summary._TOLERABLE_LAG_MS", math.inf)
 
 
 @pytest.fixture

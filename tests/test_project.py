@@ -23,8 +23,11 @@ LAYERS = [
     {"errors"},
     {"config", "evidence"},
     {"wire"},
-    {"measure"},
+    {"prompts"},
+    {"latency"},
+    {"capacity"},
     {"gate"},
+    {"routers", "gpus"},
     {"promote", "nightly", "report"},
     {"cli"},
 ]

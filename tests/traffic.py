@@ -4,8 +4,8 @@ import numpy as np
 
 from preflight.evidence.document import verdict_of
 from preflight.evidence.latency import Arm, Canary
-from preflight.measure.canary.compare import compare, note_confounds
-from preflight.measure.records import Records
+from preflight.latency.canary.compare import compare, note_confounds
+from preflight.latency.records import Records
 
 
 def traffic(

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
-from ..measure.bench import Benchmark
-from ..measure.records import require_replaceable
+from ..latency.bench import Benchmark
+from ..latency.records import require_replaceable
 from ..report.progress import progress
 from . import flags, load_flags
 from .outcome import deliver, dry_run, run_until_signal

@@ -15,14 +15,14 @@ from ..errors import UsageError, suggest
 from ..evidence.document import verdict_of
 from ..evidence.latency import Arm, Canary
 from ..evidence.store import Store
-from ..measure.canary.attribution import attribute
-from ..measure.canary.compare import compare, note_confounds
-from ..measure.canary.histograms import compare_histograms
-from ..measure.canary.live import LiveCanary
-from ..measure.job import on_record
-from ..measure.plant import seed_of
-from ..measure.records import read_records
-from ..measure.workload import drawn, replayed
+from ..latency.canary.attribution import attribute
+from ..latency.canary.compare import compare, note_confounds
+from ..latency.canary.histograms import compare_histograms
+from ..latency.canary.live import LiveCanary
+from ..latency.job import on_record
+from ..latency.records import read_records
+from ..latency.workload import drawn, replayed
+from ..prompts.plant import seed_of
 from ..report.progress import progress
 from ..wire.client import Client
 from ..wire.prometheus import Prometheus, matchers

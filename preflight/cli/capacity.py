@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from ..measure.capacity.grid import Grid
+from ..capacity.grid import Grid
 from ..report.progress import progress
 from . import flags
 from .outcome import deliver, dry_run, run_until_signal

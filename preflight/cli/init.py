@@ -10,7 +10,7 @@ from ..errors import UsageError
 from ..evidence.files import require_writable, write_atomic
 from ..report.terminal import Terminal
 from ..report.text import printable
-from ..wire.target import Target, UnreachableError, meet
+from ..wire.target import Target, UnreachableError, connect
 from . import flags
 from .outcome import result_of
 
@@ -57,7 +57,7 @@ def main(args: Namespace) -> int:
         require_writable(args.config)
 
     try:
-        text = _config_text(result_of(lambda: meet(tier, wait=args.wait)))
+        text = _config_text(result_of(lambda: connect(tier, wait=args.wait)))
     except UnreachableError as error:
         found = error.finding({*tier.given, "wait"} if args.wait else tier.given)
         Terminal(sys.stderr).finding(found)

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ..promote.ledger import take_ledger
+from ..gpus.ledger import take_ledger
 from ..report.promotion import show_ledger
 from . import flags
 from .outcome import deliver, result_of

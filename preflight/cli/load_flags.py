@@ -7,7 +7,7 @@ from ..config.fields import validate
 from ..config.latency import Load
 from ..config.tier import Tier
 from ..errors import UsageError
-from ..measure.records import Records, read_records
+from ..latency.records import Records, read_records
 from . import flags
 
 

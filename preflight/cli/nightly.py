@@ -7,7 +7,7 @@ from ..errors import UsageError
 from ..evidence.document import ALL_TIERS
 from ..evidence.files import require_writable
 from ..evidence.nightly import Night, Nightly
-from ..measure.workload import drawn
+from ..latency.workload import drawn
 from ..nightly.night import TierNight, nightly_plan
 from ..nightly.schedule import run_nights
 from ..report.progress import progress

@@ -4,9 +4,9 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 from pathlib import Path
 
+from ..capacity.pool import live_memory, memory_in_log, overlaid, work_out
 from ..config.tier import BARE_TIER
 from ..evidence.capacity import Pool
-from ..measure.capacity.pool import live_memory, memory_in_log, overlaid, work_out
 from ..wire.engines.base import Memory
 from . import flags
 from .outcome import deliver, dry_run, result_of

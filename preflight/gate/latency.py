@@ -10,11 +10,13 @@ async def measure_latency(serve: Serve) -> None:
     if not latency.limits:
         serve.skip("the tier sets no latency limit")
     # Every gate loads this check, and few use it: numpy is not worth their wait.
-    from ..measure.load import Driver
-    from ..measure.summary import judge_load
-    from ..measure.workload import drawn
+    from ..latency.load import LoadDriver
+    from ..latency.summary import judge_load
+    from ..latency.workload import drawn
 
-    driver = Driver(serve._session.target, drawn(serve.tier.load, serve.plant.integer(0, 10**9)))
+    driver = LoadDriver(
+        serve._session.target, drawn(serve.tier.load, serve.plant.integer(0, 10**9))
+    )
     await driver.prepare()
     await driver.run()
     metrics, findings = judge_load(driver, latency.limits)

@@ -13,8 +13,8 @@ from ..config.endpoint import Endpoint
 from ..config.secrets import MASK, is_secret_header
 from ..evidence.files import write_atomic
 from ..evidence.run import Observation, Timings
-from ..wire import shapes
 from ..wire.reply import Reply
+from ..wire.untrusted import as_dicts, as_text, dumps, excerpt
 
 _EXCERPT = 300
 
@@ -91,7 +91,7 @@ class Recorder:
 
     def _observation(self, entry: _Entry, cited: bool) -> Observation:
         reply = entry.reply
-        messages = shapes.tables(reply.request.get("messages"))
+        messages = as_dicts(reply.request.get("messages"))
         asked = messages[-1].get("content") if messages else reply.request.get("input")
         asked = entry.endpoint.redactor().tree(asked)
         answered = " ".join(filter(None, [reply.content, *map(str, reply.calls)]))
@@ -109,8 +109,8 @@ class Recorder:
             ),
             finish_reason=reply.finish_reason,
             usage=reply.usage,
-            request_excerpt=shapes.excerpt(shapes.text(asked) or shapes.dumps(asked), _EXCERPT),
-            reply_excerpt=shapes.excerpt(answered or reply.reasoning or reply.raw, _EXCERPT),
+            request_excerpt=excerpt(as_text(asked) or dumps(asked), _EXCERPT),
+            reply_excerpt=excerpt(answered or reply.reasoning or reply.raw, _EXCERPT),
             request_file=entry.request_file,
             reply_file=entry.reply_file,
         )

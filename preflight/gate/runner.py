@@ -12,11 +12,11 @@ from ..errors import UsageError
 from ..evidence.codes import Effect, advise, finding
 from ..evidence.run import Result, Run
 from ..evidence.store import Store
-from ..measure.plant import seed_of
-from ..measure.prefill import forecast, time_prefill
+from ..prompts.plant import seed_of
+from ..prompts.prefill import forecast, time_prefill
 from ..wire.reply import Problem, Reply
 from ..wire.stand_ins import CACHED, FELL_BACK
-from ..wire.target import UnreachableError, find, fresh_greeting, out_of_time
+from ..wire.target import UnreachableError, discover, fresh_prompt, out_of_time
 from ..wire.watchdog import Watchdog
 from .attempt import Attempt
 from .diagnosis import diagnose, spare_the_model
@@ -52,7 +52,7 @@ class Gate:
         )
         self._recorder = Recorder(tier)
         self._plan = plan
-        self._crowd = [step for step in plan.steps if not step.check.exclusive]
+        self._concurrent = [step for step in plan.steps if not step.check.exclusive]
         self._store = store
         self._tell: Callable[[str], None] = lambda _: None
         self._given = tier.given
@@ -99,7 +99,7 @@ class Gate:
         give_up = anyio.current_time() + wait
         if wait:
             self._given.add("wait")
-        target = await find(self._plan.tier, wait=wait)
+        target = await discover(self._plan.tier, wait=wait)
         evidence, self._watchdog = self.evidence, target.watchdog
         evidence.model, evidence.simulated = target.model, target.simulated
         evidence.serve.engine = target.engine.name
@@ -107,10 +107,10 @@ class Gate:
 
         async with anyio.create_task_group() as group:
             group.start_soon(anyio.to_thread.run_sync, warm_up)
-            opening = await session.send("opening", target.greeting())
+            opening = await session.send("opening", target.short_request())
         while opening.status in _STILL_LOADING and anyio.current_time() < give_up:
             await anyio.sleep(_POLL_S)
-            opening = await session.send("opening", target.greeting())
+            opening = await session.send("opening", target.short_request())
         await target.learn(opening)
         evidence.serve = target.identity
         if opening.failure:
@@ -120,11 +120,11 @@ class Gate:
         wrong_name = None if "smoke" in self._plan.names else target.wrong_name
         self._note("opening", opening, [*scan(opening), *filter(None, [wrong_name])])
 
-        await self._run_crowd(session, ends_at)
+        await self._run_together(session, ends_at)
         survived = await self._run_singly(session) and await self._survives(session)
         self._stopped_by = None if survived else Problem("not-run", "the serve stopped answering")
 
-    async def _run_crowd(self, session: Session, ends_at: float) -> None:
+    async def _run_together(self, session: Session, ends_at: float) -> None:
         """The checks that run at once, just behind the prompt that shows the serve's speed."""
         target, timed = session.target, anyio.Event()
 
@@ -139,7 +139,7 @@ class Gate:
                 group.start_soon(time_serve)
                 with anyio.move_on_after(_HEAD_START_S):
                     await timed.wait()
-                for step in self._crowd:
+                for step in self._concurrent:
                     group.start_soon(self._attempt, session, step)
             background.cancel_scope.cancel()
 
@@ -156,12 +156,12 @@ class Gate:
 
     async def _run_singly(self, session: Session) -> bool:
         """Failed checks again, and the exclusive ones. False where the serve died on the way."""
-        crowd = self._crowd
-        results = [self._attempts[step.check.name].result() for step in crowd]
+        concurrent = self._concurrent
+        results = [self._attempts[step.check.name].result() for step in concurrent]
         if not await self._outlived(session, results):
             return False
         had_load = _overlap(self._recorder.replies)
-        for step, result in zip(crowd, results, strict=True):
+        for step, result in zip(concurrent, results, strict=True):
             if result.status == "fail" and had_load:
                 await (again := Attempt(session, step, alone=True)).run()
                 self._alone[result.name] = again.result()
@@ -181,7 +181,7 @@ class Gate:
         return _codes(results).isdisjoint(_SIGNS_OF_DEATH) or await self._survives(session)
 
     async def _survives(self, session: Session) -> bool:
-        reply = await session.send("survival", session.target.greeting(fresh_greeting()))
+        reply = await session.send("survival", session.target.short_request(fresh_prompt()))
         problems = scan(reply, session.was_planted)
         if reply.failure and reply.failure.code not in _NO_DEATHS:
             # Requests that we gave up on may still fill its queue.

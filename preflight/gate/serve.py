@@ -10,11 +10,10 @@ from pydantic import JsonValue
 
 from ..evidence.codes import Effect, finding
 from ..evidence.run import Identity
-from ..measure.ruler import Sized
-from ..wire import shapes
+from ..prompts.sizer import Sized
 from ..wire.reply import Problem, Reply
-from ..wire.shapes import Json
 from ..wire.target import Target
+from ..wire.untrusted import Json, dumps, excerpt
 from .findings import Findings
 from .scan import scan
 from .scan.calls import declared_tools, has_call_markup
@@ -142,7 +141,7 @@ class Serve:
             reply = await self._session.respond(
                 self._check, shared | {"max_output_tokens": budget} | request, alone=self.alone
             )
-        problems = [reply.failure] if reply.failure else scan_text(reply, shapes.dumps(request))
+        problems = [reply.failure] if reply.failure else scan_text(reply, dumps(request))
         for problem in () if reply.status in (404, 405, 501) else problems:
             self.report(*problem, reply)
         return reply
@@ -153,11 +152,11 @@ class Serve:
 
     async def filler(self, tokens: int) -> Sized:
         """About this much fresh prose."""
-        return await self._session.ruler.filler(self.plant.filler(), tokens)
+        return await self._session.sizer.filler(self.plant.filler(), tokens)
 
     async def fit(self, write: Callable[[str], str], tokens: int, **fields: Any) -> Sized:
         """The prompt `write(prose)`, with as much prose as brings it to 98-100% of `tokens`."""
-        return await self._session.ruler.fit(
+        return await self._session.sizer.fit(
             self.plant.filler(),
             tokens,
             write,
@@ -182,7 +181,7 @@ class Serve:
         if not holds:
             reply = seen if isinstance(seen, Reply) else None
             mode = ", streamed" if reply and reply.streamed else ""
-            message = f"expected {expected}, got {shapes.excerpt(str(seen))}{mode}"
+            message = f"expected {expected}, got {excerpt(str(seen))}{mode}"
             self.report(code, message, reply, fix=fix, about=about)
         return bool(holds)
 
@@ -260,7 +259,7 @@ class Serve:
             self._session.target.thinks |= thinking is None
             answer_only = reply.finish_reason == "stop" and not reply.text
             if self.tier.thinking_mode == "disabled" and not thinking and not answer_only:
-                seen = f"the model still reasons: {shapes.excerpt(thought, 80)!r}"
+                seen = f"the model still reasons: {excerpt(thought, 80)!r}"
                 problems.append(Problem("thinking-not-disabled", seen))
         for problem in problems:
             if problem.code not in tolerate:

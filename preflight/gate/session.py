@@ -8,20 +8,20 @@ from time import perf_counter
 import anyio
 
 from ..config.file import Config
-from ..measure.plant import Plant
-from ..measure.ruler import Ruler
-from ..wire import responses, shapes
+from ..prompts.plant import Plant
+from ..prompts.sizer import PromptSizer
+from ..wire import responses
 from ..wire.reply import Reply
-from ..wire.shapes import Json
 from ..wire.speed import FEWEST_TIMED, Work
 from ..wire.target import Target
+from ..wire.untrusted import Json, dumps
 from .recorder import Recorder
 
 _CHARACTERS_A_TOKEN = 3  # Low, so that the estimate is high.
 
 
 def estimate_tokens(request: Json) -> int:
-    return len(shapes.dumps(request)) // _CHARACTERS_A_TOKEN
+    return len(dumps(request)) // _CHARACTERS_A_TOKEN
 
 
 class Session:
@@ -29,7 +29,7 @@ class Session:
         self.config = config
         self.target = target
         self.recorder = recorder
-        self.ruler = Ruler(target, partial(self.send, "sizing"))
+        self.sizer = PromptSizer(target, partial(self.send, "sizing"))
         self._seed = seed
         self._plants: list[Plant] = []
         self._first_sent: dict[str | None, float] = {}

@@ -2,8 +2,8 @@
 
 from urllib.parse import urlsplit
 
-from ..config.routes import same_serve
 from ..config.tier import Tier
+from ..config.urls import same_serve
 
 _LOOPBACK = {"localhost": "127.0.0.1", "::1": "127.0.0.1"}
 

@@ -13,15 +13,15 @@ from ..evidence.history import History
 from ..evidence.latency import Metric, Record
 from ..evidence.nightly import Night
 from ..evidence.store import Store
-from ..measure.bench import RECORDS_FILE
-from ..measure.canary.compare import judge_latencies
-from ..measure.canary.rule import METRICS
-from ..measure.job import other_traffic
-from ..measure.load import Driver
-from ..measure.records import Records, read_records, write_records
-from ..measure.summary import bottleneck, estimates, failures
-from ..measure.workload import drawn
-from ..wire.target import UnreachableError, meet
+from ..latency.bench import RECORDS_FILE
+from ..latency.canary.compare import judge_latencies
+from ..latency.canary.rule import METRICS
+from ..latency.job import other_traffic
+from ..latency.load import LoadDriver
+from ..latency.records import Records, read_records, write_records
+from ..latency.summary import bottleneck, estimates, failures
+from ..latency.workload import drawn
+from ..wire.target import UnreachableError, connect
 from .baseline import LATENCY_NIGHTS, latency_baseline, nights_since
 from .spread import allow_for_spread
 
@@ -41,7 +41,7 @@ class NotMeasuredError(Exception):
 async def measure(tier: Tier) -> Measured:
     """The tier's load, the same every night."""
     try:
-        driver = Driver(await meet(tier), drawn(tier.load, seed=0))
+        driver = LoadDriver(await connect(tier), drawn(tier.load, seed=0))
         await driver.prepare()
         await driver.run()
         if sign := await other_traffic(driver.target):

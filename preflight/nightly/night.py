@@ -16,8 +16,8 @@ from ..evidence.nightly import Night
 from ..evidence.store import Store
 from ..gate.plan import Plan, make_plan
 from ..gate.runner import Gate
-from ..measure.job import other_traffic
-from ..wire.target import UnreachableError, find
+from ..latency.job import other_traffic
+from ..wire.target import UnreachableError, discover
 from .baseline import baseline_for
 from .changes import Comparison
 from .groups import share_hardware
@@ -115,7 +115,7 @@ class TierNight:
 
 async def _traffic_on(tier: Tier) -> str | None:
     try:
-        return await other_traffic(await find(tier))
+        return await other_traffic(await discover(tier))
     except (UnreachableError, UsageError):
         return None  # The tier's own gate says so.
 

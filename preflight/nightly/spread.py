@@ -6,8 +6,8 @@ from statistics import fmean
 
 from ..evidence.latency import Metric
 from ..evidence.nightly import Night
-from ..measure.canary.rule import verdict_on
-from ..measure.statistics import RESOLUTION_MS
+from ..latency.canary.rule import verdict_on
+from ..latency.statistics import RESOLUTION_MS
 from .baseline import LATENCY_NIGHTS
 
 _STEPS = 30

@@ -1,1 +1,1 @@
-"""Verification, the promotion steps, tenants and the GPU ledger."""
+"""Verification, the steps of a promotion, the journal and tenants."""

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from ..config.routes import Backend, Routes, read_routes, same_serve, shown
+from ..config.urls import same_serve, shown
 from ..evidence.codes import finding
 from ..evidence.document import Finding
+from ..routers import read_routes
+from ..routers.base import Backend, Routes
 from ..wire.target import Target
 from .version import Version
 

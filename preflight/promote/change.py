@@ -23,9 +23,9 @@ from ..evidence.promotion import Outcome, Receipt, Step
 from ..evidence.run import Run
 from ..evidence.store import Store
 from ..gate.recorder import Recorder
+from ..wire.commands import CommandError
 from ..wire.reply import Reply
 from ..wire.target import out_of_time
-from .commands import CommandError
 from .diff import masking_for
 from .journal import Change, Journal, LockedError, digest
 from .router import RouterControl

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..config.router_files import UnparsedError, parse
-from ..config.routes import shown
 from ..config.secrets import MASK, Redactor, is_secret_name
+from ..config.urls import shown
+from ..routers.files import UnparsedError, parse
 
 _WORD = re.compile(r"""[^\s,;=#"'\[\]{}]+""")
 _MASKS_IN_A_ROW = re.compile(r"\0[^\w\n\0]*(?=\0)")

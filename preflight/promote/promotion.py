@@ -16,20 +16,20 @@ from ..evidence.store import Store, UnreadableError, read
 from ..gate.attempt import Attempt
 from ..gate.check import Check
 from ..gate.plan import Plan, Step
-from ..gate.route import Witness, prove_route
 from ..gate.runner import Gate
 from ..gate.session import Session
-from ..measure.plant import seed_of
-from ..wire.engines.litellm import LiteLlm
+from ..gpus.ledger import take_ledger
+from ..prompts.plant import seed_of
+from ..routers import ROUTERS
+from ..routers.proof import RouteProof, prove_route
 from ..wire.reply import Reply
-from ..wire.target import Target, UnreachableError, meet
+from ..wire.target import Target, UnreachableError, connect
 from .admission import objections_to
 from .canary import judge_canary
 from .candidate import judge_candidate
 from .change import Operator, RouterChange, StepFailedError
 from .diff import masked_diff
 from .journal import Change, digest
-from .ledger import take_ledger
 from .tenants import Tenants
 from .verify import verify
 
@@ -68,7 +68,7 @@ class Promotion(RouterChange):
         await self._recover()
         self._step("rules", objections_to(self._tier, self._config))
         async with anyio.create_task_group() as group:
-            target = await self._meet()
+            target = await self._connect()
             self._read_candidate(target)
             self._check_canary(target)
             await self._check_ledger()
@@ -110,9 +110,9 @@ class Promotion(RouterChange):
                 seen = f"{last} is unfinished; the live config needs no repair"
                 self._step("recover", [finding("promotion-interrupted", seen)])
 
-    async def _meet(self) -> Target:
+    async def _connect(self) -> Target:
         try:
-            return await meet(self._tier)
+            return await connect(self._tier)
         except UnreachableError as error:
             advise(findings := [finding(*error.problem)], self._tier.given)
             self._note("serve", findings)
@@ -166,10 +166,10 @@ class Promotion(RouterChange):
 
     async def _make_sure_of_proof(self, target: Target) -> None:
         router = self._router.settings
-        names_backends = await LiteLlm().recognises(self._router.client)
+        names_backends = any([await each.names_backends(self._router.client) for each in ROUTERS])
         names_backends |= "proof_header" in router.model_fields_set
         for route in [] if names_backends else self._routes:
-            names_backends |= router.proof_header in (await self._router.greet(route)).headers
+            names_backends |= router.proof_header in (await self._router.probe(route)).headers
         activity = await target.activity()
         counted = activity.output_tokens is not None or activity.prompt_tokens is not None
         if names_backends or (counted and not activity.requests):
@@ -227,12 +227,12 @@ class Promotion(RouterChange):
 
     async def _let_router_settle(self, target: Target) -> None:
         """A router may answer its health URL before it has read the new config."""
-        witness = Witness(target, self._router.settings)
+        proof = RouteProof(target, self._router.settings)
         give_up = anyio.current_time() + self._router.settings.settle
         while anyio.current_time() < give_up:
-            await witness.get_ready()
-            reply = await self._router.greet(self._route)
-            if reply.ok and (await witness.attribute(reply)).to == "this serve":
+            await proof.get_ready()
+            reply = await self._router.probe(self._route)
+            if reply.ok and (await proof.attribute(reply)).to == "this serve":
                 return
             await anyio.sleep(_POLL_S)
 

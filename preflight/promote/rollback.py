@@ -55,7 +55,7 @@ class Rollback(RouterChange):
             journal.begin_undoing()
         if await self._restore(change, working):
             for route in filter(None, own):
-                if (reply := await self._router.greet(route)).failure:
+                if (reply := await self._router.probe(route)).failure:
                     seen = f"with the old config, {route!r} gives {reply}"
                     self._note("route", [finding("route-broken", seen, effect="warns")])
 

@@ -7,11 +7,11 @@ import anyio
 from ..config.deployment import Router
 from ..config.file import Config
 from ..wire.client import Client
+from ..wire.commands import run_command
 from ..wire.reply import Reply
 from ..wire.stand_ins import fell_back, stand_in
-from ..wire.target import fresh_greeting
+from ..wire.target import fresh_prompt
 from ..wire.watchdog import FIRST_REPLY_S
-from .commands import run_command
 
 _POLL_S = 0.1
 
@@ -38,8 +38,8 @@ class RouterControl:
             return True
         return False
 
-    async def greet(self, route: str) -> Reply:
-        request = {"model": route, "messages": [{"role": "user", "content": fresh_greeting()}]}
+    async def probe(self, route: str) -> Reply:
+        request = {"model": route, "messages": [{"role": "user", "content": fresh_prompt()}]}
         body = self.settings.extra_body | request | {"max_tokens": 8}
         reply = await self.client.chat(body, self._timeout)
         # Whether a fallback counts depends on whether one answered before, which callers know.
@@ -48,7 +48,7 @@ class RouterControl:
         return reply
 
     async def working(self, routes: list[str]) -> dict[str, Reply]:
-        replies = {route: await self.greet(route) for route in routes}
+        replies = {route: await self.probe(route) for route in routes}
         return {route: reply for route, reply in replies.items() if reply.ok}
 
     async def broken_since(self, before: dict[str, Reply]) -> dict[str, str]:
@@ -57,7 +57,7 @@ class RouterControl:
         while True:
             broken = {}
             for route, earlier in before.items():
-                reply = await self.greet(route)
+                reply = await self.probe(route)
                 if not reply.ok:
                     broken[route] = str(reply)
                 elif fell_back(reply) and not fell_back(earlier):

@@ -10,7 +10,7 @@ from ..config.file import Config
 from ..evidence.codes import finding
 from ..evidence.document import Finding
 from ..wire.client import Client
-from .commands import CommandError, run_command
+from ..wire.commands import CommandError, run_command
 
 _POLL_S = 0.25
 _HEALTH_TIMEOUT_S = 5

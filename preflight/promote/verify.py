@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 
-from ..config.routes import same_serve
 from ..config.units import spoken_duration
+from ..config.urls import same_serve
 from ..evidence.codes import finding
 from ..evidence.document import Finding, now, verdict_of
 from ..evidence.promotion import Verification
 from ..evidence.run import Identity, Run
 from ..evidence.store import Store, UnreadableError, read
 from ..gate.plan import Plan
-from ..wire.target import Target, UnreachableError, meet
+from ..wire.target import Target, UnreachableError, connect
 from .coverage import shortfalls
 
 _CLOCK_SKEW = timedelta(minutes=5)
@@ -29,7 +29,7 @@ async def verify(
         result.evidence_finished_at = run.finished_at
         result.findings += _judge_run(run, max_age, allow_simulated)
         try:
-            target = await meet(plan.tier)
+            target = await connect(plan.tier)
             result.findings += _judge_serve(run, target, allow_simulated)
         except UnreachableError as error:
             result.findings.append(error.finding(plan.tier.given))

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from ..config.router_files import UnparsedError, load
 from ..config.text import decoded
+from ..routers.files import UnparsedError, load
 from .journal import digest
 
 

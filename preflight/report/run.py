@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from ..evidence.run import Cause, Identity, Run
-from ..wire.shapes import excerpt
+from ..wire.untrusted import excerpt
 from .terminal import Terminal, status
 
 _DETAIL = 110

@@ -4,11 +4,11 @@ import re
 
 from ..config.nesting import MOST_DEPTH
 from ..config.secrets import Redactor
-from . import shapes
+from . import untrusted
 from .calls import CallAssembly
 from .reply import Problem, Reply
-from .shapes import Json
 from .sse import Event, EventReader
+from .untrusted import Json, as_dict, as_dicts, as_text, dumps, excerpt, one_line
 
 WITHHELD = "(not kept: the stream spells out a secret across its events)"
 # Usage is stored as it was sent, so it has to be of a sane size.
@@ -27,7 +27,7 @@ _REFUSALS = [
 
 def refusal(status: int, message: str) -> Problem:
     """Name an HTTP error by what it says, where its words are known."""
-    seen = f"HTTP {status}: {shapes.excerpt(message, 300) or 'no message'}"
+    seen = f"HTTP {status}: {excerpt(message, 300) or 'no message'}"
     if status in (401, 403):
         return Problem("auth-rejected", seen)
     if status == 429:
@@ -44,7 +44,7 @@ def describe_error(status: int, headers: dict[str, str], body: str) -> Problem:
     if 300 <= status < 400:
         target = headers.get("location", "elsewhere")
         return Problem("http-error", f"HTTP {status}: a redirect to {target}, never followed")
-    return refusal(status, shapes.error_message(shapes.parse(body)) or shapes.one_line(body, 4000))
+    return refusal(status, untrusted.error_message(untrusted.parse(body)) or one_line(body, 4000))
 
 
 class Assembly:
@@ -80,12 +80,12 @@ class Assembly:
         self._publish()
 
     def _read_whole(self) -> None:
-        body = shapes.parse(self._reply.raw)
+        body = untrusted.parse(self._reply.raw)
         choice = self._read_envelope(body)
         if isinstance(message := choice.get("message"), dict):
             self._reply._message = message
             self._read_texts(message)
-            for entry in shapes.tables(message.get("tool_calls")):
+            for entry in as_dicts(message.get("tool_calls")):
                 self._calls.add_whole(entry)
         else:
             what = "HTTP 200, but not a chat completion" + _past_the_limits(self._reply.raw)
@@ -98,16 +98,16 @@ class Assembly:
         if event.data.strip() == b"[DONE]":
             self.done = True
             return
-        body = shapes.parse(event.data)
-        if event.name == b"error" and not shapes.error_message(body):
+        body = untrusted.parse(event.data)
+        if event.name == b"error" and not untrusted.error_message(body):
             self._fail("error-inside-200", "HTTP 200, then", event.data)
         elif not isinstance(body, dict):
             data = event.data.decode(errors="replace")
             self._fail(
                 "stream-malformed", "an event is not a JSON object" + _past_the_limits(data), data
             )
-        delta = shapes.table(self._read_envelope(body).get("delta"))
-        entries = shapes.tables(delta.get("tool_calls"))
+        delta = as_dict(self._read_envelope(body).get("delta"))
+        entries = as_dicts(delta.get("tool_calls"))
         for entry in entries:
             self._calls.add_delta(entry)
         if self._read_texts(delta) or entries:
@@ -118,7 +118,7 @@ class Assembly:
         for event in self._events.close():
             self._read_event(event, reply.ended_at)
         if not self._saw_event:
-            self._read_envelope(shapes.parse(reply.raw))
+            self._read_envelope(untrusted.parse(reply.raw))
             self._fail("stream-malformed", "HTTP 200, but not an event stream", reply.raw)
         elif stray := self._events.stray_line:
             self._fail("stream-malformed", "a line of the stream is not a field", stray)
@@ -129,26 +129,26 @@ class Assembly:
 
     def _read_envelope(self, body: object) -> Json:
         """Take what any body or chunk may carry, and return its first choice."""
-        reply, body = self._reply, shapes.table(body)
-        if message := shapes.error_message(body):
+        reply, body = self._reply, as_dict(body)
+        if message := untrusted.error_message(body):
             self._fail("error-inside-200", "HTTP 200, then", message)
         usage = body.get("usage")
         if usage and isinstance(usage, dict) and _is_small(usage):
             reply.usage = usage
-        reply.fingerprint = shapes.text(body.get("system_fingerprint")) or reply.fingerprint
-        choices = shapes.tables(body.get("choices"))
+        reply.fingerprint = as_text(body.get("system_fingerprint")) or reply.fingerprint
+        choices = as_dicts(body.get("choices"))
         choice = choices[0] if choices else {}
-        reply.finish_reason = shapes.text(choice.get("finish_reason")) or reply.finish_reason
+        reply.finish_reason = as_text(choice.get("finish_reason")) or reply.finish_reason
         return choice
 
     def _read_texts(self, message: Json) -> bool:
         content = message.get("content")
         if content and not isinstance(content, str):
-            self._fail("reply-malformed", "content is not a string", shapes.dumps(content))
+            self._fail("reply-malformed", "content is not a string", dumps(content))
         elif content:
             self._content.append(content)
         # Some builds send the same thought under both names.
-        thought = shapes.text(message.get("reasoning") or message.get("reasoning_content"))
+        thought = as_text(message.get("reasoning") or message.get("reasoning_content"))
         if thought:
             self._reasoning.append(thought)
         return bool(content or thought)
@@ -156,7 +156,7 @@ class Assembly:
     def _fail(self, code: str, what: str, seen: str | bytes) -> None:
         if self._reply.ok:
             seen = seen.decode(errors="replace") if isinstance(seen, bytes) else seen
-            self._reply.failure = Problem(code, f"{what}: {shapes.excerpt(self._redact(seen))!r}")
+            self._reply.failure = Problem(code, f"{what}: {excerpt(self._redact(seen))!r}")
 
     def _publish(self) -> None:
         reply, redact = self._reply, self._redact
@@ -169,19 +169,19 @@ class Assembly:
         for call in reply.calls:
             call.name, call.raw_arguments = redact(call.name), redact(call.raw_arguments)
         reply.usage = redact.tree(reply.usage)
-        reply.fingerprint = reply.fingerprint and shapes.excerpt(redact(reply.fingerprint))
-        reply.finish_reason = reply.finish_reason and shapes.excerpt(redact(reply.finish_reason))
+        reply.fingerprint = reply.fingerprint and excerpt(redact(reply.fingerprint))
+        reply.finish_reason = reply.finish_reason and excerpt(redact(reply.finish_reason))
 
 
 def _past_the_limits(text: str) -> str:
-    """Why `shapes.parse` may have refused a text that is JSON all the same."""
-    if excess := shapes.too_large(text):
+    """Why `untrusted.parse` may have refused a text that is JSON all the same."""
+    if excess := untrusted.too_large(text):
         return f" that we read: it is {excess}"
-    is_deep = text.count("[") + text.count("{") > MOST_DEPTH and shapes.parse(text) is None
+    is_deep = text.count("[") + text.count("{") > MOST_DEPTH and untrusted.parse(text) is None
     return f" nested at most {MOST_DEPTH} deep" if is_deep and text.startswith("{") else ""
 
 
 def _is_small(usage: Json) -> bool:
-    written = shapes.dumps(usage)
+    written = dumps(usage)
     shallow = 0 < written.count("{") + written.count("[") < 20
     return shallow and len(written) < _LONGEST_USAGE

@@ -1,8 +1,7 @@
 """Put tool calls together as clients do, and note where a client would trip."""
 
-from . import shapes
 from .reply import Problem, ToolCall
-from .shapes import Json
+from .untrusted import Json, as_count, as_dict, as_text, dumps
 
 
 class CallAssembly:
@@ -15,7 +14,7 @@ class CallAssembly:
         self._extend(self._begin(), entry)
 
     def add_delta(self, entry: Json) -> None:
-        index = shapes.count(entry.get("index"))
+        index = as_count(entry.get("index"))
         if index is None:
             self._defect("tool-call-incomplete", "a streamed tool call has no index")
         call = self._by_index.get(index or 0)
@@ -30,7 +29,7 @@ class CallAssembly:
     @staticmethod
     def _starts_another(call: ToolCall, entry: Json) -> bool:
         # Later deltas may repeat the id, or send an empty one. A new id with a name is a new call.
-        named = shapes.text(shapes.table(entry.get("function")).get("name"))
+        named = as_text(as_dict(entry.get("function")).get("name"))
         return bool(named and call.id and _id_of(entry) not in ("", call.id))
 
     def _begin(self) -> ToolCall:
@@ -38,15 +37,15 @@ class CallAssembly:
         return self.calls[-1]
 
     def _extend(self, call: ToolCall, entry: Json) -> None:
-        function = shapes.table(entry.get("function"))
+        function = as_dict(entry.get("function"))
         call.id = call.id or _id_of(entry)
-        call.type = call.type or shapes.text(entry.get("type")) or ""
-        if (name := shapes.text(function.get("name"))) and name != call.name:
+        call.type = call.type or as_text(entry.get("type")) or ""
+        if (name := as_text(function.get("name"))) and name != call.name:
             call.name += name
         arguments = function.get("arguments")
         if arguments is not None and not isinstance(arguments, str):
             self._defect("tool-arguments-not-string", "function.arguments is not a JSON string")
-            arguments = shapes.dumps(arguments)
+            arguments = dumps(arguments)
         call.raw_arguments += arguments or ""
 
     def _defect(self, code: str, message: str) -> None:
@@ -54,4 +53,4 @@ class CallAssembly:
 
 
 def _id_of(entry: Json) -> str:
-    return shapes.text(entry.get("id")) or ""
+    return as_text(entry.get("id")) or ""

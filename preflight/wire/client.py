@@ -15,11 +15,11 @@ import orjson
 from .. import __version__
 from ..config.endpoint import Endpoint
 from ..errors import UsageError
-from . import shapes
+from . import untrusted
 from .assembly import Assembly, describe_error
 from .failures import MIB, connect_failure, endless, lost_connection
 from .reply import Problem, Reply
-from .shapes import Json
+from .untrusted import Json, as_dict
 
 ROUTE_TIMEOUT_S = 10
 _LARGEST_PAGE = 32 * MIB
@@ -27,7 +27,7 @@ _BYTES_A_TOKEN = 1024  # One streamed event, generously.
 
 
 def largest_reply(request: Json) -> int:
-    return 2 * MIB + _BYTES_A_TOKEN * shapes.token_cap(request)
+    return 2 * MIB + _BYTES_A_TOKEN * untrusted.token_cap(request)
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Page:
 
     @cached_property
     def json(self) -> Json:
-        return {} if self.failure else shapes.table(shapes.parse(self.text))
+        return {} if self.failure else as_dict(untrusted.parse(self.text))
 
 
 def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
@@ -98,7 +98,7 @@ class Client:
             page.failure = Problem("timeout", f"no whole answer from {url} in {timeout:.3g} s")
         elif page.status not in (None, 200):
             page.failure = describe_error(page.status or 0, page.headers, page.text)
-        elif excess := shapes.too_large(page.text):
+        elif excess := untrusted.too_large(page.text):
             page.text, page.failure = "", Problem("reply-malformed", f"{url} sent {excess}")
         return page
 

@@ -4,8 +4,8 @@ import ssl
 from urllib.parse import urlsplit
 
 from ..config.secrets import Redactor
-from . import shapes
 from .reply import Problem
+from .untrusted import excerpt
 
 MIB = 1024 * 1024
 
@@ -19,7 +19,7 @@ def connect_failure(error: Exception, url: str) -> Problem:
 
 
 def lost_connection(error: Exception, url: str, redact: Redactor) -> Problem:
-    why = shapes.excerpt(redact(_words(_first_cause(error))))
+    why = excerpt(redact(_words(_first_cause(error))))
     return Problem("connection-lost", f"the connection to {urlsplit(url).netloc} broke: {why}")
 
 

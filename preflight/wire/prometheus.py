@@ -6,10 +6,10 @@ import time
 from urllib.parse import urlencode
 
 from ..errors import UsageError
-from . import shapes
 from .client import Client
 from .reply import Problem
 from .target import UnreachableError
+from .untrusted import Json, excerpt
 
 _MOST_STEPS = 40
 _QUERY_TIMEOUT_S = 60
@@ -56,10 +56,10 @@ class Prometheus:
         try:
             return [self._series(each) for each in page.json["data"]["result"]]
         except (KeyError, IndexError, TypeError, ValueError, OverflowError):
-            seen = f"{self._url} does not answer as Prometheus: {shapes.excerpt(page.text)!r}"
+            seen = f"{self._url} does not answer as Prometheus: {excerpt(page.text)!r}"
             raise UnreachableError(Problem("reply-malformed", seen)) from None
 
-    def _series(self, result: shapes.Json) -> Series:
+    def _series(self, result: Json) -> Series:
         values = [math.nan] * (self.steps + 1)
         for moment, value in result["values"]:
             if 0 <= float(value) < 2**63:

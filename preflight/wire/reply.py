@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from . import shapes
-from .shapes import Json
+from . import untrusted
+from .untrusted import Json, as_count, as_dict, excerpt
 
 # Qwen's soft no-think switch leaves this in front of the answer.
 _EMPTY_THOUGHT = re.compile(r"\A\s*<think>\s*</think>")
@@ -29,7 +29,7 @@ class ToolCall:
     @property
     def arguments(self) -> Json | None:
         """The parsed arguments; None unless they are exactly one JSON object."""
-        parsed = shapes.parse(self.raw_arguments.strip() or "{}")
+        parsed = untrusted.parse(self.raw_arguments.strip() or "{}")
         return parsed if isinstance(parsed, dict) else None
 
     def __str__(self) -> str:
@@ -94,16 +94,16 @@ class Reply:
 
     @property
     def prompt_tokens(self) -> int | None:
-        return shapes.count(shapes.table(self.usage).get("prompt_tokens"))
+        return as_count(as_dict(self.usage).get("prompt_tokens"))
 
     @property
     def output_tokens(self) -> int | None:
-        return shapes.count(shapes.table(self.usage).get("completion_tokens"))
+        return as_count(as_dict(self.usage).get("completion_tokens"))
 
     @property
     def cached_tokens(self) -> int | None:
-        details = shapes.table(shapes.table(self.usage).get("prompt_tokens_details"))
-        return shapes.count(details.get("cached_tokens"))
+        details = as_dict(as_dict(self.usage).get("prompt_tokens_details"))
+        return as_count(details.get("cached_tokens"))
 
     @property
     def seconds(self) -> float:
@@ -123,4 +123,4 @@ class Reply:
         if self.failure:
             return self.failure.message
         parts = [repr(self.text)] if self.text else []
-        return shapes.excerpt(" ".join([*parts, *map(str, self.calls)])) or "an empty reply"
+        return excerpt(" ".join([*parts, *map(str, self.calls)])) or "an empty reply"

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from . import shapes
+from . import untrusted
 from .reply import Reply
-from .shapes import Json
+from .untrusted import Json, dumps
 
 # A shorter prompt bounds a prefill's time, and is too loose a bound for a forecast.
 FEWEST_TIMED = 200
@@ -30,8 +30,8 @@ class Work:
 
     @classmethod
     def of(cls, request: Json) -> "Work":
-        prompt = shapes.dumps([request.get(key) for key in ("messages", "input", "tools")])
-        cap = 0 if request.get("stream") else shapes.token_cap(request)
+        prompt = dumps([request.get(key) for key in ("messages", "input", "tools")])
+        cap = 0 if request.get("stream") else untrusted.token_cap(request)
         return cls(int(len(prompt) / CHARACTERS_A_TOKEN), cap, prompt[:_OPENING_CHARACTERS])
 
 

@@ -14,27 +14,26 @@ from ..errors import UsageError
 from ..evidence.codes import advise, finding
 from ..evidence.document import Finding
 from ..evidence.run import Identity
-from . import shapes
 from .client import ROUTE_TIMEOUT_S, Client, Page
 from .engines import ENGINES, UNKNOWN, Engine
 from .engines.base import Memory
 from .engines.vllm import SIMULATOR
 from .metrics import Activity
 from .reply import Problem, Reply
-from .shapes import Json
 from .stand_ins import CACHED, FELL_BACK, NO_CACHE, is_litellm_hit, stand_in
+from .untrusted import Json, as_dict, as_dicts, excerpt, one_line
 from .watchdog import Watchdog
 
 # Never change this prompt: its token count is compared between runs to show a changed template.
-GREETING = "Say hello in one short sentence."
+FIXED_PROMPT = "Say hello in one short sentence."
 # Greedy decoding sends some thinking models into loops; their makers advise these values.
 _THINKING_SAMPLING = {"temperature": 0.6, "top_p": 0.95}
 _POLL_S = 0.5
 
 
-def fresh_greeting() -> str:
+def fresh_prompt() -> str:
     """A prompt that no cache can answer, whatever the run's seed."""
-    return f"This is note {secrets.token_hex(5)}. {GREETING}"
+    return f"This is note {secrets.token_hex(5)}. {FIXED_PROMPT}"
 
 
 class UnreachableError(Exception):
@@ -92,7 +91,7 @@ class Target:
         """Set where the engine answers to a name that it does not list, with whatever it has."""
         if not self.engine.answers_any_name or self.card or not self.cards:
             return None
-        listed = shapes.excerpt(", ".join(self.model_names))
+        listed = excerpt(", ".join(self.model_names))
         return Problem("model-not-listed", f"it was asked for {self.model!r}, and has {listed}")
 
     def request(
@@ -114,17 +113,17 @@ class Target:
         body |= tier.extra_body | self.no_cache
         effort = None if thinking is False else tier.reasoning_effort
         for key, value in self.engine.thinking_fields(thinking, effort).items():
-            body[key] = shapes.table(body.get(key)) | value if isinstance(value, dict) else value
+            body[key] = as_dict(body.get(key)) | value if isinstance(value, dict) else value
         body["stream"] = stream
         if stream:
             body["stream_options"] = {"include_usage": True}
         body.update(fields)
         return {key: value for key, value in body.items() if value is not None}
 
-    def greeting(self, text: str = GREETING, *, max_tokens: int = 16) -> Json:
+    def short_request(self, text: str = FIXED_PROMPT, *, max_tokens: int = 16) -> Json:
         messages = [{"role": "user", "content": text}]
         request = self.request(messages, stream=False, fields={"max_tokens": max_tokens})
-        if text == GREETING:
+        if text == FIXED_PROMPT:
             # The prompt must not change, so this keeps a cache from giving an old token count.
             request["top_p"] = round(request.get("top_p", 1) * (1 - random.random() / 1e4), 12)
         return request
@@ -146,30 +145,30 @@ class Target:
         if (other := stand_in(reply)) is None:
             self.watchdog.speed.note(reply)
         # The greeting may be in any cache, and is no proof of life anyway.
-        elif other.code != CACHED or reply.request["messages"] != self.greeting()["messages"]:
+        elif other.code != CACHED or reply.request["messages"] != self.short_request()["messages"]:
             reply.failure = other
 
     async def ask(self, request: Json) -> Reply:
         await self.send(reply := Reply(request))
         return reply
 
-    async def greet(self) -> None:
+    async def identify(self) -> None:
         """Send the first request, and learn from it who the serve is. It must be answered."""
-        reply = await self.ask(self.greeting())
+        reply = await self.ask(self.short_request())
         if reply.failure:
             raise UnreachableError(reply.failure)
         await self.learn(reply)
 
-    async def learn(self, greeted: Reply) -> None:
-        self.thinks = self.tier.thinking_mode == "enabled" or bool(greeted.reasoning.strip())
-        if greeted.status is not None:
+    async def learn(self, first: Reply) -> None:
+        self.thinks = self.tier.thinking_mode == "enabled" or bool(first.reasoning.strip())
+        if first.status is not None:
             self.identity = await self.engine.identify(self.client, self.card)
         identity = self.identity
         identity.engine = self.engine.name
-        version = identity.version or self.engine.version_in(greeted.headers)
-        identity.version = version and shapes.excerpt(version)
-        identity.fingerprint = identity.fingerprint or greeted.fingerprint
-        identity.template_tokens = None if stand_in(greeted) else greeted.prompt_tokens
+        version = identity.version or self.engine.version_in(first.headers)
+        identity.version = version and excerpt(version)
+        identity.fingerprint = identity.fingerprint or first.fingerprint
+        identity.template_tokens = None if stand_in(first) else first.prompt_tokens
 
     async def activity(self) -> Activity:
         return await self.engine.activity(self.client, self.card)
@@ -178,18 +177,18 @@ class Target:
         return await self.engine.memory(self.client, self.card)
 
     async def _probe(self) -> Reply:
-        await self.client.send(reply := Reply(self.greeting(fresh_greeting(), max_tokens=1)))
+        await self.client.send(reply := Reply(self.short_request(fresh_prompt(), max_tokens=1)))
         reply.failure = reply.failure or stand_in(reply)
         return reply
 
 
-async def find(tier: Tier, *, wait: float = 0) -> Target:
+async def discover(tier: Tier, *, wait: float = 0) -> Target:
     """Read the model list, for up to `wait` seconds while the serve is still loading."""
     client, give_up = Client(tier), anyio.current_time() + wait
     timeout = min(tier.timeout or ROUTE_TIMEOUT_S, ROUTE_TIMEOUT_S)
     while True:
         page = await client.fetch(f"{tier.base_url}/models", timeout=timeout)
-        cards = [card for card in shapes.tables(page.json.get("data")) if card.get("id")]
+        cards = [card for card in as_dicts(page.json.get("data")) if card.get("id")]
         loading = page.status in (None, 502, 503, 504) or (page.json and not cards)
         if not loading or anyio.current_time() >= give_up:
             break
@@ -200,13 +199,15 @@ async def find(tier: Tier, *, wait: float = 0) -> Target:
     return Target(tier, client, engine, tier.model or _only_model(cards), cards, no_cache=no_cache)
 
 
-async def meet(tier: Tier, *, wait: float = 0) -> Target:
+async def connect(tier: Tier, *, wait: float = 0) -> Target:
     """Find the serve and greet it, for a command that can do nothing with one that fails that."""
     with anyio.move_on_after(wait + tier.deadline):
-        target = await find(tier, wait=wait)
-        await target.greet()
+        target = await discover(tier, wait=wait)
+        await target.identify()
         # The greeting never changes, so a cache can answer it for a serve that is gone.
-        if failure := (await target.ask(target.greeting(fresh_greeting(), max_tokens=1))).failure:
+        if failure := (
+            await target.ask(target.short_request(fresh_prompt(), max_tokens=1))
+        ).failure:
             raise UnreachableError(failure)
         return target
     raise UnreachableError(out_of_time(tier.deadline))
@@ -224,7 +225,7 @@ def _require_api(tier: Tier, page: Page, cards: list[Json]) -> None:
         raise UnreachableError(page.failure)
     if page.failure and page.status not in (404, 405):
         raise UnreachableError(Problem("unreachable", page.failure.message))
-    seen = f"HTTP {page.status} {shapes.one_line(page.text, 120)!r}"
+    seen = f"HTTP {page.status} {one_line(page.text, 120)!r}"
     raise UnreachableError(Problem("no-models", f"{tier.base_url}/models lists none: {seen}"))
 
 
@@ -244,6 +245,6 @@ async def _engine(tier: Tier, client: Client, cards: list[Json]) -> Engine:
 def _only_model(cards: list[Json]) -> str:
     names = [str(card["id"]) for card in cards]
     if len(names) > 1:
-        listed = shapes.excerpt(", ".join(names), 300)
+        listed = excerpt(", ".join(names), 300)
         raise UsageError(f"the serve has {len(names)} models; choose one with --model: {listed}")
     return names[0]

@@ -13,7 +13,7 @@ from time import perf_counter
 import anyio
 
 from ..config.units import spoken_duration
-from . import shapes
+from . import untrusted
 from .metrics import Activity
 from .reply import Problem, Reply
 from .speed import Speed, Work, distinct_prompts
@@ -91,7 +91,7 @@ class Watchdog:
                 and reply.failure.code == "abandoned"
                 and not pending.scope.cancel_called
             ):
-                writing = self.speed.decode_s(shapes.token_cap(reply.request))
+                writing = self.speed.decode_s(untrusted.token_cap(reply.request))
                 self._abandoned_until = max(self._abandoned_until, perf_counter()) + writing
         if pending.scope.cancelled_caught:
             reply.failure = pending.verdict or self._timed_out(pending)

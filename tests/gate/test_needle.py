@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from preflight.measure.plant import Filler
+from preflight.prompts.plant import Filler
 from tests.proxies import NO_COUNTS, NO_TOKENIZE, intercepting, rewriting
 
 

@@ -4,7 +4,7 @@ import httpx
 import pytest
 from starlette.responses import Response
 
-from preflight.wire.target import GREETING
+from preflight.wire.target import FIXED_PROMPT
 from tests.conftest import write_config
 from tests.proxies import intercepting
 
@@ -37,7 +37,7 @@ def test_neither_the_cache_nor_a_fallback_vouches_for_a_dead_backend(mortal, sim
         write_config(url, f'api_key_env = "{KEY_VARIABLE}"\nneedle_ctx = "2k"\nseed = 1')
 
         def as_any_client():
-            body = {"model": "cached", "messages": [{"role": "user", "content": GREETING}]}
+            body = {"model": "cached", "messages": [{"role": "user", "content": FIXED_PROMPT}]}
             headers = {"authorization": "Bearer sk-only-for-this-test"}
             return httpx.post(
                 f"{url}/chat/completions", json=body, headers=headers, trust_env=False

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from preflight.measure.capacity import cell
+from preflight.capacity import cell
 from tests.conftest import write_config
 
 from . import litellm

@@ -5,9 +5,9 @@ import pytest
 from starlette.responses import JSONResponse, Response
 
 from preflight.config.tier import Tier
-from preflight.wire.target import find
+from preflight.wire.target import discover
 from tests.proxies import intercepting, rewriting
-from tests.wire.test_recordings import load, meet, replayed, serving
+from tests.wire.test_recordings import connect, load, replayed, serving
 
 
 def sglang(**routes):
@@ -48,9 +48,9 @@ def test_a_hot_weight_update_changes_sglangs_fingerprint(host):
 
     def fingerprint(**now):
         app = sglang(server_info=JSONResponse(start), model_info=JSONResponse(start | now))
-        return meet(host(app))[0].identity.fingerprint
+        return connect(host(app))[0].identity.fingerprint
 
-    before = meet(host(sglang(server_info=JSONResponse(start))))[0].identity.fingerprint
+    before = connect(host(sglang(server_info=JSONResponse(start))))[0].identity.fingerprint
     assert fingerprint() == before
     assert len({before, fingerprint(model_path="b"), fingerprint(weight_version="2")}) == 3
 
@@ -62,7 +62,7 @@ def test_sglang_tells_its_pool_in_its_recorded_loads(host, cli):
 
 def test_sglang_has_retracted_nothing_until_it_has_the_counter(host):
     page = Response("sglang:prompt_tokens_total 5\n")
-    assert meet(host(sglang(metrics=page)))[1].preemptions == 0
+    assert connect(host(sglang(metrics=page)))[1].preemptions == 0
 
 
 def test_a_name_that_sglang_does_not_list_fails_without_smoke_too(host, gate):
@@ -89,7 +89,7 @@ def test_llama_cpp_in_router_mode_is_asked_about_the_model(host):
         cards = [{"id": name, "owned_by": "llamacpp", "status": {}} for name in ("a b", "c")]
         await JSONResponse({"data": cards})(scope, receive, send)
 
-    meet(host(app), "a b")
+    connect(host(app), "a b")
     assert {asked[path] for path in ("/props", "/metrics", "/slots")} == {
         b"model=a+b&autoload=false"
     }
@@ -97,8 +97,8 @@ def test_llama_cpp_in_router_mode_is_asked_about_the_model(host):
 
 @pytest.mark.parametrize("tier", [{"thinking_mode": "disabled"}, {"reasoning_effort": "none"}])
 def test_llama_cpp_gets_no_effort_at_the_top_level(tier, sim):
-    target = anyio.run(find, Tier(base_url=sim().url, engine="llama.cpp", **tier))
-    assert target.greeting()["reasoning_effort"] == "none"
+    target = anyio.run(discover, Tier(base_url=sim().url, engine="llama.cpp", **tier))
+    assert target.short_request()["reasoning_effort"] == "none"
 
 
 def test_ollama_with_context_shift_off_refuses_cleanly(sim, gate):

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 from preflight.config.tier import Tier
 from preflight.gate.scan import scan
 from preflight.wire.client import Client
-from preflight.wire.target import find
+from preflight.wire.target import discover
 from tests.conftest import ROOT
 
 RECORDINGS = ROOT / "tests" / "recordings"
@@ -120,10 +120,10 @@ def test_faults(name, code, replay):
     assert [problem.code for problem in scan(replay(name))] == [code]
 
 
-def meet(url, model=None):
+def connect(url, model=None):
     async def run():
-        target = await find(Tier(base_url=url, model=model))
-        await target.learn(await target.client.chat(target.greeting(), timeout=60))
+        target = await discover(Tier(base_url=url, model=model))
+        await target.learn(await target.client.chat(target.short_request(), timeout=60))
         return target, await target.activity()
 
     return anyio.run(run)
@@ -142,7 +142,7 @@ def test_each_engine_is_recognised(folder, model, expected, host):
     names = [f"{folder}/{path.stem}" for path in (RECORDINGS / folder).glob("get_*.json")]
     pages = {load(name)["request"]["path"]: replayed(load(name)) for name in names}
     pages["/v1/chat/completions"] = replayed(load("litellm/smoke"))
-    target, activity = meet(host(serving(pages)), model)
+    target, activity = connect(host(serving(pages)), model)
     identity = target.identity
     assert (
         identity.engine,
@@ -163,7 +163,7 @@ def test_sglang_holds_no_more_than_its_pool_and_keeps_its_launch_command(host):
         "/server_info": JSONResponse(info),
         "/v1/chat/completions": JSONResponse({"object": "error", "message": "Flat"}, 400),
     }
-    identity = meet(host(serving(pages)))[0].identity
+    identity = connect(host(serving(pages)))[0].identity
     assert (identity.engine, identity.version, identity.context_limit) == ("sglang", "1.0.1", 9000)
     assert "hush" not in identity.model_dump_json()
 
@@ -176,5 +176,5 @@ def test_sglang_tells_its_load_and_its_start_without_metrics(host, cli):
         "/v1/loads": JSONResponse({"process_start_time": 1790000000.25, "loads": ranks}),
     }
     url = host(serving(pages))
-    assert meet(url)[0].identity.boot_id == "1790000000.250"
+    assert connect(url)[0].identity.boot_id == "1790000000.250"
     assert "it has 4 requests running or queued" in cli("bench", "--base-url", url).err

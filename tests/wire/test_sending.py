@@ -17,8 +17,8 @@ from preflight.sim.app import make_app
 from preflight.wire.client import Client
 from preflight.wire.engines import UNKNOWN
 from preflight.wire.reply import Reply
-from preflight.wire.tape import TapeDeck
 from preflight.wire.target import Target
+from preflight.wire.timed import TapeDeck
 from tests.live.servers import free_port
 
 REQUEST = {"messages": [{"role": "user", "content": "Count from 1 to 5"}], "stream": True}

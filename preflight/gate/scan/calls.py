@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from ...wire import shapes
 from ...wire.reply import Problem, Reply
+from ...wire.untrusted import as_dict, as_dicts, dumps, excerpt
 
 CALL_MARKUP = re.compile(
     r"</?(?:\w+:)?(?:tool_calls?|function_calls?|TOOLCALL)>|\[TOOL_CALLS\]|<function=|<invoke name="
@@ -15,8 +15,8 @@ _GO_NIL = "<nil>"
 
 
 def declared_tools(reply: Reply) -> list[str]:
-    tools = shapes.tables(reply.request.get("tools"))
-    return [str(shapes.table(tool.get("function")).get("name")) for tool in tools]
+    tools = as_dicts(reply.request.get("tools"))
+    return [str(as_dict(tool.get("function")).get("name")) for tool in tools]
 
 
 def has_call_markup(text: str, tools: list[str]) -> bool:
@@ -37,17 +37,17 @@ def scan_calls(reply: Reply, asked: str) -> Iterator[Problem]:
         if has_call_markup(reply.text, tools):
             yield Problem("tool-markup-leak", f"call syntax came as text in the content: {reply}")
         elif not reply.calls and not reply.text and has_call_markup(reply.reasoning, tools):
-            seen = shapes.excerpt(reply.reasoning)
+            seen = excerpt(reply.reasoning)
             yield Problem("tool-call-in-reasoning", f"the call is in the reasoning: {seen!r}")
 
     for call in reply.calls:
-        seen = shapes.excerpt(str(call))
+        seen = excerpt(str(call))
         lacking = [name for name in ("id", "type", "name") if not getattr(call, name)]
         if lacking:
             yield Problem("tool-call-incomplete", f"a call has no {' or '.join(lacking)}: {seen}")
         if call.name and call.name not in tools:
             yield Problem("tool-name-unknown", f"{seen} is none of: {', '.join(tools)}")
-        if _GO_NIL in shapes.dumps(call.arguments) and _GO_NIL not in asked:
+        if _GO_NIL in dumps(call.arguments) and _GO_NIL not in asked:
             yield Problem("tools-garbled-in-prompt", f"an argument holds {_GO_NIL}: {seen}")
         if was_cut:
             continue

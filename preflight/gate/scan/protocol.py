@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ...wire import shapes
 from ...wire.reply import Problem, Reply
+from ...wire.untrusted import Json, as_count, as_dict, dumps, excerpt
 from .calls import declared_tools, has_call_markup
 
 _FINISH_REASONS = ("stop", "length", "tool_calls")
@@ -35,16 +35,16 @@ def _why_empty(reply: Reply) -> Iterator[Problem]:
     elif reply.request.get("stop"):
         yield Problem("stop-in-reasoning", "a stop string ended the reasoning before any answer")
     elif not has_call_markup(thought, declared_tools(reply)):
-        seen = shapes.excerpt(thought)
+        seen = excerpt(thought)
         yield Problem("answer-in-reasoning", f"content is empty; the reasoning holds {seen!r}")
 
 
-def _scan_usage(reply: Reply, usage: shapes.Json) -> Iterator[Problem]:
+def _scan_usage(reply: Reply, usage: Json) -> Iterator[Problem]:
     prompt, output = reply.prompt_tokens, reply.output_tokens
     written = len("".join([reply.content, reply.reasoning, *map(str, reply.calls)]).encode())
     cap = reply.request.get("max_tokens") or reply.request.get("max_completion_tokens")
-    details = shapes.table(usage.get("completion_tokens_details"))
-    thought = shapes.count(details.get("reasoning_tokens")) or 0
+    details = as_dict(usage.get("completion_tokens_details"))
+    thought = as_count(details.get("reasoning_tokens")) or 0
     over_cap = cap and output and output - thought > cap + _OVERSHOOT
 
     wrong = None
@@ -61,4 +61,4 @@ def _scan_usage(reply: Reply, usage: shapes.Json) -> Iterator[Problem]:
     elif over_cap:
         yield Problem("max-tokens-ignored", f"{output} tokens came back under a cap of {cap}")
     if wrong:
-        yield Problem("usage-wrong", f"{wrong}: {shapes.excerpt(shapes.dumps(usage))}")
+        yield Problem("usage-wrong", f"{wrong}: {excerpt(dumps(usage))}")

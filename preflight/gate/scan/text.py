@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from ...wire import shapes
 from ...wire.reply import Problem, Reply
+from ...wire.untrusted import dumps, excerpt
 from .calls import CALL_MARKUP
 
 # Loops are looked for at both ends of a text, which bounds the cost of a huge one.
@@ -33,7 +33,7 @@ def scan_text(reply: Reply, asked: str) -> Iterator[Problem]:
     arguments = [call.raw_arguments for call in reply.calls]
     everything = "\n".join([reply.reasoning, *arguments, reply.content])
     if loop := _find_loop([reply.content, reply.reasoning, *arguments], asked):
-        yield Problem("repetition", f"the reply repeats itself: {shapes.excerpt(loop, 80)!r}")
+        yield Problem("repetition", f"the reply repeats itself: {excerpt(loop, 80)!r}")
     if any(_BLANK_RUN.search(text[-_WINDOW:]) for text in [reply.content, *arguments]):
         yield Problem("endless-whitespace", f"a long run of blanks follows {reply}")
 
@@ -76,4 +76,4 @@ def _find_loop(texts: list[str], asked: str) -> str | None:
 
 
 def _is_in(asked: str, text: str) -> bool:
-    return shapes.dumps(text)[1:-1] in asked
+    return dumps(text)[1:-1] in asked

@@ -12,7 +12,8 @@ from ...evidence.nightly import Night
 from ...evidence.promotion import Receipt
 from ...evidence.run import Observation, Run
 from ...evidence.store import Store, UnreadableError, read
-from ...wire import shapes
+from ...wire import untrusted
+from ...wire.untrusted import excerpt
 
 _LONGEST = 4000
 
@@ -55,14 +56,14 @@ def failing_exchanges(document: Document, store: Store | None) -> list[Exchange]
 
 def _exchange(seen: Observation, codes: list[str], folder: Path | None) -> Exchange:
     request = _kept(folder, seen.request_file)
-    if (parsed := shapes.parse(request)) is not None:
+    if (parsed := untrusted.parse(request)) is not None:
         request = orjson.dumps(parsed, option=orjson.OPT_INDENT_2).decode()
     return Exchange(
         f"{seen.check}, request {seen.id}{', streamed' * seen.streamed}: {', '.join(codes)}",
         seen.request_excerpt,
         seen.reply_excerpt or seen.error or "",
-        shapes.excerpt(request, _LONGEST),
-        shapes.excerpt(_kept(folder, seen.reply_file), _LONGEST),
+        excerpt(request, _LONGEST),
+        excerpt(_kept(folder, seen.reply_file), _LONGEST),
         seen.curl,
     )
 

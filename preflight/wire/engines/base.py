@@ -7,12 +7,11 @@ from typing import ClassVar
 import orjson
 
 from ...evidence.run import Identity
-from .. import shapes
 from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Activity, Metrics
 from ..reply import Reply
-from ..shapes import Json
+from ..untrusted import Json, as_count, dumps
 
 # Tokenizing a million tokens takes a server far longer than answering any other route.
 TOKENIZE_TIMEOUT_S = 120
@@ -80,7 +79,7 @@ class Engine:
         return [str(card.get("id"))]
 
     async def identify(self, client: Client, card: Json) -> Identity:
-        return Identity(context_limit=shapes.count(card.get("max_model_len")) or None)
+        return Identity(context_limit=as_count(card.get("max_model_len")) or None)
 
     def version_in(self, headers: dict[str, str]) -> str | None:
         """The version, for an engine that tells it only with a reply."""
@@ -122,7 +121,7 @@ async def count_by_messages(client: Client, request: Json) -> int | None:
     wanted = ("model", "messages", "tools", "chat_template_kwargs", "reasoning_effort")
     body = {key: request[key] for key in wanted if key in request}
     page = await client.fetch("/tokenize", body, timeout=TOKENIZE_TIMEOUT_S)
-    return shapes.count(page.json.get("count")) or None
+    return as_count(page.json.get("count")) or None
 
 
 async def process_start(client: Client) -> str | None:
@@ -131,4 +130,4 @@ async def process_start(client: Client) -> str | None:
 
 
 def digest(*facts: object) -> str:
-    return hashlib.sha256(orjson.dumps([shapes.dumps(fact) for fact in facts])).hexdigest()[:16]
+    return hashlib.sha256(orjson.dumps([dumps(fact) for fact in facts])).hexdigest()[:16]

@@ -2,7 +2,7 @@
 
 from ...evidence.run import Identity
 from ..client import Client
-from ..shapes import Json
+from ..untrusted import Json
 from .base import Engine
 
 

@@ -3,11 +3,11 @@
 from urllib.parse import urlencode
 
 from ...evidence.run import Identity
-from .. import shapes
+from .. import untrusted
 from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Activity, Metrics
-from ..shapes import Json
+from ..untrusted import Json, as_count, as_dict, as_dicts, as_text
 from .base import TOKENIZE_TIMEOUT_S, Engine, Memory, SeriesNames, digest
 
 
@@ -31,21 +31,19 @@ class LlamaCpp(Engine):
     async def identify(self, client: Client, card: Json) -> Identity:
         props, meta = await _props(client, card), await _meta(client, card)
         # Both figures are for one slot, which is all that one request gets.
-        window = meta.get("n_ctx") or shapes.table(props.get("default_generation_settings")).get(
-            "n_ctx"
-        )
+        window = meta.get("n_ctx") or as_dict(props.get("default_generation_settings")).get("n_ctx")
         facts = [props.get(key) for key in ("model_path", "chat_template", "total_slots")]
         return Identity(
-            version=shapes.text(props.get("build_info")),
+            version=as_text(props.get("build_info")),
             fingerprint=digest(*facts, meta.get("size"), window) if props else None,
-            context_limit=shapes.count(window) or None,
+            context_limit=as_count(window) or None,
             # It draws this marker at random when it starts.
             boot_id=digest(props["media_marker"]) if "media_marker" in props else None,
         )
 
     async def count_tokens(self, client: Client, request: Json) -> int | None:
         rendered = await client.fetch("/apply-template", request, timeout=TOKENIZE_TIMEOUT_S)
-        if not (prompt := shapes.text(rendered.json.get("prompt"))):
+        if not (prompt := as_text(rendered.json.get("prompt"))):
             return None
         # Given `prompt` in place of `content`, this route answers 200 with no tokens.
         body = {"content": prompt, "add_special": True, "parse_special": True}
@@ -65,12 +63,12 @@ class LlamaCpp(Engine):
     async def memory(self, client: Client, card: Json) -> Memory:
         # With --kv-unified the slots share one window, and no route says so: the pool is unknown.
         props = await _props(client, card)
-        slots = shapes.count(props.get("total_slots"))
-        window = shapes.count(shapes.table(props.get("default_generation_settings")).get("n_ctx"))
+        slots = as_count(props.get("total_slots"))
+        window = as_count(as_dict(props.get("default_generation_settings")).get("n_ctx"))
         return Memory(
             pool_tokens=window if slots == 1 else None,
             slots=slots,
-            model_context=shapes.count((await _meta(client, card)).get("n_ctx_train")),
+            model_context=as_count((await _meta(client, card)).get("n_ctx_train")),
         )
 
     def memory_in_log(self, log: BootLog) -> Memory:
@@ -101,7 +99,7 @@ class LlamaCpp(Engine):
         if activity.requests is not None:
             return activity
         # /metrics is off by default, and /slots is on.
-        slots = shapes.tables(shapes.parse((await client.fetch("/slots" + _of_model(card))).text))
+        slots = as_dicts(untrusted.parse((await client.fetch("/slots" + _of_model(card))).text))
         working = sum(slot.get("is_processing") is True for slot in slots)
         return Activity(running=working if slots else None)
 
@@ -119,6 +117,6 @@ async def _props(client: Client, card: Json) -> Json:
 async def _meta(client: Client, card: Json) -> Json:
     # A router lists a model's figures only once it is loaded.
     if _of_model(card):
-        cards = shapes.tables((await client.fetch("/v1/models")).json.get("data"))
+        cards = as_dicts((await client.fetch("/v1/models")).json.get("data"))
         card = next((each for each in cards if each.get("id") == card["id"]), card)
-    return shapes.table(card.get("meta"))
+    return as_dict(card.get("meta"))

@@ -1,9 +1,8 @@
 """Ollama."""
 
 from ...evidence.run import Identity
-from .. import shapes
 from ..client import Client
-from ..shapes import Json
+from ..untrusted import Json, as_count, as_dicts, as_text
 from .base import Engine
 
 
@@ -21,12 +20,12 @@ class Ollama(Engine):
 
     async def identify(self, client: Client, card: Json) -> Identity:
         # Only /api/ps has the window that is really loaded, and only once the model is.
-        loaded = shapes.tables((await client.fetch("/api/ps")).json.get("models"))
+        loaded = as_dicts((await client.fetch("/api/ps")).json.get("models"))
         model = next((each for each in loaded if each.get("name") == card.get("id")), {})
         return Identity(
-            version=shapes.text((await client.fetch("/api/version")).json.get("version")),
-            fingerprint=(shapes.text(model.get("digest")) or "")[:16] or None,
-            context_limit=shapes.count(model.get("context_length")) or None,
+            version=as_text((await client.fetch("/api/version")).json.get("version")),
+            fingerprint=(as_text(model.get("digest")) or "")[:16] or None,
+            context_limit=as_count(model.get("context_length")) or None,
         )
 
     def thinking_fields(self, enabled: bool | None, effort: str | None) -> Json:

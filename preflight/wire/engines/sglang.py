@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 from ...evidence.run import Identity
-from .. import shapes
 from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Activity, Metrics
-from ..shapes import Json
+from ..untrusted import Json, as_count, as_dict, as_dicts, as_text
 from .base import Engine, Memory, SeriesNames, count_by_messages, digest, process_start
 
 # Only named fields are read: the page also holds the launch command, with any key in it.
@@ -47,10 +46,10 @@ class SgLang(Engine):
     async def identify(self, client: Client, card: Json) -> Identity:
         identity = await super().identify(client, card)
         if info := await self._server_info(client):
-            identity.version = shapes.text(info.get("version"))
+            identity.version = as_text(info.get("version"))
             identity.fingerprint = _fingerprint(info, (await client.fetch("/model_info")).json)
             # It advertises the model's length even where the KV pool holds less.
-            limits = [identity.context_limit, shapes.count(info.get("max_total_num_tokens"))]
+            limits = [identity.context_limit, as_count(info.get("max_total_num_tokens"))]
             identity.context_limit = min(filter(None, limits), default=None)
         started = (await client.fetch("/v1/loads")).json.get("process_start_time")
         identity.boot_id = (
@@ -78,20 +77,20 @@ class SgLang(Engine):
 
     async def memory(self, client: Client, card: Json) -> Memory:
         info, ranks = await self._server_info(client), await _ranks(client)
-        engines = len(ranks) or shapes.count(info.get("dp_size")) or 1
+        engines = len(ranks) or as_count(info.get("dp_size")) or 1
         pool, slots = (
-            _total(ranks, key) or (shapes.count(info.get(key)) or 0) * engines or None
+            _total(ranks, key) or (as_count(info.get(key)) or 0) * engines or None
             for key in ("max_total_num_tokens", "max_running_requests")
         )
-        kv_gib = shapes.table(ranks[0].get("memory")).get("kv_cache_gb") if ranks else None
+        kv_gib = as_dict(ranks[0].get("memory")).get("kv_cache_gb") if ranks else None
         if not (isinstance(kv_gib, int | float) and 0 < kv_gib < 2**20):
             kv_gib = (await Metrics.fetch(client)).highest("sglang:kv_cache_memory_usage_gb")
         return Memory(
             pool_tokens=pool,
             slots=slots,
             engines=engines,
-            context=shapes.count(info.get("context_length")),
-            cards=shapes.count(info.get("tp_size")),
+            context=as_count(info.get("context_length")),
+            cards=as_count(info.get("tp_size")),
             kv_gib=kv_gib,
         )
 
@@ -132,9 +131,9 @@ def _fingerprint(at_start: Json, now: Json) -> str:
 
 
 async def _ranks(client: Client) -> list[Json]:
-    return shapes.tables((await client.fetch("/v1/loads")).json.get("loads"))
+    return as_dicts((await client.fetch("/v1/loads")).json.get("loads"))
 
 
 def _total(ranks: list[Json], key: str) -> int | None:
-    told = [count for rank in ranks if (count := shapes.count(rank.get(key))) is not None]
+    told = [count for rank in ranks if (count := as_count(rank.get(key))) is not None]
     return sum(told) if told else None

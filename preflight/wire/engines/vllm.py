@@ -3,12 +3,11 @@
 import re
 
 from ...evidence.run import Identity
-from .. import shapes
 from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Metrics
 from ..reply import Reply
-from ..shapes import Json
+from ..untrusted import Json, as_dict, as_text
 from .base import Engine, Memory, SeriesNames, count_by_messages, process_start
 
 SIMULATOR = "preflight-sim"
@@ -38,7 +37,7 @@ class Vllm(Engine):
     async def identify(self, client: Client, card: Json) -> Identity:
         # The fingerprint comes with each reply: a hash of model, quantisation and speculation.
         identity = await super().identify(client, card)
-        identity.version = shapes.text((await client.fetch("/version")).json.get("version"))
+        identity.version = as_text((await client.fetch("/version")).json.get("version"))
         identity.boot_id = await process_start(client)
         return identity
 
@@ -46,7 +45,7 @@ class Vllm(Engine):
         return await count_by_messages(client, request)
 
     def reworded(self, refused: Reply) -> tuple[Engine, Json] | None:
-        switch = shapes.table(refused.request.get("chat_template_kwargs"))
+        switch = as_dict(refused.request.get("chat_template_kwargs"))
         enabled = switch.get("enable_thinking")
         ours = isinstance(enabled, bool) and switch == {
             "enable_thinking": enabled,

@@ -1,0 +1,210 @@
+"""One cell of the grid: sessions of one depth, all at once, cold and then warm."""
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Literal
+
+import anyio
+import orjson
+
+from ..evidence.capacity import Cell, SessionRecord, Turn
+from ..evidence.codes import depth_of, finding
+from ..evidence.document import Finding, verdict_of
+from ..latency.load import RAMP_S, failure_of, record_of
+from ..prompts.plant import PLANTED_NUMBER, Needles, Plant
+from ..prompts.sizer import PromptSizer, Sized
+from ..wire.reply import Problem, Reply
+from ..wire.target import Target
+from ..wire.timed import TapeDeck
+from ..wire.untrusted import Json, excerpt
+from . import overlap
+
+TurnName = Literal["cold", "warm"]
+FOLLOW_UP_TOKENS = 64
+_GAUGE_POLL_S = 0.05
+_SHALLOWEST = 0.9
+
+
+@dataclass
+class _Session:
+    prompt: Sized
+    asks: dict[TurnName, Needles]
+    replies: dict[TurnName, Reply] = field(default_factory=dict)
+
+    def record(self, number: int, turn: TurnName, *, right: bool) -> SessionRecord:
+        reply = self.replies[turn]
+        return SessionRecord(
+            **record_of(reply, reply.sent_at).model_dump(),
+            session=number,
+            turn=turn,
+            right=right,
+            expected=list(self.asks[turn].numbers.values()),
+            reply_excerpt=excerpt(reply.text),
+        )
+
+
+class Trial:
+    """`depth` is the window of a session: its prompt, both answers and the follow-up."""
+
+    def __init__(self, target: Target, sizer: PromptSizer, cell: Cell, seed: int) -> None:
+        self._target = target
+        self._sizer = sizer
+        self._cell = cell
+        # Fresh prose even for a repeated seed, or the cold turn would not be cold.
+        self._plant = Plant(
+            f"{seed}:{cell.depth}:{cell.concurrency}", filler_seed=secrets.token_hex(8)
+        )
+        tier = target.tier
+        headroom = min(tier.reasoning_tokens, cell.depth // 8) if target.thinks else 0
+        self._cap = tier.answer_tokens + headroom
+        # Deeper sessions start further apart, so each must hold its place for longer.
+        self._warm_cap = max(self._cap, cell.depth // 100)
+        self._prompt_tokens = cell.depth - tier.answer_tokens - self._warm_cap - FOLLOW_UP_TOKENS
+        self._sessions: list[_Session] = []
+        self._most_running = 0
+        self._saw_queue = False
+
+    def describe(self) -> str:
+        replies = [reply for session in self._sessions for reply in session.replies.values()]
+        done = sum(reply.ended_at > 0 for reply in replies)
+        return f"{self._cell.name}: {done} of {2 * self._cell.concurrency} requests done"
+
+    async def run(self) -> None:
+        for _ in range(self._cell.concurrency):
+            self._sessions.append(await self._write_session())
+        before = await self._target.activity()
+        async with anyio.create_task_group() as group:
+            # With other users on the serve, its gauge would count them as ours.
+            if before.requests == 0:
+                group.start_soon(self._watch_gauge)
+            await self._turn("cold")
+            if all(reply.ok for reply in self._replies("cold")):
+                await self._turn("warm")
+            group.cancel_scope.cancel()
+        after = await self._target.activity()
+        if before.preemptions is not None and after.preemptions is not None:
+            self._cell.preemptions = max(0, round(after.preemptions - before.preemptions))
+        self._grade()
+
+    async def _write_session(self) -> _Session:
+        """The warm turn asks for a needle that the cold answer did not repeat."""
+        needles = self._plant.needles(self._target.tier.needles)
+        *first, last = needles.numbers.items()
+        cold, warm = Needles(dict(first or [last])), Needles(dict([last]))
+        prompt = await self._sizer.fit(
+            self._plant.filler(),
+            self._prompt_tokens,
+            lambda prose: f"{needles.hidden_in(prose)}\n\n{cold.question()}",
+            lambda text: self._target.request([_said("user", text)], stream=False),
+        )
+        return _Session(prompt, {"cold": cold, "warm": warm})
+
+    def _request(self, session: _Session, turn: TurnName) -> Json:
+        target, messages = self._target, [_said("user", session.prompt.text)]
+        if turn == "cold":
+            return target.request(messages, stream=True, fields={"max_tokens": self._cap})
+        # A warm reply runs long, so that sessions which all fit are seen decoding together.
+        hold = {} if target.thinks else target.engine.run_to_cap
+        more = "" if hold or target.thinks else " After it, count from 1 to 40."
+        messages.append(_said("assistant", session.replies["cold"].text))
+        messages.append(_said("user", session.asks["warm"].question() + more))
+        return target.request(messages, stream=True, fields={"max_tokens": self._warm_cap} | hold)
+
+    async def _turn(self, turn: TurnName) -> None:
+        cell, target = self._cell, self._target
+        deck = TapeDeck(target.client, target.watchdog, self._warm_cap * cell.concurrency)
+        for session in self._sessions:
+            session.replies[turn] = Reply(self._request(session, turn))
+        ready = [(reply, orjson.dumps(reply.request)) for reply in self._replies(turn)]
+        async with anyio.create_task_group() as group:
+            for reply, content in ready:
+                group.start_soon(deck.record, reply, content, cell.depth)
+                await anyio.sleep(RAMP_S)
+        deck.play()
+
+    async def _watch_gauge(self) -> None:
+        while True:
+            await anyio.sleep(_GAUGE_POLL_S)
+            activity = await self._target.activity()
+            self._most_running = max(self._most_running, round(activity.running or 0))
+            self._saw_queue |= bool(activity.queued)
+
+    def _replies(self, turn: TurnName) -> list[Reply]:
+        return [session.replies[turn] for session in self._sessions if turn in session.replies]
+
+    def _grade(self) -> None:
+        cell, problems = self._cell, dict[str, str]()
+        for number, session in enumerate(self._sessions, start=1):
+            wrong = {turn: self._problem(session, turn) for turn in session.replies}
+            cell.right += wrong == {"cold": None, "warm": None}
+            for turn, problem in wrong.items():
+                cell.records.append(session.record(number, turn, right=problem is None))
+                if problem and problem.code not in problems:
+                    problems[problem.code] = f"session {number}, {turn}: {problem.message}"
+        cell.errors = sum(each.status != "ok" for each in cell.records)
+        cell.cold, cell.warm = (_timings(cell, turn) for turn in ("cold", "warm"))
+        self._note_overlap()
+        found = [self._finding(*problem) for problem in problems.items()]
+        cell.findings = sorted([*found, *self._crowding()], key=depth_of)
+        cell.kind, cell.verdict = "measured", verdict_of(cell.findings)
+
+    def _problem(self, session: _Session, turn: TurnName) -> Problem | None:
+        reply, prompt = session.replies[turn], session.prompt
+        if failure := failure_of(reply):
+            return failure
+        if prompt.was_cut(reply):
+            cut = f"the serve counted {reply.prompt_tokens:,} of {prompt.tokens:,} prompt tokens"
+            return Problem("context-truncated", cut)
+        for number in set(PLANTED_NUMBER.findall(reply.text)) & self._plant.numbers:
+            if number not in prompt.text:
+                return Problem("cross-request-leak", f"{number} is another session's: {reply}")
+        if missing := session.asks[turn].missing_from(reply.text):
+            if reply.finish_reason == "length" and not reply.text:
+                return Problem("budget-exhausted", f"all {self._cap:,} tokens went to reasoning")
+            return Problem("needle-missed", f"expected {', '.join(missing)}, got {reply}")
+        counted = reply.prompt_tokens or (prompt.tokens if prompt.method else 0)
+        if counted < _SHALLOWEST * self._prompt_tokens:
+            seen = f"{counted or 'no'} tokens were counted, of {self._prompt_tokens:,} wanted"
+            return Problem("depth-unproven", seen)
+        return None
+
+    def _note_overlap(self) -> None:
+        cell, cold, warm = self._cell, self._replies("cold"), self._replies("warm")
+        seen = max(self._most_running, *map(overlap.decoding_at_once, (cold, warm)))
+        if not cell.errors and not self._most_running and overlap.ended_in_one_wave(cold):
+            seen = cell.concurrency
+        cell.at_once = min(seen, cell.concurrency)
+        if cell.at_once == cell.concurrency:
+            cell.overlapped = True
+        elif self._saw_queue or (not self._most_running and overlap.took_time(warm)):
+            cell.overlapped = None if cell.errors else False
+
+    def _crowding(self) -> Iterator[Finding]:
+        cell = self._cell
+        if not cell.overlapped and not cell.errors:
+            code = "overlap-unproven" if cell.overlapped is None else "sessions-queued"
+            yield self._finding(code, f"at most {cell.at_once} were seen running at once")
+        if cell.preemptions:
+            yield self._finding("sessions-preempted", f"{cell.preemptions} preemptions")
+
+    def _finding(self, code: str, message: str) -> Finding:
+        return finding(code, f"{self._cell.name}: {message}", engine=self._target.engine.name)
+
+
+def _said(role: str, text: str) -> Json:
+    return {"role": role, "content": text}
+
+
+def _timings(cell: Cell, turn: str) -> Turn | None:
+    records = [each for each in cell.records if each.turn == turn and each.status == "ok"]
+    ttfts = [each.ttft_ms for each in records if each.ttft_ms is not None]
+    itls = [each.itl_ms for each in records if each.itl_ms is not None]
+    if not ttfts:
+        return None
+    return Turn(
+        ttft_median_ms=median(ttfts),
+        ttft_max_ms=max(ttfts),
+        itl_median_ms=median(itls) if itls else None,
+    )

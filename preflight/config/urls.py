@@ -1,0 +1,39 @@
+"""Compare and show the URLs that a router's config or headers hold."""
+
+import re
+from urllib.parse import urlsplit
+
+from . import units
+from .secrets import MASK
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+_PLAIN_SEGMENT = re.compile(r"|v\d\w{0,6}|api|openai|chat|completions")
+
+
+def same_serve(one: str, other: str) -> bool:
+    """Whether two spellings of a URL reach the same API."""
+    return _address(one) == _address(other)
+
+
+def shown(url: str) -> str:
+    """A URL from a router's config or headers, with no part that could be a secret."""
+    scheme, rest = _without_credentials(url)
+    host, *path = rest.split("/")
+    # What follows an @ may as well be the end of a query's value.
+    if "@" in url.partition("?")[2]:
+        return scheme + MASK
+    return scheme + "/".join([host, *(s if _PLAIN_SEGMENT.fullmatch(s) else MASK for s in path)])
+
+
+def _without_credentials(url: str) -> tuple[str, str]:
+    scheme = match[0] if (match := re.match(r"[A-Za-z+]{1,20}://", url)) else ""
+    return scheme, re.split("[?#]", url.removeprefix(scheme).rpartition("@")[2], maxsplit=1)[0]
+
+
+def _address(url: str) -> object:
+    try:
+        parts = urlsplit(units.base_url("".join(_without_credentials(url))))
+    except ValueError:
+        return url
+    host = "localhost" if parts.hostname in _LOOPBACK else parts.hostname
+    return parts.scheme, host, parts.port or {"http": 80, "https": 443}[parts.scheme], parts.path

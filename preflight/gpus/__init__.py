@@ -1,0 +1,1 @@
+"""The GPU ledger, and nvidia-smi."""

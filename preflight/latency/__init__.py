@@ -1,0 +1,1 @@
+"""Load, request records, statistics and the canary."""

@@ -1,0 +1,72 @@
+"""The request bodies of a load, ready before the clock starts."""
+
+import random
+import secrets
+from dataclasses import dataclass
+from functools import partial
+
+import orjson
+
+from ..prompts.plant import Filler
+from ..prompts.sizer import PromptSizer
+from ..wire.target import Target
+from ..wire.untrusted import Json
+from .workload import Shape
+
+_PLACE = "@prose@"
+_SPARE_CHARACTERS = 200_000
+
+
+@dataclass(frozen=True)
+class Body:
+    """Pieces of shared text, so that a replay of long prompts does not hold each in memory."""
+
+    shape: Shape
+    request: Json
+    pieces: tuple[bytes | memoryview, ...]
+
+    def encoded(self) -> bytes:
+        return b"".join(self.pieces)
+
+
+async def write_bodies(target: Target, shapes: list[Shape]) -> list[Body]:
+    """Each prompt has its own opening after its shared part, so no cache holds more of it.
+
+    The prose is never drawn from the run's seed: a repeated seed would find it cached.
+    """
+    rng, sizer = random.Random(secrets.randbits(64)), PromptSizer(target, target.ask)
+    sample = await sizer.filler(Filler(rng), 100_000)
+    characters = len(sample.text) / sample.tokens
+    bare = await sizer.fit(Filler(rng), 0, partial(_task, tokens=1), partial(_request, target, 1))
+
+    def prose(tokens: int, spare: int = 0) -> memoryview:
+        return memoryview(orjson.dumps(Filler(rng).take(round(tokens * characters) + spare))[1:-1])
+
+    shared = prose(max(shape.shared_tokens for shape in shapes))
+    own = prose(max(each.prompt_tokens - each.shared_tokens for each in shapes), _SPARE_CHARACTERS)
+    frames: dict[int, tuple[Json, list[bytes]]] = {}
+    bodies = []
+    for shape in shapes:
+        if (cap := shape.output_tokens) not in frames:
+            request = _request(target, cap, _task(_PLACE, cap))
+            frames[cap] = request, orjson.dumps(request).split(_PLACE.encode(), 1)
+        request, (head, tail) = frames[cap]
+        room = max(0, shape.prompt_tokens - bare.tokens)
+        common = round(min(shape.shared_tokens, room) * characters)
+        rest = round(room * characters) - common
+        start = rng.randrange(_SPARE_CHARACTERS // 2)
+        opening = " " * bool(common) + "".join(rng.choices("bcdfghjklmnpqrstvwxz", k=10)) + " "
+        pieces = (head, shared[:common], opening.encode(), own[start : start + rest], tail)
+        bodies.append(Body(shape, request, pieces))
+    return bodies
+
+
+def _task(prose: str, tokens: int) -> str:
+    # Where an engine can't be told to run to the cap, counting keeps the model going.
+    return f"{prose}\n\nCount from 1 to {max(tokens, 100)}."
+
+
+def _request(target: Target, cap: int, prompt: str) -> Json:
+    messages = [{"role": "user", "content": prompt}]
+    fields = {"max_tokens": cap} | target.engine.run_to_cap
+    return target.request(messages, stream=True, fields=fields)

@@ -1,0 +1,81 @@
+"""What the measuring commands share: meeting a serve with care, and always leaving a result."""
+
+import shutil
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+
+import anyio
+
+from ..config.tier import Tier
+from ..errors import UsageError, innermost
+from ..evidence.codes import advise, depth_of, finding
+from ..evidence.document import Finding, verdict_of
+from ..evidence.latency import Measurement, ServeMeasurement
+from ..evidence.store import Store
+from ..prompts.prefill import forecast
+from ..wire.target import Target, UnreachableError, discover, out_of_time
+
+_WATCH_S = 0.2
+
+
+async def other_traffic(target: Target) -> str | None:
+    """What shows that the serve has users now; None where it is idle or does not tell."""
+    before = await target.activity()
+    if before.requests is None:
+        return None
+    # A gauge alone misses users who are between two requests.
+    await anyio.sleep(_WATCH_S)
+    after = await target.activity()
+    if requests := max(before.requests, after.requests or 0):
+        return f"it has {requests} request{'s' * (requests > 1)} running or queued"
+    return "its token counters are moving" if after != before else None
+
+
+async def connect_idle(tier: Tier, *, allow_busy: bool) -> Target:
+    target = await discover(tier)
+    if not allow_busy and (sign := await other_traffic(target)):
+        raise UsageError(
+            f"{tier.base_url} is busy: {sign}. This load would slow its users; "
+            "pass --allow-busy to send it anyway"
+        )
+    await target.identify()
+    return target
+
+
+def note_serve(result: ServeMeasurement, target: Target) -> list[Finding]:
+    """Returns what a reader should know of it."""
+    result.model, result.serve, result.simulated = target.model, target.identity, target.simulated
+    wrong = target.wrong_name
+    return [finding(*wrong, engine=target.engine.name, effect="warns")] if wrong else []
+
+
+def tell_of_deadline(target: Target, prompts: list[int], tell: Callable[[str], None]) -> None:
+    left = anyio.current_effective_deadline() - anyio.current_time()
+    if told := forecast(target.watchdog.speed, prompts, left):
+        tell(told)
+
+
+@contextmanager
+def on_record(
+    result: Measurement, store: Store, deadline: float, given: Collection[str]
+) -> Iterator[None]:
+    """However the work ends, its result is stored, and passes only if it ran to its end."""
+    store.begin(result)
+    cut_short = [finding("interrupted", "the measurement was interrupted")]
+    try:
+        with anyio.move_on_after(deadline) as scope:
+            yield
+        cut_short = [finding(*out_of_time(deadline))] if scope.cancelled_caught else []
+    except Exception as error:
+        cause = innermost(error)
+        if isinstance(cause, UsageError):
+            shutil.rmtree(store.folder(result))
+        if not isinstance(cause, UnreachableError):
+            raise
+        cut_short = [cause.finding(given)]
+    finally:
+        if store.folder(result).exists():
+            result.findings = sorted([*cut_short, *result.findings], key=depth_of)
+            advise(result.findings, given)
+            result.finish(verdict_of(result.findings))
+            store.save(result)

@@ -1,0 +1,162 @@
+"""Send a load, and time it without getting in its way."""
+
+import gc
+import math
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from time import perf_counter
+
+import anyio
+import numpy as np
+from anyio.lowlevel import checkpoint
+
+from ..evidence.latency import Record
+from ..prompts.prefill import time_prefill
+from ..wire.reply import Problem, Reply
+from ..wire.stand_ins import stand_in
+from ..wire.target import Target
+from ..wire.timed import TapeDeck
+from .bodies import Body, write_bodies
+from .workload import Shape, Workload
+
+# Opening streams at one instant would put the client's own queue into their TTFT.
+RAMP_S = 0.004
+_LAG_TICK_S = 0.01
+# Connecting, sending and reading each wait for the event loop, so a TTFT holds its lag many times.
+_TURNS_A_REQUEST = 4
+_WALL_CLOCK = time.time() - perf_counter()
+
+
+def record_of(reply: Reply, due: float) -> Record:
+    """`due` is when the request should have gone: a late send counts against its TTFT."""
+    times = reply.delta_times
+    tokens = reply.output_tokens or len(times)
+    failure = failure_of(reply)
+    decoded = len(times) > 1 and tokens > 1
+    return Record(
+        start=round(_WALL_CLOCK + due, 4),
+        status=failure.code if failure else "ok",
+        ttft_ms=round((times[0] - due) * 1000, 2) if times else None,
+        itl_ms=round((times[-1] - times[0]) * 1000 / (tokens - 1), 3) if decoded else None,
+        gaps_ms=np.round(np.diff(times) * 1000, 2).tolist(),
+        prompt_tokens=reply.prompt_tokens,
+        cached_tokens=reply.cached_tokens,
+        output_tokens=reply.output_tokens,
+    )
+
+
+def failure_of(reply: Reply) -> Problem | None:
+    if other := stand_in(reply):
+        return other
+    if reply.ok and not reply.delta_times:
+        return Problem("empty-reply", "the stream ended without a token")
+    return reply.failure
+
+
+class LoadDriver:
+    """Drives one serve. What it has measured stays, however a run ends."""
+
+    def __init__(self, target: Target, workload: Workload) -> None:
+        self.target = target
+        self.workload = workload
+        self.bodies: list[Body] = []
+        self.records: list[Record] = []
+        self.shapes: list[Shape] = []  # Of the records.
+        self.failures: dict[str, str] = {}  # The first message of each code.
+        self.seconds = 0.0
+        self.done = 0
+        output_tokens = sum(each.output_tokens for each in workload.shapes)
+        self._deck = TapeDeck(target.client, target.watchdog, output_tokens)
+        self._unread: deque[tuple[Reply, Shape, float]] = deque()
+        self._lags: list[float] = []
+
+    @property
+    def lag_ms(self) -> float:
+        """The client's own part in a TTFT, at p95."""
+        return float(np.quantile(self._lags, 0.95)) * 1000 if self._lags else 0
+
+    async def prepare(self) -> None:
+        """Build every prompt, and put the shared prefix into the serve's cache."""
+        shapes = self.workload.shapes
+        await time_prefill(self.target, max(each.prompt_tokens for each in shapes), self.target.ask)
+        longest = max(shapes, key=lambda shape: shape.shared_tokens)
+        primer = replace(
+            longest, prompt_tokens=min(longest.prompt_tokens, longest.shared_tokens + 64)
+        )
+        first, *self.bodies = await write_bodies(
+            self.target, [replace(primer, output_tokens=1), *shapes]
+        )
+        if longest.shared_tokens:
+            await self._send(first)
+
+    async def run(self, bodies: Sequence[Body] | None = None) -> None:
+        """Send all of the workload, or one stretch of it."""
+        bodies = self.bodies if bodies is None else bodies
+        async with self._timing() as began, anyio.create_task_group() as group:
+            if streams := self.workload.concurrency:
+                waiting = iter(bodies)
+                for index in range(min(streams, len(bodies))):
+                    await _sleep_until(began + index * RAMP_S)
+                    group.start_soon(self._stream, waiting)
+                return
+            for body in bodies:
+                due = began + body.shape.due_s - bodies[0].shape.due_s
+                await _sleep_until(due)
+                group.start_soon(self._measure, body, due)
+
+    async def _stream(self, waiting: Iterator[Body]) -> None:
+        for body in waiting:
+            await self._measure(body)
+
+    async def _measure(self, body: Body, due: float = math.inf) -> None:
+        reply = await self._send(body)
+        self.done += 1
+        self._unread.append((reply, body.shape, due))
+        if not self._deck.defers:
+            self._read_replies()
+
+    def _read_replies(self) -> None:
+        self._deck.play()
+        while self._unread:
+            reply, shape, due = self._unread.popleft()
+            if failure := failure_of(reply):
+                self.failures.setdefault(*failure)
+            self.records.append(record_of(reply, min(due, reply.sent_at)))
+            self.shapes.append(shape)
+
+    async def _send(self, body: Body) -> Reply:
+        reply = Reply(body.request)
+        await self._deck.record(reply, body.encoded(), body.shape.prompt_tokens)
+        return reply
+
+    @asynccontextmanager
+    async def _timing(self) -> AsyncIterator[float]:
+        # A full collection walks every imported module, and would stall all streams at once.
+        gc.freeze()
+        began = perf_counter()
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._watch_lag)
+                yield began
+                group.cancel_scope.cancel()
+        finally:
+            self.seconds += perf_counter() - began
+            gc.unfreeze()
+            self._read_replies()
+
+    async def _watch_lag(self) -> None:
+        while True:
+            wake = perf_counter() + _LAG_TICK_S
+            await anyio.sleep(_LAG_TICK_S)
+            for _ in range(_TURNS_A_REQUEST):
+                await checkpoint()
+            # One long stall is one wake-up, but it delays everything that falls within it.
+            late = max(0, perf_counter() - wake)
+            self._lags += [late - tick * _LAG_TICK_S for tick in range(int(late / _LAG_TICK_S) + 1)]
+
+
+async def _sleep_until(moment: float) -> None:
+    await anyio.sleep(max(0, moment - perf_counter()))

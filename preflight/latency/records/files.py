@@ -1,0 +1,250 @@
+"""Record files: JSON Lines, CSV, and the results of other tools."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate, chain, islice, repeat
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
+
+import orjson
+
+from ...errors import UsageError
+from ...evidence.files import require_writable, write_atomic
+from ...evidence.latency import Record
+from ...wire import untrusted
+from ...wire.untrusted import Json, as_dict
+from . import tools
+from .cells import CellError, column_name
+from .columns import Records
+from .table import READ, Table
+
+T = TypeVar("T")
+_REQUIRED = ("start", "status", "ttft_ms")
+_DELIMITERS = ",;\t|"
+_TITLE_ROWS = 20
+_BATCH = 1000
+_LONGEST_CELL = 2**24  # The gaps of a long reply outgrow the default.
+_BLANK = re.compile(r"\s*(?:$|#|//|```)")
+
+
+def read_records(path: Path) -> Records:
+    try:
+        with _open(path) as file:
+            return _read(file)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except (ValueError, csv.Error) as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def write_records(path: Path, records: Iterable[Record]) -> None:
+    """As CSV where the name ends in .csv, and otherwise as JSON Lines."""
+    if path.suffix.lower() != ".csv":
+        write_atomic(path, "".join(f"{each.model_dump_json()}\n" for each in records).encode())
+        return
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(Record.model_fields), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(each.model_dump() for each in records)
+    write_atomic(path, text.getvalue().encode())
+
+
+def require_replaceable(path: Path) -> None:
+    """Someone who meant --replay must not lose their production log to --records."""
+    require_writable(path)
+    if not path.is_file() or not path.stat().st_size:
+        return
+    with _open(path) as file:
+        first = file.readline().strip()
+    if list(Record.model_fields) not in (first.split(","), list(as_dict(untrusted.parse(first)))):
+        raise UsageError(f"--records would overwrite {path}; to send its load, use --replay")
+
+
+def _open(path: Path) -> TextIO:
+    raw = path.open("rb")
+    utf16 = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # Only ASCII matters in a record, so a title in a Windows code page does no harm.
+    return io.TextIOWrapper(raw, "utf-16" if utf16 else "utf-8-sig", errors="replace")
+
+
+def _read(file: TextIO) -> Records:
+    opening = list(islice(file, _TITLE_ROWS))
+    lines = chain(opening, file)
+    first = next((line.strip() for line in opening if not _BLANK.match(line)), "")
+    if first.startswith("PK\x03\x04"):
+        raise ValueError("it is a workbook; export it as CSV")
+    if not first.startswith(("{", "[")):
+        return _read_csv(opening, lines) if first else Table().records()
+    if isinstance(row := _json(first), dict) and not isinstance(row.get("data"), list):
+        if not tools.runs_in(row):
+            return _read_objects("line", _json_lines(lines))
+        return _read_run([run for _, each in _json_lines(lines) for run in tools.runs_in(each)])
+    whole = _json(text := "".join(lines))
+    if runs := tools.runs_in(as_dict(whole)):
+        return _read_run(runs)
+    if isinstance(rows := as_dict(whole).get("data", whole), list):
+        return _read_objects("record", enumerate(map(as_dict, rows), start=1))
+    return _read_objects("line", _json_lines(text.split("\n")))
+
+
+def _json(text: str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        # Python's own json module writes NaN for a missing figure, and Infinity for no limit.
+        plain = re.sub(r"NaN|-?Infinity", "null", text).lstrip("\ufeff")
+        return _json(plain) if plain != text else None
+
+
+def _json_lines(lines: Iterable[str]) -> Iterator[tuple[int, Json]]:
+    for number, line in enumerate(lines, start=1):
+        if isinstance(row := _json(line), dict):
+            yield number, row
+        elif not _BLANK.match(line):
+            raise ValueError(f"line {number}: it is not one whole JSON object")
+
+
+def _read_run(runs: list[Json]) -> Records:
+    if len(runs) > 1:
+        count = "two" if len(runs) == 2 else len(runs)
+        raise ValueError(
+            f"it holds {count} runs, and an arm is one; keep each in a file of its own"
+        )
+    run = tools.read_run(runs[0])
+    records = _read_objects("request", enumerate(run.rows, start=1), required=())
+    return replace(records, seconds=run.seconds, dated=run.dated)
+
+
+def _read_objects(
+    unit: str, rows: Iterable[tuple[int, Json]], required: Sequence[str] = _REQUIRED
+) -> Records:
+    table = Table()
+    for batch in _batches(_in_our_fields(unit, iter(rows))):
+        numbers, objects = zip(*batch, strict=True)
+        columns: dict[str, list[Any]] = {}
+        for key in set().union(*objects):
+            if (name := column_name(key)) in READ:
+                cells = list(map(dict.get, objects, repeat(key)))
+                # Files that were joined may spell a name in two ways.
+                if earlier := columns.get(name):
+                    cells = [
+                        old if new is None else new for old, new in zip(earlier, cells, strict=True)
+                    ]
+                columns[name] = cells
+        for name in required:
+            _require(name, unit, batch, columns)
+        _add(table, unit, numbers, columns)
+    return table.records()
+
+
+def _in_our_fields(unit: str, rows: Iterator[tuple[int, Json]]) -> Iterator[tuple[int, Json]]:
+    first = list(islice(rows, 1))
+    if not first or not (read := tools.row_reader(first[0][1])):
+        yield from chain(first, rows)
+        return
+    for number, row in chain(first, rows):
+        try:
+            if ours := read(row):
+                yield number, ours
+        except ValueError as error:
+            raise ValueError(f"{unit} {number}: {error}") from None
+
+
+def _require(
+    name: str, unit: str, batch: list[tuple[int, Json]], columns: Mapping[str, list[Any]]
+) -> None:
+    """A null is a figure that is not known; a missing name is more likely a misspelt one."""
+    cells = columns.get(name) or [None] * len(batch)
+    for index in (
+        (index for index, cell in enumerate(cells) if cell is None) if None in cells else ()
+    ):
+        number, row = batch[index]
+        is_excused = name == "ttft_ms" and str(columns["status"][index]).strip().lower() != "ok"
+        if not is_excused and name not in map(column_name, row):
+            raise ValueError(f"{unit} {number}: it has no {name}")
+
+
+def _add(
+    table: Table, unit: str, numbers: Sequence[int], columns: Mapping[str, Sequence[Any]]
+) -> None:
+    try:
+        table.add(columns)
+    except CellError as error:
+        raise ValueError(f"{unit} {numbers[error.index]}: {error}") from None
+
+
+def _batches(rows: Iterator[T]) -> Iterator[list[T]]:
+    while batch := list(islice(rows, _BATCH)):
+        yield batch
+
+
+def _read_csv(opening: list[str], lines: Iterator[str]) -> Records:
+    csv.field_size_limit(_LONGEST_CELL)
+    skipped, delimiter = _find_header(opening)
+    reader = csv.reader(islice(lines, skipped, None), delimiter=delimiter, skipinitialspace=True)
+    header = [column_name(heading) for heading in next(reader)]
+    if twice := next((name for name in header if name and header.count(name) > 1), None):
+        raise ValueError(f"the column {twice} comes twice")
+    batches = _csv_batches(header, reader, skipped)
+    if "ttft_ms" not in header:
+        rows = (pair for batch in batches for pair in zip(*batch, strict=True))
+        return _read_objects("line", ((n, dict(zip(header, row, strict=True))) for n, row in rows))
+    table = Table(is_csv=True, decimal_comma=delimiter == ";")
+    for numbers, cells in batches:
+        _add(table, "line", numbers, dict(zip(header, zip(*cells, strict=True), strict=True)))
+    return table.records()
+
+
+def _csv_batches(
+    header: list[str], reader: Any, skipped: int
+) -> Iterator[tuple[Sequence[int], Sequence[list[str]]]]:
+    """The rows that hold a record, each as wide as the header, with their line numbers."""
+    width, start = len(header), header.index("start" if "ttft_ms" in header else "start_time")
+    read = skipped + reader.line_num
+    for rows in _batches(reader):
+        before, read = read, skipped + reader.line_num
+        # Most batches are as a program wrote them, and need no look at each row.
+        if read - before == len(rows) and set(map(len, rows)) == {width}:
+            starts = list(map(itemgetter(start), rows))
+            if min(starts) >= "0" and max(starts) < ":" and min(map(itemgetter(0), rows)) >= "$":
+                yield range(before + 1, read + 1), rows
+                continue
+        ends = accumulate(1 + "".join(row).count("\n") for row in rows)
+        kept = [
+            (before + end, _as_wide(row, width, before + end))
+            for end, row in zip(ends, rows, strict=True)
+            if "".join(row).strip() and not row[0].startswith(("#", "```"))
+        ]
+        # Less the header of a file that was joined on.
+        if kept := [pair for pair in kept if not _is_heading(pair[1][start], header[start])]:
+            yield [number for number, _ in kept], [row for _, row in kept]
+
+
+def _as_wide(row: list[str], width: int, line: int) -> list[str]:
+    if any(map(str.strip, row[width:])):
+        raise ValueError(f"line {line}: it has more cells than the header; quote decimal commas")
+    return (row + [""] * width)[:width]
+
+
+def _is_heading(cell: str, name: str) -> bool:
+    return not cell[:1].isdigit() and column_name(cell) == name
+
+
+def _find_header(opening: list[str]) -> tuple[int, str]:
+    """How many lines stand above the header, and what divides its cells."""
+    candidates = [
+        (set(map(column_name, line.split(delimiter))), number, delimiter)
+        for number, line in enumerate(opening)
+        for delimiter in _DELIMITERS
+    ]
+    for names, number, delimiter in candidates:
+        if names.issuperset(_REQUIRED) or names.issuperset(tools.SPEND_COLUMNS):
+            return number, delimiter
+    nearest = max((names for names, *_ in candidates), key=lambda names: len(names & {*_REQUIRED}))
+    lacking = ", ".join(name for name in _REQUIRED if name not in nearest)
+    raise ValueError(f"it is not JSON Lines, and as CSV it lacks the columns {lacking}")

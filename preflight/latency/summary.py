@@ -1,0 +1,101 @@
+"""What one load showed: estimates, and the findings that follow from them."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from ..evidence.codes import finding
+from ..evidence.document import Finding
+from ..evidence.latency import Estimate
+from .load import LoadDriver
+from .records import Records
+from .statistics import estimate, fewest_for, mean_with_interval, share_with_interval
+
+PERCENTILES = {"ttft": (50, 95, 99), "itl": (50, 90), "stall": (50, 95)}
+_WINDOWS = 10
+_TOLERABLE_LAG_MS = 10
+_TOLERABLE_LAG_SHARE = 0.05
+_CUT_SHARE = 0.8
+
+
+def estimates(records: Records, seconds: float) -> list[Estimate]:
+    if not len(records):
+        return []
+    found = [
+        estimate(f"{kind}_p{percentile}", records.known(f"{kind}_ms"), percentile / 100)
+        for kind, percentiles in PERCENTILES.items()
+        for percentile in percentiles
+    ]
+    stalls = records.known("stall_ms")
+    found.append(Estimate(name="stall_max", value=float(stalls.max()) if len(stalls) else None))
+    found += _throughput(records, seconds)
+    return [*found, share_with_interval("error_rate", records.failed)]
+
+
+def _throughput(records: Records, seconds: float) -> Iterator[Estimate]:
+    """The interval comes from ten windows of time, over which each request's work is spread."""
+    done = records.where(records.has("ttft_ms"))
+    begins = done.start - records.start[0]
+    decoding = np.nan_to_num(done.itl_ms * (done.output_tokens - 1))
+    lengths = np.maximum((done.ttft_ms + decoding) / 1000, 1e-6)
+    edges = np.linspace(0, seconds, _WINDOWS + 1)
+    shares = np.diff(np.clip((edges[:, None] - begins) / lengths, 0, 1), axis=0)
+    for name, work in (("requests", np.ones(len(done))), ("output_tokens", done.output_tokens)):
+        if len(done) and not np.isnan(work).any():
+            yield mean_with_interval(f"{name}_per_s", shares @ work * _WINDOWS / seconds)
+        else:
+            yield Estimate(name=f"{name}_per_s")
+
+
+def failures(driver: LoadDriver) -> Iterator[Finding]:
+    counts, total = Counter(each.status for each in driver.records), len(driver.records)
+    for code, first in driver.failures.items():
+        message = f"{counts[code]:,} of {total:,} requests: {first}"
+        yield finding(code, message, engine=driver.target.engine.name, effect="fails")
+    yield from truncation(driver)
+
+
+def truncation(driver: LoadDriver) -> Iterator[Finding]:
+    """A serve that drops part of a prompt is quick for the wrong reason."""
+    for shape, record in zip(driver.shapes, driver.records, strict=True):
+        if 0 < (counted := record.prompt_tokens or 0) < shape.prompt_tokens * _CUT_SHARE - 64:
+            seen = f"the serve counted {counted:,} of about {shape.prompt_tokens:,} prompt tokens"
+            yield finding("context-truncated", seen, engine=driver.target.engine.name)
+            return
+
+
+def bottleneck(driver: LoadDriver) -> Finding | None:
+    ttfts = [each.ttft_ms for each in driver.records if each.ttft_ms] or [0]
+    if driver.lag_ms <= max(_TOLERABLE_LAG_MS, _TOLERABLE_LAG_SHARE * float(np.median(ttfts))):
+        return None
+    seen = f"the client's event loop added {driver.lag_ms:.0f} ms to a request at p95"
+    return finding("client-bottleneck", seen)
+
+
+def judge_limits(
+    metrics: list[Estimate], limits: Mapping[str, float], *, trusted: bool
+) -> Iterator[Finding]:
+    """A limit holds when all of the interval is within it. A slow client can only add to it."""
+    for metric in metrics:
+        metric.limit = limit = limits.get(metric.name)
+        if limit is None:
+            continue
+        if metric.value is None or metric.low is None or metric.high is None:
+            fewest = fewest_for(int(metric.name.rpartition("p")[2]) / 100)
+            yield finding("latency-unproven", f"{metric.name} needs {fewest} timed replies")
+        elif metric.high > limit:
+            seen = (
+                f"{metric.name} is {metric.value:,.1f} ms ({metric.low:,.1f} to {metric.high:,.1f})"
+            )
+            code = "latency-over-limit" if metric.low > limit and trusted else "latency-unproven"
+            yield finding(code, f"{seen}, and the limit is {limit:,g}")
+
+
+def judge_load(
+    driver: LoadDriver, limits: Mapping[str, float]
+) -> tuple[list[Estimate], list[Finding]]:
+    metrics = estimates(Records.of(driver.records), driver.seconds)
+    lagging = bottleneck(driver)
+    over = list(judge_limits(metrics, limits, trusted=lagging is None))
+    return metrics, [*failures(driver), *over, *filter(None, [lagging])]

@@ -1,1 +1,0 @@
-"""Prompts of a known size, load, request records, statistics, canary and capacity."""

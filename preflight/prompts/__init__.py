@@ -1,0 +1,1 @@
+"""Planted values, filler, and prompts of a known size."""

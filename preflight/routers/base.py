@@ -1,0 +1,61 @@
+"""What we need to know of a router. Each kind overrides what it can tell."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from ..wire.client import Client
+from ..wire.reply import Reply
+from ..wire.untrusted import Json
+
+
+@dataclass(frozen=True)
+class Backend:
+    """One row. A value is None where the file does not settle it."""
+
+    route: str
+    base_url: str | None
+    # The name that the serve is asked for.
+    model: str | None
+    # The router appends its route to `base_url` as it stands, and adds no /v1.
+    takes_url_as_is: bool = False
+
+
+@dataclass(frozen=True)
+class Routes:
+    backends: list[Backend]
+    aliases: dict[str, str] = field(default_factory=dict)
+    # False where more routes may come from a database.
+    complete: bool = True
+
+    def of(self, route: str) -> list[Backend]:
+        route = self.aliases.get(route, route)
+        exact = [each for each in self.backends if each.route == route]
+        patterns = [each for each in self.backends if fnmatchcase(route, each.route)]
+        return exact or [Backend(route, e.base_url, None, e.takes_url_as_is) for e in patterns]
+
+
+class RouterKind:
+    def routes(self, tables: Json) -> Routes | None:
+        """Where a config sends each route; None where it is not in this router's format."""
+        return None
+
+    async def names_backends(self, client: Client) -> bool:
+        """Whether this kind of router runs there, and will say in a header who answered."""
+        return False
+
+    def model_asked(self, reply: Reply) -> str | None:
+        """The name under which it asked its backend, where the reply tells."""
+        return None
+
+
+def as_name(value: object) -> str:
+    """Never a list or a table, whose YAML aliases can spell out to gigabytes."""
+    return str(value) if isinstance(value, str | int | float) else ""
+
+
+def resolved(value: object, variables: Mapping[str, str] = os.environ) -> str | None:
+    if (text := as_name(value)).startswith("os.environ/"):
+        return variables.get(text.removeprefix("os.environ/"))
+    return text

@@ -1,0 +1,87 @@
+"""A router's config as tables, with the files that it includes."""
+
+import os
+import tomllib
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..config.text import decoded
+
+# A config of a thousand routes has about 300 KB.
+LARGEST_FILE = 4 * 1024 * 1024
+_MOST_INCLUDES = 1000
+
+
+class UnparsedError(ValueError):
+    """The router could not load this config."""
+
+
+@dataclass(frozen=True)
+class RouterConfig:
+    # Merged with what it includes. None for a format that we don't know.
+    tables: Any
+    included: dict[Path, bytes] = field(default_factory=dict)
+
+
+def parse(path: Path, text: str) -> Any:
+    """The file as tables, or None for a format that we don't know. Errors quote none of it."""
+    if len(text) > LARGEST_FILE:
+        raise UnparsedError(f"{path} is over {LARGEST_FILE // 2**20} MiB")
+    is_toml = path.suffix.lower() == ".toml"
+    try:
+        return tomllib.loads(text) if is_toml else yaml.safe_load(text)
+    except tomllib.TOMLDecodeError as error:
+        place = str(error).rpartition("(")[2].removesuffix(")")
+        raise UnparsedError(f"{path} is not valid TOML {place}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        if path.suffix.lower() not in (".yaml", ".yml", ".toml"):
+            return None
+        mark = getattr(error, "problem_mark", None)
+        line = f" at line {mark.line + 1}" if mark else ""
+        raise UnparsedError(f"{path} is not valid {'TOML' if is_toml else 'YAML'}{line}") from None
+
+
+def load(live: Path, text: str, name: Path | None = None) -> RouterConfig:
+    """`text` as the router would read it at `live`. Errors call it `name`.
+
+    LiteLLM joins the lists of included files, and lets their other top-level keys replace ours.
+    """
+    # The router goes by the live file's suffix; a candidate may be called router.yaml.new.
+    tables = parse((name or live).with_suffix(live.suffix), text)
+    if not isinstance(tables, dict) or live.suffix.lower() == ".toml":
+        return RouterConfig(tables)
+    merged, included = dict(tables), dict[Path, bytes]()
+    waiting = deque(_includes(tables, live, live))
+    while waiting:
+        if (path := waiting.popleft()) in included or path == _plain(live):
+            continue
+        if not path.is_file():
+            raise UnparsedError(f"it includes {path}, and there is no such file")
+        if len(included) >= _MOST_INCLUDES:
+            raise UnparsedError(f"it includes over {_MOST_INCLUDES} files")
+        with path.open("rb") as file:
+            included[path] = file.read(2 * LARGEST_FILE + 4)
+        if not isinstance(more := parse(path.with_suffix(".yaml"), decoded(included[path])), dict):
+            raise UnparsedError(f"it includes {path}, which is empty or no YAML mapping")
+        waiting += _includes(more, path, live)
+        for key, value in more.items():
+            joins = isinstance(value, list) and isinstance(merged.get(key), list)
+            merged[key] = merged[key] + value if joins else value
+    return RouterConfig(merged, included)
+
+
+def _includes(tables: dict[str, Any], declared_in: Path, root: Path) -> list[Path]:
+    names = tables.get("include", [])
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise UnparsedError("include must be a list of files")
+    # A name lies beside the file that gives it or, failing that, beside the first.
+    places = [[_plain(each.parent / name) for each in (declared_in, root)] for name in names]
+    return [next(filter(os.path.exists, pair), pair[0]) for pair in places]
+
+
+def _plain(path: Path) -> Path:
+    return Path(os.path.normpath(path))
