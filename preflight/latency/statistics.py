@@ -217,6 +217,8 @@ def _interval(logs: Floats, blocks: int) -> tuple[float, float]:
 
 
 def _t(blocks: int) -> float:
-    """Student's 97.5% point, by the first terms of its expansion about the normal one."""
-    freedom = blocks - 1
-    return Z + (Z**3 + Z) / (4 * freedom) + (5 * Z**5 + 16 * Z**3 + 3 * Z) / (96 * freedom**2)
+    """Student's 97.5% point for the mean of this many blocks."""
+    # Imported here, so that a run which computes no interval does not wait for scipy.
+    from scipy.special import stdtrit
+
+    return float(stdtrit(blocks - 1, 0.975))

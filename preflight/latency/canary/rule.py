@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 from ...evidence.codes import finding
 from ...evidence.document import Finding, Verdict
@@ -19,7 +20,8 @@ METRICS = {
 FEWEST_REQUESTS = 30
 # An adjusted ratio above this is more than binning and noise leave behind.
 CLEARLY_SLOWER = 1.05
-_Z_FAILS = 2.576  # One-sided 0.5%, so that errors use half of the 1% allowed for false alarms.
+# One-sided 0.5%, so that errors use half of the 1% allowed for false alarms.
+_Z_FAILS = NormalDist().inv_cdf(0.995)
 _MOST_TIMES_MORE = 100
 
 Judged = tuple[Metric, Finding | None]
