@@ -12,8 +12,9 @@ import orjson
 from pydantic import ValidationError
 
 from ..errors import UsageError
-from .document import SCHEMA_VERSION, Document
+from .document import Document
 from .files import require_writable, write_atomic
+from .migrations import DamagedError, NewerError, migrate_result
 
 D = TypeVar("D", bound=Document)
 _RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{4}")
@@ -28,19 +29,17 @@ def encode(document: Document) -> bytes:
 
 
 def read_table(path: Path) -> dict[str, Any]:
-    """A result file of any kind, checked only for its format version."""
+    """A result file of any kind, in today's format, with its keys not yet checked."""
     try:
-        table = orjson.loads(path.read_bytes())
+        return migrate_result(orjson.loads(path.read_bytes()))
     except OSError as error:
         raise UnreadableError(f"{path}: {error.strerror}") from None
     except orjson.JSONDecodeError:
         raise UnreadableError(f"{path}: damaged: it is not valid JSON") from None
-    version = table.get("schema_version") if isinstance(table, dict) else None
-    if not isinstance(version, str) or not version.startswith("serve-preflight/"):
-        raise UnreadableError(f"{path}: damaged: it has no schema_version of ours")
-    if version != SCHEMA_VERSION:
-        raise UnreadableError(f"{path}: its format, {version}, is newer than this release reads")
-    return dict(table)
+    except DamagedError as error:
+        raise UnreadableError(f"{path}: damaged: {error}") from None
+    except NewerError as error:
+        raise UnreadableError(f"{path}: {error}; upgrade preflight") from None
 
 
 def read(kind: type[D], path: Path, *, without: tuple[str, ...] = ()) -> D:

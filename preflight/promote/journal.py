@@ -11,10 +11,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import orjson
 from pydantic import BaseModel, ValidationError
 
 from ..errors import UsageError
 from ..evidence.files import write_atomic
+from ..evidence.migrations import JOURNAL_FORMAT, DamagedError, NewerError, migrate_journal
 
 
 class LockedError(Exception):
@@ -31,7 +33,7 @@ class Change(BaseModel):
 
 
 class State(BaseModel):
-    format: int = 1
+    format: int = JOURNAL_FORMAT
     # Set while the router may be running anything but a config that was seen to work.
     pending: Change | None = None
     promotions: list[Change] = []
@@ -112,10 +114,12 @@ class Journal:
 
     def _read(self) -> State:
         try:
-            return State.model_validate_json(self._file.read_bytes())
+            return State.model_validate(migrate_journal(orjson.loads(self._file.read_bytes())))
         except FileNotFoundError:
             return State()
-        except ValidationError:
+        except NewerError as error:
+            raise UsageError(f"{self._file}: {error}; upgrade preflight") from None
+        except (orjson.JSONDecodeError, DamagedError, ValidationError):
             raise UsageError(
                 f"{self._file} is damaged; check the live config, and delete it"
             ) from None
