@@ -9,10 +9,12 @@ import pytest
 from hypothesis import settings
 
 from preflight.cli import main
+from preflight.evidence.codes import set_plugin_codes
 from preflight.sim.app import make_app
 from preflight.sim.engine import SimEngine
 from preflight.sim.server import listening
 from preflight.sim.settings import SimSettings
+from preflight.wire.engines import set_plugin_engines
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -24,6 +26,13 @@ PREFLIGHT = [sys.executable, "-m", "preflight"]
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def plugins_are_forgotten():
+    yield
+    set_plugin_codes([])
+    set_plugin_engines([])
 
 
 @pytest.fixture(autouse=True)

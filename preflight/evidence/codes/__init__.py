@@ -1,15 +1,16 @@
 """The catalogue of finding codes: what each means, and its fix on each engine.
 
-The TOML files beside this one are the only source: findings, `preflight explain` and
-docs/codes.md all read them. Within the catalogue, earlier codes are deeper causes.
+The TOML files beside this one are the only source of ours: findings, `preflight explain` and
+docs/codes.md all read them. Plugins' codes follow them, and earlier codes are deeper causes.
 """
 
+import re
 import tomllib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
-from typing import Literal
+from typing import Literal, get_args
 
 from ..document import Finding
 
@@ -46,11 +47,15 @@ GIVEN = {
 
 @dataclass(frozen=True)
 class Code:
+    """A finding code: what it means, what it does to the verdict, and how to fix it."""
+
     name: str
-    area: str
     meaning: str
     fix: str
     effect: Effect = "fails"
+    # Its section of docs/codes.md, by its key in AREAS.
+    area: str | None = None
+    # The fix on one engine, by the engine's name.
     engines: dict[str, str] = field(default_factory=dict)
     # The fix where what the usual one asks for is there already, by its key in GIVEN.
     given: dict[str, str] = field(default_factory=dict)
@@ -62,9 +67,36 @@ class Code:
     everywhere: bool = False
     one_reply: bool = False
 
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z][a-z0-9-]*", self.name):
+            raise ValueError(f"name {self.name!r} in lower-case letters, digits and hyphens")
+        # A misspelt "fails" would only warn.
+        self._require("effect", self.effect, get_args(Effect))
+        if self.area is not None:
+            self._require("area", self.area, AREAS)
+        for key in self.given:
+            self._require("given", key, GIVEN)
+
+    def _require(self, key: str, value: str, allowed: Collection[str]) -> None:
+        if value not in allowed:
+            raise ValueError(f"{self.name}: {key} is {value!r}, and none of {', '.join(allowed)}")
+
+
+_plugin_codes: dict[str, Code] = {}
+
+
+def catalogue() -> dict[str, Code]:
+    return built_in_codes() | _plugin_codes
+
+
+def set_plugin_codes(codes: Iterable[Code]) -> None:
+    """These take the place of those that were set before."""
+    _plugin_codes.clear()
+    _plugin_codes.update({code.name: code for code in codes})
+
 
 @cache
-def catalogue() -> dict[str, Code]:
+def built_in_codes() -> dict[str, Code]:
     return {
         name: Code(name=name, area=area, **entry)
         for area in AREAS
@@ -82,7 +114,7 @@ def finding(
     effect: Effect | None = None,
     fix: str | None = None,
 ) -> Finding:
-    """A finding with the catalogue's effect and fix. A plugin's own code fails by default."""
+    """A finding with the catalogue's effect and fix. A code that it lacks fails by default."""
     if known := catalogue().get(code):
         effect = effect or known.effect
         fix = fix or known.engines.get(engine or "", known.fix)
