@@ -45,12 +45,19 @@ def test_garbage_is_named(content, code):
         "if a < b or c > d: x |= 1",
         "def f():\n" + " " * 40 + "return 1",
         "<think>\n\n</think>\n\n42",
-        "Ħal Ġgantija".replace("Ġg", "Gg"),
         "The user asked for it.",
         ", ".join(map(str, range(200))),
     ],
 )
 def test_ordinary_text_is_clean(content):
+    assert codes(content) == []
+
+
+@pytest.mark.xfail(
+    strict=True, reason="the scan takes any Ġ before a letter for a tokenizer's mark"
+)
+@pytest.mark.parametrize("content", ["Ħal Ġgantija", "Ġorġ mar il-Ġermanja.", "AĠENZIJA"])
+def test_maltese_letters_are_no_tokenizer_marks(content):
     assert codes(content) == []
 
 
