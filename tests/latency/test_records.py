@@ -175,3 +175,11 @@ def test_a_decimal_comma_far_down_a_file_settles_the_cells_above_it():
     rows = [f'{START},ok,"1,234"'] * 1500
     assert set(read("\n".join([HEAD, *rows])).ttft_ms) == {1234}
     assert set(read("\n".join([HEAD, *rows, f'{START},ok,"2,5"'])).ttft_ms) == {1.234, 2.5}
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#NAME?", "#WERT!"])
+def test_a_row_that_begins_with_a_spreadsheets_error_is_no_comment(error):
+    comments = f"# a note, with a comma\n#{START},ok,1"
+    with pytest.raises(UsageError, match="line 4: start is '#"):
+        read(f"{HEAD}\n{comments}\n{error},timeout,\n{START},ok,1\n")
+    assert read(f"id,{HEAD}\n{comments}\n{error},{START},timeout,\n").errors == 1

@@ -30,6 +30,7 @@ _TITLE_ROWS = 20
 _BATCH = 1000
 _LONGEST_CELL = 2**24  # The gaps of a long reply outgrow the default.
 _BLANK = re.compile(r"\s*(?:$|#|//|```)")
+_SPREADSHEET_ERROR = re.compile(r"#N/A|#NV|#[A-Z/0]+[!?]")
 
 
 def read_records(path: Path) -> Records:
@@ -218,11 +219,16 @@ def _csv_batches(
         kept = [
             (before + end, _as_wide(row, width, before + end))
             for end, row in zip(ends, rows, strict=True)
-            if "".join(row).strip() and not row[0].startswith(("#", "```"))
+            if "".join(row).strip() and not _is_comment(row)
         ]
         # Less the header of a file that was joined on.
         if kept := [pair for pair in kept if not _is_heading(pair[1][start], header[start])]:
             yield [number for number, _ in kept], [row for _, row in kept]
+
+
+def _is_comment(row: list[str]) -> bool:
+    is_record = len(row) > 1 and _SPREADSHEET_ERROR.fullmatch(row[0])
+    return row[0].startswith(("#", "```")) and not is_record
 
 
 def _as_wide(row: list[str], width: int, line: int) -> list[str]:
