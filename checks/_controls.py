@@ -11,16 +11,24 @@ _PADDING_TOKENS = 20  # Fewer than any tokenizer makes of it.
 
 
 async def explain_unused_message(
-    serve: Serve, reply: Reply, index: int, value: str, *, dropped: str, what: str
+    serve: Serve,
+    reply: Reply,
+    messages: list[dict[str, Any]],
+    tools: list[dict[str, Any]] | None,
+    index: int,
+    value: str,
+    *,
+    dropped: str,
+    what: str,
 ) -> None:
     """`value` stood in message `index` of the request and did not come back. Find out why."""
     if not reply.ok:
         return
-    messages = list(reply.request["messages"])
+    messages = list(messages)
     messages[index] = _padded(messages[index])
     longer, plain = await serve.together(
         [
-            serve.chat(messages, tools=reply.request.get("tools"), max_tokens=1),
+            serve.chat(messages, tools=tools, max_tokens=1),
             serve.chat(recall(value)),
         ]
     )
@@ -29,7 +37,7 @@ async def explain_unused_message(
     if before and after and after - before < _PADDING_TOKENS:
         proof = f"40 more words there take the prompt from {before} to {after} tokens"
         serve.report(dropped, f"{missed}; {proof}", reply, longer)
-    elif reply.calls and before and after and messages[index]["role"] != "tool":
+    elif reply.calls and before and after and reply.asked.turns[index].role != "tool":
         why = "it is in the prompt, and the model chose to call a tool and not to answer"
         serve.report("model-limit", f"{missed}; {why}", reply, longer)
     elif value in plain.text:

@@ -13,6 +13,7 @@ async def try_needles(serve: Serve, count: int, tokens: int, *, stream: bool = F
     needles = serve.plant.needles(count)
     prompt = await serve.fit(needles.prompt, tokens)
     reply = await serve.chat(prompt, stream=stream)
+    serve.score(reply, contains=list(needles.numbers.values()))
     return Try(prompt, reply, reply.ok and not needles.missing_from(reply.text))
 
 
@@ -50,4 +51,4 @@ async def _can_answer(serve: Serve, short: Try) -> bool:
     if tried and {"smoke", "all"}.isdisjoint(serve.tier.checks):
         return True
     reply = await serve.chat(recall(order := serve.plant.number()))
-    return serve.expect(order in reply.text, "wrong-answer", expected=order, seen=reply)
+    return bool(serve.score(reply, "wrong-answer", contains=order))

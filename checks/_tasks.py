@@ -61,8 +61,7 @@ def called(reply: Reply, name: str, *arguments: dict[str, Any]) -> bool:
 
 def expect_call(serve: Serve, reply: Reply, name: str, arguments: dict[str, Any]) -> bool:
     code = "tool-call-wrong" if reply.calls else "tool-not-called"
-    expected = f"{name}({json.dumps(arguments)})"
-    return serve.expect(called(reply, name, arguments), code, expected=expected, seen=reply)
+    return bool(serve.score(reply, code, calls=[{"name": name, "arguments": arguments}]))
 
 
 def expect_whole(serve: Serve, prompt: Sized, reply: Reply) -> bool:

@@ -20,16 +20,16 @@ async def cache(serve: Serve) -> None:
     [number] = needles.numbers.values()
 
     cold = await serve.chat(prompt, stream=True)
-    if not serve.accept(cold) or not expect_whole(serve, prompt, cold):
+    found = serve.score(cold, contains=number)
+    if not cold.ok or not expect_whole(serve, prompt, cold):
         return
-    if number not in cold.text:
+    if not found:
         await explain_miss(serve, 1, Try(prompt, cold, right=False))
         return
     warm = await serve.chat(prompt, stream=True)
     other_tail = await serve.chat(f"{prompt.text} Thank you.")
     for reply in (warm, other_tail):
-        expected = f"{number}, as from the cold request"
-        serve.expect(number in reply.text, "cache-corrupts", expected=expected, seen=reply)
+        serve.score(reply, "cache-corrupts", contains=number)
 
     hit = other_tail.cached_tokens
     serve.metrics |= {"prefix_tokens": prompt.tokens, "cached_tokens": hit}

@@ -33,12 +33,11 @@ async def _copy(serve: Serve, kind: str, text: str) -> None:
     tolerate = [] if text.isascii() else ["repetition"]
     replies = await serve.both_ways(copy_out(text), answer_tokens=_ANSWER_TOKENS, tolerate=tolerate)
     for reply in replies:
+        copied = serve.score(reply, contains=text)
         ran_on = tolerate and reply.ok and reply.finish_reason == "length"
         if ran_on and not _is_stuck_within(text, reply.text):
             serve.report("repetition", f"{kind}: the copy ran on to the cap: {reply}", reply)
-        elif not reply.ok or text in reply.text:
-            serve.accept(reply)
-        else:
+        elif reply.ok and not copied:
             await _explain(serve, f"{kind}: {_first_change(text, reply.text)}", text, reply)
 
 

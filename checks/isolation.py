@@ -23,7 +23,7 @@ async def isolation(serve: Serve, options: Options) -> None:
         wrong = [
             (order, reply)
             for order, reply in zip(orders, replies, strict=True)
-            if serve.accept(reply) and not (order in reply.text and serve.is_clean(reply))
+            if not (serve.score(reply, contains=order) and serve.is_clean(reply))
         ]
         if not all(reply.ok for reply in replies):
             return

@@ -12,15 +12,19 @@ _PARSER_ERRORS = ("error-inside-200", "http-error")
 @check("limits")
 async def limits(serve: Serve) -> None:
     """Token caps, stop strings, finish reasons and usage are true."""
+    # Other APIs have one name for the cap, and no stop strings.
+    is_chat = serve.api == "chat"
+    caps = ("max_tokens", "max_completion_tokens") if is_chat else ("max_tokens",)
+    stops = (3, 4, 5) if is_chat else ()
     await serve.together(
         [
-            *(_cap(serve, field) for field in ("max_tokens", "max_completion_tokens")),
-            *(_stop(serve, offset) for offset in (3, 4, 5)),
+            *(_cap(serve, field) for field in caps),
+            *(_stop(serve, offset) for offset in stops),
             _usage(serve),
             _cut_call(serve),
         ]
     )
-    serve.summarise("caps, stop strings, finish reasons and usage are true")
+    serve.summarise(f"caps, {'stop strings, ' if stops else ''}finish reasons and usage are true")
 
 
 async def _cap(serve: Serve, field: str) -> None:
@@ -28,9 +32,9 @@ async def _cap(serve: Serve, field: str) -> None:
     caps = {"max_tokens": None, "max_completion_tokens": None, field: _CAP}
     for reply in await serve.both_ways(_COUNT, **caps):
         tokens = reply.output_tokens
-        if not reply.ok or reply.finish_reason == "length":
-            serve.accept(reply)
-        elif tokens is None and "39" in reply.text:
+        if not serve.accept(reply, f"a cut at {_CAP} tokens") or reply.finish_reason == "length":
+            continue
+        if tokens is None and "39" in reply.text:
             serve.report("max-tokens-ignored", f"{field} of {_CAP} did not stop {reply}", reply)
         elif tokens is not None and tokens < _CAP:
             serve.report("model-limit", f"it stopped counting before the cap: {reply}", reply)
@@ -46,6 +50,7 @@ async def _stop(serve: Serve, offset: int) -> None:
     # With commas, because some models put them into a list that has none.
     for reply in await serve.both_ways(copy_out(", ".join(words)), stop=[stop]):
         text, half = reply.text.rstrip(","), words[offset]
+        serve.accept(reply, f"an end before {stop!r}")
         if stop in text or (before in text and half not in text and after in text):
             serve.report("stop-ignored", f"{stop!r} did not end {reply}", reply)
         elif text.endswith(half):
@@ -61,8 +66,8 @@ async def _usage(serve: Serve) -> None:
     prefix = await serve.filler(_PREFIX_TOKENS)
     prompt = f"{prefix.text}\n\n{recall(serve.plant.number())}"
     replies = [await serve.chat(prompt, stream=each, max_tokens=1) for each in (False, False, True)]
-    counts = [reply.prompt_tokens for reply in replies]
-    if len(set(counts) - {None}) > 1:
+    counts = [reply.prompt_tokens for reply in replies if serve.accept(reply, "one token count")]
+    if len(counts) == len(replies) and len(set(counts) - {None}) > 1:
         message = "one prompt counts as {} tokens cold, {} warm and {} streamed".format(*counts)
         serve.report("usage-wrong", message, *replies)
 

@@ -3,7 +3,7 @@ from functools import partial
 from preflight import Serve, Sized, check
 
 from ._depth import Try, report_breaking_point, short_control
-from ._tasks import FIND_ORDER, called, expect_call, expect_whole, explain_missing_calls, find_order
+from ._tasks import FIND_ORDER, expect_call, expect_whole, explain_missing_calls, find_order
 from ._window import window_to_prove
 
 
@@ -34,7 +34,8 @@ async def _prompt(serve: Serve, order: str, tokens: int) -> Sized:
 async def _try(serve: Serve, tokens: int, *, stream: bool) -> Try:
     prompt = await _prompt(serve, order := serve.plant.number(), tokens)
     reply = await serve.chat(prompt, tools=[FIND_ORDER], stream=stream)
-    return Try(prompt, reply, called(reply, "find_order", {"order_id": order}))
+    call = {"name": "find_order", "arguments": {"order_id": order}}
+    return Try(prompt, reply, bool(serve.score(reply, calls=[call])))
 
 
 async def _explain_miss(serve: Serve, deep: Try) -> None:

@@ -21,11 +21,12 @@ async def overflow(serve: Serve) -> None:
         reply = await serve.chat(prompt, stream=stream, max_tokens=1, tolerate=_REFUSALS)
         sent = f"about {prose.tokens:,} tokens, against a limit of {limit:,}"
         if reply.ok:
+            serve.accept(reply, "a refusal")
             counted = f"; it counted {reply.prompt_tokens:,}" if reply.prompt_tokens else ""
             serve.report("overflow-accepted", f"HTTP 200 for {sent}{counted}", reply)
         elif reply.status and reply.status >= 500:
             serve.report("overflow-unclean", f"{sent}, got {reply}", reply)
 
     after = await serve.chat(recall(order))
-    serve.expect(order in after.text, "wrong-answer", expected=order, seen=after)
+    serve.score(after, "wrong-answer", contains=order)
     serve.summarise(f"a prompt over {limit:,} tokens is refused, streamed and not")

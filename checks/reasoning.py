@@ -2,7 +2,7 @@ import re
 
 from preflight import Reply, Serve, check
 
-from ._schema import expect_schema_held
+from ._schema import expect_schema_held, plant_order
 from ._tasks import FIND_ORDER, expect_call, find_order, recall
 
 _DELIBERATION = re.compile(
@@ -34,7 +34,10 @@ async def reasoning(serve: Serve) -> None:
         serve.report("thinking-not-disabled", message, still, effect=None if relied_on else "warns")
     await serve.together(
         [
-            *(expect_schema_held(serve, stream=each, thinking=each) for each in (True, False)),
+            *(
+                expect_schema_held(serve, *plant_order(serve), stream=each, thinking=each)
+                for each in (True, False)
+            ),
             *(_call(serve, thinking) for thinking in (True, False)),
             _stop_string(serve),
         ]
@@ -50,7 +53,7 @@ async def _ask(serve: Serve, thinking: bool) -> list[Reply]:
     for reply in replies:
         if reply.failure and reply.failure.code in refusals:
             continue
-        serve.expect(order in reply.text, "wrong-answer", expected=order, seen=reply)
+        serve.score(reply, "wrong-answer", contains=order)
         if len(reply.text) > _LONG_PREAMBLE and len(_DELIBERATION.findall(reply.text)) > 1:
             serve.report("reasoning-in-content", f"asked for one number, got {reply}", reply)
     return replies

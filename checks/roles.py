@@ -37,9 +37,12 @@ async def _recalled(
     for reply in await serve.both_ways(messages, tools=tools):
         # A model that is eager for tools may put the number in a call. It has seen it all the same.
         if order in reply.text or any(order in call.raw_arguments for call in reply.calls):
-            serve.accept(reply)
+            serve.accept(reply, order)
             continue
+        serve.score(reply, contains=order)
         dropped = "system-dropped" if role == "system" else "history-dropped"
         index = [who for who, _ in earlier].index(role)
-        await explain_unused_message(serve, reply, index, order, dropped=dropped, what=what)
+        await explain_unused_message(
+            serve, reply, messages, tools, index, order, dropped=dropped, what=what
+        )
         return

@@ -22,7 +22,7 @@ async def smoke(serve: Serve) -> None:
     )
     right = []
     for order, reply in zip(orders, replies, strict=True):
-        right.append(serve.expect(order in reply.text, "wrong-answer", expected=order, seen=reply))
+        right.append(bool(serve.score(reply, "wrong-answer", contains=order)))
         stopped = reply.finish_reason != "length"
         right.append(serve.expect(stopped, "no-stop", expected="an end before the cap", seen=reply))
 

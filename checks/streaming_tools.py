@@ -53,8 +53,8 @@ async def _two_calls(serve: Serve) -> list[Reply]:
             which = second if called(reply, "reserve_stock", second) else first
             expect_call(serve, reply, "reserve_stock", which)
         else:
-            both = called(reply, "reserve_stock", first, second)
-            serve.expect(both, "tool-call-wrong", expected=f"{first} and {second}", seen=reply)
+            both = [{"name": "reserve_stock", "arguments": each} for each in (first, second)]
+            serve.score(reply, "tool-call-wrong", calls=both)
     return replies
 
 

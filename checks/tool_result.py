@@ -39,10 +39,17 @@ async def _loop(serve: Serve, stream: bool) -> None:
         answer = await _replay(serve, messages, stream=stream)
         if answer is None:
             return
-        if tracking not in answer.text:
+        if not serve.score(answer, contains=tracking):
             what = "a tool result sent as " + ("parts" if turn == 1 else "a string")
             await explain_unused_message(
-                serve, answer, -1, tracking, dropped="tool-result-dropped", what=what
+                serve,
+                answer,
+                messages,
+                [FIND_ORDER],
+                -1,
+                tracking,
+                dropped="tool-result-dropped",
+                what=what,
             )
             return
         messages.append({"role": "assistant", "content": answer.text})

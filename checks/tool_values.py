@@ -60,6 +60,7 @@ async def _dictate(serve: Serve, name: str, wanted: dict[str, Any]) -> list[Repl
         if got is None or not (changes := list(_changes(wanted, got, name))):
             expect_call(serve, reply, name, wanted)
             continue
+        serve.score(reply, calls=[{"name": name, "arguments": wanted}])
         control = control or await serve.chat(copy_out(written), answer_tokens=200)
         path, sent, seen = changes[0]
         message = f"{path}: dictated {_show(sent)}, got {_show(seen)}"

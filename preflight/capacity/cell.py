@@ -16,8 +16,9 @@ from ..latency.load import RAMP_S, failure_of, record_of
 from ..prompts.plant import PLANTED_NUMBER, Needles, Plant
 from ..prompts.sizer import PromptSizer, Sized
 from ..wire.reply import Problem, Reply
+from ..wire.request import Request
 from ..wire.target import Target
-from ..wire.timed import TapeDeck
+from ..wire.timed import TimedReader
 from ..wire.untrusted import Json, excerpt
 from . import overlap
 
@@ -101,7 +102,7 @@ class Trial:
         )
         return _Session(prompt, {"cold": cold, "warm": warm})
 
-    def _request(self, session: _Session, turn: TurnName) -> Json:
+    def _request(self, session: _Session, turn: TurnName) -> Request:
         target, messages = self._target, [_said("user", session.prompt.text)]
         if turn == "cold":
             return target.request(messages, stream=True, fields={"max_tokens": self._cap})
@@ -114,15 +115,15 @@ class Trial:
 
     async def _turn(self, turn: TurnName) -> None:
         cell, target = self._cell, self._target
-        deck = TapeDeck(target.client, target.watchdog, self._warm_cap * cell.concurrency)
+        reader = TimedReader(target.client, self._warm_cap * cell.concurrency)
         for session in self._sessions:
-            session.replies[turn] = Reply(self._request(session, turn))
+            session.replies[turn] = target.prepare(self._request(session, turn))
         ready = [(reply, orjson.dumps(reply.request)) for reply in self._replies(turn)]
         async with anyio.create_task_group() as group:
             for reply, content in ready:
-                group.start_soon(deck.record, reply, content, cell.depth)
+                group.start_soon(target.send_timed, reader, reply, content, cell.depth)
                 await anyio.sleep(RAMP_S)
-        deck.play()
+        reader.read()
 
     async def _watch_gauge(self) -> None:
         while True:

@@ -31,6 +31,8 @@ class Expectation(Settings):
     regex: str | None = None
     json_schema: dict[str, Any] | None = None
     tool_call: ExpectedCall | None = None
+    # Just these, each with just these arguments.
+    calls: tuple[ExpectedCall, ...] = ()
 
     @field_validator("regex")
     @classmethod

@@ -1,12 +1,23 @@
-"""One tier: a serve, and what it must prove."""
+"""One tier: a serve, and what it must prove. Its keys are one flat table, made of five parts."""
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from .cases import Case, read_cases
 from .endpoint import Endpoint
-from .fields import BaseUrl, ConfigPath, Count, Names, Reason, Scalar, Seconds, Size, Tokenizer
+from .fields import (
+    BaseUrl,
+    ConfigPath,
+    Count,
+    Names,
+    Reason,
+    Scalar,
+    Seconds,
+    Settings,
+    Size,
+    Tokenizer,
+)
 from .latency import MAX_ERROR_RATE, MAX_ERROR_RISE, Latency, Load
 
 DEFAULT_CHECKS = ("smoke", "json", "needle", "tools")
@@ -18,27 +29,25 @@ _SMALLEST_PROMPT = 256
 ThinkingMode = Literal["default", "enabled", "disabled"]
 
 
-class Tier(Endpoint):
-    """A `[tiers.NAME]` table, with `[defaults]` under it and flags over it."""
+def _one_api(names: tuple[str, ...]) -> tuple[str, ...]:
+    if len(names) > 1:
+        raise ValueError("a tier is asked by one API; write a tier for each")
+    return names
 
-    # The length stays out of the pattern, where a counted \w would be slow to compile.
-    name: str = Field(BARE_TIER, pattern=r"^[A-Za-z0-9][\w.-]*$", max_length=100)
+
+class Connection(Endpoint):
+    """Where the serve is, what it speaks, and how much of it may be asked."""
+
     model: str | None = Field(None, min_length=1)
-    engine: Literal["vllm", "sglang", "llama.cpp", "ollama"] | None = None
-    timeout: Seconds | None = None
-    deadline: Seconds = 3600
-    max_concurrency: Size | None = None
-    seed: int | None = Field(None, ge=0, lt=2**63)
-
-    checks: Names = DEFAULT_CHECKS
-    needle_ctx: Annotated[Size, Field(le=16 * 1024 * 1024)] = 32768
-    needles: Annotated[Size, Field(le=MOST_NEEDLES)] = 3
-    tool_batch: Annotated[Size, Field(le=1024)] = 20
-    shared_prefix_tokens: Annotated[Count, Field(le=1024 * 1024)] = 5000
+    engine: str | None = Field(None, min_length=1)
+    api: Annotated[Names, AfterValidator(_one_api)] = ("chat",)
     tokenizer: Tokenizer | None = None
-    cases: ConfigPath | None = None
-    options: dict[str, dict[str, JsonValue]] = Field({}, repr=False)
-    waive: dict[str, Reason] = {}
+    timeout: Seconds | None = None
+    max_concurrency: Size | None = None
+
+
+class Generation(Settings):
+    """How its model is asked to answer."""
 
     answer_tokens: Annotated[Size, Field(ge=16)] = 256
     reasoning_tokens: Count = 4096
@@ -47,13 +56,43 @@ class Tier(Endpoint):
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, gt=0, le=1)
 
+
+class Requirements(Settings):
+    """What it must prove to pass the gate."""
+
+    checks: Names = DEFAULT_CHECKS
+    nightly_checks: Names | None = None
+    needle_ctx: Annotated[Size, Field(le=16 * 1024 * 1024)] = 32768
+    needles: Annotated[Size, Field(le=MOST_NEEDLES)] = 3
+    tool_batch: Annotated[Size, Field(le=1024)] = 20
+    shared_prefix_tokens: Annotated[Count, Field(le=1024 * 1024)] = 5000
+    cases: ConfigPath | None = None
     latency: Latency = Field(default_factory=Latency)
+    options: dict[str, dict[str, JsonValue]] = Field({}, repr=False)
+    waive: dict[str, Reason] = {}
+
+    @property
+    def implied_checks(self) -> tuple[str, ...]:
+        """Cases and limits that a tier has written down are checked without being listed."""
+        written = {"cases": self.cases, "latency": self.latency.limits}
+        return tuple(check for check, given in written.items() if given)
+
+    def read_cases(self) -> list[Case]:
+        return read_cases(self.cases) if self.cases else []
+
+
+class CanaryTerms(Settings):
+    """How it must compare with the serve that it replaces."""
+
     max_ratio: float = Field(1.25, gt=1)
     max_error_rise: float = Field(MAX_ERROR_RISE, ge=0, lt=1)
     max_error_rate: float = Field(MAX_ERROR_RATE, ge=0, lt=1)
     require_canary: bool = False
     canary_max_age: Seconds = 86400
-    nightly_checks: Names | None = None
+
+
+class Placement(Settings):
+    """Its place behind the router and on the GPUs."""
 
     route: str | None = None
     address_from_router: BaseUrl | None = None
@@ -62,6 +101,15 @@ class Tier(Endpoint):
     gpu: Names = ()
     vram_mib: Size | None = None
     settings: dict[str, Scalar] = {}
+
+
+class Tier(Placement, CanaryTerms, Requirements, Generation, Connection):
+    """A `[tiers.NAME]` table, with `[defaults]` under it and flags over it."""
+
+    # The length stays out of the pattern, where a counted \w would be slow to compile.
+    name: str = Field(BARE_TIER, pattern=r"^[A-Za-z0-9][\w.-]*$", max_length=100)
+    deadline: Seconds = 3600
+    seed: int | None = Field(None, ge=0, lt=2**63)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -94,10 +142,7 @@ class Tier(Endpoint):
             table["concurrency"] = min(table["concurrency"], self.max_concurrency)
         return Load(**table)
 
-    @property
-    def implied_checks(self) -> tuple[str, ...]:
-        """Cases and limits that a tier has written down are checked without being listed."""
-        return ("cases",) * bool(self.cases) + ("latency",) * bool(self.latency.limits)
-
-    def read_cases(self) -> list[Case]:
-        return read_cases(self.cases) if self.cases else []
+    def at(self, endpoint: Endpoint) -> Self:
+        """The same requirements, of a serve that is reached another way."""
+        reach = {key: getattr(endpoint, key) for key in Endpoint.model_fields}
+        return self.model_copy(update=reach | {"extra_body": self.extra_body | endpoint.extra_body})

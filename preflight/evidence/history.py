@@ -35,7 +35,10 @@ def read_history(store: Store, tier: str) -> History:
             if kind.FILE_NAME not in names:
                 continue
             try:
-                _add(history, read(kind, folder / kind.FILE_NAME, without=("observations",)))
+                _add(
+                    history,
+                    read(kind, folder / kind.FILE_NAME, without=("observations", "samples")),
+                )
                 break
             except UnreadableError as error:
                 history.unreadable[folder / kind.FILE_NAME] = str(error)

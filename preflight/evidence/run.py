@@ -31,6 +31,8 @@ class Observation(Stored):
 
     id: int
     check: str
+    sample: str | None = Field(None, description="Its place in the check, the same in every run.")
+    api: str | None = Field("chat", description="Null for a route that is no model's API.")
     alone: bool = Field(False, description="Part of a failed check's second run, with no load.")
     streamed: bool
     status: int | None = Field(description="The HTTP status; null where none came.")
@@ -43,6 +45,20 @@ class Observation(Stored):
     request_file: str | None = Field(None, description="Relative to the run's folder.")
     reply_file: str | None = None
     curl: str | None = Field(None, description="Repeats the request; set where it shows a finding.")
+
+
+class Sample(Stored):
+    """One graded request: what was expected of it, and what came of it."""
+
+    id: str = Field(description="With the seed, it decides the request's planted values.")
+    check: str
+    case: str | None = Field(None, description="The name of the case that it is a repeat of.")
+    request: int = Field(description="The id of its observation.")
+    expected: list[str] = []
+    expectation: dict[str, JsonValue] = Field({}, description="As a case's `expect` is written.")
+    seen: str
+    score: Verdict
+    codes: list[str] = Field([], description="Of the findings that cite its request.")
 
 
 class Result(Stored):
@@ -92,10 +108,28 @@ class Run(Document):
     tier_settings: dict[str, JsonValue] = Field({}, description="What the run demanded.")
     causes: list[Cause] = []
     results: list[Result] = []
+    samples: list[Sample] = []
     observations: list[Observation] = []
 
     def findings(self) -> list[Finding]:
         return [finding for result in self.results for finding in result.findings]
+
+    def __repr__(self) -> str:
+        """What an assertion shows of it."""
+        return f"<Run {self.tier}: {' '.join([self.verdict, *self._cause_codes])}>"
+
+    def __str__(self) -> str:
+        lines = [f"{self.verdict.upper()} {self.tier}: {self.base_url}, seed {self.seed}"]
+        for cause in self.causes:
+            found = cause.finding
+            lines.append(f"{found.code} ({', '.join(cause.checks)})")
+            lines += [f"  Seen: {each}" for each in [found.message, *cause.others]]
+            lines.append(f"  Fix: {found.fix}")
+        return "\n".join(lines)
+
+    @property
+    def _cause_codes(self) -> list[str]:
+        return [cause.finding.code for cause in self.causes]
 
     def stored_verdict(self) -> Verdict:
         """For a finished run from a file: the worst that any part of it says."""

@@ -7,7 +7,9 @@ from time import perf_counter
 from ..errors import innermost
 from ..evidence.run import Result
 from ..wire.reply import Problem
+from .asker import Asker
 from .plan import Step
+from .scorecard import Scorecard
 from .serve import Serve, SkipCheck
 from .session import Session
 
@@ -15,7 +17,8 @@ from .session import Session
 class Attempt:
     def __init__(self, session: Session, step: Step, *, alone: bool = False) -> None:
         self.step = step
-        self._serve = Serve(session, step.check.name, alone=alone)
+        self.scorecard = Scorecard(session, step.check.name, alone=alone)
+        self._serve = Serve(Asker(session, self.scorecard, alone=alone), self.scorecard)
         self._began = perf_counter()
         self._ended: float | None = None
         self._skipped: str | None = None
@@ -27,27 +30,27 @@ class Attempt:
     async def run(self) -> None:
         serve, step = self._serve, self.step
         try:
-            with serve._scope:
+            with self.scorecard.scope:
                 await step.check.function(serve, *filter(None, [step.options]))
         except (Exception, SystemExit) as error:
             self._explain(innermost(error))
         else:
-            if not serve._graded:
+            if not self.scorecard.has_graded:
                 serve.report("nothing-checked", "the check ended without calling serve.expect")
         self._ended = perf_counter()
 
     def result(self, cut_short_by: Problem | None = None) -> Result:
-        serve = self._serve
+        serve, findings = self._serve, self.scorecard.findings
         if not self.has_ended and cut_short_by:
             serve.report(*cut_short_by)
         seconds = (self._ended or perf_counter()) - self._began
-        clean = serve._findings.is_clean
-        detail = serve.detail or (serve._summary if clean else "")
+        clean = findings.is_clean
+        detail = serve.detail or (self.scorecard.summary if clean else "")
         try:
-            result = serve._findings.result(self.step.check.name, detail, seconds, serve.metrics)
+            result = findings.result(self.step.check.name, detail, seconds, serve.metrics)
         except (ValueError, TypeError, AttributeError):
             serve.report("plugin-crashed", "its detail is not text, or its metrics are not JSON")
-            result = serve._findings.result(self.step.check.name, "", seconds, {})
+            result = findings.result(self.step.check.name, "", seconds, {})
         if self._skipped and result.passed:
             result.status, result.detail = "skipped", self._skipped
         return result

@@ -40,13 +40,8 @@ class Findings:
         kept.requests += [each for each in requests if each not in kept.requests]
         return kept
 
-    def blames(self, request: int) -> bool:
-        kept = self._by_code.values()
-        return any(request in each.requests and each.verdict != "pass" for each in kept)
-
-    def fails(self, request: int) -> bool:
-        kept = self._by_code.values()
-        return any(request in each.requests and each.verdict == "fail" for each in kept)
+    def citing(self, requests: list[int]) -> list[Finding]:
+        return [each for each in self._by_code.values() if set(requests) & set(each.requests)]
 
     @property
     def verdict(self) -> Verdict:

@@ -1,7 +1,7 @@
 """The tier's benchmark, as a check."""
 
 from ..evidence.codes import Effect
-from .serve import Serve
+from .serve import Serve, parts_of
 
 
 async def measure_latency(serve: Serve) -> None:
@@ -14,14 +14,13 @@ async def measure_latency(serve: Serve) -> None:
     from ..latency.summary import judge_load
     from ..latency.workload import drawn
 
-    driver = LoadDriver(
-        serve._session.target, drawn(serve.tier.load, serve.plant.integer(0, 10**9))
-    )
+    asker, scorecard = parts_of(serve)
+    driver = LoadDriver(asker.target, drawn(serve.tier.load, serve.plant.integer(0, 10**9)))
     await driver.prepare()
     await driver.run()
     metrics, findings = judge_load(driver, latency.limits)
     serve.metrics |= {each.name: each.model_dump(exclude={"name"}) for each in metrics}
-    serve._graded = True
+    scorecard.has_graded = True
     for found in findings:
         effect: Effect | None = "fails" if found.verdict == "fail" else None
         serve.report(found.code, found.message, effect=effect, about=found.message)

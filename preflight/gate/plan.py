@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, JsonValue
 
+from ..config.cases import Case
 from ..config.fields import validate
 from ..config.file import Config
 from ..config.secrets import digest, without_secrets
@@ -11,6 +12,7 @@ from ..config.tier import Tier
 from ..errors import UsageError, suggest
 from ..evidence.codes import catalogue
 from ..wire.client import tls_context
+from ..wire.target import require_known
 from ..wire.tiktokens import load_counter
 from .check import Check
 from .plugins import Plugins, load_plugins
@@ -38,6 +40,8 @@ class Step:
     check: Check
     options: BaseModel | None
     asked_by_name: bool
+    # A failed check is run again alone, to see whether load is the cause.
+    repeatable: bool = True
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class Plan:
 
 def make_plan(config: Config, tier: Tier) -> Plan:
     plugins = load_plugins(config.sections.plugins)
+    require_known(tier)
     tier.api_key()
     tls_context(tier)
     if tier.tokenizer:
@@ -82,12 +87,19 @@ def demands_of(tier: Tier) -> dict[str, JsonValue]:
     demands["latency"] = tier.latency.model_dump() if tier.latency.limits else None
     demands["extra_body"] = digest(tier.extra_body) if tier.extra_body else None
     demands["options"] = digest(tier.options) if tier.options else None
-    cases = [case.model_dump(mode="json") for case in tier.read_cases()]
+    cases = [_as_digested(case) for case in tier.read_cases()]
     demands["cases"] = digest(cases) if cases else None
+    demands["api"] = None if tier.api == ("chat",) else ",".join(tier.api)
     # A header can choose the backend, the adapter or the tenant.
     headers = sorted((name.lower(), value) for name, value in tier.headers.items())
     demands["headers"] = digest(headers) if headers else None
     return demands
+
+
+def _as_digested(case: Case) -> dict[str, JsonValue]:
+    """A key that a case does not use must not change the digest that older evidence holds."""
+    unused = set() if case.expect.calls else {"calls"}
+    return case.model_dump(mode="json", exclude={"expect": unused})
 
 
 def _check_waivers(config: Config, tier: Tier, plugins: Plugins) -> None:

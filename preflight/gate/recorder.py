@@ -14,45 +14,39 @@ from ..config.secrets import MASK, is_secret_header
 from ..evidence.files import write_atomic
 from ..evidence.run import Observation, Timings
 from ..wire.reply import Reply
-from ..wire.untrusted import as_dicts, as_text, dumps, excerpt
+from ..wire.untrusted import excerpt
 
 _EXCERPT = 300
+
+
+@dataclass(frozen=True)
+class Sender:
+    check: str
+    sample: str | None = None
+    alone: bool = False
 
 
 @dataclass
 class _Entry:
     id: int
-    check: str
+    sender: Sender
     reply: Reply
-    alone: bool
     endpoint: Endpoint
-    route: str
     request_file: str | None = None
     reply_file: str | None = None
 
 
 class Recorder:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self) -> None:
         # The run's folder, once it has one.
         self.folder: Path | None = None
-        self._endpoint = endpoint
         self._began = perf_counter()
         self._entries: dict[Reply, _Entry] = {}
 
     @contextlib.contextmanager
-    def recording(
-        self,
-        check: str,
-        reply: Reply,
-        *,
-        alone: bool = False,
-        endpoint: Endpoint | None = None,
-        route: str = "/chat/completions",
-    ) -> Iterator[None]:
+    def recording(self, reply: Reply, sender: Sender, endpoint: Endpoint) -> Iterator[None]:
         """The request is on disk before it is sent, and its reply as soon as that ends."""
-        entry = _Entry(
-            len(self._entries) + 1, check, reply, alone, endpoint or self._endpoint, route
-        )
+        entry = _Entry(len(self._entries) + 1, sender, reply, endpoint)
         self._entries[reply] = entry
         sent = reply.request
         self._keep_request(entry)
@@ -70,6 +64,9 @@ class Recorder:
     def ids(self, *replies: Reply | None) -> list[int]:
         return [self._entries[reply].id for reply in replies if reply and reply in self._entries]
 
+    def sender_of(self, reply: Reply) -> Sender | None:
+        return self._entries[reply].sender if reply in self._entries else None
+
     def observations(self, cited: Collection[int]) -> list[Observation]:
         """Those that findings cite come first."""
         entries = sorted(self._entries.values(), key=lambda entry: entry.id not in cited)
@@ -80,7 +77,7 @@ class Recorder:
         entry.request_file = self._keep(entry, "json", orjson.dumps(request))
 
     def _keep(self, entry: _Entry, suffix: str, data: bytes) -> str | None:
-        name = f"requests/{entry.id:03}-{entry.check}.{suffix}"
+        name = f"requests/{entry.id:03}-{entry.sender.check}.{suffix}"
         # On a full disk the verdict matters more than the bodies.
         with contextlib.suppress(OSError):
             if self.folder:
@@ -91,14 +88,17 @@ class Recorder:
 
     def _observation(self, entry: _Entry, cited: bool) -> Observation:
         reply = entry.reply
-        messages = as_dicts(reply.request.get("messages"))
-        asked = messages[-1].get("content") if messages else reply.request.get("input")
-        asked = entry.endpoint.redactor().tree(asked)
+        turns = reply.asked.turns
+        asked = entry.endpoint.redactor()(
+            turns[-1].text if turns else f"{reply.method} {reply.url}"
+        )
         answered = " ".join(filter(None, [reply.content, *map(str, reply.calls)]))
         observation = Observation(
             id=entry.id,
-            check=entry.check,
-            alone=entry.alone,
+            check=entry.sender.check,
+            sample=entry.sender.sample,
+            alone=entry.sender.alone,
+            api=reply.api,
             streamed=reply.streamed,
             status=reply.status,
             error=reply.failure and f"{reply.failure.code}: {reply.failure.message}",
@@ -109,7 +109,7 @@ class Recorder:
             ),
             finish_reason=reply.finish_reason,
             usage=reply.usage,
-            request_excerpt=excerpt(as_text(asked) or dumps(asked), _EXCERPT),
+            request_excerpt=excerpt(asked, _EXCERPT),
             reply_excerpt=excerpt(answered or reply.reasoning or reply.raw, _EXCERPT),
             request_file=entry.request_file,
             reply_file=entry.reply_file,
@@ -121,12 +121,12 @@ class Recorder:
 
 def _curl(entry: _Entry, body: Path) -> str:
     endpoint = entry.endpoint
-    words = ["curl", "-sSN", endpoint.base_url + entry.route]
+    words = ["curl", "-sSN", entry.reply.url]
     if endpoint.ca_bundle:
         words += ["--cacert", str(endpoint.ca_bundle)]
     for name, value in {"Content-Type": "application/json", **endpoint.headers}.items():
         words += ["-H", f"{name}: {MASK if is_secret_header(name, value) else value}"]
-    line = shlex.join([*words, "-d", f"@{body}"])
+    line = shlex.join([*words, "-d", f"@{body}"] if entry.reply.method == "POST" else words)
     if endpoint.api_key_env:
         line += f' -H "Authorization: Bearer ${endpoint.api_key_env}"'
     return line

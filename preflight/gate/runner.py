@@ -1,12 +1,12 @@
 """One gate run, from finding the serve to writing the evidence."""
 
+import logging
 import shutil
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
 import anyio
-import anyio.to_thread
 
 from ..errors import UsageError
 from ..evidence.codes import Effect, advise, finding
@@ -25,7 +25,6 @@ from .plan import Plan, Step, demands_of
 from .recorder import Recorder
 from .scan import scan
 from .session import Session
-from .warmup import warm_up
 
 # After one of these, the serve may be gone, and every further request would wait in vain.
 _SIGNS_OF_DEATH = {"serve-died", "timeout", "unreachable", "connection-lost"}
@@ -35,6 +34,8 @@ _POLL_S = 1
 _LOOK_EVERY_S = 0.25
 # A quick serve has been timed by then. On a slow one, it is enough to be first in the queue.
 _HEAD_START_S = 0.3
+
+log = logging.getLogger(__name__)
 
 
 class Gate:
@@ -50,7 +51,7 @@ class Gate:
             seed=seed_of(tier),
             tier_settings=demands_of(tier),
         )
-        self._recorder = Recorder(tier)
+        self._recorder = Recorder()
         self._plan = plan
         self._concurrent = [step for step in plan.steps if not step.check.exclusive]
         self._store = store
@@ -105,12 +106,10 @@ class Gate:
         evidence.serve.engine = target.engine.name
         session = Session(self._plan.config, target, self._recorder, evidence.seed)
 
-        async with anyio.create_task_group() as group:
-            group.start_soon(anyio.to_thread.run_sync, warm_up)
-            opening = await session.send("opening", target.short_request())
+        opening = await session.ask("opening", target.short_request())
         while opening.status in _STILL_LOADING and anyio.current_time() < give_up:
             await anyio.sleep(_POLL_S)
-            opening = await session.send("opening", target.short_request())
+            opening = await session.ask("opening", target.short_request())
         await target.learn(opening)
         evidence.serve = target.identity
         if opening.failure:
@@ -130,7 +129,7 @@ class Gate:
 
         async def time_serve() -> None:
             if any(step.check.heavy for step in self._plan.steps):
-                await time_prefill(target, target.tier.needle_ctx, partial(session.send, "speed"))
+                await time_prefill(target, target.tier.needle_ctx, partial(session.ask, "speed"))
             timed.set()
 
         async with anyio.create_task_group() as background:
@@ -162,7 +161,8 @@ class Gate:
             return False
         had_load = _overlap(self._recorder.replies)
         for step, result in zip(concurrent, results, strict=True):
-            if result.status == "fail" and had_load:
+            if result.status == "fail" and had_load and step.repeatable:
+                log.debug("%s failed under load, and is run again alone", result.name)
                 await (again := Attempt(session, step, alone=True)).run()
                 self._alone[result.name] = again.result()
         for step in (step for step in self._plan.steps if step.check.exclusive):
@@ -181,7 +181,7 @@ class Gate:
         return _codes(results).isdisjoint(_SIGNS_OF_DEATH) or await self._survives(session)
 
     async def _survives(self, session: Session) -> bool:
-        reply = await session.send("survival", session.target.short_request(fresh_prompt()))
+        reply = await session.ask("survival", session.target.short_request(fresh_prompt()))
         problems = scan(reply, session.was_planted)
         if reply.failure and reply.failure.code not in _NO_DEATHS:
             # Requests that we gave up on may still fill its queue.
@@ -218,6 +218,8 @@ class Gate:
             elif stopped:
                 evidence.results.append(self._result_of(name, [stopped], self._stopped_at))
         evidence.results += self._own_results
+        attempts = self._attempts.values()
+        evidence.samples = [sample for each in attempts for sample in each.scorecard.samples()]
         if stopped and not self._own_results and evidence.verdict_from_results() == "pass":
             evidence.results.append(self._result_of("survival", [stopped]))
         for name, why in self._plan.broken_plugins.items():

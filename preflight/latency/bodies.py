@@ -8,9 +8,9 @@ from functools import partial
 import orjson
 
 from ..prompts.plant import Filler
-from ..prompts.sizer import PromptSizer
+from ..prompts.sizer import Method, PromptSizer
+from ..wire.request import Request, Turn
 from ..wire.target import Target
-from ..wire.untrusted import Json
 from .workload import Shape
 
 _PLACE = "@prose@"
@@ -22,8 +22,9 @@ class Body:
     """Pieces of shared text, so that a replay of long prompts does not hold each in memory."""
 
     shape: Shape
-    request: Json
+    request: Request
     pieces: tuple[bytes | memoryview, ...]
+    sized_by: Method | None
 
     def encoded(self) -> bytes:
         return b"".join(self.pieces)
@@ -44,20 +45,23 @@ async def write_bodies(target: Target, shapes: list[Shape]) -> list[Body]:
 
     shared = prose(max(shape.shared_tokens for shape in shapes))
     own = prose(max(each.prompt_tokens - each.shared_tokens for each in shapes), _SPARE_CHARACTERS)
-    frames: dict[int, tuple[Json, list[bytes]]] = {}
+    frames: dict[int, tuple[Request, list[bytes]]] = {}
     bodies = []
     for shape in shapes:
         if (cap := shape.output_tokens) not in frames:
             request = _request(target, cap, _task(_PLACE, cap))
-            frames[cap] = request, orjson.dumps(request).split(_PLACE.encode(), 1)
+            frames[cap] = (
+                request,
+                orjson.dumps(target.prepare(request).request).split(_PLACE.encode(), 1),
+            )
         request, (head, tail) = frames[cap]
         room = max(0, shape.prompt_tokens - bare.tokens)
         common = round(min(shape.shared_tokens, room) * characters)
         rest = round(room * characters) - common
         start = rng.randrange(_SPARE_CHARACTERS // 2)
-        opening = " " * bool(common) + "".join(rng.choices("bcdfghjklmnpqrstvwxz", k=10)) + " "
+        opening = " " + "".join(rng.choices("bcdfghjklmnpqrstvwxz", k=10)) + " "
         pieces = (head, shared[:common], opening.encode(), own[start : start + rest], tail)
-        bodies.append(Body(shape, request, pieces))
+        bodies.append(Body(shape, request, pieces, sample.method))
     return bodies
 
 
@@ -66,7 +70,7 @@ def _task(prose: str, tokens: int) -> str:
     return f"{prose}\n\nCount from 1 to {max(tokens, 100)}."
 
 
-def _request(target: Target, cap: int, prompt: str) -> Json:
-    messages = [{"role": "user", "content": prompt}]
+def _request(target: Target, cap: int, prompt: str) -> Request:
+    messages = [Turn("user", prompt).message]
     fields = {"max_tokens": cap} | target.engine.run_to_cap
     return target.request(messages, stream=True, fields=fields)

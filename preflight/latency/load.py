@@ -18,7 +18,7 @@ from ..prompts.prefill import time_prefill
 from ..wire.reply import Problem, Reply
 from ..wire.stand_ins import stand_in
 from ..wire.target import Target
-from ..wire.timed import TapeDeck
+from ..wire.timed import TimedReader
 from .bodies import Body, write_bodies
 from .workload import Shape, Workload
 
@@ -69,7 +69,7 @@ class LoadDriver:
         self.seconds = 0.0
         self.done = 0
         output_tokens = sum(each.output_tokens for each in workload.shapes)
-        self._deck = TapeDeck(target.client, target.watchdog, output_tokens)
+        self._reader = TimedReader(target.client, output_tokens)
         self._unread: deque[tuple[Reply, Shape, float]] = deque()
         self._lags: list[float] = []
 
@@ -115,11 +115,11 @@ class LoadDriver:
         reply = await self._send(body)
         self.done += 1
         self._unread.append((reply, body.shape, due))
-        if not self._deck.defers:
+        if not self._reader.defers:
             self._read_replies()
 
     def _read_replies(self) -> None:
-        self._deck.play()
+        self._reader.read()
         while self._unread:
             reply, shape, due = self._unread.popleft()
             if failure := failure_of(reply):
@@ -128,8 +128,8 @@ class LoadDriver:
             self.shapes.append(shape)
 
     async def _send(self, body: Body) -> Reply:
-        reply = Reply(body.request)
-        await self._deck.record(reply, body.encoded(), body.shape.prompt_tokens)
+        reply = self.target.prepare(body.request)
+        await self.target.send_timed(self._reader, reply, body.encoded(), body.shape.prompt_tokens)
         return reply
 
     @asynccontextmanager

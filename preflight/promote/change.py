@@ -81,7 +81,7 @@ class RouterChange(ABC):
         self._old = Version(router.config, b"")  # It is read under the lock.
         self._journal = Journal(router.config)
         self._router = RouterControl(config, router, tier.timeout)
-        self._recorder = Recorder(tier)
+        self._recorder = Recorder()
         self._mask = tier.redactor() | router.redactor() | _secrets_of_the_environment()
         self._routes = list(dict.fromkeys(each.route for each in config.tiers() if each.route))
 

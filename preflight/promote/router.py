@@ -9,6 +9,7 @@ from ..config.file import Config
 from ..wire.client import Client
 from ..wire.commands import run_command
 from ..wire.reply import Reply
+from ..wire.request import Request, Turn
 from ..wire.stand_ins import fell_back, stand_in
 from ..wire.target import fresh_prompt
 from ..wire.watchdog import FIRST_REPLY_S
@@ -39,9 +40,9 @@ class RouterControl:
         return False
 
     async def probe(self, route: str) -> Reply:
-        request = {"model": route, "messages": [{"role": "user", "content": fresh_prompt()}]}
-        body = self.settings.extra_body | request | {"max_tokens": 8}
-        reply = await self.client.chat(body, self._timeout)
+        request = Request(self.settings.extra_body | {"model": route, "max_tokens": 8})
+        request = request.with_turns([Turn("user", fresh_prompt())])
+        reply = await self.client.ask(request, self._timeout)
         # Whether a fallback counts depends on whether one answered before, which callers know.
         if not fell_back(reply):
             reply.failure = reply.failure or stand_in(reply)

@@ -108,7 +108,8 @@ class Needles:
 
     def question(self) -> str:
         asks = " ".join(f"What is the order number for the {thing}?" for thing in self.numbers)
-        return f"Question: {asks} Reply with ONLY the number{'s' * (len(self.numbers) > 1)}."
+        wanted = "numbers" if len(self.numbers) > 1 else "number"
+        return f"Question: {asks} Reply with ONLY the {wanted}."
 
     def missing_from(self, answer: str) -> list[str]:
         found = set(PLANTED_NUMBER.findall(answer))

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 
 from ..config.units import spoken_duration
 from ..wire.reply import Reply
+from ..wire.request import Request
 from ..wire.speed import CHARACTERS_A_TOKEN, FEWEST_TIMED, Speed
 from ..wire.target import Target
-from ..wire.untrusted import Json
 from .plant import Filler
 
 _MOST_TOKENS = 1024
@@ -18,7 +18,7 @@ _SHARE = 8
 
 
 async def time_prefill(
-    target: Target, longest: int, send: Callable[[Json], Awaitable[Reply]]
+    target: Target, longest: int, send: Callable[[Request], Awaitable[Reply]]
 ) -> None:
     """`longest` is the prompt to come. The prose is unseeded, so that no cache holds it."""
     watchdog, speed = target.watchdog, target.watchdog.speed

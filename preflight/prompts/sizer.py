@@ -1,5 +1,6 @@
 """Build prompts of a given length, as the server counts it."""
 
+import logging
 import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -8,9 +9,10 @@ from typing import Literal
 import anyio
 
 from ..wire.reply import Reply
+from ..wire.request import Request, Turn
 from ..wire.target import FIXED_PROMPT, Target
 from ..wire.tiktokens import load_counter
-from ..wire.untrusted import Json, dumps
+from ..wire.untrusted import dumps
 from .plant import Filler
 
 Method = Literal["tokenize", "usage", "tiktoken"]
@@ -21,6 +23,9 @@ _GUESSED_RATE = 0.22  # Tokens a character of filler, where nothing can count.
 _SANE_RATES = (0.08, 1.2)
 _TEMPLATE_ALLOWANCE = 16  # tiktoken sees no chat template.
 _CORRECTIONS = 4
+_KEPT: dict[Method | None, tuple[float, int]] = {"tokenize": (0.995, 8), "usage": (0.95, 32)}
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,13 +38,17 @@ class Sized:
 
     def was_cut(self, reply: Reply) -> bool:
         """The serve counted clearly fewer tokens than were sent."""
-        share = {"tokenize": 0.995, "usage": 0.95}.get(self.method or "", 0.5)
-        counted = reply.prompt_tokens
-        return bool(reply.ok and counted and counted < self.tokens * share - 8)
+        return reply.ok and was_cut(self.tokens, reply.prompt_tokens, self.method)
+
+
+def was_cut(sent: int, counted: int | None, method: Method | None) -> bool:
+    """The less exactly `method` knew how many tokens were `sent`, the more must be missing."""
+    share, slack = _KEPT.get(method, (0.5, 32))
+    return bool(counted and counted < sent * share - slack)
 
 
 class PromptSizer:
-    def __init__(self, target: Target, send: Callable[[Json], Awaitable[Reply]]) -> None:
+    def __init__(self, target: Target, send: Callable[[Request], Awaitable[Reply]]) -> None:
         self._target = target
         self._send = send
         self._lock = anyio.Lock()
@@ -54,7 +63,11 @@ class PromptSizer:
         return Sized(filler.take(round(tokens / rate)), tokens, method)
 
     async def fit(
-        self, filler: Filler, tokens: int, write: Callable[[str], str], ask: Callable[[str], Json]
+        self,
+        filler: Filler,
+        tokens: int,
+        write: Callable[[str], str],
+        ask: Callable[[str], Request],
     ) -> Sized:
         """The prompt `write(prose)` for which the request `ask(prompt)` has 98-100% of `tokens`."""
         rate = await self._calibrated_rate()
@@ -63,7 +76,7 @@ class PromptSizer:
         if base is None and method == "tokenize":
             method, base = "usage", await self._count(ask(bare), "usage")
         if base is None:
-            method, base = None, round(len(dumps(ask(bare))) * rate)
+            method, base = None, round(len(ask(bare).prompt) * rate)
         characters = max(0, round((tokens * _AIM - base) / rate))
         for _ in range(_CORRECTIONS):
             text = write(filler.take(characters))
@@ -81,12 +94,13 @@ class PromptSizer:
         async with self._lock:
             if self._rate is None:
                 self._method, self._rate = await self._calibrate()
+                log.debug("sizing by %s, at %.3f tokens a character", self._method, self._rate)
         return self._rate
 
     async def _calibrate(self) -> tuple[Method | None, float]:
         sample = Filler(random.Random(0)).round(0)
         short = self._target.short_request()
-        longer = short | {"messages": [{"role": "user", "content": FIXED_PROMPT + sample}]}
+        longer = short.with_turns([Turn("user", FIXED_PROMPT + sample)])
         reported = self._target.identity.template_tokens
         methods: tuple[Method, ...] = ("tokenize", "usage", "tiktoken")
         for method in methods:
@@ -99,15 +113,14 @@ class PromptSizer:
                 return method, rate
         return None, _GUESSED_RATE
 
-    async def _count(self, request: Json, method: Method | None) -> int | None:
+    async def _count(self, request: Request, method: Method | None) -> int | None:
         target = self._target
         if method == "tokenize":
-            return await target.engine.count_tokens(target.client, request)
+            return await target.count_tokens(request)
         if method == "usage":
-            return (await self._send(request | {"max_tokens": 1})).prompt_tokens or None
+            return (await self._send(request.with_fields({"max_tokens": 1}))).prompt_tokens or None
         if method == "tiktoken" and target.tier.tokenizer:
             self._count_locally = self._count_locally or load_counter(target.tier.tokenizer)
-            texts = [message["content"] for message in request["messages"]]
-            texts += map(dumps, request.get("tools", ()))
+            texts = [*(turn.text for turn in request.turns), *map(dumps, request.tools)]
             return sum(map(self._count_locally, texts)) + _TEMPLATE_ALLOWANCE
         return None

@@ -14,7 +14,7 @@ from ..config.text import read_text
 from ..config.tier import Tier
 from ..config.urls import same_serve, shown
 from ..errors import UsageError
-from ..gate.serve import Serve
+from ..gate.serve import Serve, parts_of
 from ..prompts.plant import Plant
 from ..wire.client import Client
 from ..wire.metrics import Activity
@@ -39,11 +39,7 @@ class Attribution:
 
 def through_router(target: Target, router: Router, route: str) -> Target:
     """The same serve, in the same manner of asking, reached by its route."""
-    connection = {
-        key: getattr(router, key) for key in ("base_url", "api_key_env", "headers", "ca_bundle")
-    }
-    body = target.tier.extra_body | router.extra_body
-    tier = target.tier.model_copy(update=connection | {"extra_body": body})
+    tier = target.tier.at(router)
     client = Client(tier)
     # An error that the router passes on may quote the serve's key.
     client.redact = client.redact | target.client.redact
@@ -104,12 +100,13 @@ class RouteProof:
 
 async def prove_route(serve: Serve) -> None:
     """Send a question and a streamed tool call through the router; this serve must answer both."""
-    session, route = serve._session, serve.tier.route
+    (asker, scorecard), route = parts_of(serve), serve.tier.route
+    session = asker.session
     router = session.config.sections.router
     if router is None or route is None:
         serve.skip("the tier has no route, or the config has no [router]")
     proof = RouteProof(session.target, router)
-    routed = serve._via(through_router(session.target, router, route))
+    routed = Serve(asker.via(through_router(session.target, router, route)), scorecard)
     for with_tool in (False, True):
         found = await _reach_this_serve(routed, proof, with_tool)
         if found is None:
@@ -119,7 +116,7 @@ async def prove_route(serve: Serve) -> None:
         else:
             why = f"no reply to {route!r} was shown to come from this serve: {found.how}"
             waiver = router.waive_proof if found.to == "unknown" else None
-            serve._findings.add("route-unproven", why, []).waived = waiver
+            scorecard.report("route-unproven", why).waived = waiver
 
 
 async def _reach_this_serve(

@@ -1,11 +1,7 @@
 """The HTTP client. Whatever a server does, a call returns a value and holds bounded memory."""
 
 import ssl
-from collections.abc import AsyncGenerator, Callable, Mapping
-from contextlib import aclosing
-from dataclasses import dataclass, field
-from functools import cached_property
-from time import perf_counter
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import anyio
@@ -15,33 +11,14 @@ import orjson
 from .. import __version__
 from ..config.endpoint import Endpoint
 from ..errors import UsageError
-from . import untrusted
-from .assembly import Assembly, describe_error
-from .failures import MIB, connect_failure, endless, lost_connection
+from .exchange import Exchange
+from .protocols import PROTOCOLS
 from .reply import Problem, Reply
-from .untrusted import Json, as_dict
+from .request import Request
+from .transport import HttpxTransport, Transport
+from .untrusted import Json
 
 ROUTE_TIMEOUT_S = 10
-_LARGEST_PAGE = 32 * MIB
-_BYTES_A_TOKEN = 1024  # One streamed event, generously.
-
-
-def largest_reply(request: Json) -> int:
-    return 2 * MIB + _BYTES_A_TOKEN * untrusted.token_cap(request)
-
-
-@dataclass
-class Page:
-    """The answer of any route but chat."""
-
-    status: int | None = None
-    headers: dict[str, str] = field(default_factory=dict)
-    text: str = ""
-    failure: Problem | None = None
-
-    @cached_property
-    def json(self) -> Json:
-        return {} if self.failure else as_dict(untrusted.parse(self.text))
 
 
 def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
@@ -75,84 +52,44 @@ class Client:
         # on it would look like a crash. A retry would hide the real ones.
         self.headers["connection"] = "close"
         self.tls = tls_context(endpoint)
+        self._transport: Transport = HttpxTransport(self.headers, self.tls)
 
-    async def fetch(
-        self,
-        url: str,
-        body: Mapping[str, Any] | None = None,
-        *,
-        timeout: float = ROUTE_TIMEOUT_S,
-        largest: int = _LARGEST_PAGE,
-    ) -> Page:
-        """GET, or POST `body`. A `url` that starts with / lies beside /v1."""
-        page = Page()
+    def prepare(self, request: Request, api: str = "chat") -> Reply:
+        """The reply that sending `request` will fill in."""
+        reply = self.prepare_body(PROTOCOLS[api].body(request), api)
+        reply.asked = request
+        return reply
+
+    def prepare_body(self, body: Json, api: str) -> Reply:
+        """For a request that is in the API's own words already."""
+        protocol = PROTOCOLS[api]
+        reply = Reply(body, url=self.base_url + protocol.path, api=api)
+        reply.asked = protocol.request(body)
+        return reply
+
+    def prepare_route(self, url: str, body: Mapping[str, Any] | None = None) -> Reply:
+        """A GET, or a POST of `body`. A `url` that starts with / lies beside /v1."""
         url = self.root_url + url if url.startswith("/") else url
-        content = None if body is None else orjson.dumps(body)
-        chunks: list[bytes] = []
-        with anyio.move_on_after(timeout) as scope:
-            async with aclosing(self._exchange(url, content, page, largest)) as stream:
-                chunks = [chunk async for chunk in stream]
-        if not page.failure:
-            page.text = self.redact(b"".join(chunks).decode(errors="replace"))
-        if scope.cancelled_caught:
-            page.failure = Problem("timeout", f"no whole answer from {url} in {timeout:.3g} s")
-        elif page.status not in (None, 200):
-            page.failure = describe_error(page.status or 0, page.headers, page.text)
-        elif excess := untrusted.too_large(page.text):
-            page.text, page.failure = "", Problem("reply-malformed", f"{url} sent {excess}")
-        return page
+        return Reply(dict(body or {}), url=url, api=None, method="GET" if body is None else "POST")
 
-    async def chat(self, request: Json, timeout: float) -> Reply:
-        reply = Reply(request)
+    async def send(self, reply: Reply, *, hang_up: Callable[[Reply], bool] | None = None) -> None:
+        """Send `reply.request` and fill `reply` in. The caller owns the deadline."""
+        content = orjson.dumps(reply.request) if reply.method == "POST" else None
+        await self._transport.carry(Exchange(reply, content, self.redact, hang_up))
+
+    async def send_within(self, reply: Reply, timeout: float) -> Reply:
         with anyio.move_on_after(timeout) as scope:
             await self.send(reply)
         if scope.cancelled_caught:
-            reply.failure = Problem("timeout", f"no whole reply in {timeout:.3g} s")
+            reply.failure = Problem(
+                "timeout", f"no whole reply from {reply.url} in {timeout:.3g} s"
+            )
         return reply
 
-    async def send(self, reply: Reply, *, hang_up: Callable[[Reply], bool] | None = None) -> None:
-        """Send `reply.request` and fill `reply` in. The caller owns the deadline.
+    async def ask(self, request: Request, timeout: float, api: str = "chat") -> Reply:
+        return await self.send_within(self.prepare(request, api), timeout)
 
-        `hang_up` is asked after every read.
-        """
-        url = f"{self.base_url}/chat/completions"
-        largest = largest_reply(reply.request)
-        content = orjson.dumps(reply.request)
-        assembly = Assembly(reply, self.redact)
-        left = Problem("abandoned", "the request was given up before its reply ended")
-        reply.sent_at = perf_counter()
-        try:
-            async with aclosing(self._exchange(url, content, reply, largest)) as stream:
-                async for chunk in stream:
-                    assembly.feed(chunk, perf_counter())
-                    if hang_up and hang_up(reply):
-                        reply.failure = reply.failure or left
-                        break
-        except anyio.get_cancelled_exc_class():
-            reply.failure = reply.failure or left
-            raise
-        finally:
-            reply.ended_at = perf_counter()
-            assembly.close()
-
-    async def _exchange(
-        self, url: str, content: bytes | None, head: Page | Reply, largest: int
-    ) -> AsyncGenerator[bytes, None]:
-        """The body as it arrives. The status, the headers and any failure go into `head`."""
-        method = "GET" if content is None else "POST"
-        request = httpx.Request(method, url, headers=self.headers, content=content)
-        try:
-            # A transport each, because a shared pool slows down with every stream that it holds.
-            async with httpx.AsyncHTTPTransport(verify=self.tls) as transport:
-                response = await transport.handle_async_request(request)
-                head.status = response.status_code
-                head.headers = self.redact.tree(dict(response.headers))
-                async for chunk in response.aiter_raw():
-                    if response.num_bytes_downloaded > largest:
-                        head.failure = head.failure or endless(largest)
-                        return
-                    yield chunk
-        except httpx.ConnectError as error:
-            head.failure = connect_failure(error, url)
-        except (httpx.HTTPError, OSError) as error:
-            head.failure = head.failure or lost_connection(error, url, self.redact)
+    async def fetch(
+        self, url: str, body: Mapping[str, Any] | None = None, *, timeout: float = ROUTE_TIMEOUT_S
+    ) -> Reply:
+        return await self.send_within(self.prepare_route(url, body), timeout)

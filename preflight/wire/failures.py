@@ -1,13 +1,47 @@
-"""What went wrong below the API, in the same words whichever way a request was sent."""
+"""Why there is no reply, in the same words whichever way a request was sent."""
 
+import re
 import ssl
 from urllib.parse import urlsplit
 
 from ..config.secrets import Redactor
+from . import untrusted
 from .reply import Problem
-from .untrusted import excerpt
+from .untrusted import excerpt, one_line
 
 MIB = 1024 * 1024
+_REFUSALS = [
+    (
+        "context-too-small",
+        r"maximum context|context (size|length|window)|ContextWindowExceeded|max_model_len"
+        r"|maximum (allowed|model) length|(prompt|input) (is )?too long",
+    ),
+    ("tool-parser-missing", r"tool-call-parser|requires --jinja|does not support tools"),
+    ("template-broken", r"chat template"),
+    ("model-not-found", r"model.{0,120}(not found|does not exist)|invalid model"),
+]
+
+
+def refusal(status: int, message: str) -> Problem:
+    """Name an HTTP error by what it says, where its words are known."""
+    seen = f"HTTP {status}: {excerpt(message, 300) or 'no message'}"
+    if status in (401, 403):
+        return Problem("auth-rejected", seen)
+    if status == 429:
+        return Problem("rate-limited", seen)
+    if status == 503 and "loading" in message.lower():
+        return Problem("serve-loading", seen)
+    for code, pattern in _REFUSALS:
+        if re.search(pattern, message[:4000], re.IGNORECASE):
+            return Problem(code, seen)
+    return Problem("http-error", seen)
+
+
+def describe_error(status: int, headers: dict[str, str], body: str) -> Problem:
+    if 300 <= status < 400:
+        target = headers.get("location", "elsewhere")
+        return Problem("http-error", f"HTTP {status}: a redirect to {target}, never followed")
+    return refusal(status, untrusted.error_message(untrusted.parse(body)) or one_line(body, 4000))
 
 
 def connect_failure(error: Exception, url: str) -> Problem:

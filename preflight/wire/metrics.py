@@ -20,7 +20,7 @@ class Metrics:
     @classmethod
     async def fetch(cls, client: Client, query: str = "") -> "Metrics":
         page = await client.fetch("/metrics" + query)
-        return cls("" if page.failure else page.text)
+        return cls("" if page.failure else page.raw)
 
     def total(self, name: str | None) -> float | None:
         """The sum over all label sets; None where the serve has no such series."""

@@ -56,7 +56,7 @@ class Prometheus:
         try:
             return [self._series(each) for each in page.json["data"]["result"]]
         except (KeyError, IndexError, TypeError, ValueError, OverflowError):
-            seen = f"{self._url} does not answer as Prometheus: {excerpt(page.text)!r}"
+            seen = f"{self._url} does not answer as Prometheus: {excerpt(page.raw)!r}"
             raise UnreachableError(Problem("reply-malformed", seen)) from None
 
     def _series(self, result: Json) -> Series:

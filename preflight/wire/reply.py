@@ -1,12 +1,16 @@
-"""A chat reply, the same whether it was streamed or not."""
+"""A reply, the same whichever API it came by, and whether it was streamed or not."""
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from . import untrusted
-from .untrusted import Json, as_count, as_dict, excerpt
+from .request import Request, ToolCall, Turn
+from .untrusted import Json, as_count, as_dict, dumps, excerpt
+
+__all__ = ["Problem", "Reply", "ToolCall"]
 
 # Qwen's soft no-think switch leaves this in front of the answer.
 _EMPTY_THOUGHT = re.compile(r"\A\s*<think>\s*</think>")
@@ -19,28 +23,12 @@ class Problem(NamedTuple):
     message: str
 
 
-@dataclass
-class ToolCall:
-    id: str = ""
-    type: str = ""
-    name: str = ""
-    raw_arguments: str = ""
-
-    @property
-    def arguments(self) -> Json | None:
-        """The parsed arguments; None unless they are exactly one JSON object."""
-        parsed = untrusted.parse(self.raw_arguments.strip() or "{}")
-        return parsed if isinstance(parsed, dict) else None
-
-    def __str__(self) -> str:
-        return f"{self.name}({self.raw_arguments})"
-
-
 @dataclass(eq=False)
 class Reply:
     """Filled in as bytes arrive, so that a cancelled request still shows what it got.
 
-    Times are `time.perf_counter()` readings.
+    `request` and `raw` are what was on the wire, and `asked` is what the request meant.
+    `finish_reason` and `usage` are in chat's words. Times are `time.perf_counter()` readings.
     """
 
     request: Json = field(repr=False)
@@ -59,7 +47,26 @@ class Reply:
     sent_at: float = 0
     ended_at: float = 0
     delta_times: list[float] = field(default_factory=list, repr=False)
-    _message: Json | None = field(default=None, repr=False)
+    # The assistant's turn as the serve wrote it, where it came in one piece.
+    whole_message: Json | None = field(default=None, repr=False)
+    method: str = field(default="POST", repr=False)
+    url: str = ""
+    # None for a route that is no model's API.
+    api: str | None = "chat"
+
+    @cached_property
+    def asked(self) -> Request:
+        return Request(self.request)
+
+    @cached_property
+    def json(self) -> Json:
+        """The body, where it is one JSON object and no error."""
+        return {} if self.failure else as_dict(untrusted.parse(self.raw))
+
+    @property
+    def sent_text(self) -> str:
+        """The request as JSON text, to tell what a reply only repeats."""
+        return dumps(self.request)
 
     @property
     def ok(self) -> bool:
@@ -68,7 +75,7 @@ class Reply:
 
     @property
     def streamed(self) -> bool:
-        return bool(self.request.get("stream"))
+        return self.asked.stream
 
     @property
     def text(self) -> str:
@@ -78,19 +85,9 @@ class Reply:
     @property
     def message(self) -> Json:
         """The assistant's turn, to send back as a client would."""
-        if self._message is not None:
-            return {key: value for key, value in self._message.items() if value not in (None, [])}
-        message: dict[str, Any] = {"role": "assistant", "content": self.content}
-        if self.calls:
-            message["tool_calls"] = [
-                {
-                    "id": call.id,
-                    "type": "function",
-                    "function": {"name": call.name, "arguments": call.raw_arguments},
-                }
-                for call in self.calls
-            ]
-        return message
+        if self.whole_message is None:
+            return Turn("assistant", self.content, self.calls).message
+        return {key: value for key, value in self.whole_message.items() if value not in (None, [])}
 
     @property
     def prompt_tokens(self) -> int | None:
@@ -99,6 +96,15 @@ class Reply:
     @property
     def output_tokens(self) -> int | None:
         return as_count(as_dict(self.usage).get("completion_tokens"))
+
+    @property
+    def total_tokens(self) -> int | None:
+        return as_count(as_dict(self.usage).get("total_tokens"))
+
+    @property
+    def reasoning_tokens(self) -> int | None:
+        details = as_dict(as_dict(self.usage).get("completion_tokens_details"))
+        return as_count(details.get("reasoning_tokens"))
 
     @property
     def cached_tokens(self) -> int | None:

@@ -3,9 +3,8 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from . import untrusted
 from .reply import Reply
-from .untrusted import Json, dumps
+from .request import Request
 
 # A shorter prompt bounds a prefill's time, and is too loose a bound for a forecast.
 FEWEST_TIMED = 200
@@ -29,9 +28,8 @@ class Work:
     opening: str | None = None
 
     @classmethod
-    def of(cls, request: Json) -> "Work":
-        prompt = dumps([request.get(key) for key in ("messages", "input", "tools")])
-        cap = 0 if request.get("stream") else untrusted.token_cap(request)
+    def of(cls, request: Request) -> "Work":
+        prompt, cap = request.prompt, 0 if request.stream else request.max_tokens or 0
         return cls(int(len(prompt) / CHARACTERS_A_TOKEN), cap, prompt[:_OPENING_CHARACTERS])
 
 
@@ -54,7 +52,7 @@ class Speed:
 
     def note_prefill(self, reply: Reply, seconds: float) -> None:
         """For a prompt that no cache held. The quickest counts, since one may meet a cold start."""
-        tokens = reply.prompt_tokens or Work.of(reply.request).prompt_tokens or 1
+        tokens = reply.prompt_tokens or Work.of(reply.asked).prompt_tokens or 1
         if not reply.ok or tokens < min(FEWEST_TIMED, self.timed_tokens):
             return
         if self.timed_tokens < FEWEST_TIMED or seconds < self.prefill_s([tokens]):

@@ -1,5 +1,6 @@
 """A serve that has been found: its engine, its model, and how a request to it is written."""
 
+import logging
 import random
 import secrets
 from collections.abc import Callable, Collection, Mapping
@@ -10,17 +11,22 @@ import anyio
 
 from ..config.tier import Tier
 from ..config.units import spoken_duration
-from ..errors import UsageError
+from ..errors import UsageError, suggest
 from ..evidence.codes import advise, finding
 from ..evidence.document import Finding
 from ..evidence.run import Identity
-from .client import ROUTE_TIMEOUT_S, Client, Page
+from .client import ROUTE_TIMEOUT_S, Client
 from .engines import ENGINES, UNKNOWN, Engine
 from .engines.base import Memory
 from .engines.vllm import SIMULATOR
+from .exchange import Exchange
 from .metrics import Activity
+from .protocols import protocol_named
 from .reply import Problem, Reply
+from .request import Request, Turn
+from .speed import Work
 from .stand_ins import CACHED, FELL_BACK, NO_CACHE, is_litellm_hit, stand_in
+from .timed import TimedReader
 from .untrusted import Json, as_dict, as_dicts, excerpt, one_line
 from .watchdog import Watchdog
 
@@ -29,6 +35,8 @@ FIXED_PROMPT = "Say hello in one short sentence."
 # Greedy decoding sends some thinking models into loops; their makers advise these values.
 _THINKING_SAMPLING = {"temperature": 0.6, "top_p": 0.95}
 _POLL_S = 0.5
+
+log = logging.getLogger(__name__)
 
 
 def fresh_prompt() -> str:
@@ -70,6 +78,10 @@ class Target:
         return Watchdog(self.tier.timeout, self.activity, self._probe)
 
     @property
+    def api(self) -> str:
+        return self.tier.api[0]
+
+    @property
     def model_names(self) -> list[str]:
         return [name for card in self.cards for name in self.engine.names_of(card)]
 
@@ -101,8 +113,8 @@ class Target:
         stream: bool,
         thinking: bool | None = None,
         fields: Mapping[str, object] = {},
-    ) -> Json:
-        """A chat request in this tier's manner. `thinking` overrides the tier's mode."""
+    ) -> Request:
+        """A request in this tier's manner. `thinking` overrides the tier's mode."""
         tier = self.tier
         if thinking is None and tier.thinking_mode != "default":
             thinking = tier.thinking_mode == "enabled"
@@ -117,40 +129,69 @@ class Target:
         body["stream"] = stream
         if stream:
             body["stream_options"] = {"include_usage": True}
-        body.update(fields)
-        return {key: value for key, value in body.items() if value is not None}
+        return Request(body).with_fields(fields)
 
-    def short_request(self, text: str = FIXED_PROMPT, *, max_tokens: int = 16) -> Json:
-        messages = [{"role": "user", "content": text}]
+    def short_request(self, text: str = FIXED_PROMPT, *, max_tokens: int = 16) -> Request:
+        messages = [Turn("user", text).message]
         request = self.request(messages, stream=False, fields={"max_tokens": max_tokens})
-        if text == FIXED_PROMPT:
-            # The prompt must not change, so this keeps a cache from giving an old token count.
-            request["top_p"] = round(request.get("top_p", 1) * (1 - random.random() / 1e4), 12)
-        return request
+        if text != FIXED_PROMPT:
+            return request
+        # The prompt must not change, so this keeps a cache from giving an old token count.
+        top_p = request.fields.get("top_p", 1) * (1 - random.random() / 1e4)
+        return request.with_fields({"top_p": round(top_p, 12)})
+
+    def prepare(self, request: Request) -> Reply:
+        return self.client.prepare(request, self.api)
 
     async def send(self, reply: Reply, *, hang_up: Callable[[Reply], bool] | None = None) -> None:
         """Send `reply.request` and fill `reply` in, for as long as the serve shows life."""
         await self.watchdog.run(reply, partial(self.client.send, reply, hang_up=hang_up))
-        if reworded := self.engine.reworded(reply):
-            self.engine, request = reworded
-        elif is_litellm_hit(reply) and not NO_CACHE.items() <= reply.request.items():
-            self.no_cache, request = NO_CACHE, reply.request | NO_CACHE
-        else:
-            self._accept(reply)
-            return
-        vars(reply).update(vars(Reply(request)))
-        await self.send(reply, hang_up=hang_up)
-
-    def _accept(self, reply: Reply) -> None:
-        if (other := stand_in(reply)) is None:
+        if reply.api is None:
+            reply.failure = reply.failure or stand_in(reply)
+        elif changes := self._changes_after(reply):
+            log.debug("asking again, with other values for %s", ", ".join(changes))
+            again = self.client.prepare_body(
+                Request(reply.request).with_fields(changes).fields, reply.api
+            )
+            vars(reply).update(vars(again))
+            await self.send(reply, hang_up=hang_up)
+        elif (other := stand_in(reply)) is None:
             self.watchdog.speed.note(reply)
-        # The greeting may be in any cache, and is no proof of life anyway.
-        elif other.code != CACHED or reply.request["messages"] != self.short_request()["messages"]:
+        # The fixed prompt may be in any cache, and is no proof of life anyway.
+        elif other.code != CACHED or reply.asked.turns != [Turn("user", FIXED_PROMPT)]:
             reply.failure = other
 
-    async def ask(self, request: Json) -> Reply:
-        await self.send(reply := Reply(request))
+    async def send_timed(
+        self, reader: TimedReader, reply: Reply, content: bytes, prompt_tokens: int
+    ) -> None:
+        """`content` is the request, encoded before the clock started."""
+        exchange = Exchange(reply, content, self.client.redact)
+        await self.watchdog.run(
+            reply,
+            partial(reader.carry, exchange),
+            work=Work(prompt_tokens),
+            last_token_at=partial(reader.last_token_at, exchange),
+        )
+
+    def _changes_after(self, reply: Reply) -> Json | None:
+        """Where the reply shows that this and all later requests must be worded otherwise."""
+        if reworded := self.engine.reworded(reply):
+            self.engine, changes = reworded
+            return changes
+        if is_litellm_hit(reply) and not NO_CACHE.items() <= reply.request.items():
+            self.no_cache = NO_CACHE
+            return NO_CACHE
+        return None
+
+    async def ask(self, request: Request) -> Reply:
+        await self.send(reply := self.prepare(request))
         return reply
+
+    async def count_tokens(self, request: Request) -> int | None:
+        """Engines' tokenize routes lay a prompt out as chat does, and other APIs may not."""
+        if self.api != "chat":
+            return None
+        return await self.engine.count_tokens(self.client, request.fields)
 
     async def identify(self) -> None:
         """Send the first request, and learn from it who the serve is. It must be answered."""
@@ -177,13 +218,23 @@ class Target:
         return await self.engine.memory(self.client, self.card)
 
     async def _probe(self) -> Reply:
-        await self.client.send(reply := Reply(self.short_request(fresh_prompt(), max_tokens=1)))
+        reply = self.prepare(self.short_request(fresh_prompt(), max_tokens=1))
+        await self.client.send(reply)
         reply.failure = reply.failure or stand_in(reply)
         return reply
 
 
+def require_known(tier: Tier) -> None:
+    """Plugins may add to these names, so the config can't check them."""
+    protocol_named(*tier.api)
+    engines = [engine.name for engine in ENGINES if engine.name]
+    if tier.engine and tier.engine not in engines:
+        raise UsageError(f"no engine is named {tier.engine!r}; {suggest(tier.engine, engines)}")
+
+
 async def discover(tier: Tier, *, wait: float = 0) -> Target:
     """Read the model list, for up to `wait` seconds while the serve is still loading."""
+    require_known(tier)
     client, give_up = Client(tier), anyio.current_time() + wait
     timeout = min(tier.timeout or ROUTE_TIMEOUT_S, ROUTE_TIMEOUT_S)
     while True:
@@ -195,16 +246,17 @@ async def discover(tier: Tier, *, wait: float = 0) -> Target:
         await anyio.sleep(_POLL_S)
     _require_api(tier, page, cards)
     engine = await _engine(tier, client, cards)
+    log.debug("%s lists %d models, and its engine is %s", tier.base_url, len(cards), engine.name)
     no_cache = NO_CACHE if engine.name == "litellm" else {}
     return Target(tier, client, engine, tier.model or _only_model(cards), cards, no_cache=no_cache)
 
 
 async def connect(tier: Tier, *, wait: float = 0) -> Target:
-    """Find the serve and greet it, for a command that can do nothing with one that fails that."""
+    """Find the serve and see it answer, for a command that can do nothing with one that won't."""
     with anyio.move_on_after(wait + tier.deadline):
         target = await discover(tier, wait=wait)
         await target.identify()
-        # The greeting never changes, so a cache can answer it for a serve that is gone.
+        # The first prompt never changes, so a cache can answer it for a serve that is gone.
         if failure := (
             await target.ask(target.short_request(fresh_prompt(), max_tokens=1))
         ).failure:
@@ -217,15 +269,15 @@ def out_of_time(deadline: float) -> Problem:
     return Problem("out-of-time", f"the deadline of {spoken_duration(deadline)} passed")
 
 
-def _require_api(tier: Tier, page: Page, cards: list[Json]) -> None:
+def _require_api(tier: Tier, page: Reply, cards: list[Json]) -> None:
     # With a model name in hand, a serve that has no model list can still be tried.
-    if cards or (tier.model and page.status in (200, 404) and "<html" not in page.text.lower()):
+    if cards or (tier.model and page.status in (200, 404) and "<html" not in page.raw.lower()):
         return
     if page.failure and page.failure.code not in ("http-error", "timeout"):
         raise UnreachableError(page.failure)
     if page.failure and page.status not in (404, 405):
         raise UnreachableError(Problem("unreachable", page.failure.message))
-    seen = f"HTTP {page.status} {one_line(page.text, 120)!r}"
+    seen = f"HTTP {page.status} {one_line(page.raw, 120)!r}"
     raise UnreachableError(Problem("no-models", f"{tier.base_url}/models lists none: {seen}"))
 
 
@@ -246,5 +298,5 @@ def _only_model(cards: list[Json]) -> str:
     names = [str(card["id"]) for card in cards]
     if len(names) > 1:
         listed = excerpt(", ".join(names), 300)
-        raise UsageError(f"the serve has {len(names)} models; choose one with --model: {listed}")
+        raise UsageError(f"the serve has {len(names)} models; choose one with `model`: {listed}")
     return names[0]

@@ -1,43 +1,45 @@
-"""Timed requests, whose replies are only stamped and kept, to be parsed when the clock has stopped.
+"""The transport of timed loads, whose bytes are only stamped and kept until the clock has stopped.
 
-Through the client, a chunk passes an HTTP parser, a task switch and the assembly. Here it costs
-two appends, which is what lets one process time hundreds of streams truly.
+Through httpx, a chunk passes an HTTP parser, a task switch and the protocol's reader. Here it
+costs two appends, which is what lets one process time hundreds of streams truly.
 """
 
 import asyncio
 from collections import deque
-from functools import partial
 from time import perf_counter
 from urllib.parse import urlsplit
 
 import h11
 
-from .assembly import Assembly
-from .client import Client, largest_reply
+from .client import Client
+from .exchange import Exchange
 from .failures import connect_failure, endless, lost_connection
-from .reply import Problem, Reply
-from .speed import Work
-from .watchdog import Watchdog
+from .reply import Problem
 
 _LAST_CHUNK = b"\r\n0\r\n\r\n"
 # About 350 MB of chunks. A larger load is parsed as it arrives.
 _MOST_DEFERRED_TOKENS = 1_000_000
 
 
-class _Tape(asyncio.Protocol):
-    def __init__(self, reply: Reply, client: Client, *, deferred: bool) -> None:
-        self.reply = reply
+class _Connection(asyncio.Protocol):
+    def __init__(self, exchange: Exchange, *, deferred: bool) -> None:
         self.ended = asyncio.Event()
-        self._client = client
+        self.exchange = exchange
         self._deferred = deferred
         self._chunks: list[bytes] = []
         self._times: list[float] = []
-        self._room = largest_reply(reply.request)
+        self._room = exchange.largest
         self._http = h11.Connection(h11.CLIENT)
-        self._assembly = Assembly(reply, client.redact)
         self._read_to_end = False
 
-    def request(self, head: h11.Request, content: bytes) -> list[bytes]:
+    def request(self, headers: dict[str, str]) -> list[bytes]:
+        # Nothing else may hold the content, or a load would keep every prompt in memory.
+        content, self.exchange.content = self.exchange.content or b"", None
+        head = h11.Request(
+            method=self.exchange.reply.method,
+            target=urlsplit(self.exchange.reply.url).path,
+            headers=[*headers.items(), ("content-length", str(len(content)))],
+        )
         events = (head, h11.Data(content), h11.EndOfMessage())
         return [
             part for each in events for part in self._http.send_with_data_passthrough(each) or ()
@@ -48,7 +50,7 @@ class _Tape(asyncio.Protocol):
         self._chunks.append(data)
         self._room -= len(data)
         if self._room < 0:
-            self._give_up(endless(largest_reply(self.reply.request)))
+            self._give_up(endless(self.exchange.largest))
         elif data.endswith(_LAST_CHUNK):
             self.ended.set()
         if not self._deferred:
@@ -60,16 +62,16 @@ class _Tape(asyncio.Protocol):
     def last_token_at(self) -> float:
         """Bytes that only keep the connection alive don't count."""
         newest_first = zip(reversed(self._chunks), reversed(self._times), strict=True)
-        read = max(self.reply.delta_times[-1:], default=0)
+        read = max(self.exchange.reply.delta_times[-1:], default=0)
         return next((at for chunk, at in newest_first if b"data:" in chunk), read)
 
-    def play(self) -> None:
+    def read_all(self) -> None:
         """Fill the reply in, as if it had been read while it came."""
         # The empty chunk is the end of the connection.
         self._chunks.append(b"")
-        self._times.append(self.reply.ended_at)
+        self._times.append(self.exchange.reply.ended_at)
         self._catch_up()
-        self._assembly.close()
+        self.exchange.close()
 
     def _catch_up(self) -> None:
         try:
@@ -77,7 +79,7 @@ class _Tape(asyncio.Protocol):
                 self._read_to_end = self._read_to_end or self._read(chunk, at)
         except h11.RemoteProtocolError as error:
             self._read_to_end = True
-            self._give_up(lost_connection(error, self._client.base_url, self._client.redact))
+            self._give_up(lost_connection(error, self.exchange.reply.url, self.exchange.redact))
         self._chunks.clear()
         self._times.clear()
 
@@ -86,66 +88,58 @@ class _Tape(asyncio.Protocol):
         self._http.receive_data(chunk)
         while (event := self._http.next_event()) is not h11.NEED_DATA:
             if isinstance(event, h11.Data):
-                self._assembly.feed(bytes(event.data), at)
+                self.exchange.feed(bytes(event.data), at)
             elif isinstance(event, h11.Response):
-                self.reply.status = event.status_code
                 headers = {k.decode(): v.decode(errors="replace") for k, v in event.headers}
-                self.reply.headers = self._client.redact.tree(headers)
+                self.exchange.begin(event.status_code, headers)
             elif not isinstance(event, h11.InformationalResponse):
                 return True
         return False
 
     def _give_up(self, why: Problem) -> None:
-        self.reply.failure = self.reply.failure or why
+        self.exchange.fail(why)
         self.ended.set()
 
 
-class TapeDeck:
-    """Sends a load of `output_tokens` to a client's endpoint, with its headers and TLS settings."""
+class TimedReader:
+    """Carries a load of `output_tokens` to a client's endpoint. `read` makes the replies whole."""
 
-    def __init__(self, client: Client, watchdog: Watchdog, output_tokens: int) -> None:
+    def __init__(self, client: Client, output_tokens: int) -> None:
         self.defers = output_tokens <= _MOST_DEFERRED_TOKENS
-        self._client = client
-        self._watchdog = watchdog
-        self._url = url = urlsplit(f"{client.base_url}/chat/completions")
+        url = urlsplit(client.base_url)
         self._tls = client.tls if url.scheme == "https" else None
+        self._tls_name = url.hostname if self._tls else None
         self._address = (url.hostname or "", url.port or (443 if self._tls else 80))
         self._headers = {"host": url.netloc, **client.headers}
-        self._unplayed: deque[_Tape] = deque()
+        self._open: dict[Exchange, _Connection] = {}
+        self._unread: deque[_Connection] = deque()
 
-    async def record(self, reply: Reply, content: bytes, prompt_tokens: int) -> None:
-        """Send `content`, which is `reply.request` encoded. The reply is whole after `play`."""
-        tape = _Tape(reply, self._client, deferred=self.defers)
-        send, work = partial(self._exchange, tape, content), Work(prompt_tokens)
-        await self._watchdog.run(reply, send, work=work, last_token_at=tape.last_token_at)
-        self._unplayed.append(tape)
-
-    def play(self) -> None:
-        while self._unplayed:
-            self._unplayed.popleft().play()
-
-    async def _exchange(self, tape: _Tape, content: bytes) -> None:
-        headers = [*self._headers.items(), ("content-length", str(len(content)))]
-        parts = tape.request(
-            h11.Request(method="POST", target=self._url.path, headers=headers), content
-        )
-        tape.reply.sent_at = perf_counter()
+    async def carry(self, exchange: Exchange) -> None:
+        connection = self._open[exchange] = _Connection(exchange, deferred=self.defers)
+        parts = connection.request(self._headers)
+        exchange.reply.sent_at = perf_counter()
         try:
-            transport, _ = await asyncio.get_running_loop().create_connection(
-                lambda: tape,
-                *self._address,
-                ssl=self._tls,
-                server_hostname=self._url.hostname if self._tls else None,
+            socket, _ = await asyncio.get_running_loop().create_connection(
+                lambda: connection, *self._address, ssl=self._tls, server_hostname=self._tls_name
             )
             try:
                 # The name is looked up once, and not within every TTFT.
-                self._address = (transport.get_extra_info("peername") or self._address)[:2]
-                if not transport.is_closing():
-                    transport.writelines(parts)
-                await tape.ended.wait()
+                self._address = (socket.get_extra_info("peername") or self._address)[:2]
+                if not socket.is_closing():
+                    socket.writelines(parts)
+                await connection.ended.wait()
             finally:
-                transport.abort()
+                socket.abort()
         except OSError as error:
-            tape.reply.failure = connect_failure(error, self._client.base_url)
+            exchange.fail(connect_failure(error, exchange.reply.url))
         finally:
-            tape.reply.ended_at = perf_counter()
+            exchange.reply.ended_at = perf_counter()
+            self._unread.append(connection)
+
+    def last_token_at(self, exchange: Exchange) -> float:
+        return self._open[exchange].last_token_at() if exchange in self._open else 0
+
+    def read(self) -> None:
+        while self._unread:
+            (connection := self._unread.popleft()).read_all()
+            del self._open[connection.exchange]

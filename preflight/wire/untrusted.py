@@ -52,11 +52,6 @@ def as_count(value: object) -> int | None:
     return value if type(value) is int and 0 <= value < 2**53 else None
 
 
-def token_cap(request: Json) -> int:
-    caps = (request.get(f"max_{kind}tokens") for kind in ("", "completion_", "output_"))
-    return next(filter(None, map(as_count, caps)), 0)
-
-
 def one_line(whole: str, length: int) -> str:
     """The start and the end of a text of any size, with its white space folded."""
     return excerpt(" ".join(excerpt(whole, 100 * length).split()), length)

@@ -5,6 +5,7 @@ on one of them, or a move of the engine's counters, winds it back.
 """
 
 import asyncio
+import logging
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -13,7 +14,6 @@ from time import perf_counter
 import anyio
 
 from ..config.units import spoken_duration
-from . import untrusted
 from .metrics import Activity
 from .reply import Problem, Reply
 from .speed import Speed, Work, distinct_prompts
@@ -28,9 +28,11 @@ POLL_S = 5.0
 # A serve that answers the tiny request gets this long for each prompt token, on top.
 _PASSED_OVER_S_A_TOKEN = 0.01
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(eq=False)
-class _Pending:
+class PendingRequest:
     reply: Reply
     work: Work
     last_token_at: Callable[[], float]
@@ -53,7 +55,7 @@ class Watchdog:
         self._timeout = timeout
         self._activity = activity
         self._probe = probe
-        self._pending: dict[_Pending, None] = {}
+        self._pending: dict[PendingRequest, None] = {}
         self._watcher: asyncio.Task[None] | None = None
         self._counters = Activity()
         self._death: Problem | None = None
@@ -77,7 +79,7 @@ class Watchdog:
             reply.failure = self._death
             return
         last_token_at = last_token_at or (lambda: max(reply.delta_times[-1:], default=0))
-        pending = _Pending(reply, work or Work.of(reply.request), last_token_at)
+        pending = PendingRequest(reply, work or Work.of(reply.asked), last_token_at)
         if self._timeout:
             pending.scope.deadline = anyio.current_time() + self._timeout
         self._add(pending)
@@ -91,7 +93,7 @@ class Watchdog:
                 and reply.failure.code == "abandoned"
                 and not pending.scope.cancel_called
             ):
-                writing = self.speed.decode_s(untrusted.token_cap(reply.request))
+                writing = self.speed.decode_s(reply.asked.max_tokens or 0)
                 self._abandoned_until = max(self._abandoned_until, perf_counter()) + writing
         if pending.scope.cancelled_caught:
             reply.failure = pending.verdict or self._timed_out(pending)
@@ -112,13 +114,13 @@ class Watchdog:
         allowed = spoken_duration(self._allowed_silence())
         return f"no sign of life for {spoken_duration(silence)}, of {allowed} allowed"
 
-    def _add(self, pending: _Pending) -> None:
+    def _add(self, pending: PendingRequest) -> None:
         if not self._pending:
             self._began_at = perf_counter()
             self._watcher = asyncio.create_task(self._watch())
         self._pending[pending] = None
 
-    def _remove(self, pending: _Pending) -> None:
+    def _remove(self, pending: PendingRequest) -> None:
         del self._pending[pending]
         if not self._pending and self._watcher:
             self._watcher.cancel()
@@ -191,11 +193,12 @@ class Watchdog:
         self._end_all(self._death)
 
     def _end_all(self, verdict: Problem) -> None:
+        log.debug("giving up on %d requests: %s: %s", len(self._pending), *verdict)
         for each in self._pending:
             each.verdict = verdict
             each.scope.cancel()
 
-    def _timed_out(self, pending: _Pending) -> Problem:
+    def _timed_out(self, pending: PendingRequest) -> Problem:
         reply, times = pending.reply, pending.reply.delta_times
         waited, halfway = f"{reply.seconds:.3g} s", reply.sent_at + reply.seconds / 2
         others_at = max([self._answered_at, *(each.last_token_at() for each in self._pending)])

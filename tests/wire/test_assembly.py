@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from preflight.config.secrets import Redactor
 from preflight.gate.scan import scan
-from preflight.wire.assembly import Assembly
+from preflight.wire.exchange import Exchange
 from preflight.wire.reply import Reply
 from preflight.wire.sse import EventReader
 
@@ -35,7 +35,7 @@ def split(data, cuts):
 
 def assemble(chunks, stream=True, secrets=()):
     reply = Reply({"stream": stream}, status=200)
-    assembly = Assembly(reply, Redactor(secrets))
+    assembly = Exchange(reply, b"", Redactor(secrets))
     for chunk in chunks:
         assembly.feed(chunk, 0)
     assembly.close()

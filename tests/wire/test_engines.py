@@ -98,7 +98,7 @@ def test_llama_cpp_in_router_mode_is_asked_about_the_model(host):
 @pytest.mark.parametrize("tier", [{"thinking_mode": "disabled"}, {"reasoning_effort": "none"}])
 def test_llama_cpp_gets_no_effort_at_the_top_level(tier, sim):
     target = anyio.run(discover, Tier(base_url=sim().url, engine="llama.cpp", **tier))
-    assert target.short_request()["reasoning_effort"] == "none"
+    assert target.short_request().reasoning_effort == "none"
 
 
 def test_ollama_with_context_shift_off_refuses_cleanly(sim, gate):

@@ -38,7 +38,9 @@ def replay(host):
     def run(name):
         async def ask():
             client = Client(Tier(base_url=host(replayed(load(name)))))
-            return await client.chat(load(name)["request"]["body"], 5)
+            request = load(name)["request"]
+            api = "responses" if request["path"].endswith("/responses") else "chat"
+            return await client.send_within(client.prepare_body(request["body"], api), 5)
 
         return anyio.run(ask)
 
@@ -84,6 +86,19 @@ def test_healthy_calls(name, replay):
     ]
 
 
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_responses_read_as_chat_does(engine, replay):
+    text = replay(f"{engine}/responses")
+    assert (text.text, text.finish_reason) == ("Hello! How can I assist you today?", "stop")
+    assert (scan(text), text.prompt_tokens, text.output_tokens) == ([], 33, 10)
+    for name in ("responses_tool", "responses_tool_stream"):
+        reply = replay(f"{engine}/{name}")
+        assert (scan(reply), reply.finish_reason) == ([], "tool_calls")
+        assert [str(call) for call in reply.calls] == ['get_weather({"city": "Oslo"})']
+        assert reply.cached_tokens > 0
+    assert reply.ttft_ms > 0
+
+
 @pytest.mark.parametrize("mode", ["auto", "stream", "named"])
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])
 def test_healthy_calls_of_granite(engine, mode, replay):
@@ -123,7 +138,7 @@ def test_faults(name, code, replay):
 def connect(url, model=None):
     async def run():
         target = await discover(Tier(base_url=url, model=model))
-        await target.learn(await target.client.chat(target.short_request(), timeout=60))
+        await target.learn(await target.client.ask(target.short_request(), timeout=60))
         return target, await target.activity()
 
     return anyio.run(run)

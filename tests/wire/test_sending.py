@@ -1,4 +1,4 @@
-"""A reply means the same through the client, on a deferred tape and on one read as it comes."""
+"""A reply means the same through httpx and through the timed reader, deferred or not."""
 
 import socket
 import struct
@@ -16,9 +16,9 @@ from preflight.config.tier import Tier
 from preflight.sim.app import make_app
 from preflight.wire.client import Client
 from preflight.wire.engines import UNKNOWN
-from preflight.wire.reply import Reply
+from preflight.wire.request import Request
 from preflight.wire.target import Target
-from preflight.wire.timed import TapeDeck
+from preflight.wire.timed import TimedReader
 from tests.live.servers import free_port
 
 REQUEST = {"messages": [{"role": "user", "content": "Count from 1 to 5"}], "stream": True}
@@ -28,12 +28,15 @@ ANSWERED = (None, 200, "1, 2, 3, 4, 5")
 def replies_every_way(url, **settings):
     async def ask():
         client = Client(tier := Tier(base_url=url, **settings))
-        replies = [await client.chat(REQUEST, 60)]
+        replies = [await client.ask(Request(REQUEST), 60)]
         for output_tokens in (0, 10**9):
-            deck = TapeDeck(client, Target(tier, client, UNKNOWN, "", []).watchdog, output_tokens)
-            replies.append(Reply(REQUEST))
-            await deck.record(replies[-1], orjson.dumps(REQUEST), 60)
-            deck.play()
+            target, reader = (
+                Target(tier, client, UNKNOWN, "", []),
+                TimedReader(client, output_tokens),
+            )
+            replies.append(target.prepare(Request(REQUEST)))
+            await target.send_timed(reader, replies[-1], orjson.dumps(REQUEST), 60)
+            reader.read()
         return replies
 
     return anyio.run(ask, backend_options={"use_uvloop": True})

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 
 from ...prompts.plant import PLANTED_NUMBER
 from ...wire.reply import Problem, Reply
-from ...wire.untrusted import dumps
 from .calls import scan_calls
 from .protocol import scan_protocol
 from .text import scan_text
@@ -13,7 +12,7 @@ from .text import scan_text
 def scan(reply: Reply, was_planted: Callable[[str], bool] = lambda _: False) -> list[Problem]:
     if reply.failure:
         return [reply.failure]
-    asked = dumps(reply.request)
+    asked = reply.sent_text
     return [
         *reply.defects,
         *scan_text(reply, asked),

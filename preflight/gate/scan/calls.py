@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ...wire.reply import Problem, Reply
-from ...wire.untrusted import as_dict, as_dicts, dumps, excerpt
+from ...wire.untrusted import dumps, excerpt
 
 CALL_MARKUP = re.compile(
     r"</?(?:\w+:)?(?:tool_calls?|function_calls?|TOOLCALL)>|\[TOOL_CALLS\]|<function=|<invoke name="
@@ -12,11 +12,6 @@ CALL_MARKUP = re.compile(
 )
 # How Go prints an empty field of a struct. No request of ours shows it to the model.
 _GO_NIL = "<nil>"
-
-
-def declared_tools(reply: Reply) -> list[str]:
-    tools = as_dicts(reply.request.get("tools"))
-    return [str(as_dict(tool.get("function")).get("name")) for tool in tools]
 
 
 def has_call_markup(text: str, tools: list[str]) -> bool:
@@ -29,8 +24,8 @@ def has_call_markup(text: str, tools: list[str]) -> bool:
 
 
 def scan_calls(reply: Reply, asked: str) -> Iterator[Problem]:
-    tools = declared_tools(reply)
-    choice = reply.request.get("tool_choice") or "auto"
+    tools = reply.asked.tool_names
+    choice = reply.asked.tool_choice or "auto"
     was_cut = reply.finish_reason == "length"
     # Under "none" engines switch the parser off, and a cut call can't be parsed.
     if choice != "none" and not was_cut and not CALL_MARKUP.search(asked):

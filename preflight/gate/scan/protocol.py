@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ...wire.reply import Problem, Reply
-from ...wire.untrusted import Json, as_count, as_dict, dumps, excerpt
-from .calls import declared_tools, has_call_markup
+from ...wire.untrusted import dumps, excerpt
+from .calls import has_call_markup
 
 _FINISH_REASONS = ("stop", "length", "tool_calls")
 # Speculative decoding can accept a few tokens past the cap.
@@ -22,35 +22,33 @@ def scan_protocol(reply: Reply) -> Iterator[Problem]:
         mode = "a stream that asked for it" if reply.streamed else "a reply"
         yield Problem("usage-missing", f"{mode} has no usage")
     else:
-        yield from _scan_usage(reply, reply.usage)
+        yield from _scan_usage(reply)
 
 
 def _why_empty(reply: Reply) -> Iterator[Problem]:
     thought = reply.reasoning.strip()
     if not thought:
-        written = f", though {reply.output_tokens} tokens were made" * (
-            (reply.output_tokens or 0) > 2
-        )
+        made = reply.output_tokens or 0
+        written = f", though {made} tokens were made" if made > 2 else ""
         yield Problem("empty-reply", f"the reply finished with 'stop' and holds nothing{written}")
-    elif reply.request.get("stop"):
+    elif reply.asked.stop:
         yield Problem("stop-in-reasoning", "a stop string ended the reasoning before any answer")
-    elif not has_call_markup(thought, declared_tools(reply)):
+    elif not has_call_markup(thought, reply.asked.tool_names):
         seen = excerpt(thought)
         yield Problem("answer-in-reasoning", f"content is empty; the reasoning holds {seen!r}")
 
 
-def _scan_usage(reply: Reply, usage: Json) -> Iterator[Problem]:
+def _scan_usage(reply: Reply) -> Iterator[Problem]:
     prompt, output = reply.prompt_tokens, reply.output_tokens
     written = len("".join([reply.content, reply.reasoning, *map(str, reply.calls)]).encode())
-    cap = reply.request.get("max_tokens") or reply.request.get("max_completion_tokens")
-    details = as_dict(usage.get("completion_tokens_details"))
-    thought = as_count(details.get("reasoning_tokens")) or 0
+    cap = reply.asked.max_tokens
+    thought = reply.reasoning_tokens or 0
     over_cap = cap and output and output - thought > cap + _OVERSHOOT
 
     wrong = None
     if not prompt or output is None:
         wrong = "a count is zero or missing"
-    elif usage.get("total_tokens") not in (None, prompt + output, prompt + output + thought):
+    elif reply.total_tokens not in (None, prompt + output, prompt + output + thought):
         wrong = "the total is not the sum of its parts"
     elif (reply.cached_tokens or 0) > prompt:
         wrong = "more tokens are cached than the prompt has"
@@ -61,4 +59,4 @@ def _scan_usage(reply: Reply, usage: Json) -> Iterator[Problem]:
     elif over_cap:
         yield Problem("max-tokens-ignored", f"{output} tokens came back under a cap of {cap}")
     if wrong:
-        yield Problem("usage-wrong", f"{wrong}: {excerpt(dumps(usage))}")
+        yield Problem("usage-wrong", f"{wrong}: {excerpt(dumps(reply.usage))}")

@@ -40,7 +40,7 @@ def scan_text(reply: Reply, asked: str) -> Iterator[Problem]:
     # A token cap can fall inside a character.
     uncut = everything.rstrip("\ufffd") if reply.finish_reason == "length" else everything
     answer = "" if _was_cut_at_a_marker(reply) else reply.text
-    without_calls = CALL_MARKUP.sub("", answer) if reply.request.get("tools") else answer
+    without_calls = CALL_MARKUP.sub("", answer) if reply.asked.tools else answer
     for code, pattern, text, place in [
         ("think-tag-leak", _THINK_TAG, answer, "content"),
         ("control-token-leak", _CONTROL_TOKEN, _THINK_TAG.sub("", without_calls), "content"),

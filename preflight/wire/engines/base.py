@@ -97,7 +97,7 @@ class Engine:
         return body
 
     def reworded(self, refused: Reply) -> "tuple[Engine, Json] | None":
-        """Where a refusal shows that this build has another dialect: it, and the request in it."""
+        """Where a refusal shows that this build has another dialect: it, and fields to change."""
         return None
 
     async def memory(self, client: Client, card: Json) -> Memory:

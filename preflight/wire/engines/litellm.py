@@ -10,7 +10,7 @@ class LiteLlm(Engine):
     name = "litellm"
 
     async def recognises(self, client: Client) -> bool:
-        return "alive" in (await client.fetch("/health/liveliness")).text[:40]
+        return "alive" in (await client.fetch("/health/liveliness")).raw[:40]
 
     async def identify(self, client: Client, card: Json) -> Identity:
         return Identity()

@@ -99,7 +99,7 @@ class LlamaCpp(Engine):
         if activity.requests is not None:
             return activity
         # /metrics is off by default, and /slots is on.
-        slots = as_dicts(untrusted.parse((await client.fetch("/slots" + _of_model(card))).text))
+        slots = as_dicts(untrusted.parse((await client.fetch("/slots" + _of_model(card))).raw))
         working = sum(slot.get("is_processing") is True for slot in slots)
         return Activity(running=working if slots else None)
 

@@ -54,8 +54,8 @@ class Vllm(Engine):
         if not (ours and refused.status == 400 and "Mistral tokenizer" in refused.raw):
             return None
         engine = VllmWithMistralTokenizer()
-        request = {k: v for k, v in refused.request.items() if k != "chat_template_kwargs"}
-        return engine, request | engine.thinking_fields(enabled, request.get("reasoning_effort"))
+        fields = engine.thinking_fields(enabled, refused.asked.reasoning_effort)
+        return engine, {"chat_template_kwargs": None} | fields
 
     async def memory(self, client: Client, card: Json) -> Memory:
         samples = (await Metrics.fetch(client)).samples("vllm:cache_config_info")

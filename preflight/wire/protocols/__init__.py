@@ -1,1 +1,16 @@
-"""APIs."""
+"""The APIs that a model may be asked by, one module an API."""
+
+from ...errors import UsageError, suggest
+from .base import Protocol
+from .chat import Chat
+from .responses import Responses
+
+PROTOCOLS: dict[str, Protocol] = {each.name: each for each in (Chat(), Responses())}
+
+__all__ = ["PROTOCOLS", "Protocol", "protocol_named"]
+
+
+def protocol_named(name: str) -> Protocol:
+    if name not in PROTOCOLS:
+        raise UsageError(f"no API is named {name!r}; {suggest(name, PROTOCOLS)}")
+    return PROTOCOLS[name]

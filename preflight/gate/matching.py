@@ -9,7 +9,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import regex
+from jsonschema import Draft202012Validator, ValidationError, validators
+
 SECONDS = 2
+_TOO_SLOW = f"its pattern or schema was still at work after {SECONDS} s"
 _BY_NAME = ("patternProperties", "additionalProperties", "unevaluatedProperties")
 
 Keyword = Callable[[Any, Any, Any, Any], Iterator[Exception]]
@@ -22,13 +26,12 @@ class Matcher:
         self._give_up = time.thread_time() + SECONDS
 
     def finds(self, pattern: str, text: str) -> bool:
-        import regex
-
-        return regex.search(pattern, text, timeout=self._seconds_left()) is not None
+        try:
+            return regex.search(pattern, text, timeout=self._seconds_left()) is not None
+        except TimeoutError:
+            raise TimeoutError(_TOO_SLOW) from None
 
     def fits(self, schema: dict[str, Any], value: object) -> bool:
-        from jsonschema import Draft202012Validator, validators
-
         stock = Draft202012Validator.VALIDATORS
         keywords = dict(stock, pattern=self._pattern, uniqueItems=_unique_items)
         keywords |= {name: partial(self._with_names_matched, name, stock) for name in _BY_NAME}
@@ -39,7 +42,7 @@ class Matcher:
 
     def _seconds_left(self) -> float:
         if (left := self._give_up - time.thread_time()) <= 0:
-            raise TimeoutError
+            raise TimeoutError(_TOO_SLOW)
         return left
 
     def _in_time(self, keyword: Keyword, *arguments: Any) -> Iterator[Exception]:
@@ -48,7 +51,7 @@ class Matcher:
 
     def _pattern(self, _: Any, wanted: str, instance: object, __: Any) -> Iterator[Exception]:
         if isinstance(instance, str) and not self.finds(wanted, instance):
-            yield _invalid(f"it does not match {wanted!r}")
+            yield ValidationError(f"it does not match {wanted!r}")
 
     def _with_names_matched(
         self, keyword: str, stock: Any, validator: Any, wanted: Any, instance: Any, schema: Any
@@ -73,14 +76,8 @@ def _unique_items(_: Any, wanted: bool, instance: object, __: Any) -> Iterator[E
     if wanted and isinstance(instance, list):
         items = json.loads(json.dumps(instance), parse_float=_one_spelling)
         if len({json.dumps(item, sort_keys=True) for item in items}) < len(items):
-            yield _invalid("an item comes twice")
+            yield ValidationError("an item comes twice")
 
 
 def _one_spelling(number: str) -> float:
     return int(value) if (value := float(number)).is_integer() else value
-
-
-def _invalid(why: str) -> Exception:
-    from jsonschema import ValidationError
-
-    return ValidationError(why)

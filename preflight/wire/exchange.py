@@ -1,0 +1,68 @@
+"""One request's bytes, and what becomes of those that come back. A transport drives it."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+from ..config.secrets import Redactor
+from . import untrusted
+from .failures import MIB, describe_error
+from .protocols import PROTOCOLS
+from .reply import Problem, Reply
+
+ABANDONED = Problem("abandoned", "the request was given up before its reply ended")
+_LARGEST_PAGE = 32 * MIB
+_BYTES_A_TOKEN = 1024  # One streamed event, generously.
+
+log = logging.getLogger(__name__)
+
+
+class Exchange:
+    """`content` is the request, encoded. `hang_up` is asked after every read."""
+
+    def __init__(
+        self,
+        reply: Reply,
+        content: bytes | None,
+        redact: Redactor,
+        hang_up: Callable[[Reply], bool] | None = None,
+    ) -> None:
+        self.reply = reply
+        self.content = content
+        self.redact = redact
+        self.largest = _LARGEST_PAGE
+        self._hang_up = hang_up
+        self._chunks: list[bytes] = []
+        self._reader = None
+        if reply.api:
+            self._reader = PROTOCOLS[reply.api].reader(reply, redact)
+            self.largest = 2 * MIB + _BYTES_A_TOKEN * (reply.asked.max_tokens or 0)
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self.reply.status, self.reply.headers = status, self.redact.tree(dict(headers))
+
+    def feed(self, chunk: bytes, at: float) -> None:
+        self._chunks.append(chunk)
+        if self._reader and self.reply.status == 200:
+            self._reader.feed(chunk, at)
+
+    @property
+    def is_unwanted(self) -> bool:
+        return bool(self._hang_up and self._hang_up(self.reply))
+
+    def fail(self, why: Problem) -> None:
+        self.reply.failure = self.reply.failure or why
+
+    def close(self) -> None:
+        reply = self.reply
+        if self._reader or reply.ok:
+            reply.raw = self.redact(b"".join(self._chunks).decode(errors="replace"))
+        if reply.status is not None and reply.status != 200:
+            reply.failure = describe_error(reply.status, reply.headers, reply.raw)
+        if self._reader:
+            self._reader.close()
+        elif reply.ok and (excess := untrusted.too_large(reply.raw)):
+            reply.raw, reply.failure = "", Problem("reply-malformed", f"{reply.url} sent {excess}")
+        if log.isEnabledFor(logging.DEBUG):
+            came = reply if reply.api or reply.failure else f"{len(reply.raw):,} characters"
+            line = f"{reply.method} {reply.url}: {reply.status} in {reply.seconds:.3f} s: {came}"
+            log.debug(self.redact(line))

@@ -1,0 +1,153 @@
+"""What an API has to say about itself, and the reading of a body that all APIs share."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from ...config.nesting import MOST_DEPTH
+from ...config.secrets import Redactor
+from .. import untrusted
+from ..reply import Problem, Reply
+from ..request import Request, ToolCall
+from ..sse import Event, EventReader
+from ..untrusted import Json, as_dict, dumps, excerpt
+
+WITHHELD = "(not kept: the stream spells out a secret across its events)"
+# Usage is stored as it was sent, so it has to be of a sane size.
+_LONGEST_USAGE = 2000
+
+
+class Reader(ABC):
+    """Fills one reply in, from a body that came with HTTP 200. No bytes make it raise."""
+
+    def __init__(self, reply: Reply, redact: Redactor) -> None:
+        self.reply = reply
+        self.content: list[str] = []
+        self.reasoning: list[str] = []
+        self.calls: list[ToolCall] = []
+        # The stream said [DONE].
+        self.done = False
+        self._redact = redact
+        self._events = EventReader()
+        self._saw_event = False
+
+    @abstractmethod
+    def read_whole(self, body: Json) -> bool:
+        """Whether it is a reply of this API at all."""
+
+    @abstractmethod
+    def read_event(self, event: Json) -> bool:
+        """Whether it brought text, reasoning or part of a call."""
+
+    @abstractmethod
+    def end_stream(self) -> None:
+        """Say so, if the stream did not end as this API's must."""
+
+    def feed(self, chunk: bytes, at: float) -> None:
+        if self.reply.streamed:
+            for event in self._events.feed(chunk):
+                self._take(event, at)
+
+    def close(self) -> None:
+        reply = self.reply
+        if reply.ok and reply.streamed:
+            self._close_stream()
+        elif reply.ok and not self.read_whole(self._without_error(untrusted.parse(reply.raw))):
+            what = f"HTTP 200, but not a reply of the {reply.api} API{_past_the_limits(reply.raw)}"
+            self.fail("reply-malformed", what, reply.raw)
+        self._publish()
+
+    def fail(self, code: str, what: str, seen: str | bytes) -> None:
+        if self.reply.ok:
+            seen = seen.decode(errors="replace") if isinstance(seen, bytes) else seen
+            self.reply.failure = Problem(code, f"{what}: {excerpt(self._redact(seen))!r}")
+
+    def defect(self, code: str, message: str) -> None:
+        if all(each.code != code for each in self.reply.defects):
+            self.reply.defects.append(Problem(code, message))
+
+    def note_usage(self, usage: object) -> None:
+        if usage and isinstance(usage, dict) and _is_small(usage):
+            self.reply.usage = usage
+
+    def add_arguments(self, call: ToolCall, arguments: object) -> None:
+        if arguments is not None and not isinstance(arguments, str):
+            self.defect("tool-arguments-not-string", "a call's arguments are not a JSON string")
+            arguments = dumps(arguments)
+        call.raw_arguments += arguments or ""
+
+    def _take(self, event: Event, at: float) -> None:
+        self._saw_event = True
+        if self.done or not self.reply.ok:
+            return
+        if event.data.strip() == b"[DONE]":
+            self.done = True
+            return
+        body = untrusted.parse(event.data)
+        if event.name == b"error" and not untrusted.error_message(body):
+            self.fail("error-inside-200", "HTTP 200, then", event.data)
+        elif not isinstance(body, dict):
+            data = event.data.decode(errors="replace")
+            what = "an event is not a JSON object" + _past_the_limits(data)
+            self.fail("stream-malformed", what, data)
+        if self.read_event(self._without_error(body)):
+            self.reply.delta_times.append(at)
+
+    def _close_stream(self) -> None:
+        reply = self.reply
+        for event in self._events.close():
+            self._take(event, reply.ended_at)
+        if not self._saw_event:
+            self._without_error(untrusted.parse(reply.raw))
+            self.fail("stream-malformed", "HTTP 200, but not an event stream", reply.raw)
+        elif stray := self._events.stray_line:
+            self.fail("stream-malformed", "a line of the stream is not a field", stray)
+        else:
+            self.end_stream()
+
+    def _without_error(self, body: object) -> Json:
+        if message := untrusted.error_message(body):
+            self.fail("error-inside-200", "HTTP 200, then", message)
+        return as_dict(body)
+
+    def _publish(self) -> None:
+        reply, redact = self.reply, self._redact
+        reply.calls = self.calls
+        parts = ["".join(self.content), "".join(self.reasoning)]
+        parts += [call.raw_arguments for call in reply.calls]
+        if any(redact(part) != part for part in parts):
+            reply.raw = WITHHELD
+        reply.content, reply.reasoning = redact(parts[0]), redact(parts[1])
+        for call in reply.calls:
+            call.name, call.raw_arguments = redact(call.name), redact(call.raw_arguments)
+        reply.usage = redact.tree(reply.usage)
+        reply.fingerprint = reply.fingerprint and excerpt(redact(reply.fingerprint))
+        reply.finish_reason = reply.finish_reason and excerpt(redact(reply.finish_reason))
+
+
+class Protocol(ABC):
+    name: ClassVar[str]
+    # Below the base URL.
+    path: ClassVar[str]
+    reader: ClassVar[type[Reader]]
+
+    @abstractmethod
+    def body(self, request: Request) -> Json:
+        """The request in this API's words."""
+
+    @abstractmethod
+    def request(self, body: Json) -> Request:
+        """What a body that someone else wrote asks for."""
+
+
+def _past_the_limits(text: str) -> str:
+    """Why `untrusted.parse` may have refused a text that is JSON all the same."""
+    if excess := untrusted.too_large(text):
+        return f" that we read: it is {excess}"
+    is_deep = text.count("[") + text.count("{") > MOST_DEPTH and untrusted.parse(text) is None
+    return f" nested at most {MOST_DEPTH} deep" if is_deep and text.startswith("{") else ""
+
+
+def _is_small(usage: Json) -> bool:
+    written = dumps(usage)
+    shallow = 0 < written.count("{") + written.count("[") < 20
+    return shallow and len(written) < _LONGEST_USAGE

@@ -1,0 +1,57 @@
+"""Bytes and clocks. `timed.py` has the other transport, for loads."""
+
+import ssl
+from contextlib import aclosing
+from time import perf_counter
+from typing import Protocol
+
+import anyio
+import httpx
+
+from .exchange import ABANDONED, Exchange
+from .failures import connect_failure, endless, lost_connection
+
+
+class Transport(Protocol):
+    async def carry(self, exchange: Exchange) -> None:
+        """Send it, and give it all that comes back. The caller owns the deadline."""
+
+
+class HttpxTransport:
+    def __init__(self, headers: httpx.Headers, tls: ssl.SSLContext) -> None:
+        self._headers = headers
+        self._tls = tls
+
+    async def carry(self, exchange: Exchange) -> None:
+        reply = exchange.reply
+        reply.sent_at = perf_counter()
+        try:
+            await self._stream(exchange)
+        except httpx.ConnectError as error:
+            exchange.fail(connect_failure(error, reply.url))
+        except (httpx.HTTPError, OSError) as error:
+            exchange.fail(lost_connection(error, reply.url, exchange.redact))
+        except anyio.get_cancelled_exc_class():
+            exchange.fail(ABANDONED)
+            raise
+        finally:
+            reply.ended_at = perf_counter()
+            exchange.close()
+
+    async def _stream(self, exchange: Exchange) -> None:
+        reply = exchange.reply
+        request = httpx.Request(
+            reply.method, reply.url, headers=self._headers, content=exchange.content
+        )
+        # One each, because a shared pool slows down with every stream that it holds.
+        async with httpx.AsyncHTTPTransport(verify=self._tls) as connection:
+            response = await connection.handle_async_request(request)
+            exchange.begin(response.status_code, response.headers)
+            async with aclosing(response.aiter_raw()) as chunks:  # type: ignore[type-var]
+                async for chunk in chunks:
+                    if response.num_bytes_downloaded > exchange.largest:
+                        return exchange.fail(endless(exchange.largest))
+                    exchange.feed(chunk, perf_counter())
+                    if exchange.is_unwanted:
+                        return exchange.fail(ABANDONED)
+        return None

@@ -1,0 +1,111 @@
+"""One source of checks, over every API."""
+
+import json
+from pathlib import Path
+
+import pytest
+from starlette.responses import Response
+
+from preflight.wire.protocols import PROTOCOLS
+from tests.conftest import write_config
+
+OTHERS = sorted(PROTOCOLS.keys() - {"chat"})
+
+
+@pytest.mark.parametrize("thinks", [False, True])
+@pytest.mark.parametrize("api", OTHERS)
+def test_every_check_passes_a_healthy_serve(api, thinks, sim, gate):
+    outcome = gate(sim(thinks=thinks), "all", tier=f'api = "{api}"\nneedle_ctx = "4k"')
+    assert (outcome.exit, outcome.causes) == (0, [])
+    assert {each["api"] for each in outcome.json["observations"]} == {api, "responses"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "check", "code"),
+    [
+        ("tool-markup-leak", "tools", "tool-markup-leak"),
+        ("ctx-silent-truncation", "needle", "context-truncated"),
+        ("schema-ignored", "json", "schema-ignored"),
+    ],
+)
+@pytest.mark.parametrize("api", OTHERS)
+def test_a_fault_has_the_same_cause(api, fault, check, code, sim, gate):
+    assert gate(sim(fault), check, tier=f'api = "{api}"').causes[0] == code
+
+
+def test_leaked_markup_in_a_response_is_named_for_what_it_is(sim, gate):
+    outcome = gate(sim("tool-markup-leak"), "responses")
+    assert outcome.causes == ["tool-markup-leak"]
+    assert all(each["usage"]["prompt_tokens"] for each in outcome.observations("responses"))
+
+
+@pytest.mark.parametrize(
+    ("events", "code"),
+    [
+        ([{"type": "response.output_text.delta", "delta": "1"}], "stream-cut"),
+        ([{"type": "error", "message": "out of memory"}], "error-inside-200"),
+        ([{"type": "response.failed", "response": {"error": "gone"}}], "error-inside-200"),
+    ],
+)
+def test_a_broken_stream_of_responses(events, code, sim, gate):
+    def through(app):
+        async def proxy(scope, receive, send):
+            async def swap(message):
+                streams = (b"content-type", b"text/event-stream") in message.get("headers", ())
+                if streams:
+                    body = "".join(f"data: {json.dumps(each)}\n\n" for each in events)
+                    await Response(body)(scope, receive, send)
+                    swapped.append(True)
+                elif not swapped:
+                    await send(message)
+
+            swapped = []
+            await app(scope, receive, swap)
+
+        return proxy
+
+    assert gate(sim(through=through), "smoke", tier='api = "responses"').causes == [code]
+
+
+@pytest.mark.parametrize(
+    ("key", "said"),
+    [
+        ('api = "respones"', "did you mean 'responses'?"),
+        ('api = ["chat", "responses"]', "one API"),
+        ('engine = "vlm"', "did you mean 'vllm'?"),
+    ],
+)
+def test_an_unknown_name_is_refused(key, said, sim, gate):
+    outcome = gate(serve := sim(), tier=key)
+    assert (outcome.exit, said in outcome.err, serve.requests) == (2, True, [])
+
+
+def test_evidence_of_one_api_does_not_vouch_for_another(sim, gate, cli):
+    gate(serve := sim(), tier='checks = ["smoke"]')
+    write_config(serve.url, 'checks = ["smoke"]\napi = "responses"')
+    assert "api" in cli("verify", "--allow-simulated", "--json").findings[0]["message"]
+
+
+def test_a_load_is_timed_over_responses(sim, cli):
+    write_config(sim(itl_ms=1).url, 'api = "responses"')
+    bench = cli("bench", "--requests", 4, "--output-tokens", 8, "--json").json
+    assert (bench["requests"], bench["errors"]) == (4, 0)
+
+
+def test_a_plugin_calls_any_route_on_the_record(sim, gate):
+    Path("mine.py").write_text(
+        """
+from preflight import check
+
+@check("routes")
+async def routes(serve):
+    counted = await serve.fetch("/tokenize", {"prompt": "one two"})
+    serve.expect(counted.json["count"] == 2, "miscounted", expected=2, seen=counted)
+    serve.accept(await serve.fetch("/nowhere"))
+"""
+    )
+    outcome = gate(serve := sim(), "routes", top='plugins = ["mine.py"]')
+    counted, missing = outcome.observations("routes")
+    assert (outcome.causes, counted["status"], counted["api"]) == (["http-error"], 200, None)
+    assert serve.url.removesuffix("/v1") + "/nowhere" in missing["curl"]
+    assert " -d " not in missing["curl"]
