@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+LOWEST := .venv-lowest
 
-.PHONY: demo test test-live test-deep live lint generate constraints
+.PHONY: demo test test-lowest test-live test-deep live lint generate constraints
 
 demo: $(READY)
 	$(BIN)/preflight demo
@@ -10,6 +11,11 @@ demo: $(READY)
 # Tests wait on sockets half of the time, so two cores keep four workers busy.
 test: $(READY)
 	$(BIN)/pytest -q -n 4 --dist worksteal
+
+# The same tests, with each dependency at the lower bound that pyproject.toml declares.
+# An older pydantic spells the same JSON schemas another way, so they are not compared.
+test-lowest: $(LOWEST)/.ready
+	$(LOWEST)/bin/pytest -q -n 4 --dist worksteal --ignore tests/live -k 'not generated_files'
 
 test-live: $(READY)
 	$(BIN)/pytest -v -m 'live and not deep' -n 2 --maxschedchunk 1
@@ -37,4 +43,10 @@ constraints: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@
+
+$(LOWEST)/.ready: pyproject.toml constraints.txt .ci/lowest.py
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) .ci/lowest.py > $(LOWEST)/requirements.txt
+	$(LOWEST)/bin/pip install -q --disable-pip-version-check -r $(LOWEST)/requirements.txt -e .
 	touch $@
