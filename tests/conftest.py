@@ -35,11 +35,10 @@ def plugins_are_forgotten():
     set_plugin_engines([])
 
 
-@pytest.fixture(autouse=True)
-def lag_is_tolerated(request, monkeypatch):
+@pytest.fixture
+def tolerates_lag(monkeypatch):
     """A simulator in a thread holds up the client, by however much the machine is busy."""
-    if not any(map(request.node.get_closest_marker, ("live", "judges_lag"))):
-        monkeypatch.setattr("preflight.latency.summary._TOLERABLE_LAG_MS", math.inf)
+    monkeypatch.setattr("preflight.latency.summary._TOLERABLE_LAG_MS", math.inf)
 
 
 @pytest.fixture

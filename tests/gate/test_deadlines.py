@@ -99,6 +99,7 @@ def test_a_serve_that_never_answers_fails_too(quick, sim, gate):
     assert (outcome.exit, outcome.causes) == (1, ["timeout"])
 
 
+@pytest.mark.usefixtures("tolerates_lag")
 def test_a_dead_engine_ends_a_bench_once_and_not_for_each_request(quick, sim, cli):
     url = sim("engine-dead-health-ok").url
     outcome = cli("bench", "--base-url", url, "--prompt-tokens", 64, "--deadline", 20, "--json")

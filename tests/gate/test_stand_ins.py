@@ -41,6 +41,7 @@ def test_a_fallback_fails_on_any_reply(only, sim, gate):
     assert (outcome.exit, outcome.causes) == (1, ["route-fell-back"])
 
 
+@pytest.mark.usefixtures("tolerates_lag")
 def test_a_fallback_fails_verify_and_a_bench_too(sim, cli):
     write_config(sim(through=with_headers(headers := {}, "")).url, TIER)
     cli()

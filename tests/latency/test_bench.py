@@ -69,7 +69,6 @@ def test_a_replay_keeps_sizes_cached_shares_and_timing(sim, cli):
     assert seen == pytest.approx([4000, 3000, 2, 1000, 0, 5], rel=0.04)
 
 
-@pytest.mark.judges_lag
 def test_a_late_send_counts_and_the_slow_client_is_named(sim, bench, monkeypatch):
     on_time = load_module._sleep_until
 
@@ -83,7 +82,6 @@ def test_a_late_send_counts_and_the_slow_client_is_named(sim, bench, monkeypatch
     assert outcome.codes == {"client-bottleneck"}
 
 
-@pytest.mark.judges_lag
 def test_short_turns_of_a_busy_loop_add_up_to_a_bottleneck(sim, bench, monkeypatch):
     run = load_module.LoadDriver.run
 
@@ -174,6 +172,7 @@ def test_a_limit_is_held_against_the_whole_interval(limit, trusted, codes):
 
 
 @pytest.mark.parametrize(("limit", "exit_code"), [(60_000, 0), (100, 1)])
+@pytest.mark.usefixtures("tolerates_lag")
 def test_limits_make_a_latency_check(limit, exit_code, sim, gate):
     table = f"requests = 8, concurrency = 8, output_tokens = 2, ttft_p50_ms = {limit}"
     outcome = gate(sim(ttft_ms=400), tier=f'checks = ["json"]\nlatency = {{ {table} }}')
@@ -187,6 +186,7 @@ def test_max_concurrency_bounds_the_default_load(sim, cli):
     assert "9 at a time" in cli("bench", "--dry-run", "--concurrency", 9).out
 
 
+@pytest.mark.usefixtures("tolerates_lag")
 def test_a_bench_of_the_tiers_own_load_is_held_to_its_limits(sim, cli):
     table = "requests = 8, concurrency = 8, output_tokens = 2, ttft_p50_ms = 100"
     write_config(sim(ttft_ms=400).url, f"latency = {{ {table} }}")

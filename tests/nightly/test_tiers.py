@@ -1,3 +1,5 @@
+import pytest
+
 from preflight.config.tier import Tier
 from preflight.nightly.groups import groups_of
 from tests.conftest import write_config
@@ -8,6 +10,7 @@ QUICK = (
 )
 
 
+@pytest.mark.usefixtures("tolerates_lag")
 def test_a_dead_tier_stops_no_other_and_the_worst_sets_the_exit(sim, cli):
     rest = f"""
         [tiers.dead]
