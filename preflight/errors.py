@@ -5,7 +5,15 @@ from difflib import get_close_matches
 
 
 class UsageError(Exception):
-    """A bad flag, config or input file. Nothing was sent or changed, and the exit code is 2."""
+    """A bad setting, config or input file. Nothing was sent or changed, and the exit code is 2.
+
+    The message names a setting in backticks, as in `allow_busy`. The command line spells that
+    as its flag.
+    """
+
+
+class NoTierError(UsageError):
+    """Nothing says which serve is meant."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

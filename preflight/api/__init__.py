@@ -1,1 +1,1 @@
-"""Every command as a function."""
+"""Every command as a function: settings in, evidence out. `preflight` exports them."""

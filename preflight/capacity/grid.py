@@ -8,7 +8,7 @@ from ..errors import UsageError
 from ..evidence.capacity import Capacity, Cell, Corner
 from ..evidence.document import Finding
 from ..evidence.store import Store, read
-from ..latency.job import connect_idle, note_serve, on_record, tell_of_deadline
+from ..latency.job import connect_idle, measuring, note_serve, tell_of_deadline
 from ..prompts.plant import seed_of
 from ..prompts.prefill import time_prefill
 from ..prompts.sizer import PromptSizer
@@ -21,7 +21,7 @@ _TASK_KEYS = {"needles", "answer_tokens", "thinking_mode", "reasoning_effort", "
 class Grid:
     def __init__(self, tier: Tier, depths: list[int], concurrencies: list[int]) -> None:
         if min(depths) < (least := 2 * tier.answer_tokens + FOLLOW_UP_TOKENS + _SMALLEST_PROMPT):
-            raise UsageError(f"--depths: a session needs at least {least} tokens for two turns")
+            raise UsageError(f"`depths`: a session needs at least {least} tokens for two turns")
         self.result = Capacity(
             tier=tier.name,
             base_url=tier.base_url,
@@ -57,7 +57,7 @@ class Grid:
         # A run that never reached the serve has nothing to say about it.
         self._earlier = earlier = next((grid for grid in grids if grid.model), None)
         if earlier is None:
-            raise UsageError(f"--resume: {store.root / self._tier.name} holds no grid")
+            raise UsageError(f"`resume`: {store.root / self._tier.name} holds no grid")
         settled = {
             (cell.depth, cell.concurrency): cell
             for cell in earlier.cells
@@ -69,11 +69,11 @@ class Grid:
 
     async def run(self, store: Store, tell: Callable[[str], None], *, allow_busy: bool) -> None:
         result = self.result
-        with on_record(result, store, self._tier.deadline, self._tier.given):
+        with measuring(result, store, self._tier.deadline, self._tier.given):
             target = await connect_idle(self._tier, allow_busy=allow_busy)
             self._warnings = note_serve(result, target)
             if self._earlier and _subject(self._earlier) != _subject(result):
-                raise UsageError("--resume: the serve or the tier has changed since that grid")
+                raise UsageError("`resume`: the serve or the tier has changed since that grid")
             memory = await target.memory()
             result.pool_tokens = memory.pool_tokens
             for cell in result.cells:

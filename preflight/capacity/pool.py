@@ -9,7 +9,6 @@ from ..config.tier import Tier
 from ..errors import UsageError
 from ..evidence.capacity import Capacity, Pool, Projection
 from ..evidence.codes import finding
-from ..evidence.document import verdict_of
 from ..evidence.run import Run
 from ..evidence.store import Store, UnreadableError, read
 from ..wire.bootlog import BootLog
@@ -116,4 +115,3 @@ def work_out(pool: Pool, memory: Memory, depths: list[int], engine: str | None) 
     if pool.binds == "memory":
         short = f"{tokens:,} tokens are {pool.share_of_target:.1%} of {slots} x {context:,}"
         pool.findings.append(finding("pool-memory-binds", short))
-    pool.finish(verdict_of(pool.findings))

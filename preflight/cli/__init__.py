@@ -1,36 +1,29 @@
-"""The command line. A command is a module with `configure(parser)` and `main(args)`."""
+"""The command line: flags in, one call to the public API, a rendering and an exit code out."""
 
-import argparse
 import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
-from typing import Any, NoReturn
+
+import click
+from click.shell_completion import CompletionItem, shell_complete
 
 from .. import __version__
 from ..errors import UsageError, suggest
-from ..report.text import printable
+from . import gate, history, measure, promote, sim
+from .parsing import complain
 
 COMMANDS = {
-    "run": "check a live serve and write evidence (the default)",
-    "init": "write a preflight.toml from a live serve",
-    "checks": "list the checks",
-    "explain": "say what a finding code means, and how to fix it",
-    "verify": "say whether stored evidence vouches for the serve that is running now",
-    "promote": "gate a tier, install a router config, prove it, or undo it",
-    "rollback": "return to the router config before the last promotion",
-    "ledger": "compare declared GPU memory with real use",
-    "bench": "measure latency and throughput under a load",
-    "canary": "judge a canary's latency against a control's",
-    "pool": "work out what a KV pool holds, on paper",
-    "capacity": "measure how many long sessions a serve holds at once",
-    "nightly": "run every tier, and say what changed since its baseline",
-    "baseline": "pin the run that nights are compared with",
-    "report": "render evidence as HTML, JUnit, Markdown or Prometheus text",
-    "demo": "gate a healthy and a broken simulated serve",
-    "sim": "run a simulated serve",
+    str(command.name): command
+    for command in (
+        *(gate.run, gate.init, gate.checks, gate.explain),
+        *(promote.verify, promote.promote, promote.rollback, promote.ledger),
+        *(measure.bench, measure.canary, measure.pool, measure.capacity),
+        *(history.nightly, history.baseline, history.report),
+        *(sim.demo, sim.sim),
+    )
 }
+_COMPLETION_VARIABLE = "_PREFLIGHT_COMPLETE"
 _USAGE = """\
 usage: preflight --base-url URL      check a serve, with no config
        preflight --tier NAME         check a tier of preflight.toml
@@ -44,81 +37,63 @@ commands:
 exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 130 or 143 interrupted"""
 
 
-# Checking only the last of two would pass the first unseen.
-_SUBJECTS = {"tier", "base_url", "model", "candidate", "control", "canary", "evidence", "log"}
+class _Preflight(click.Group):
+    """The commands, of which `run` needs no name."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing and not args:
+            return []  # The shell is completing the first word.
+        if args[:1] in (["-h"], ["--help"], ["help"]):
+            args = ["--help"]
+        elif args != ["--version"] and (not args or args[0].startswith("-")):
+            args = ["run", *args]
+        return super().parse_args(ctx, args)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS and not ctx.resilient_parsing:
+            # The word is not repeated: it may be a URL with a password.
+            hint = "pass a URL with --base-url" if ":" in cmd_name else suggest(cmd_name, COMMANDS)
+            raise UsageError(f"no such command; {hint}")
+        return COMMANDS.get(cmd_name)
+
+    def get_help(self, ctx: click.Context) -> str:
+        lines = (f"  {name:<10}{command.help}" for name, command in COMMANDS.items())
+        return _USAGE.format(commands="\n".join(lines))
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        if incomplete.startswith("-"):
+            return gate.run.shell_complete(ctx, incomplete)
+        return super().shell_complete(ctx, incomplete)
 
 
-class _Single(argparse.Action):
-    """A flag of one value. Scripts override one by giving it again, and are told that they did."""
-
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        args: argparse.Namespace,
-        value: object,
-        flag: str | None = None,
-    ) -> None:
-        given = vars(args).setdefault("given", set())
-        if self.dest in given and getattr(args, self.dest) != value:
-            if self.dest in _SUBJECTS:
-                parser.error(f"{flag} is given twice, and this command takes one")
-            _complain(f"warning: {flag} is given twice, and only the last counts", 0)
-        given.add(self.dest)
-        setattr(args, self.dest, value)
-
-
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self.register("action", None, _Single)
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message} (see `{self.prog} --help`)")
+@click.group(cls=_Preflight, commands=COMMANDS)
+@click.help_option("-h", "--help")
+@click.version_option(__version__, message="preflight %(version)s")
+def root() -> None:
+    pass
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    if instruction := os.environ.get(_COMPLETION_VARIABLE):
+        return shell_complete(root, {}, "preflight", _COMPLETION_VARIABLE, instruction)
+    # Not `root.main`, which would exit 1, our "fail", for a closed pipe or a Ctrl-C.
     try:
-        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        with root.make_context("preflight", list(sys.argv[1:] if argv is None else argv)) as ctx:
+            code: int = root.invoke(ctx)
+            return code
+    except click.exceptions.Exit as done:
+        return done.exit_code
     except UsageError as error:
-        return _complain(str(error), 2)
+        complain(str(error))
+        return 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 3
     except OSError as error:
-        return _complain(f"the result is not on record: {error}", 3)
-
-
-def _dispatch(words: list[str]) -> int:
-    if words[:1] in (["-h"], ["--help"], ["help"]):
-        commands = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
-        print(_USAGE.format(commands=commands))
-        return 0
-    if words == ["--version"]:
-        print(f"preflight {__version__}")
-        return 0
-    name = words.pop(0) if words and not words[0].startswith("-") else "run"
-    if name not in COMMANDS:
-        hint = "pass a URL with --base-url" if ":" in name else suggest(name, COMMANDS)
-        raise UsageError(f"no such command; {hint}")
-    command = import_module(f".{name}", __name__)
-    parser = _Parser(f"preflight {name}", description=COMMANDS[name], allow_abbrev=False)
-    command.configure(parser)
-    args, unknown = parser.parse_known_args(words)
-    if unknown:
-        # Only a flag's name is repeated: its value may be a key.
-        flag = unknown[0].partition("=")[0]
-        if not flag.startswith("-"):
-            parser.error("there is an argument too many")
-        parser.error(f"unknown flag {flag}; {suggest(flag, parser._option_string_actions)}")
-    code: int = command.main(args)
-    return code
-
-
-def _complain(message: str, code: int) -> int:
-    print(f"preflight: {printable(message)}", file=sys.stderr)
-    return code
+        complain(f"the result is not on record: {error}")
+        return 3

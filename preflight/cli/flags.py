@@ -1,176 +1,122 @@
-"""The flags that commands share."""
+"""The flags that commands share, and the variables that stand in for some."""
 
-import math
-import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Iterable
+import os
+import re
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
-from ..config import units
-from ..config.file import Config, load_config
-from ..config.tier import Tier
-from ..errors import UsageError, suggest
-from ..evidence.files import require_writable
-from ..evidence.store import Store
+import click
 
-T = TypeVar("T")
+from ..errors import UsageError
+from .parsing import Several, complain, flag, repeatable, switch
+
+_VARIABLES = {"base_url": "PREFLIGHT_BASE_URL", "tier": "PREFLIGHT_TIER"}
+_TIER_HEADER = re.compile(r"""(?m)^\s*\[tiers\.(?:["']([\w.-]+)["']|([\w-]+))""")
 FORMATS = {
-    "html": "one self-contained page",
-    "junit": "for CI",
-    "markdown": "for a pull request or a job summary",
-    "textfile": "for Prometheus, by node_exporter's textfile collector",
+    "html": "write one self-contained page",
+    "junit": "write a report for CI",
+    "markdown": "write a report for a pull request or a job summary",
+    "textfile": "write metrics for node_exporter's textfile collector",
 }
 
 
-def _typed(parse: Callable[[str], T]) -> Callable[[str], T]:
-    def convert(text: str) -> T:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise ArgumentTypeError(str(error)) from None
-
-    return convert
-
-
-def _at_least_one(text: str) -> int:
-    if (value := units.size(text)) < 1:
-        raise ValueError("it must be at least 1")
-    return value
+def tier_names(ctx: click.Context, _: click.Parameter, begun: str) -> list[str]:
+    """For the shell's completion, which should not wait for the whole config to be checked."""
+    try:
+        text = Path(ctx.params.get("config") or "preflight.toml").read_text(errors="replace")
+    except OSError:
+        return []
+    names = {quoted or bare for quoted, bare in _TIER_HEADER.findall(text)}
+    return sorted(name for name in names if name.startswith(begun))
 
 
-def _positive(text: str) -> float:
-    if not 0 < (value := float(text)) < math.inf:
-        raise ValueError("it must be more than 0")
-    return value
+def tier(help: str = "a tier of the config") -> click.Option:
+    return flag("--tier", "NAME", help, shell_complete=tier_names)
 
 
-duration = _typed(units.duration)
-positive = _typed(_positive)
-size = _typed(_at_least_one)
-sizes = _typed(lambda text: [_at_least_one(each) for each in text.split(",")])
-
-
-def add_config(parser: ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, metavar="FILE", help="default: preflight.toml")
-    parser.add_argument(
-        "--evidence-dir", type=Path, metavar="DIR", help="default: evidence, beside the config"
+def tiers(help: str) -> click.Option:
+    return Several(
+        ["--tier"], metavar="NAME...", help=help, multiple=True, shell_complete=tier_names
     )
 
 
-def add_output(parser: ArgumentParser) -> None:
-    parser.add_argument("--output", type=Path, metavar="FILE", help="also write the result here")
-    parser.add_argument("--json", action="store_true", help="print the result alone, as JSON")
-    add_formats(parser)
+def config(names: str, help: str) -> click.Option:
+    return flag(names, "FILE", help, default=_config_of_the_environment)
 
 
-def add_formats(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("reports")
-    for name, purpose in FORMATS.items():
-        group.add_argument(f"--{name}", type=Path, metavar="FILE", help=purpose)
+def _config_of_the_environment() -> tuple[str, ...]:
+    # As click's `envvar`, a path with a colon would be split in two.
+    path = os.environ.get("PREFLIGHT_CONFIG")
+    return (path,) if path else ()
 
 
-def add_requests(parser: ArgumentParser) -> None:
-    parser.add_argument("--api-key-env", metavar="VAR", help="the variable that holds the API key")
-    parser.add_argument(
-        "--timeout", metavar="S", help="for a request; default: while the serve shows life"
-    )
-    parser.add_argument("--deadline", metavar="S", help="for the run; default: 1h")
-    parser.add_argument("--seed", metavar="N", help="repeat the planted values of an earlier run")
-    parser.add_argument("--dry-run", action="store_true", help="say what would be done, and stop")
+def with_variables(given: dict[str, Any], *names: str) -> dict[str, Any]:
+    """The flags; where they name no serve, with the variable for `base_url` or `tier`."""
+    if "base_url" in given or "tier" in given:
+        return given
+    found = {name: value for name in names or _VARIABLES if (value := os.getenv(_VARIABLES[name]))}
+    if len(found) > 1:
+        # Together they would pass a tier on the evidence of whatever serve was last exported.
+        raise UsageError("PREFLIGHT_BASE_URL and PREFLIGHT_TIER are both set; unset one")
+    for name in found:
+        complain(f"--{name.replace('_', '-')} is taken from {_VARIABLES[name]}")
+    return given | found
 
 
-def add_serve(parser: ArgumentParser, *, several: bool = False) -> None:
-    """Every flag of a command that reaches one serve and gives a result."""
-    if several:
-        parser.add_argument("--tier", action="append", metavar="NAME", help="one tier, or several")
-    else:
-        parser.add_argument("--tier", metavar="NAME", help="a tier of the config")
-    parser.add_argument("--base-url", metavar="URL", help="a serve; no config is needed")
-    parser.add_argument("--model", help="default: the only one that the serve lists")
-    add_requests(parser)
-    add_config(parser)
-    add_output(parser)
+CONFIG = config("--config", "default: $PREFLIGHT_CONFIG, or preflight.toml")
+STORE = [CONFIG, flag("--evidence-dir", "DIR", "default: evidence, beside the config")]
+REPORTS = [flag(f"--{name}", "FILE", purpose) for name, purpose in FORMATS.items()]
+OUTPUT = [
+    flag("--output", "FILE", "also write the result here"),
+    switch("--json", "print the result alone, as JSON"),
+    *REPORTS,
+]
+DRY_RUN = switch("--dry-run", "say what would be done, and stop")
+VERBOSE = switch("-v --verbose", "log each request and decision to stderr")
+REQUESTS = [
+    flag("--api-key-env", "VAR", "the variable that holds the API key"),
+    flag("--timeout", "S", "for a request; default: while the serve shows life"),
+    flag("--deadline", "S", "for the run; default: 1h"),
+    flag("--seed", "N", "repeat the planted values of an earlier run"),
+    DRY_RUN,
+    VERBOSE,
+]
+MODEL = flag("--model", "NAME", "default: the only one that the serve lists")
+# With a --tier, every flag of a command that reaches one serve and gives a result.
+SERVE = [
+    flag("--base-url", "URL", "a serve; no config is needed"),
+    MODEL,
+    *REQUESTS,
+    *STORE,
+    *OUTPUT,
+]
+WAIT = flag("--wait", "S", "for a serve that is loading")
+ALLOW_BUSY = switch("--allow-busy", "load a serve that has users")
+YES = switch("--yes", "don't ask")
+EVIDENCE_TERMS = [
+    flag("--max-age", "T", "of the evidence; default: 1h"),
+    switch("--allow-simulated", "for a rehearsal"),
+]
+LOAD = [
+    flag("--concurrency", "C", "streams at once; default: 4"),
+    flag("--rate", "R", "requests a second in an open loop, in place of --concurrency"),
+    flag("--requests", "N", "default: 80"),
+    flag("--prompt-tokens", "N", "8k, a range 1k-32k, or a mix 1k:9,32k:1; default: 1k"),
+    flag("--output-tokens", "N", "default: 32"),
+    flag("--shared-prefix", "SHARE", "of each prompt, such as 0.8; default: 0"),
+    flag("--replay", "FILE", "send the sizes and timing of these records"),
+    ALLOW_BUSY,
+]
 
 
-def add_wait(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--wait", type=duration, default=0, metavar="S", help="for a serve that is loading"
-    )
+def _by_gpu(ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> object:
+    figures: dict[str, str] = {}
+    for value in values:
+        name, _equals, figure = value.rpartition("=")
+        if name in figures:
+            ctx.fail(f"--used-mib: {name or 'the GPU'} is given twice")
+        figures[name] = figure
+    return figures or None
 
 
-def add_evidence_terms(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--max-age", type=duration, default="1h", metavar="T", help="of the evidence; default: 1h"
-    )
-    parser.add_argument("--allow-simulated", action="store_true", help="for a rehearsal")
-
-
-def add_allow_busy(parser: ArgumentParser) -> None:
-    parser.add_argument("--allow-busy", action="store_true", help="load a serve that has users")
-
-
-def add_used_mib(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--used-mib", action="append", default=[], metavar="GPU=MIB", help="in place of nvidia-smi"
-    )
-
-
-def used_mib(args: Namespace, config: Config) -> dict[str, int]:
-    gpus, reported = list(config.sections.gpus), {}
-    for given in args.used_mib:
-        name, _, figure = given.rpartition("=")
-        name = name or (gpus[0] if len(gpus) == 1 else "")
-        if name not in gpus:
-            raise UsageError(f"--used-mib: there is no GPU {name!r}; {suggest(name, gpus)}")
-        if name in reported:
-            raise UsageError(f"--used-mib: {name} is given twice")
-        try:
-            reported[name] = units.size(figure.removesuffix("MiB").strip())
-        except ValueError:
-            raise UsageError(f"--used-mib: {figure!r} is not a whole number of MiB") from None
-    return reported
-
-
-def warn_unused(args: Namespace, keys: Iterable[str], why: str) -> None:
-    for key in keys:
-        if key in getattr(args, "given", ()) or getattr(args, key, None) is True:
-            flag = "--" + key.replace("_", "-")
-            print(f"preflight: warning: {flag} has no effect: {why}", file=sys.stderr)
-
-
-def tier_flags(args: Namespace) -> dict[str, object]:
-    """A flag that is named like a tier key overrides that key."""
-    given = {key: value for key, value in vars(args).items() if value is not None}
-    return {key: value for key, value in given.items() if key in Tier.model_fields}
-
-
-def open_config(args: Namespace) -> tuple[Config, Store]:
-    config = load_config(args.config)
-    for name in ("output", *FORMATS):
-        if path := getattr(args, name, None):
-            require_writable(path)
-    return config, Store(args.evidence_dir or config.evidence_dir)
-
-
-def chosen_tiers(args: Namespace, config: Config) -> list[Tier]:
-    names = list(dict.fromkeys(args.tier or [None]))
-    if len(names) > 1 and args.base_url:
-        raise UsageError("--base-url would send every tier to one serve; give it with one --tier")
-    return [_tier(name, args, config) for name in names]
-
-
-def chosen_tier(args: Namespace, config: Config) -> Tier:
-    return _tier(args.tier, args, config)
-
-
-def _tier(name: str | None, args: Namespace, config: Config) -> Tier:
-    names = list(config.sections.tiers)
-    if name is None and not getattr(args, "base_url", None):
-        if len(names) != 1:
-            choices = f" ({', '.join(names)})" if names else ""
-            raise UsageError(
-                f"pass --base-url URL, or --tier NAME{choices}; see `preflight --help`"
-            )
-        name = names[0]
-    return config.tier(name, tier_flags(args))
+USED_MIB = repeatable("--used-mib", "GPU=MIB", "in place of nvidia-smi", callback=_by_gpu)

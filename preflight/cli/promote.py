@@ -1,27 +1,67 @@
-"""preflight promote"""
+"""The commands verify, promote, rollback and ledger."""
 
-from argparse import ArgumentParser, Namespace
-from pathlib import Path
+from __future__ import annotations
 
-from ..gate.plan import make_plan
-from ..promote.promotion import Promotion, Terms
+import signal
+from typing import TYPE_CHECKING, Any
+
+import preflight
+
 from . import flags
-from .operator import TerminalOperator, carry_out
+from .flags import with_variables
+from .parsing import command, flag, switch
+
+if TYPE_CHECKING:
+    from .console import Console
 
 
-def configure(parser: ArgumentParser) -> None:
-    flags.add_serve(parser)
-    parser.add_argument(
-        "--candidate", type=Path, required=True, metavar="FILE", help="the router's new config"
-    )
-    parser.add_argument("--yes", action="store_true", help="don't ask")
-    flags.add_evidence_terms(parser)
-    flags.add_used_mib(parser)
+@command(
+    "say whether stored evidence vouches for the serve that is running now",
+    flags.tier(),
+    *flags.SERVE,
+    flag("--evidence", "FILE", "default: the tier's newest"),
+    *flags.EVIDENCE_TERMS,
+)
+def verify(console: Console, **given: Any) -> int:
+    return console.run(preflight.run_verify, **with_variables(given))
 
 
-def main(args: Namespace) -> int:
-    config, store = flags.open_config(args)
-    plan = make_plan(config, flags.chosen_tier(args, config))
-    reported = flags.used_mib(args, config)
-    terms = Terms(args.candidate, args.max_age, args.allow_simulated, args.dry_run, reported)
-    return carry_out(args, Promotion(plan, store, TerminalOperator(args), terms), store)
+@command(
+    "gate a tier, install a router config, prove it, or undo it",
+    flags.tier(),
+    *flags.SERVE,
+    flag("--candidate", "FILE", "the router's new config", required=True),
+    flags.YES,
+    *flags.EVIDENCE_TERMS,
+    flags.USED_MIB,
+)
+def promote(console: Console, **given: Any) -> int:
+    # A dropped ssh session must not leave a promotion half done.
+    console.signals.numbers.append(signal.SIGHUP)
+    return console.run(preflight.run_promote, **with_variables(given))
+
+
+@command(
+    "return to the router config before the last promotion",
+    flags.tier("the tier that was promoted last"),
+    flags.YES,
+    switch("--force", "even if the config was edited since"),
+    *flags.REQUESTS,
+    *flags.STORE,
+    *flags.OUTPUT,
+)
+def rollback(console: Console, **given: Any) -> int:
+    console.signals.numbers.append(signal.SIGHUP)
+    return console.run(preflight.run_rollback, **with_variables(given, "tier"))
+
+
+@command(
+    "compare declared GPU memory with real use",
+    flags.tier("ask whether it fits, even while it is down"),
+    flags.USED_MIB,
+    flags.VERBOSE,
+    *flags.STORE,
+    *flags.OUTPUT,
+)
+def ledger(console: Console, **given: Any) -> int:
+    return console.run(preflight.run_ledger, **given)

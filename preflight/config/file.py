@@ -21,7 +21,7 @@ _BARE_UNIT = re.compile(
 
 
 class Sections(Settings):
-    """The top level of the file. Tiers stay as tables until flags are laid over them."""
+    """The top level of the file. Tiers stay as tables until settings are laid over them."""
 
     evidence_dir: ConfigPath | None = None
     keep_days: Size | None = None
@@ -46,8 +46,23 @@ class Config:
     def tiers(self) -> list[Tier]:
         return [self.tier(name) for name in self.sections.tiers]
 
-    def tier(self, name: str | None, flags: Mapping[str, object] = {}) -> Tier:
-        """The named tier, or with no name the one that `flags` describe."""
+    def tier(self, which: str | Tier | None, settings: Mapping[str, object] = {}) -> Tier:
+        """A tier under `settings`: one of the file's, a caller's own, or what they describe."""
+        self.require_known(settings)
+        if isinstance(which, Tier):
+            tier = self._overridden(which, settings)
+        else:
+            tier = self._from_tables(which, settings)
+        if "checks" in settings:
+            return tier
+        return tier.model_copy(update={"checks": (*tier.checks, *tier.implied_checks)})
+
+    @staticmethod
+    def require_known(settings: Mapping[str, object]) -> None:
+        for key in settings.keys() - Tier.model_fields.keys():
+            raise UsageError(f"unknown setting {key!r}; {suggest(key, Tier.model_fields)}")
+
+    def _from_tables(self, name: str | None, settings: Mapping[str, object]) -> Tier:
         own: dict[str, Any] = {}
         if name is not None:
             if name not in self.sections.tiers:
@@ -58,17 +73,20 @@ class Config:
             own = self.sections.tiers[name] | {"name": name}
 
         def where(keys: list[str]) -> str:
-            if keys and keys[0] in flags:
-                return "--" + keys[0].replace("_", "-")
+            if keys and keys[0] in settings:
+                return _setting(keys)
             if keys and keys[0] in self.sections.defaults and keys[0] not in own:
-                return f"{self.path}: {'.'.join(['defaults', *keys])}"
-            return f"{self.path}: {'.'.join(['tiers', name, *keys])}" if name else "flags"
+                return _place(self.path, ["defaults", *keys])
+            return _place(self.path, ["tiers", name, *keys]) if name else _setting([])
 
-        table = _merged(self.sections.defaults, own) | dict(flags)
-        tier = validate(Tier, table, where, self.path.parent)
-        if "checks" in flags:
-            return tier
-        return tier.model_copy(update={"checks": (*tier.checks, *tier.implied_checks)})
+        table = _merged(self.sections.defaults, own) | dict(settings)
+        return validate(Tier, table, where, self.path.parent)
+
+    def _overridden(self, tier: Tier, settings: Mapping[str, object]) -> Tier:
+        """A caller's tier is whole: [defaults] add nothing, and its values are not read twice."""
+        table = {key: getattr(tier, key) for key in tier.model_fields_set} | dict(settings)
+        checked = validate(Tier, table, _setting, self.path.parent)
+        return tier.model_copy(update={key: getattr(checked, key) for key in settings})
 
 
 def load_config(path: Path | None = None) -> Config:
@@ -110,6 +128,10 @@ def _check_keys(path: Path, keys: list[str], table: dict[str, Any]) -> None:
 
 def _place(path: Path, keys: list[str]) -> str:
     return f"{path}: {'.'.join(keys)}" if keys else str(path)
+
+
+def _setting(keys: list[str]) -> str:
+    return f"`{keys[0]}`" if keys else "`settings`"
 
 
 def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -23,6 +23,12 @@ def size(value: object) -> int:
     raise ValueError(f"{value!r} is not a size such as 32768 or 32k")
 
 
+def positive_size(value: object) -> int:
+    if (count := size(value)) < 1:
+        raise ValueError("it must be at least 1")
+    return count
+
+
 def spoken_size(count: int) -> str:
     return f"{count // 1024:,}k" if count and count % 1024 == 0 else f"{count:,}"
 

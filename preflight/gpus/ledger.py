@@ -11,7 +11,7 @@ from ..config.file import Config
 from ..config.tier import Tier
 from ..config.urls import same_serve
 from ..evidence.codes import finding
-from ..evidence.document import ALL_TIERS, Finding, verdict_of
+from ..evidence.document import Finding
 from ..evidence.promotion import GpuAccount, Ledger, Reservation
 from ..wire.commands import CommandError
 from ..wire.target import UnreachableError, discover
@@ -22,10 +22,9 @@ _SGLANG_NOTE = "SGLang's fraction is of the memory free at its start, and is not
 
 
 async def take_ledger(
-    config: Config, reported: Mapping[str, int], *, admitting: Tier | None = None
-) -> Ledger:
+    ledger: Ledger, config: Config, reported: Mapping[str, int], *, admitting: Tier | None = None
+) -> None:
     """Every GPU; or only those of `admitting`, which then counts as up whether it is or not."""
-    ledger = Ledger(tier=admitting.name if admitting else ALL_TIERS)
     gpus = {k: v for k, v in config.sections.gpus.items() if not admitting or k in admitting.gpu}
     tiers = [tier for tier in config.tiers() if gpus.keys() & set(tier.gpu)]
     states: dict[str, Reservation] = {}
@@ -48,8 +47,6 @@ async def take_ledger(
             account.device_free_mib = gpu.capacity_mib - account.used_mib
         ledger.gpus.append(account)
         ledger.findings += _judge(account)
-    ledger.finish(verdict_of(ledger.findings))
-    return ledger
 
 
 async def _reservation(tier: Tier) -> Reservation:

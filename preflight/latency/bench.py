@@ -8,7 +8,7 @@ from ..config.tier import Tier
 from ..evidence.latency import Bench
 from ..evidence.store import Store
 from ..prompts.plant import seed_of
-from .job import connect_idle, note_serve, on_record, tell_of_deadline
+from .job import connect_idle, measuring, note_serve, tell_of_deadline
 from .load import LoadDriver
 from .records import Records, write_records
 from .summary import judge_load
@@ -42,7 +42,7 @@ class Benchmark:
         allow_busy: bool,
         copy: Path | None = None,
     ) -> None:
-        with on_record(self.result, store, self._tier.deadline, self._tier.given):
+        with measuring(self.result, store, self._tier.deadline, self._tier.given):
             target = await connect_idle(self._tier, allow_busy=allow_busy)
             self.result.findings += note_serve(self.result, target)
             self._driver = driver = LoadDriver(target, self.workload)

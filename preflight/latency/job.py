@@ -1,6 +1,5 @@
-"""What the measuring commands share: meeting a serve with care, and always leaving a result."""
+"""What the measuring commands share: connecting with care, and a deadline."""
 
-import shutil
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
@@ -9,8 +8,9 @@ import anyio
 from ..config.tier import Tier
 from ..errors import UsageError, innermost
 from ..evidence.codes import advise, depth_of, finding
-from ..evidence.document import Finding, verdict_of
+from ..evidence.document import Finding, Verdict, verdict_of
 from ..evidence.latency import Measurement, ServeMeasurement
+from ..evidence.lifecycle import lifecycle
 from ..evidence.store import Store
 from ..prompts.prefill import forecast
 from ..wire.target import Target, UnreachableError, discover, out_of_time
@@ -27,7 +27,8 @@ async def other_traffic(target: Target) -> str | None:
     await anyio.sleep(_WATCH_S)
     after = await target.activity()
     if requests := max(before.requests, after.requests or 0):
-        return f"it has {requests} request{'s' * (requests > 1)} running or queued"
+        noun = "request" if requests == 1 else "requests"
+        return f"it has {requests} {noun} running or queued"
     return "its token counters are moving" if after != before else None
 
 
@@ -36,7 +37,7 @@ async def connect_idle(tier: Tier, *, allow_busy: bool) -> Target:
     if not allow_busy and (sign := await other_traffic(target)):
         raise UsageError(
             f"{tier.base_url} is busy: {sign}. This load would slow its users; "
-            "pass --allow-busy to send it anyway"
+            "pass `allow_busy` to send it anyway"
         )
     await target.identify()
     return target
@@ -56,26 +57,23 @@ def tell_of_deadline(target: Target, prompts: list[int], tell: Callable[[str], N
 
 
 @contextmanager
-def on_record(
+def measuring(
     result: Measurement, store: Store, deadline: float, given: Collection[str]
 ) -> Iterator[None]:
-    """However the work ends, its result is stored, and passes only if it ran to its end."""
-    store.begin(result)
+    """The lifecycle of a measurement, which a deadline or an unreachable serve ends quietly."""
     cut_short = [finding("interrupted", "the measurement was interrupted")]
-    try:
-        with anyio.move_on_after(deadline) as scope:
-            yield
-        cut_short = [finding(*out_of_time(deadline))] if scope.cancelled_caught else []
-    except Exception as error:
-        cause = innermost(error)
-        if isinstance(cause, UsageError):
-            shutil.rmtree(store.folder(result))
-        if not isinstance(cause, UnreachableError):
-            raise
-        cut_short = [cause.finding(given)]
-    finally:
-        if store.folder(result).exists():
-            result.findings = sorted([*cut_short, *result.findings], key=depth_of)
-            advise(result.findings, given)
-            result.finish(verdict_of(result.findings))
-            store.save(result)
+
+    def conclude() -> Verdict:
+        result.findings = sorted([*cut_short, *result.findings], key=depth_of)
+        advise(result.findings, given)
+        return verdict_of(result.findings)
+
+    with lifecycle(result, store, conclude):
+        try:
+            with anyio.move_on_after(deadline) as scope:
+                yield
+            cut_short = [finding(*out_of_time(deadline))] if scope.cancelled_caught else []
+        except Exception as error:
+            if not isinstance(cause := innermost(error), UnreachableError):
+                raise
+            cut_short = [cause.finding(given)]

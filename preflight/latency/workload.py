@@ -61,11 +61,11 @@ def replayed(records: Records, load: Load) -> Workload:
     given = load.model_fields_set
     sized = records.where(records.prompt_tokens > 0)
     if not len(sized):
-        raise UsageError("--replay: no record has prompt_tokens")
+        raise UsageError("`replay`: no record has prompt_tokens")
     if "requests" in given:
         sized = sized.where(np.arange(len(sized)) < load.requests)
     if not sized.has_starts and not given & {"rate", "concurrency"}:
-        raise UsageError(f"--replay: {sized.why_no_starts}; or give --rate or --concurrency")
+        raise UsageError(f"`replay`: {sized.why_no_starts}; or give `rate` or `concurrency`")
     dues = sized.start - sized.start[0] if sized.has_starts else np.arange(len(sized), dtype=float)
     if load.rate and dues[-1]:
         dues *= (len(sized) - 1) / dues[-1] / load.rate

@@ -67,9 +67,7 @@ def pin(history: History, wanted: str | None) -> Baseline:
         raise UsageError(f"the tier {history.tier} has no {which} on record")
     if not _gate_passed(found[0]):
         raise UsageError(f"the run {found[0].run_id} did not pass, so it can't be a baseline")
-    pinned = Baseline(tier=history.tier, baseline_run_id=found[0].run_id)
-    pinned.finish("pass")
-    return pinned
+    return Baseline(tier=history.tier, baseline_run_id=found[0].run_id)
 
 
 def _gate_passed(run: Night) -> bool:

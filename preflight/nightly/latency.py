@@ -1,5 +1,6 @@
 """Tonight's latency against the baseline nights', allowing for how nights differ."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
@@ -24,6 +25,8 @@ from ..latency.workload import drawn
 from ..wire.target import UnreachableError, connect
 from .baseline import LATENCY_NIGHTS, latency_baseline, nights_since
 from .spread import allow_for_spread
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class LatencyWatch:
             control = self._records_of(nights)
             ratios = self._compare(control, measured, load)
             if slow := {each.name for each in ratios if each.verdict == "fail"}:
+                _log.debug("%s: measuring again: %s", tonight.tier, ", ".join(sorted(slow)))
                 write_records(self._store.folder(tonight) / "first-try.jsonl", measured.records)
                 ratios = self._compare(control, measured := await take(), load)
                 for each in ratios:

@@ -1,6 +1,7 @@
 """One tier's night: its gate, its latency, and what the two say against its history."""
 
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +13,7 @@ from ..errors import UsageError
 from ..evidence.codes import depth_of, finding
 from ..evidence.document import verdict_of, worst
 from ..evidence.history import read_history
+from ..evidence.lifecycle import lifecycle
 from ..evidence.nightly import Night
 from ..evidence.store import Store
 from ..gate.plan import Plan, make_plan
@@ -24,14 +26,15 @@ from .groups import share_hardware
 from .latency import LatencyWatch, Measured, NotMeasuredError, measure
 from .prune import prune
 
+_log = logging.getLogger(__name__)
+
 # In `nightly_checks`, the fixed benchmark goes by this name, with or without limits.
 LATENCY = "latency"
 
 
-def nightly_plan(config: Config, name: str, flags: Mapping[str, object]) -> tuple[Plan, bool]:
+def nightly_plan(config: Config, tier: Tier) -> tuple[Plan, bool]:
     """The tier's gate for the night, and whether its latency is measured."""
-    tier = config.tier(name, flags)
-    routed = ("route",) * bool(tier.route and config.sections.router)
+    routed = ["route"] if tier.route and config.sections.router else []
     wanted = tier.nightly_checks or (*tier.checks, *routed, LATENCY)
     checks = tuple(each for each in wanted if each != LATENCY or tier.latency.limits)
     plan = make_plan(config, tier.model_copy(update={"checks": checks or ("smoke",)}))
@@ -54,14 +57,19 @@ class TierNight:
 
     async def gate(self, tell: Callable[[str], None]) -> None:
         tell("checks")
-        plan = _gentle(self._plan) if await _traffic_on(self.tier) else self._plan
+        plan = self._plan
+        if sign := await _traffic_on(self.tier):
+            _log.debug("%s: leaving out heavy checks, since %s", self.tier.name, sign)
+            plan = _gentle(plan)
         self._gate = gate = Gate(plan, self._store)
         try:
             await gate.run(tell=tell)
         except UsageError as error:
             self.night = Night.of(gate.evidence)
             self.night.findings.append(finding("tier-not-run", str(error)))
-            self._store.begin(self.night)
+            # The refused gate left no folder, so the night will need one of its own.
+            self.night.run_id, self._latency_due = "", False
+            _log.debug("%s: not run, since its gate was refused", self.tier.name)
         finally:
             self._gate = None
             if gate.evidence.finished_at:
@@ -84,6 +92,7 @@ class TierNight:
             night.latency_note = f"not compared: {error}"
             # After a failed gate they are more symptoms of its cause.
             night.findings += error.findings if night.passed else []
+        _log.debug("%s: latency: %s", self.tier.name, night.latency_note or "compared")
         self._latency_due = False
 
     async def _measure_alone(self, night: Night) -> Measured:
@@ -98,18 +107,19 @@ class TierNight:
     def conclude(self) -> Night:
         """Store the night, however far it got."""
         night = self.night or Night(tier=self.tier.name, base_url=self.tier.base_url)
-        if self.night is None or self._latency_due:
-            night.findings.append(finding("interrupted", "the night was interrupted"))
-        baseline = baseline_for(night, self._history)
-        comparison = Comparison(night, baseline, self._history)
-        night.baseline_run_id = baseline.run_id if baseline else None
-        night.changes, night.flaky = comparison.changes(), comparison.flaky()
-        night.findings = sorted([*night.findings, *comparison.findings()], key=depth_of)
-        night.finish(worst([night.verdict, verdict_of(night.findings)]))
-        if self.night:
-            self._store.save(night)
-            if keep_days := self._plan.config.sections.keep_days:
-                prune(self._store, self._history, night, keep_days)
+        store = self._store if self.night else None
+        with lifecycle(night, store, lambda: worst([night.verdict, verdict_of(night.findings)])):
+            if self.night is None or self._latency_due:
+                night.findings.append(finding("interrupted", "the night was interrupted"))
+            baseline = baseline_for(night, self._history)
+            comparison = Comparison(night, baseline, self._history)
+            night.baseline_run_id = baseline.run_id if baseline else None
+            night.changes, night.flaky = comparison.changes(), comparison.flaky()
+            night.findings = sorted([*night.findings, *comparison.findings()], key=depth_of)
+        against = night.baseline_run_id or "none yet"
+        _log.debug("%s: night: %s (baseline: %s)", night.tier, night.verdict, against)
+        if store and (keep_days := self._plan.config.sections.keep_days):
+            prune(store, self._history, night, keep_days)
         return night
 
 

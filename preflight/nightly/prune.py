@@ -1,5 +1,6 @@
 """Delete old runs, but none that anything still rests on."""
 
+import logging
 import shutil
 from datetime import UTC, timedelta
 
@@ -11,12 +12,14 @@ from ..evidence.promotion import Receipt, RollbackReceipt
 from ..evidence.store import Store, UnreadableError
 from .baseline import baseline_for, latency_baseline
 
+_log = logging.getLogger(__name__)
 _DECISIONS = {kind.FILE_NAME for kind in (Receipt, RollbackReceipt, Baseline)}
 
 
 def prune(store: Store, history: History, tonight: Night, keep_days: int) -> None:
     # A receipt that can't be read may name any run.
     if any(path.name in _DECISIONS for path in history.unreadable):
+        _log.debug("%s: not pruning, since a receipt is unreadable", history.tier)
         return
     kept = _needed(history, tonight) | {path.parent.name for path in history.unreadable}
     cutoff = f"{(now() - timedelta(days=min(keep_days, 100_000))).astimezone(UTC):%Y%m%dT%H%M%S}"
@@ -26,6 +29,7 @@ def prune(store: Store, history: History, tonight: Night, keep_days: int) -> Non
         results = [path for kind in KINDS.values() if (path := folder / kind.FILE_NAME).exists()]
         try:
             if [read_any(path) for path in results]:
+                _log.debug("%s: pruning the run %s", history.tier, folder.name)
                 shutil.rmtree(folder, ignore_errors=True)
         except UnreadableError:
             continue  # It may be a later release's, and is not ours to judge.

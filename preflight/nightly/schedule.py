@@ -1,14 +1,18 @@
 """The nights of all tiers."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 import anyio
 
-from ..evidence.document import worst
+from ..evidence.document import Verdict, worst
+from ..evidence.lifecycle import lifecycle
 from ..evidence.nightly import Nightly
 from .groups import groups_of
 from .night import TierNight
+
+_log = logging.getLogger(__name__)
 
 
 async def run_nights(
@@ -19,6 +23,8 @@ async def run_nights(
     groups = [
         [by_name[tier.name] for tier in group] for group in groups_of([n.tier for n in nights])
     ]
+    for group in groups:
+        _log.debug("these take turns: %s", ", ".join(night.tier.name for night in group))
 
     def tell_of(name: str, text: str) -> None:
         tell(f"{name}: {text}")
@@ -27,11 +33,12 @@ async def run_nights(
         for night in group:
             await part(night, partial(tell_of, night.tier.name))
 
-    try:
+    def conclude() -> Verdict:
+        summary.tiers = [night.conclude() for night in nights]
+        return worst(night.verdict for night in summary.tiers)
+
+    with lifecycle(summary, None, conclude):
         for part in (TierNight.gate, TierNight.time):
             async with anyio.create_task_group() as tasks:
                 for group in groups:
                     tasks.start_soon(in_turn, group, part)
-    finally:
-        summary.tiers = [night.conclude() for night in nights]
-        summary.finish(worst(night.verdict for night in summary.tiers))

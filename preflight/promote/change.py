@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import logging
 import os
 import shlex
 import socket
@@ -17,8 +18,9 @@ from ..config.secrets import Redactor, secrets_in
 from ..config.tier import Tier
 from ..errors import UsageError, innermost
 from ..evidence.codes import finding
-from ..evidence.document import Finding, now, verdict_of
+from ..evidence.document import Finding, Verdict, now, verdict_of
 from ..evidence.files import keeps_owner
+from ..evidence.lifecycle import lifecycle
 from ..evidence.promotion import Outcome, Receipt, Step
 from ..evidence.run import Run
 from ..evidence.store import Store
@@ -31,21 +33,25 @@ from .journal import Change, Journal, LockedError, digest
 from .router import RouterControl
 from .version import Version
 
+_log = logging.getLogger(__name__)
+
 
 class Operator(Protocol):
-    """The person at the terminal, or the flags that stand in for one."""
+    """Whoever follows the change. These are the methods of `preflight.Observer` that it calls."""
 
-    def step_ended(self, step: Step) -> None: ...
+    def tell(self, message: str) -> None: ...
 
     def progress(
         self, describe: Callable[[], str]
-    ) -> contextlib.AbstractContextManager[Callable[[str], None]]:
-        """Shows what a long step is doing. What it yields tells the operator one thing."""
+    ) -> contextlib.AbstractContextManager[object]: ...
 
     def gate_ended(self, run: Run) -> None: ...
 
-    async def confirm(self, question: str, diff: str | None) -> bool | None:
-        """None where there is nobody to ask."""
+    def step_ended(self, step: Step) -> None: ...
+
+    def proposed(self, diff: str) -> None: ...
+
+    async def confirm(self, question: str) -> bool | None: ...
 
 
 class StepFailedError(Exception):
@@ -64,6 +70,7 @@ class RouterChange(ABC):
         kind: type[Receipt],
         *,
         dry_run: bool,
+        yes: bool,
     ) -> None:
         router = config.sections.router
         if router is None or router.config is None or router.reload is None:
@@ -77,7 +84,7 @@ class RouterChange(ABC):
         router.api_key()
         self.receipt = kind(tier=tier.name, who=_who(), config=str(router.config))
         self._config, self._tier, self._store, self._operator = config, tier, store, operator
-        self._dry_run = dry_run
+        self._dry_run, self._yes = dry_run, yes
         self._old = Version(router.config, b"")  # It is read under the lock.
         self._journal = Journal(router.config)
         self._router = RouterControl(config, router, tier.timeout)
@@ -87,9 +94,21 @@ class RouterChange(ABC):
 
     async def run(self) -> None:
         receipt = self.receipt
-        if not self._dry_run:
-            self._store.begin(receipt)
-            self._recorder.folder = self._store.folder(receipt)
+        try:
+            with lifecycle(receipt, None if self._dry_run else self._store, self._conclude):
+                if not self._dry_run:
+                    self._recorder.folder = self._store.folder(receipt)
+                await self._work_under_lock()
+        except OSError as error:
+            # What has happened to the router matters more, and still has to be told.
+            seen = f"{self._store.path(receipt)} could not be written: {error.strerror}"
+            receipt.findings.append(finding("receipt-unwritten", seen))
+            receipt.finish(verdict_of(receipt.findings))
+        if receipt.outcome == "dry-run":
+            self._operator.proposed(receipt.diff)
+
+    async def _work_under_lock(self) -> None:
+        receipt = self.receipt
         try:
             with anyio.move_on_after(self._tier.deadline) as scope, self._journal.locked():
                 self._read_live()
@@ -105,10 +124,10 @@ class RouterChange(ABC):
         except Exception as error:
             if not isinstance(cause := innermost(error), StepFailedError):
                 receipt.findings.append(finding("promotion-error", self._mask(str(cause))))
-                if not isinstance(cause, OSError):
+                # A refusal leaves no receipt, so it must not follow a change to the router.
+                has_acted = any(step.name in ("install", "restore") for step in receipt.steps)
+                if not isinstance(cause, (OSError, UsageError) if has_acted else OSError):
                     raise
-        finally:
-            self._conclude()
 
     @abstractmethod
     async def _work(self) -> None: ...
@@ -121,6 +140,7 @@ class RouterChange(ABC):
         status = verdict_of(findings)
         detail = ", ".join(dict.fromkeys(each.code for each in findings)) or self._mask(detail)
         self.receipt.steps.append(step := Step(name=name, status=status, detail=detail, at=now()))
+        _log.debug("%s: step %s: %s %s", self._tier.name, name, status, detail)
         # Neither a full disk nor a closed pipe may stop a rollback halfway.
         with contextlib.suppress(OSError):
             if not self._dry_run:
@@ -147,7 +167,9 @@ class RouterChange(ABC):
         return Version.read(self._journal.live, self._journal.live).digest
 
     async def _confirm(self, question: str, diff: str | None) -> None:
-        answer = await self._operator.confirm(question, diff)
+        if diff is not None:
+            self._operator.proposed(diff)
+        answer = self._yes or await self._operator.confirm(question)
         if answer is None:
             self._step(
                 "confirm", [finding("confirmation-needed", "there is no terminal to ask at")]
@@ -179,6 +201,7 @@ class RouterChange(ABC):
 
     async def _restore(self, change: Change, working: dict[str, Reply]) -> bool:
         """Go back to `change.old`, and see that `working` still do. No signal stops it."""
+        _log.debug("%s: putting the old config back", self._tier.name)
         with anyio.CancelScope(shield=True):
             try:
                 self._journal.install(change.old)
@@ -221,7 +244,7 @@ class RouterChange(ABC):
             f"Then run `preflight rollback --tier {change.tier}` to check it."
         )
 
-    def _conclude(self) -> None:
+    def _conclude(self) -> Verdict:
         receipt = self.receipt
         verdict = verdict_of(receipt.findings)
         if receipt.outcome == "unfinished":
@@ -230,17 +253,11 @@ class RouterChange(ABC):
         with contextlib.suppress(OSError):
             receipt.final_digest = self._live_digest()
         receipt.findings.sort(key=lambda each: each.code != "rollback-failed")
-        receipt.finish(verdict)
         if not self._dry_run:
             cited = {request for each in receipt.findings for request in each.requests}
             receipt.observations = self._recorder.observations(cited)
-            try:
-                self._store.save(receipt)
-            except OSError as error:
-                # What has happened to the router matters more, and still has to be told.
-                seen = f"{self._store.path(receipt)} could not be written: {error.strerror}"
-                receipt.findings.append(finding("receipt-unwritten", seen))
-                receipt.finish(verdict_of(receipt.findings))
+        _log.debug("%s: %s: %s", self._tier.name, receipt.kind, receipt.outcome)
+        return verdict
 
 
 def _secrets_of_the_environment() -> Redactor:

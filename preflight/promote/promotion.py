@@ -1,9 +1,9 @@
 """The steps of a promotion, in order."""
 
 import contextlib
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 import anyio
@@ -11,7 +11,7 @@ import anyio
 from ..config.text import read_text
 from ..errors import UsageError
 from ..evidence.codes import Effect, advise, finding
-from ..evidence.promotion import Receipt
+from ..evidence.promotion import Ledger, Receipt, Verification
 from ..evidence.store import Store, UnreadableError, read
 from ..gate.attempt import Attempt
 from ..gate.check import Check
@@ -33,6 +33,7 @@ from .journal import Change, digest
 from .tenants import Tenants
 from .verify import verify
 
+_log = logging.getLogger(__name__)
 _ROUTE_CHECK = "route"
 _POLL_S = 0.1
 
@@ -42,13 +43,21 @@ class Terms:
     candidate: Path
     max_age: float
     allow_simulated: bool
-    dry_run: bool
     used_mib: Mapping[str, int] = field(default_factory=dict)
 
 
 class Promotion(RouterChange):
-    def __init__(self, plan: Plan, store: Store, operator: Operator, terms: Terms) -> None:
-        super().__init__(plan.config, plan.tier, store, operator, Receipt, dry_run=terms.dry_run)
+    def __init__(
+        self,
+        plan: Plan,
+        store: Store,
+        operator: Operator,
+        terms: Terms,
+        *,
+        dry_run: bool,
+        yes: bool,
+    ) -> None:
+        super().__init__(plan.config, plan.tier, store, operator, Receipt, dry_run=dry_run, yes=yes)
         if plan.tier.route is None:
             raise UsageError(f"{plan.config.path}: tiers.{plan.tier.name} needs a route to promote")
         self._route = plan.tier.route
@@ -61,7 +70,7 @@ class Promotion(RouterChange):
         # What is installed is what was checked and shown.
         self._new = self._read(terms.candidate)
         if terms.candidate.samefile(self._journal.live):
-            raise UsageError("--candidate is the live config itself; edit a copy of it")
+            raise UsageError("`candidate` is the live config itself; edit a copy of it")
         self.receipt.candidate, self.receipt.new_digest = str(terms.candidate), self._new.digest
 
     async def _work(self) -> None:
@@ -91,11 +100,10 @@ class Promotion(RouterChange):
         left = f"{change.tier}'s promotion or rollback did not finish"
         if self._dry_run:
             self._step("recover", [finding("promotion-interrupted", left, effect="fails")])
-        edited = digest(self._old.data) not in (change.old, change.new)
-        self._step(
-            "recover",
-            [finding("promotion-interrupted", left), *[self._edited_meanwhile()] * edited],
-        )
+        findings = [finding("promotion-interrupted", left)]
+        if digest(self._old.data) not in (change.old, change.new):
+            findings.append(self._edited_meanwhile())
+        self._step("recover", findings)
         await self._confirm(f"{left}. Put the config from before it back first?", None)
         if not await self._restore(change, {}):
             raise StepFailedError
@@ -138,19 +146,24 @@ class Promotion(RouterChange):
         if not self._tier.gpu:
             self._step("ledger", detail="the tier declares no GPU")
             return
-        ledger = await take_ledger(self._config, self._terms.used_mib, admitting=self._tier)
+        ledger = Ledger(tier=self._tier.name)
+        await take_ledger(ledger, self._config, self._terms.used_mib, admitting=self._tier)
         self.receipt.gpus = ledger.gpus
         free = (f"{each.name}: {each.ledger_free_mib:,} MiB free" for each in ledger.gpus)
         self._step("ledger", ledger.findings, ", ".join(free))
 
+    async def _verify(self) -> Verification:
+        result, terms = Verification(tier=self._tier.name), self._terms
+        await verify(result, self._plan, self._store, terms.max_age, terms.allow_simulated)
+        return result
+
     async def _get_evidence(self) -> None:
-        terms = self._terms
-        judge = partial(verify, self._plan, self._store, terms.max_age, terms.allow_simulated)
-        verified = await judge()
+        verified = await self._verify()
         if not verified.passed:
+            _log.debug("%s: no stored run vouches for the serve, so it is gated", self._tier.name)
             gate = Gate(self._plan, self._store)
-            with self._operator.progress(gate.describe) as tell:
-                run = await gate.run(tell=tell)
+            with self._operator.progress(gate.describe):
+                run = await gate.run(tell=self._operator.tell)
             self._operator.gate_ended(run)
             self.receipt.evidence_run_id = run.run_id
             if not run.passed:
@@ -159,7 +172,7 @@ class Promotion(RouterChange):
                     f"{', '.join(c.finding.code for c in run.causes)}: see {self._store.path(run)}"
                 )
                 self._step("evidence", [finding("gate-not-passed", seen, effect=effect)])
-            verified = await judge()
+            verified = await self._verify()
         self.receipt.evidence_run_id = verified.evidence_run_id
         passed = f"{', '.join(self._plan.names)} passed in the run {verified.evidence_run_id}"
         self._step("evidence", [*verified.findings, *await self._tenants.review()], passed)

@@ -22,9 +22,10 @@ class Rollback(RouterChange):
         operator: Operator,
         *,
         dry_run: bool,
+        yes: bool,
         force: bool,
     ) -> None:
-        super().__init__(config, tier, store, operator, RollbackReceipt, dry_run=dry_run)
+        super().__init__(config, tier, store, operator, RollbackReceipt, dry_run=dry_run, yes=yes)
         self._force = force
 
     async def _work(self) -> None:

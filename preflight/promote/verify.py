@@ -1,5 +1,6 @@
 """Does stored evidence vouch for the serve that is running now?"""
 
+import logging
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 from ..config.units import spoken_duration
 from ..config.urls import same_serve
 from ..evidence.codes import finding
-from ..evidence.document import Finding, now, verdict_of
+from ..evidence.document import Finding, now
+from ..evidence.lifecycle import lifecycle
 from ..evidence.promotion import Verification
 from ..evidence.run import Identity, Run
 from ..evidence.store import Store, UnreadableError, read
@@ -15,26 +17,33 @@ from ..gate.plan import Plan
 from ..wire.target import Target, UnreachableError, connect
 from .coverage import shortfalls
 
+_log = logging.getLogger(__name__)
 _CLOCK_SKEW = timedelta(minutes=5)
 
 
 async def verify(
-    plan: Plan, store: Store, max_age: float, allow_simulated: bool, file: Path | None = None
-) -> Verification:
-    result = Verification(tier=plan.tier.name)
-    chosen = _choose(plan, store, file, result.findings)
-    if chosen:
-        path, run = chosen
-        result.evidence, result.evidence_run_id = str(path), run.run_id
-        result.evidence_finished_at = run.finished_at
-        result.findings += _judge_run(run, max_age, allow_simulated)
-        try:
-            target = await connect(plan.tier)
-            result.findings += _judge_serve(run, target, allow_simulated)
-        except UnreachableError as error:
-            result.findings.append(error.finding(plan.tier.given))
-    result.finish(verdict_of(result.findings))
-    return result
+    result: Verification,
+    plan: Plan,
+    store: Store,
+    max_age: float,
+    allow_simulated: bool,
+    file: Path | None = None,
+) -> None:
+    """Fill in `result`. It holds only for this moment, so it is not stored."""
+    with lifecycle(result, None):
+        if chosen := _choose(plan, store, file, result.findings):
+            path, run = chosen
+            _log.debug("%s: judging the run %s", result.tier, run.run_id)
+            result.evidence, result.evidence_run_id = str(path), run.run_id
+            result.evidence_finished_at = run.finished_at
+            result.findings += _judge_run(run, max_age, allow_simulated)
+            try:
+                target = await connect(plan.tier)
+                result.findings += _judge_serve(run, target, allow_simulated)
+            except UnreachableError as error:
+                result.findings.append(error.finding(plan.tier.given))
+    codes = ", ".join(each.code for each in result.findings) or "no finding"
+    _log.debug("%s: verify: %s (%s)", result.tier, result.verdict, codes)
 
 
 def _choose(
@@ -44,7 +53,8 @@ def _choose(
     tier = plan.tier.name
     newest = store.newest_path(Run, tier)
     # The copy of the run that finished last comes too: it may have started before the others.
-    paths = [*[newest] * newest.exists(), *store.newest_first(Run, tier)]
+    paths = [newest] if newest.exists() else []
+    paths += store.newest_first(Run, tier)
     chosen = (file, read(Run, file)) if file else None
     others: list[Run] = []
     for path in paths:
@@ -58,6 +68,9 @@ def _choose(
         is_newer = chosen is None or (not file and run.started_at >= chosen[1].started_at)
         if is_newer and run.finished_at and not shortfalls(run, plan):
             chosen = path, run
+        elif is_newer:
+            why = "covers less than the tier asks" if run.finished_at else "has not finished"
+            _log.debug("%s: passing over the run %s, which %s", tier, run.run_id, why)
         others.append(run)
         if chosen and path != newest and run.started_at < chosen[1].started_at:
             break

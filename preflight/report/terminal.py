@@ -2,21 +2,22 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, TextIO
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
 
 from ..evidence.codes import catalogue
 from ..evidence.document import Finding
 from .text import printable
 
-if TYPE_CHECKING:
-    from rich.console import Console
-
 Piece = str | tuple[str, str]
 _MOST_OTHERS = 9
 _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 _STYLES |= {"warning": "yellow", "waived": "yellow"}
+_DIFF_STYLES = {"+": "green", "-": "red"}
 
 
 def status(word: str) -> Piece:
@@ -27,21 +28,12 @@ class Terminal:
     """Everything printed goes through `line`, where nothing is read as markup or an escape."""
 
     def __init__(self, stream: TextIO | None = None) -> None:
-        self._stream = stream or sys.stdout
+        stream = stream or sys.stdout
         dumb = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-        self.live = self._stream.isatty() and not dumb
-
-    @cached_property
-    def console(self) -> "Console":
-        # rich loads with the first line, so that a gate's first request does not wait for it.
-        from rich.console import Console
-
-        return Console(file=self._stream, force_terminal=self.live, highlight=False)
+        self.live = stream.isatty() and not dumb
+        self.console = Console(file=stream, force_terminal=self.live, highlight=False)
 
     def line(self, *pieces: Piece, indent: int = 0, wrap: bool = True) -> None:
-        from rich.padding import Padding
-        from rich.text import Text
-
         text = Text()
         for piece in pieces:
             words, style = (piece, "") if isinstance(piece, str) else piece
@@ -67,7 +59,7 @@ class Terminal:
         *,
         explains: Sequence[str] = (),
         others: Sequence[str] = (),
-        curls: Mapping[int, str | None] = {},
+        curl: str | None = None,
     ) -> None:
         self.line(
             status(finding.label), " ", (finding.code, "bold"), f" ({where})" if where else ""
@@ -84,13 +76,17 @@ class Terminal:
         self.line("Fix: ", finding.fix, indent=2)
         if explains:
             self.line("Also explains: ", ", ".join(explains), indent=2)
-        if curl := next(filter(None, map(curls.get, finding.requests)), None):
+        if curl:
             self.line("Repeat: ", (curl, "dim"), indent=2, wrap=False)
 
     def findings(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
             self.finding(finding)
             self.line()
+
+    def diff(self, diff: str) -> None:
+        for line in diff.split("\n") if diff else ["The two configs are the same."]:
+            self.line((line.expandtabs(), _DIFF_STYLES.get(line[:1], "")), wrap=False)
 
 
 def _width(cell: Piece) -> int:

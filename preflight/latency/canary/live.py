@@ -10,7 +10,7 @@ from ...config.tier import Tier
 from ...evidence.codes import finding
 from ...evidence.latency import Arm, Canary
 from ...evidence.store import Store
-from ..job import connect_idle, on_record
+from ..job import connect_idle, measuring
 from ..load import LoadDriver
 from ..records import Records, write_records
 from ..summary import bottleneck, truncation
@@ -38,7 +38,7 @@ class LiveCanary:
 
     async def run(self, store: Store, *, allow_busy: bool, skip_warmup: float) -> None:
         result = self._result
-        with on_record(result, store, self._tiers[1].deadline, self._tiers[1].given):
+        with measuring(result, store, self._tiers[1].deadline, self._tiers[1].given):
             for tier, arm in zip(self._tiers, (result.control, result.canary), strict=True):
                 target = await connect_idle(tier, allow_busy=allow_busy)
                 self._drivers.append(LoadDriver(target, self._workload))

@@ -56,14 +56,14 @@ def write_records(path: Path, records: Iterable[Record]) -> None:
 
 
 def require_replaceable(path: Path) -> None:
-    """Someone who meant --replay must not lose their production log to --records."""
+    """Someone who meant `replay` must not lose their production log to `records`."""
     require_writable(path)
     if not path.is_file() or not path.stat().st_size:
         return
     with _open(path) as file:
         first = file.readline().strip()
     if list(Record.model_fields) not in (first.split(","), list(as_dict(untrusted.parse(first)))):
-        raise UsageError(f"--records would overwrite {path}; to send its load, use --replay")
+        raise UsageError(f"`records` would overwrite {path}; to send its load, use `replay`")
 
 
 def _open(path: Path) -> TextIO:

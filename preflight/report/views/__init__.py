@@ -7,7 +7,7 @@ from ...evidence.document import Document
 from ...evidence.kinds import parts_of
 from ..terminal import Terminal, status
 from . import capacity, gate, latency, nightly
-from .model import Mark, View
+from .model import Mark, Table, View
 
 _VIEWS: dict[str, Callable[[Any], View]] = {
     "preflight": gate.run_view,
@@ -28,18 +28,34 @@ def view_of(document: Document) -> View:
     return _VIEWS[document.kind](document)
 
 
-def show_view(terminal: Terminal, document: Document) -> None:
+def show_view(terminal: Terminal, document: Document, *, tables: bool = True) -> None:
+    """The one way in which a result reaches a terminal."""
     for part in parts_of(document):
         view = view_of(part)
-        terminal.line((view.title, "bold"), "  ", status(part.verdict))
-        for line in view.lead:
-            terminal.line(line)
+        if view.headline:
+            terminal.line(status(part.verdict), " ", (part.tier, "bold"), f": {view.headline}")
+        else:
+            terminal.line((view.title, "bold"), "  ", status(part.verdict))
+            for line in view.lead:
+                terminal.line(line)
         terminal.line()
         for note in view.notes:
-            terminal.finding(note.finding, note.where, explains=note.explains, others=note.others)
+            terminal.finding(
+                note.finding, note.where, explains=note.explains, others=note.others, curl=note.curl
+            )
             terminal.line()
-        for table in view.tables:
-            rows = [[status(c) if isinstance(c, Mark) else c for c in row] for row in table.rows]
-            terminal.line((table.title, "bold"))
-            terminal.table(rows, header=table.header)
-            terminal.line()
+        for table in view.tables if tables else ():
+            _show_table(terminal, table)
+
+
+def _show_table(terminal: Terminal, table: Table) -> None:
+    rows = [
+        [status(cell) if isinstance(cell, Mark) else cell for cell in row]
+        for row in table.brief or table.rows
+    ]
+    if table.brief:
+        terminal.table(rows)
+    else:
+        terminal.line((table.title, "bold"))
+        terminal.table(rows, header=table.header)
+    terminal.line()

@@ -2,8 +2,7 @@
 
 from ...config.units import spoken_size
 from ...evidence.capacity import Capacity, Cell, Pool, Turn
-from ..run import describe_serve
-from .model import Case, Mark, Note, View, figure, milliseconds
+from .model import Case, Mark, Note, View, describe_serve, figure, milliseconds
 
 
 def pool_view(pool: Pool) -> View:
@@ -34,7 +33,10 @@ def pool_view(pool: Pool) -> View:
         "On paper; only `preflight capacity` qualifies these",
         ["sessions x depth", "how it is known"],
         [
-            [f"{p.sessions} x {p.depth:,}", p.kind + ", after another boot" * p.needs_another_boot]
+            [
+                f"{p.sessions} x {p.depth:,}",
+                f"{p.kind}, after another boot" if p.needs_another_boot else p.kind,
+            ]
             for p in pool.projections
         ],
     )

@@ -1,17 +1,32 @@
 """Views of a gate run and of the promote path."""
 
-from ...evidence.promotion import Ledger, Receipt, Verification
-from ...evidence.run import Run
-from ..promotion import OUTCOMES
-from ..run import describe_serve, side_notes
-from .model import Case, Mark, Note, View, figure
+from ...config.units import spoken_duration
+from ...evidence.document import Finding
+from ...evidence.promotion import GpuAccount, Ledger, Receipt, Verification
+from ...evidence.run import Cause, Observation, Result, Run
+from ...wire.untrusted import excerpt
+from .model import Case, Mark, Note, Table, View, describe_serve
+
+_BRIEF_DETAIL = 110
+_OUTCOMES = {
+    "unfinished": "It did not finish.",
+    "promoted": "The new config is live.",
+    "dry-run": "This was a dry run: the live config is as it was.",
+    "refused": "Refused: the live config is as it was.",
+    "rolled-back": "Rolled back: the old config is live again.",
+    "rollback-failed": "THE ROLLBACK FAILED, and the router may be down. See the first fix.",
+}
 
 
 def run_view(run: Run) -> View:
-    view = View(f"{run.tier}: gate", [f"{describe_serve(run)}, seed {run.seed}"])
-    view.notes = [*map(Note.of, [*run.causes, *side_notes(run)])]
+    about = f"{describe_serve(run)}, seed {run.seed}"
+    view = View(f"{run.tier}: gate", [about], headline=about)
+    view.notes = [Note.of(cause, _curl(cause.finding, run.observations)) for cause in run.causes]
+    view.notes += map(Note.of, _side_notes(run))
     rows = [[r.name, Mark(r.status), f"{r.seconds:.1f} s", r.detail] for r in run.results]
-    view.add_table("Checks", ["check", "status", "time", "detail"], rows)
+    if rows:
+        brief = [_brief_row(result) for result in run.results]
+        view.tables.append(Table("Checks", ["check", "status", "time", "detail"], rows, brief))
     for result in run.results:
         against = (each for each in result.findings if each.verdict != "pass")
         told = [f"{each.code}: {each.message} Fix: {each.fix}" for each in against]
@@ -20,14 +35,42 @@ def run_view(run: Run) -> View:
     return view
 
 
+def _brief_row(result: Result) -> list[str]:
+    detail = excerpt(result.detail, _BRIEF_DETAIL)
+    if result.alone == "fail":
+        detail += "; fails alone too"
+    return [result.name, Mark(result.status), f"{result.seconds:5.1f} s", detail]
+
+
+def _side_notes(run: Run) -> list[Cause]:
+    """Warnings and waived findings, each code once, with the checks that saw it."""
+    notes: dict[str, Cause] = {}
+    for result in run.results:
+        for finding in (each for each in result.findings if each.verdict == "pass"):
+            note = notes.setdefault(finding.code, Cause(finding=finding, checks=[]))
+            note.add(result.name, finding)
+    return list(notes.values())
+
+
+def _curl(finding: Finding, observations: list[Observation]) -> str | None:
+    curls = {observation.id: observation.curl for observation in observations}
+    return next(filter(None, map(curls.get, finding.requests)), None)
+
+
 def verification_view(result: Verification) -> View:
-    lead = [f"Judged {result.evidence}"] if result.evidence else []
+    lead = []
+    if result.passed and result.evidence_finished_at:
+        age = spoken_duration((result.started_at - result.evidence_finished_at).total_seconds())
+        lead.append(f"{result.tier}: {result.evidence} passed {age} ago, on this same serve.")
+    elif result.evidence:
+        lead.append(f"Judged {result.evidence}")
     return View(f"{result.tier}: verify", lead, [*map(Note, result.findings)])
 
 
 def receipt_view(receipt: Receipt) -> View:
-    lead = [OUTCOMES[receipt.outcome], f"By {receipt.who}, on {receipt.config}"]
-    view = View(f"{receipt.tier}: {receipt.kind}", lead, [*map(Note, receipt.findings)])
+    lead = [_OUTCOMES[receipt.outcome], f"By {receipt.who}, on {receipt.config}"]
+    notes = [Note(each, curl=_curl(each, receipt.observations)) for each in receipt.findings]
+    view = View(f"{receipt.tier}: {receipt.kind}", lead, notes)
     rows = [[step.name, Mark(step.status), step.detail] for step in receipt.steps]
     view.add_table("Steps", ["step", "status", "detail"], rows)
     for step in receipt.steps:
@@ -39,7 +82,31 @@ def receipt_view(receipt: Receipt) -> View:
 
 def ledger_view(ledger: Ledger) -> View:
     view = View("GPU ledger", notes=[*map(Note, ledger.findings)])
-    columns = ["capacity", "reserve", "committed", "ledger_free", "used", "device_free"]
-    rows = [[gpu.name, *(figure(getattr(gpu, f"{c}_mib")) for c in columns)] for gpu in ledger.gpus]
-    view.add_table("MiB", ["GPU", *(column.replace("_", " ") for column in columns)], rows)
+    if ledger.passed and not ledger.gpus:
+        view.lead.append("No GPU is declared under [gpus], so there is nothing to account for.")
+    for account in ledger.gpus:
+        view.add_table(account.name, ["", "MiB", ""], _account_rows(account))
+        rows = []
+        for each in account.tiers:
+            fits = "would fit" if each.vram_mib <= account.ledger_free_mib else "would not fit"
+            state = "up" if each.up else f"down, and {fits}"
+            fraction = each.note or f"engine fraction {each.fraction:.4f}"
+            rows.append([each.tier, _mib(each.vram_mib), f"{state}; {fraction}"])
+        view.add_table(f"Tiers on {account.name}", ["tier", "MiB", "state"], rows)
     return view
+
+
+def _account_rows(account: GpuAccount) -> list[list[str]]:
+    allowed = f"{account.allowed_mib:,} allowed"
+    return [
+        ["capacity", _mib(account.capacity_mib), ""],
+        ["reserve", _mib(account.reserve_mib), ""],
+        ["committed", _mib(account.committed_mib), "by the tiers that are up"],
+        ["ledger free", _mib(account.ledger_free_mib), ""],
+        ["used", _mib(account.used_mib), "; ".join(filter(None, [account.used_source, allowed]))],
+        ["device free", _mib(account.device_free_mib), ""],
+    ]
+
+
+def _mib(amount: int | None) -> str:
+    return "unknown" if amount is None else f"{amount:>7,}"

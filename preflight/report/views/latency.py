@@ -2,8 +2,7 @@
 
 from ...config.units import spoken_size
 from ...evidence.latency import Arm, Bench, Canary, Metric, SizeBand
-from ..run import describe_serve
-from .model import Case, Mark, Note, View, amount, figure, interval, milliseconds
+from .model import Case, Mark, Note, View, amount, describe_serve, figure, interval, milliseconds
 
 
 def bench_view(bench: Bench) -> View:
@@ -19,14 +18,16 @@ def bench_view(bench: Bench) -> View:
         [m.name, amount(m.name, m.value), interval(m), milliseconds(m.limit) if m.limit else ""]
         for m in bench.metrics
     ]
-    has_limits = any(each.limit for each in bench.metrics)
-    view.add_table("Measured", ["metric", "value", "95% interval", "limit" * has_limits], rows)
+    limit = "limit" if any(each.limit for each in bench.metrics) else ""
+    view.add_table("Measured", ["metric", "value", "95% interval", limit], rows)
     return view
 
 
 def canary_view(result: Canary) -> View:
     arms = f"{_arm(result.canary)} against {_arm(result.control)}"
-    lead = f"{arms}; up to {result.max_ratio:g}x is allowed" + "; simulated" * result.simulated
+    lead = f"{arms}; up to {result.max_ratio:g}x is allowed"
+    if result.simulated:
+        lead += "; simulated"
     view = View(f"{result.tier}: canary", [lead], [*map(Note, result.findings)])
     view.add_table(
         "Canary over control, with 95% intervals",
@@ -45,7 +46,8 @@ def canary_view(result: Canary) -> View:
             [
                 each.name,
                 *(_confound(each.name, value) for value in (each.control, each.canary)),
-                ("" if each.ratio is None else f"{each.ratio:.2f}x") + "  flagged" * each.flagged,
+                ("" if each.ratio is None else f"{each.ratio:.2f}x")
+                + ("  flagged" if each.flagged else ""),
             ]
             for each in result.confounds
         ],
@@ -92,4 +94,6 @@ def _band_row(band: SizeBand) -> list[str]:
 def _confound(name: str, value: float | None) -> str:
     if name == "cache_hit_rate" and value is not None:
         return f"{value:.1%}"
-    return figure(value) + "/s" * (name == "request_rate" and value is not None)
+    if name == "request_rate" and value is not None:
+        return f"{figure(value)}/s"
+    return figure(value)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Protocol
 
 from ...evidence.document import Finding
 from ...evidence.latency import Estimate
-from ...evidence.run import Cause
+from ...evidence.run import Cause, Identity
 
 
 class Mark(str):
@@ -17,6 +18,8 @@ class Table:
     title: str
     header: list[str]
     rows: list[list[str]]
+    # Shorter rows that need no title or header, for a terminal.
+    brief: list[list[str]] | None = None
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,12 @@ class Note:
     where: str = ""
     explains: list[str] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
+    # A command that sends the request again.
+    curl: str | None = None
 
     @classmethod
-    def of(cls, cause: Cause) -> "Note":
-        return cls(cause.finding, ", ".join(cause.checks), cause.symptoms, cause.others)
+    def of(cls, cause: Cause, curl: str | None = None) -> "Note":
+        return cls(cause.finding, ", ".join(cause.checks), cause.symptoms, cause.others, curl)
 
 
 @dataclass(frozen=True)
@@ -48,10 +53,29 @@ class View:
     notes: list[Note] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     cases: list[Case] = field(default_factory=list)
+    # On a terminal, one line after the verdict and the tier, in place of the title and the lead.
+    headline: str = ""
 
     def add_table(self, title: str, header: list[str], rows: list[list[str]]) -> None:
         if rows:
             self.tables.append(Table(title, header, rows))
+
+
+class _AboutAServe(Protocol):
+    base_url: str
+    model: str | None
+    serve: Identity
+    simulated: bool
+
+
+def describe_serve(result: _AboutAServe) -> str:
+    engine = " ".join(filter(None, [result.serve.engine, result.serve.version]))
+    if result.simulated:
+        engine = "the simulator"
+    model = result.model or "the serve"
+    return (
+        f"{model} on {engine} at {result.base_url}" if engine else f"{model} at {result.base_url}"
+    )
 
 
 def moment(when: datetime) -> str:

@@ -1,9 +1,8 @@
 """Views of a night and of a pinned baseline."""
 
 from ...evidence.nightly import Baseline, Night
-from ..run import describe_serve
 from .latency import metric_row
-from .model import Case, Mark, Note, View, amount, interval, moment
+from .model import Case, Mark, Note, View, amount, describe_serve, interval, moment
 
 _LABELS = {
     "failing": "Failing",
@@ -64,6 +63,6 @@ def _changes_in_words(night: Night) -> list[str]:
         label = "No verdict" if change.after == "inconclusive" else _LABELS[change.kind]
         is_new = change.since_run_id == night.run_id
         since = "as of tonight" if is_new else f"since {moment(change.since)}"
-        moved = f" from {change.before} to {change.after}" * (change.kind == "serve")
+        moved = f" from {change.before} to {change.after}" if change.kind == "serve" else ""
         lines.setdefault((label, since), []).append(change.subject + moved)
     return [f"{label} {since}: {', '.join(told)}." for (label, since), told in lines.items()]

@@ -1,18 +1,17 @@
-"""preflight init"""
+"""A first preflight.toml, from a live serve."""
 
 import json
-import sys
-from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..config.file import DEFAULT_PATH, Config, Sections
 from ..errors import UsageError
+from ..evidence.document import Finding
 from ..evidence.files import require_writable, write_atomic
-from ..report.terminal import Terminal
 from ..report.text import printable
 from ..wire.target import Target, UnreachableError, connect
-from . import flags
-from .outcome import result_of
+from .observer import SILENT, Observer
+from .settings import seconds, warn_unused
 
 _TEMPLATE = """\
 # Written by `preflight init` from a live {engine} serve. Run it with: preflight --tier {name}
@@ -35,39 +34,45 @@ thinking_mode = "default"
 """
 
 
-def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("--base-url", required=True, metavar="URL", help="the serve to describe")
-    parser.add_argument("--model", help="default: the only one that the serve lists")
-    parser.add_argument("--tier", default="fast", metavar="NAME", help="default: fast")
-    parser.add_argument(
-        "--config", "--output", type=Path, default=DEFAULT_PATH, metavar="FILE", help="to write"
-    )
-    flags.add_wait(parser)
-    flags.add_requests(parser)
+@dataclass(frozen=True)
+class NewConfig:
+    path: Path
+    tier: str
+    # Empty where the serve could not be reached; `findings` then say why.
+    text: str
+    findings: list[Finding]
 
 
-def main(args: Namespace) -> int:
-    tier = Config(args.config, Sections(tiers={args.tier: {}})).tier(
-        args.tier, flags.tier_flags(args)
-    )
-    flags.warn_unused(args, ["seed"], "init plants no value")
-    if not args.dry_run:
-        if args.config.exists():
-            raise UsageError(f"{args.config} exists; --dry-run prints the tier for you to add")
-        require_writable(args.config)
-
+async def run_init(
+    base_url: str,
+    *,
+    tier: str = "fast",
+    config: Path | str = DEFAULT_PATH,
+    wait: float | str = 0,
+    dry_run: bool = False,
+    observer: Observer = SILENT,
+    **settings: object,
+) -> NewConfig:
+    """Write a config with one tier for this serve. A dry run only returns its text."""
+    path, wait = Path(config), seconds("wait", wait)
+    chosen = Config(path, Sections(tiers={tier: {}})).tier(tier, settings | {"base_url": base_url})
+    warn_unused(observer, settings, ["seed"], "init plants no value")
+    if not dry_run:
+        _require_new(path)
     try:
-        text = _config_text(result_of(lambda: connect(tier, wait=args.wait)))
+        text = _config_text(await connect(chosen, wait=wait))
     except UnreachableError as error:
-        found = error.finding({*tier.given, "wait"} if args.wait else tier.given)
-        Terminal(sys.stderr).finding(found)
-        return 3
-    if args.dry_run:
-        print(text, end="")
-    else:
-        write_atomic(args.config, text.encode())
-        Terminal().line(f"Wrote {args.config}. Next: preflight --tier {tier.name}")
-    return 0
+        given = {*chosen.given, "wait"} if wait else chosen.given
+        return NewConfig(path, tier, "", [error.finding(given)])
+    if not dry_run:
+        write_atomic(path, text.encode())
+    return NewConfig(path, tier, text, [])
+
+
+def _require_new(path: Path) -> None:
+    if path.exists():
+        raise UsageError(f"{path} exists; `dry_run` prints the tier for you to add")
+    require_writable(path)
 
 
 def _config_text(target: Target) -> str:

@@ -1,0 +1,65 @@
+"""Latency and throughput under a load."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..config.fields import validate
+from ..config.latency import Load
+from ..config.tier import Tier
+from ..errors import UsageError
+from ..evidence.latency import Bench
+from ..latency.bench import Benchmark
+from ..latency.records import Records, read_records, require_replaceable
+from .observer import SILENT, Observer
+from .settings import choose_tier, open_config
+
+
+async def run_bench(
+    tier: str | Tier | None = None,
+    *,
+    replay: Path | str | None = None,
+    records: Path | str | None = None,
+    allow_busy: bool = False,
+    config: Path | str | None = None,
+    evidence_dir: Path | str | None = None,
+    dry_run: bool = False,
+    observer: Observer = SILENT,
+    **settings: object,
+) -> Bench:
+    """Time a load. `settings` override the tier's keys, and those of its load."""
+    loaded, store = open_config(config, evidence_dir)
+    of_load = take_load_settings(settings)
+    chosen = choose_tier(loaded, tier, settings)
+    benchmark = Benchmark(chosen, *choose_load(chosen, of_load, replay))
+    if dry_run:
+        observer.planned([f"would send {chosen.base_url} {benchmark.workload}."])
+        return benchmark.result
+    copy = Path(records) if records else None
+    if copy:
+        require_replaceable(copy)
+    observer.began(benchmark.result, store.root)
+    with observer.progress(benchmark.describe):
+        observer.tell(str(benchmark.workload))
+        await benchmark.run(store, observer.tell, allow_busy=allow_busy, copy=copy)
+    return benchmark.result
+
+
+def take_load_settings(settings: dict[str, object]) -> dict[str, object]:
+    """Remove those that describe a load, and return them."""
+    taken = {key: settings.pop(key, None) for key in Load.model_fields}
+    return {key: value for key, value in taken.items() if value is not None}
+
+
+def choose_load(
+    tier: Tier, settings: Mapping[str, object], replay: Path | str | None
+) -> tuple[Load, Records | None]:
+    """The tier's load under the settings; or the settings alone, with the records to replay."""
+    if "rate" in settings and "concurrency" in settings:
+        raise UsageError("give `concurrency` or `rate`, not both")
+    if replay and ("prompt_tokens" in settings or "shared_prefix" in settings):
+        raise UsageError("`replay` takes its prompt sizes and cached shares from the file")
+    own = {} if replay else tier.load.model_dump()
+    if "concurrency" in settings:
+        own.pop("rate", None)
+    load = validate(Load, own | dict(settings), lambda keys: f"`{keys[0]}`")
+    return load, read_records(Path(replay)) if replay else None

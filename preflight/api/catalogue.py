@@ -1,0 +1,60 @@
+"""The checks and the finding codes that there are."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..config.tier import DEFAULT_CHECKS
+from ..errors import UsageError, suggest
+from ..evidence.codes import Code, catalogue, finding
+from ..evidence.document import Finding
+from ..gate.plugins import Plugins, load_plugins
+from .settings import open_config
+
+
+@dataclass(frozen=True)
+class ListedCheck:
+    name: str
+    summary: str
+    default: bool
+    exclusive: bool
+
+
+@dataclass(frozen=True)
+class CheckList:
+    checks: list[ListedCheck]
+    # One for each plugin that did not load.
+    findings: list[Finding]
+
+
+def list_checks(*, config: Path | str | None = None) -> CheckList:
+    """The built-in checks, and those of plugins."""
+    plugins = _load_plugins(config)
+    return CheckList(
+        [
+            ListedCheck(each.name, each.summary, each.name in DEFAULT_CHECKS, each.exclusive)
+            for each in plugins.checks.values()
+        ],
+        [finding("plugin-broken", why) for why in plugins.broken.values()],
+    )
+
+
+def list_codes(*, config: Path | str | None = None) -> list[Code]:
+    """The built-in finding codes, and those of plugins."""
+    _load_plugins(config)
+    return list(catalogue().values())
+
+
+def explain_code(code: str, *, config: Path | str | None = None) -> Code:
+    """What a finding code means, and how to fix it."""
+    name = code.lower().replace("_", "-")
+    # A built-in code is explained even where the config is broken.
+    if name not in catalogue():
+        _load_plugins(config)
+    if name not in catalogue():
+        raise UsageError(f"no finding code is named {code!r}; {suggest(code, catalogue())}")
+    return catalogue()[name]
+
+
+def _load_plugins(config: Path | str | None) -> Plugins:
+    loaded, _ = open_config(config, None)
+    return load_plugins(loaded.sections.plugins)

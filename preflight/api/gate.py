@@ -1,0 +1,81 @@
+"""The gate, on one tier or on several."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..config.tier import Tier
+from ..evidence.document import ALL_TIERS, worst
+from ..evidence.lifecycle import lifecycle
+from ..evidence.run import Run, Runs
+from ..gate.plan import Plan, make_plan
+from ..gate.runner import Gate
+from .observer import SILENT, Observer
+from .settings import choose_tier, choose_tiers, open_config, seconds, warn_unused
+
+
+async def run_gate(
+    tier: str | Tier | None = None,
+    *,
+    config: Path | str | None = None,
+    evidence_dir: Path | str | None = None,
+    wait: float | str = 0,
+    dry_run: bool = False,
+    observer: Observer = SILENT,
+    **settings: object,
+) -> Run:
+    """Gate a tier, write its evidence and return it. `settings` override the tier's keys."""
+    loaded, store = open_config(config, evidence_dir)
+    wait = seconds("wait", wait)
+    plan = make_plan(loaded, choose_tier(loaded, tier, settings))
+    _warn_of_unused([plan], settings, observer)
+    gate = Gate(plan, store)
+    if dry_run:
+        observer.planned([_describe(plan)])
+        return gate.evidence
+    observer.began(gate.evidence, store.root)
+    return await observed(gate, observer, wait)
+
+
+async def run_gates(
+    *tiers: str | Tier,
+    config: Path | str | None = None,
+    evidence_dir: Path | str | None = None,
+    wait: float | str = 0,
+    dry_run: bool = False,
+    observer: Observer = SILENT,
+    **settings: object,
+) -> Runs:
+    """Gate these tiers, or all of the config's. They take turns, since they may share a GPU."""
+    loaded, store = open_config(config, evidence_dir)
+    wait = seconds("wait", wait)
+    plans = [make_plan(loaded, tier) for tier in choose_tiers(loaded, tiers, settings)]
+    _warn_of_unused(plans, settings, observer)
+    summary = Runs(tier=ALL_TIERS)
+    if dry_run:
+        observer.planned([_describe(plan) for plan in plans])
+        return summary
+    observer.began(summary, store.root)
+    with lifecycle(summary, None, lambda: worst(run.verdict for run in summary.tiers)):
+        for plan in plans:
+            gate = Gate(plan, store)
+            summary.tiers.append(gate.evidence)
+            await observed(gate, observer, wait)
+    return summary
+
+
+async def observed(gate: Gate, observer: Observer, wait: float = 0) -> Run:
+    with observer.progress(gate.describe):
+        return await gate.run(wait=wait, tell=observer.tell)
+
+
+def _warn_of_unused(plans: list[Plan], settings: Mapping[str, object], observer: Observer) -> None:
+    if not any("tools" in plan.names for plan in plans):
+        warn_unused(observer, settings, ["tool_batch"], "the check tools is not run")
+
+
+def _describe(plan: Plan) -> str:
+    tier = plan.tier
+    return (
+        f"{tier.name}: would run {', '.join(plan.names)} against {tier.base_url}, with a window of "
+        f"{tier.needle_ctx:,} tokens and {tier.tool_batch} tool requests at once."
+    )

@@ -1,0 +1,133 @@
+"""Verify evidence, change the router, and account for GPU memory."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..config import units
+from ..config.file import Config
+from ..config.tier import Tier
+from ..errors import UsageError, suggest
+from ..evidence.document import ALL_TIERS
+from ..evidence.lifecycle import lifecycle
+from ..evidence.promotion import Ledger, Receipt, Verification
+from ..gate.plan import make_plan
+from ..gpus.ledger import take_ledger
+from ..promote.promotion import Promotion, Terms
+from ..promote.rollback import Rollback
+from ..promote.verify import verify
+from .observer import SILENT, Observer
+from .settings import choose_tier, open_config, seconds, warn_unused
+
+
+async def run_verify(
+    tier: str | Tier | None = None,
+    *,
+    evidence: Path | str | None = None,
+    max_age: float | str = "1h",
+    allow_simulated: bool = False,
+    config: Path | str | None = None,
+    evidence_dir: Path | str | None = None,
+    dry_run: bool = False,
+    observer: Observer = SILENT,
+    **settings: object,
+) -> Verification:
+    """Say whether stored evidence vouches for the serve that is running now."""
+    loaded, store = open_config(config, evidence_dir)
+    max_age = seconds("max_age", max_age)
+    warn_unused(observer, settings, ["seed"], "verify plants no value")
+    plan = make_plan(loaded, choose_tier(loaded, tier, settings))
+    result = Verification(tier=plan.tier.name)
+    if dry_run:
+        observer.planned([f"would read {store.root / result.tier}, and greet {plan.tier.base_url}"])
+        return result
+    observer.began(result, store.root)
+    await verify(
+        result, plan, store, max_age, allow_simulated, Path(evidence) if evidence else None
+    )
+    return result
+
+
+async def run_promote(
+    tier: str | Tier | None = None,
+    *,
+    candidate: Path | str,
+    yes: bool = False,
+    max_age: float | str = "1h",
+    allow_simulated: bool = False,
+    used_mib: Mapping[str, int | str] | None = None,
+    config: Path | str | None = None,
+    evidence_dir: Path | str | None = None,
+    dry_run: bool = False,
+    observer: Observer = SILENT,
+    **settings: object,
+) -> Receipt:
+    """Gate a tier, install `candidate` as the router's config, and prove the route or undo it.
+
+    Nothing is changed without `yes`, or the observer's confirmation.
+    """
+    loaded, store = open_config(config, evidence_dir)
+    plan = make_plan(loaded, choose_tier(loaded, tier, settings))
+    terms = Terms(
+        Path(candidate), seconds("max_age", max_age), allow_simulated, _reported(used_mib, loaded)
+    )
+    promotion = Promotion(plan, store, observer, terms, dry_run=dry_run, yes=yes)
+    observer.began(promotion.receipt, store.root)
+    await promotion.run()
+    return promotion.receipt
+
+
+async def run_rollback(
+    tier: str | Tier | None = None,
+    *,
+    yes: bool = False,
+    force: bool = False,
+    config: Path | str | None = None,
+    evidence_dir: Path | str | None = None,
+    dry_run: bool = False,
+    observer: Observer = SILENT,
+    **settings: object,
+) -> Receipt:
+    """Return to the router's config from before the last promotion."""
+    loaded, store = open_config(config, evidence_dir)
+    warn_unused(observer, settings, ["seed"], "rollback plants no value")
+    chosen = choose_tier(loaded, tier, settings)
+    rollback = Rollback(loaded, chosen, store, observer, dry_run=dry_run, yes=yes, force=force)
+    observer.began(rollback.receipt, store.root)
+    await rollback.run()
+    return rollback.receipt
+
+
+async def run_ledger(
+    tier: str | None = None,
+    *,
+    used_mib: Mapping[str, int | str] | None = None,
+    config: Path | str | None = None,
+    evidence_dir: Path | str | None = None,
+    observer: Observer = SILENT,
+) -> Ledger:
+    """Compare declared GPU memory with real use. With a tier, ask whether that tier fits."""
+    loaded, store = open_config(config, evidence_dir)
+    admitting = loaded.tier(tier) if tier else None
+    reported = _reported(used_mib, loaded)
+    ledger = Ledger(tier=admitting.name if admitting else ALL_TIERS)
+    has_gpus = admitting.gpu if admitting else loaded.sections.gpus
+    observer.began(ledger, store.root)
+    with lifecycle(ledger, store if has_gpus else None):
+        await take_ledger(ledger, loaded, reported, admitting=admitting)
+    return ledger
+
+
+def _reported(used_mib: Mapping[str, int | str] | None, config: Config) -> dict[str, int]:
+    """The only GPU needs no name."""
+    gpus, reported = list(config.sections.gpus), {}
+    for given, figure in (used_mib or {}).items():
+        name = given or (gpus[0] if len(gpus) == 1 else "")
+        if name not in gpus:
+            raise UsageError(f"`used_mib`: there is no GPU {name!r}; {suggest(name, gpus)}")
+        if name in reported:
+            raise UsageError(f"`used_mib`: {name} is given twice")
+        try:
+            reported[name] = units.size(str(figure).removesuffix("MiB").strip())
+        except ValueError:
+            raise UsageError(f"`used_mib`: {figure!r} is not a whole number of MiB") from None
+    return reported

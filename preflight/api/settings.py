@@ -1,0 +1,76 @@
+"""The settings that the functions share."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from ..config import units
+from ..config.file import Config, load_config
+from ..config.tier import Tier
+from ..errors import NoTierError, UsageError
+from ..evidence.store import Store
+from .observer import Observer
+
+T = TypeVar("T")
+
+
+def open_config(config: Path | str | None, evidence_dir: Path | str | None) -> tuple[Config, Store]:
+    loaded = load_config(Path(config) if config else None)
+    return loaded, Store(Path(evidence_dir or loaded.evidence_dir))
+
+
+def choose_tier(config: Config, tier: str | Tier | None, settings: Mapping[str, object]) -> Tier:
+    """With neither a tier nor a URL, the config's only tier."""
+    if tier is None and not settings.get("base_url"):
+        names = list(config.sections.tiers)
+        if len(names) != 1:
+            choices = f" ({', '.join(names)})" if names else ""
+            raise NoTierError(f"pass `base_url` URL, or `tier` NAME{choices}")
+        tier = names[0]
+    return config.tier(tier, settings)
+
+
+def choose_tiers(
+    config: Config, tiers: Sequence[str | Tier], settings: Mapping[str, object]
+) -> list[Tier]:
+    """With none, all of the config's."""
+    chosen: dict[str, Tier] = {}
+    for each in tiers or config.sections.tiers:
+        tier = config.tier(each, settings)
+        if chosen.setdefault(tier.name, tier) != tier:
+            raise UsageError(f"two tiers are named {tier.name!r}; evidence is kept by name")
+    if not chosen:
+        raise UsageError(f"{config.path} has no tier; write one with `preflight init`")
+    if len(chosen) > 1 and settings.get("base_url"):
+        raise UsageError("`base_url` would send every tier to one serve; give it with one `tier`")
+    return list(chosen.values())
+
+
+def seconds(name: str, value: float | str) -> float:
+    return parsed(name, units.duration, value)
+
+
+def count(name: str, value: int | str) -> int:
+    return parsed(name, units.positive_size, value)
+
+
+def counts(name: str, values: Sequence[int | str]) -> list[int]:
+    """A list, or one text such as "8k,32k"."""
+    listed = values.split(",") if isinstance(values, str) else values
+    return [count(name, each) for each in listed]
+
+
+def parsed(name: str, parse: Callable[[object], T], value: object) -> T:
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise UsageError(f"`{name}`: {error}") from None
+
+
+def warn_unused(
+    observer: Observer, settings: Mapping[str, object], names: Iterable[str], why: str
+) -> None:
+    for name in names:
+        value = settings.get(name)
+        if value is not None and value is not False:
+            observer.warn(f"`{name}` has no effect: {why}")

@@ -1,0 +1,93 @@
+"""The commands run, init, checks and explain."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import preflight
+
+from ..errors import UsageError
+from . import flags
+from .flags import with_variables
+from .parsing import command, flag, repeatable
+
+if TYPE_CHECKING:
+    from .console import Console
+
+
+@command(
+    "check a live serve and write evidence (the default)",
+    repeatable("--tier", "NAME", "one tier, or several", shell_complete=flags.tier_names),
+    *flags.SERVE,
+    repeatable("--checks", "A,B|all", "default: smoke,json,needle,tools"),
+    flag("--needle-ctx", "N", "the window to prove; default: 32k"),
+    flag("--tool-batch", "N", "tool requests at once; default: 20"),
+    flag("--thinking-mode", "MODE", "default, enabled or disabled; the first sends no switch"),
+    flag("--reasoning-effort", "E", "such as low or high"),
+    flags.WAIT,
+)
+def run(console: Console, **given: Any) -> int:
+    if "checks" in given:
+        given["checks"] = ",".join(given["checks"])
+    if len(set(given.get("tier", ()))) > 1:
+        return console.run(preflight.run_gates, *given.pop("tier"), **given)
+    if "tier" in given:
+        given["tier"] = given["tier"][0]
+    return console.run(preflight.run_gate, **with_variables(given))
+
+
+@command(
+    "write a preflight.toml from a live serve",
+    flag("--base-url", "URL", "the serve to describe"),
+    flags.MODEL,
+    flag("--tier", "NAME", "default: fast"),
+    flags.config("--config --output config", "to write; default: preflight.toml"),
+    flags.WAIT,
+    *flags.REQUESTS,
+)
+def init(console: Console, **given: Any) -> int:
+    given = with_variables(given, "base_url")
+    if "base_url" not in given:
+        raise UsageError(
+            "the following arguments are required: --base-url (see `preflight init --help`)"
+        )
+    new = console.call(preflight.run_init, **given)
+    if new is None:
+        return console.deliver()
+    for finding in new.findings:
+        console.err.finding(finding)
+    if new.findings:
+        return 3
+    if given.get("dry_run"):
+        print(new.text, end="")
+    else:
+        console.out.line(f"Wrote {new.path}. Next: preflight --tier {new.tier}")
+    return 0
+
+
+@command("list the checks", flags.CONFIG)
+def checks(console: Console, **given: Any) -> int:
+    listed, rows = preflight.list_checks(**given), []
+    for each in listed.checks:
+        kind = "default" if each.default else "exclusive" if each.exclusive else ""
+        rows.append([each.name, kind, each.summary])
+    console.out.table(rows)
+    console.out.findings(listed.findings)
+    return 3 if listed.findings else 0
+
+
+@command(
+    "say what a finding code means, and how to fix it",
+    click.Argument(["code"], required=False),
+    flags.CONFIG,
+    epilog="With no CODE, it lists them all.",
+)
+def explain(console: Console, **given: Any) -> int:
+    if "code" in given:
+        console.show_code(preflight.explain_code(**given))
+    else:
+        codes = preflight.list_codes(**given)
+        console.out.table([[code.name, code.effect, code.meaning] for code in codes])
+    return 0

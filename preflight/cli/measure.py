@@ -1,0 +1,92 @@
+"""The commands bench, canary, pool and capacity."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import preflight
+
+from . import flags
+from .flags import with_variables
+from .parsing import command, flag, switch
+
+if TYPE_CHECKING:
+    from .console import Console
+
+
+_OF_THE_LOAD = "The tier's [latency] gives the defaults of the load."
+_FIGURES = [
+    flag("--log", "FILE", "a boot log of vLLM, SGLang or llama.cpp"),
+    flag("--pool-tokens", "N", "what the KV memory holds"),
+    flag("--slots", "N", "requests that may run at once"),
+    flag("--context", "N", "the deployed window of one request"),
+    flag("--model-context", "N", "the window it was trained for"),
+    flag("--kv-gib", "G", "KV memory on one card"),
+    flag("--cards", "N", "shown, and never divided by"),
+    flag("--host-tokens", "N", "shown, and never counted as live"),
+]
+
+
+@command(
+    "measure latency and throughput under a load",
+    flags.tier(),
+    *flags.SERVE,
+    *flags.LOAD,
+    flag("--records", "FILE", "write .jsonl or .csv here"),
+    epilog=_OF_THE_LOAD,
+)
+def bench(console: Console, **given: Any) -> int:
+    return console.run(preflight.run_bench, **with_variables(given))
+
+
+@command(
+    "judge a canary's latency against a control's",
+    flag(
+        "--control",
+        "X",
+        "a tier or a URL, a records file, or with --prometheus a label selector",
+        required=True,
+    ),
+    flag("--canary", "Y", "the same kind of thing", required=True),
+    flag("--max-ratio", "R", "the slow-down to allow; default: 1.25"),
+    flag("--max-error-rise", "SHARE", "the rise in errors to allow; default: 0.01"),
+    flag("--skip-warmup", "T", "leave out each arm's start"),
+    flag("--prometheus", "URL", "a server that scrapes both arms"),
+    flag("--window", "T", "of Prometheus; default: 1h"),
+    flags.tier("the tier that files or selectors are about, for promote"),
+    *flags.REQUESTS,
+    *flags.STORE,
+    *flags.OUTPUT,
+    *flags.LOAD,
+    epilog=_OF_THE_LOAD,
+)
+def canary(console: Console, **given: Any) -> int:
+    return console.run(preflight.run_canary, **given)
+
+
+@command(
+    "work out what a KV pool holds, on paper",
+    flags.tier(),
+    *flags.SERVE,
+    *_FIGURES,
+    flag("--depths", "N,N", "to project sessions for"),
+    epilog="Figures in flags beat the log, which beats the serve.",
+)
+def pool(console: Console, **given: Any) -> int:
+    # A variable must not mix some serve's figures into a sum on paper.
+    if not any(figure.name in given for figure in _FIGURES):
+        given = with_variables(given)
+    return console.run(preflight.run_pool, **given)
+
+
+@command(
+    "measure how many long sessions a serve holds at once",
+    flags.tier(),
+    *flags.SERVE,
+    flag("--depths", "N,N", "each session's window", required=True),
+    flag("--concurrency", "C,C", "sessions at once", required=True),
+    switch("--resume", "keep the cells that the newest grid settled"),
+    flags.ALLOW_BUSY,
+)
+def capacity(console: Console, **given: Any) -> int:
+    return console.run(preflight.run_capacity, **with_variables(given))

@@ -1,0 +1,31 @@
+"""`-v`: the `preflight` logger on stderr."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ..report.text import printable
+
+
+class _OneLineEach(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # A live progress line replaces sys.stderr, and a closed pipe must not stop a rollback.
+        with suppress(OSError):
+            print(printable(self.format(record)), file=sys.stderr)
+
+
+@contextmanager
+def logging_to_stderr() -> Iterator[None]:
+    """Only ours: the loggers of httpx and openai would print headers and bodies unmasked."""
+    logger, handler = logging.getLogger("preflight"), _OneLineEach()
+    layout = "%(asctime)s.%(msecs)03d %(name)s: %(message)s"
+    handler.setFormatter(logging.Formatter(layout, "%H:%M:%S"))
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
