@@ -6,16 +6,16 @@ import shlex
 import subprocess
 import sys
 import tomllib
-from importlib import import_module
 from importlib.util import resolve_name
 
 import pytest
 
-from preflight.cli import COMMANDS, _Parser
+import preflight
 from preflight.config.file import Sections, load_config
 from preflight.config.latency import Latency
 from preflight.config.tier import Tier
 from preflight.gate.plugins import load_plugins
+from tests.cli.parsing import command_of
 from tests.conftest import ROOT
 from tests.generated import generated_files
 
@@ -29,7 +29,7 @@ LAYERS = [
     {"gate"},
     {"routers", "gpus"},
     {"promote", "nightly", "report"},
-    {"cli"},
+    {"api"},
 ]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -47,10 +47,34 @@ def test_imports_point_down():
         below = set().union(*LAYERS[:level])
         allowed |= {name: below | {name} for name in names}
     allowed["evidence"].add("config")
-    allowed["cli"].add("sim")
+    allowed["api"].add("sim")
+    allowed["cli"] = {"cli", "api", "report", "evidence", "errors", "config"}
     for path in (ROOT / "preflight").glob("*/**/*.py"):
         used = {parts[1] for parts in imports_of(path) if parts[0] == "preflight" and parts[1:]}
         assert used <= allowed[path.relative_to(ROOT).parts[1]], path
+
+
+def test_the_command_line_does_its_work_through_the_api():
+    called = set()
+    for path in (ROOT / "preflight" / "cli").glob("*.py"):
+        text = path.read_text()
+        called |= set(re.findall(r"\bpreflight\.(?!toml)(\w+)", text))
+        assert set(re.findall(r"from \.\.config.*", text)) <= {"from ..config import units"}, path
+        assert set(re.findall(r"from \.\. import .*", text)) <= {"from .. import __version__"}
+        assert "import preflight." not in text
+    homes = {name: getattr(preflight, name).__module__ for name in preflight.__all__}
+    functions = {name for name, home in homes.items() if home.startswith("preflight.api.")}
+    assert called == functions - {"Observer"}
+
+
+def test_the_public_names():
+    names = """Case Code Engine Observer Reply Run Serve Sized Tier ToolCall UsageError check
+        explain_code list_checks list_codes list_faults measure_latency prove_route run_baseline
+        run_bench run_canary run_capacity run_demo run_gate run_gates run_init run_ledger
+        run_nightly run_pool run_promote run_report run_rollback run_verify simulate"""
+    assert preflight.__all__ == names.split()
+    pages = "".join(page.read_text() for page in PAGES)
+    assert [name for name in preflight.__all__ if not re.search(rf"\b{name}\b", pages)] == []
 
 
 def test_checks_use_only_the_public_api():
@@ -80,9 +104,7 @@ def test_a_pages_commands_configs_and_links_hold(page, tmp_path):
     text = page.read_text()
     for line in re.findall(r"(?m)^(?:\$ )?preflight (.*)", text.replace("\\\n", "")):
         words = shlex.split(re.split(r" \|\| | && | >> ", line)[0], comments=True)
-        name = words.pop(0) if words[0] in COMMANDS else "run"
-        import_module(f"preflight.cli.{name}").configure(parser := _Parser(allow_abbrev=False))
-        parser.parse_args(words)
+        command_of(words)
     for block in re.findall(r"(?s)```toml\n(\[(?:tiers|defaults).*?)```", text):
         (tmp_path / "preflight.toml").write_text(block)
         assert load_config().tiers()
@@ -95,4 +117,4 @@ def test_the_gate_runs_without_the_heavy_libraries(sim):
     log = subprocess.run(command, check=True, capture_output=True, text=True).stderr
     imported = set(re.findall(r"(?m)^import time:.*\| +(\w+)$", log))
     assert "httpx" in imported
-    assert imported.isdisjoint({"numpy", "openai", "jinja2", "tiktoken", "click"})
+    assert imported.isdisjoint({"numpy", "openai", "jinja2", "tiktoken", "scipy"})

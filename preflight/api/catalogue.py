@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..config.tier import DEFAULT_CHECKS
 from ..errors import UsageError, suggest
-from ..evidence.codes import Code, catalogue, finding
+from ..evidence.codes import Code, built_in_codes, catalogue, finding
 from ..evidence.document import Finding
 from ..gate.plugins import Plugins, load_plugins
 from .settings import open_config
@@ -48,7 +48,7 @@ def explain_code(code: str, *, config: Path | str | None = None) -> Code:
     """What a finding code means, and how to fix it."""
     name = code.lower().replace("_", "-")
     # A built-in code is explained even where the config is broken.
-    if name not in catalogue():
+    if name not in built_in_codes():
         _load_plugins(config)
     if name not in catalogue():
         raise UsageError(f"no finding code is named {code!r}; {suggest(code, catalogue())}")

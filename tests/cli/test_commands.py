@@ -131,13 +131,14 @@ def test_checks_lists_the_defaults_first(cli):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_has_help(command, cli, capsys):
-    with pytest.raises(SystemExit, match="0"):
-        cli(command, "--help")
-    assert f"usage: preflight {command}" in capsys.readouterr().out
+def test_every_command_has_help(command, cli):
+    outcome = cli(command, "--help")
+    assert (outcome.exit, outcome) == (0, cli(command, "-h"))
+    assert f"usage: preflight {command}" in outcome.out
 
 
-def test_help_imports_no_library():
-    code = "import sys, preflight.cli as c; c.main(['--help']); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+@pytest.mark.parametrize("words", [["--help"], ["canary", "--help"]])
+def test_help_imports_no_library(words):
+    code = f"import sys, preflight.cli as c; c.main({words}); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert not {"pydantic", "httpx", "rich", "numpy"} & set(loaded.split())

@@ -4,14 +4,13 @@ import shlex
 import shutil
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import kubernetes_validate
 import pytest
 import yaml
 
-from preflight.cli import _Parser
+from tests.cli import parsing
 from tests.conftest import ROOT
 
 from . import install
@@ -27,10 +26,7 @@ def complaints(*command):
 
 
 def command_of(words):
-    _, name, *flags = words
-    import_module(f"preflight.cli.{name}").configure(parser := _Parser())
-    parser.parse_args(flags)
-    return name
+    return parsing.command_of(words[1:])
 
 
 def test_the_systemd_units():

@@ -16,7 +16,8 @@ PROMOTE = ["promote", "--tier", "fast", "--candidate", str(CANDIDATE), "--allow-
 # Dies as the named step ends, or just before or after the named write to the journal or live file.
 KILLER = """
 import os, signal, sys
-from preflight.cli import main, operator
+from preflight.cli import main
+from preflight.cli.console import Console
 from preflight.promote.journal import Journal
 
 def die_at(moment):
@@ -26,7 +27,7 @@ def die_at(moment):
 def guarded(name, method):
     return lambda *args: (die_at(f"before {name}"), method(*args), die_at(f"after {name}"))[1]
 
-operator.TerminalOperator.step_ended = lambda self, step: die_at(step.name)
+Console.step_ended = lambda self, step: die_at(step.name)
 for name in ("begin", "install", "commit"):
     setattr(Journal, name, guarded(name, getattr(Journal, name)))
 main(sys.argv[2:])
