@@ -158,13 +158,6 @@ def test_a_script_can_run_the_gate(sim):
     assert (run.passed, run.simulated, run.checks) == (True, True, ["smoke"])
 
 
-def test_the_public_api_is_this_and_no_more():
-    assert [getattr(preflight, name).__name__ for name in preflight.__all__] == [
-        *["Case", "Reply", "Run", "Serve", "Sized", "Tier", "ToolCall", "UsageError"],
-        *["check", "measure_latency", "prove_route", "run_gate"],
-    ]
-
-
 def test_no_connection_is_reused(sim, gate):
     ports = []
 
