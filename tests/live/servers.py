@@ -119,6 +119,8 @@ def sglang(*flags, tools=SGLANG_TOOLS, under=()):
     command = [*under, install.sglang(), "-m", "sglang.launch_server", "--device", "cpu"]
     command += ["--model-path", install.granite(), "--max-total-tokens", "16384"]
     command += ["--attention-backend", "torch_native", "--sampling-backend", "pytorch"]
+    # It ends itself when one batch takes over 300 s, as one does on half a core.
+    command += ["--watchdog-timeout", "3600"]
     with _granite_on([*command, "--disable-overlap-schedule", *tools, *flags]) as url:
         yield url
 
