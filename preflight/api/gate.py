@@ -1,16 +1,22 @@
 """The gate, on one tier or on several."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from ..config.tier import Tier
 from ..evidence.document import ALL_TIERS, worst
 from ..evidence.lifecycle import lifecycle
 from ..evidence.run import Run, Runs
-from ..gate.plan import Plan, make_plan
+from ..evidence.store import Store
+from ..gate.check import Check, CheckFunction
+from ..gate.plan import Plan, Step, make_plan
 from ..gate.runner import Gate
 from .observer import SILENT, Observer
 from .settings import choose_tier, choose_tiers, open_config, seconds, warn_unused
+
+# No tier can have this name.
+APART = "_pytest"
 
 
 async def run_gate(
@@ -61,6 +67,27 @@ async def run_gates(
             summary.tiers.append(gate.evidence)
             await observed(gate, observer, wait)
     return summary
+
+
+async def run_as_check(
+    name: str,
+    function: CheckFunction,
+    tier: str | None,
+    *,
+    config: Path | str | None = None,
+    evidence_dir: Path | str | None = None,
+    **settings: object,
+) -> tuple[Run, Path]:
+    """Gate a tier with this one function, run once. Returns the evidence and its file.
+
+    It is kept apart from the tier's own runs, so that `verify` and nights never take it for one.
+    """
+    loaded, store = open_config(config, evidence_dir)
+    store = Store(store.root / APART)
+    plan = make_plan(loaded, choose_tier(loaded, tier, settings))
+    step = Step(Check(name, function), None, asked_by_name=False, repeatable=False)
+    run = await Gate(replace(plan, steps=[step]), store).run()
+    return run, store.path(run)
 
 
 async def observed(gate: Gate, observer: Observer, wait: float = 0) -> Run:

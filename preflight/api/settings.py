@@ -9,6 +9,7 @@ from ..config.file import Config, load_config
 from ..config.tier import Tier
 from ..errors import NoTierError, UsageError
 from ..evidence.store import Store
+from ..gate.plugins import load_plugins
 from .observer import Observer
 
 T = TypeVar("T")
@@ -16,6 +17,8 @@ T = TypeVar("T")
 
 def open_config(config: Path | str | None, evidence_dir: Path | str | None) -> tuple[Config, Store]:
     loaded = load_config(Path(config) if config else None)
+    # Any command may meet their engines and codes. Only a gate needs all of them to be there.
+    load_plugins(path for path in loaded.sections.plugins if path.is_file())
     return loaded, Store(Path(evidence_dir or loaded.evidence_dir))
 
 

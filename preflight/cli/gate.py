@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     repeatable("--tier", "NAME", "one tier, or several", shell_complete=flags.tier_names),
     *flags.SERVE,
     repeatable("--checks", "A,B|all", "default: smoke,json,needle,tools"),
+    flag("--api", "API", "chat or responses; default: chat"),
     flag("--needle-ctx", "N", "the window to prove; default: 32k"),
     flag("--tool-batch", "N", "tool requests at once; default: 20"),
     flag("--thinking-mode", "MODE", "default, enabled or disabled; the first sends no switch"),

@@ -81,6 +81,9 @@ class Case(Settings):
     def _sendable(self) -> Self:
         if not all("role" in message for message in self.messages):
             raise ValueError("every message needs a role")
+        for role in (str(message["role"]) for message in self.messages):
+            if not re.fullmatch(r"[a-z][a-z_-]*", role):
+                raise ValueError(f"the role {role!r} must be a plain lower-case word, such as user")
         if taken := [key for key in _SET_BY_US if key in self.request]:
             raise ValueError(f"{taken[0]!r} does not belong in `request`")
         return self
@@ -125,7 +128,9 @@ def _read_row(place: str, number: int, row: str) -> Case:
     try:
         require_sendable(table := json.loads(row))
     except json.JSONDecodeError as error:
-        raise UsageError(f"{place}: not JSON at column {error.colno}: {error.msg}") from None
+        hint = "; write one whole object a line, with no comments"
+        hint = hint if row.strip()[:1] in "[#/" or row.strip() == "{" else ""
+        raise UsageError(f"{place}: not JSON at column {error.colno}: {error.msg}{hint}") from None
     except ValueError as error:
         raise UsageError(f"{place}: {error}") from None
     except RecursionError:

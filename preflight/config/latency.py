@@ -38,12 +38,11 @@ def size_ranges(spelled: str) -> list[SizeRange]:
 
 
 def _normalised(spelled: str) -> str:
-    return ",".join(
-        f"{each.low}"
-        + f"-{each.high}" * (each.high > each.low)
-        + f":{each.weight}" * (":" in spelled or "," in spelled)
-        for each in size_ranges(spelled)
-    )
+    is_mix, parts = ":" in spelled or "," in spelled, []
+    for each in size_ranges(spelled):
+        sizes = f"{each.low}-{each.high}" if each.high > each.low else f"{each.low}"
+        parts.append(f"{sizes}:{each.weight}" if is_mix else sizes)
+    return ",".join(parts)
 
 
 Limit = Annotated[float, Field(gt=0)] | None

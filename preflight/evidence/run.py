@@ -116,7 +116,7 @@ class Run(Document):
 
     def __repr__(self) -> str:
         """What an assertion shows of it."""
-        return f"<Run {self.tier}: {' '.join([self.verdict, *self._cause_codes])}>"
+        return str(self)
 
     def __str__(self) -> str:
         lines = [f"{self.verdict.upper()} {self.tier}: {self.base_url}, seed {self.seed}"]
@@ -126,10 +126,6 @@ class Run(Document):
             lines += [f"  Seen: {each}" for each in [found.message, *cause.others]]
             lines.append(f"  Fix: {found.fix}")
         return "\n".join(lines)
-
-    @property
-    def _cause_codes(self) -> list[str]:
-        return [cause.finding.code for cause in self.causes]
 
     def stored_verdict(self) -> Verdict:
         """For a finished run from a file: the worst that any part of it says."""

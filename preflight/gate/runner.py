@@ -1,15 +1,15 @@
 """One gate run, from finding the serve to writing the evidence."""
 
 import logging
-import shutil
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
 import anyio
 
-from ..errors import UsageError
 from ..evidence.codes import Effect, advise, finding
+from ..evidence.document import Verdict
+from ..evidence.lifecycle import lifecycle
 from ..evidence.run import Result, Run
 from ..evidence.store import Store
 from ..prompts.plant import seed_of
@@ -69,22 +69,16 @@ class Gate:
     async def run(self, *, wait: float = 0, tell: Callable[[str], None] | None = None) -> Run:
         """`tell` gets a line for each check that ends, and one if the deadline will not do."""
         tier, self._tell = self._plan.tier, tell or self._tell
-        self._store.begin(self.evidence)
-        self._recorder.folder = self._store.folder(self.evidence)
-        try:
-            with anyio.move_on_after(wait + tier.deadline) as scope:
-                await self._examine(wait, scope.deadline)
-            if scope.cancelled_caught:
-                code, message = out_of_time(tier.deadline)
-                self._stopped_by = Problem(code, message + self._forecast)
-        except UnreachableError as error:
-            self._stopped_by = error.problem
-        except UsageError:
-            shutil.rmtree(self._store.folder(self.evidence))
-            raise
-        finally:
-            if self._store.folder(self.evidence).exists():
-                self._conclude()
+        with lifecycle(self.evidence, self._store, self._conclude):
+            self._recorder.folder = self._store.folder(self.evidence)
+            try:
+                with anyio.move_on_after(wait + tier.deadline) as scope:
+                    await self._examine(wait, scope.deadline)
+                if scope.cancelled_caught:
+                    code, message = out_of_time(tier.deadline)
+                    self._stopped_by = Problem(code, message + self._forecast)
+            except UnreachableError as error:
+                self._stopped_by = error.problem
         return self.evidence
 
     def describe(self) -> str:
@@ -209,7 +203,7 @@ class Gate:
             findings.add(*problem, self._recorder.ids(reply), effect=effect)
         return findings.result(name, "", 0, {})
 
-    def _conclude(self) -> None:
+    def _conclude(self) -> Verdict:
         evidence, stopped = self.evidence, self._stopped_by
         for name in self._plan.names:
             if name in self._attempts:
@@ -230,8 +224,7 @@ class Gate:
         evidence.causes = diagnose(evidence.results)
         cited = {request for each in evidence.findings() for request in each.requests}
         evidence.observations = self._recorder.observations(cited)
-        evidence.finish(evidence.verdict_from_results())
-        self._store.save(evidence)
+        return evidence.verdict_from_results()
 
 
 def _codes(results: list[Result]) -> set[str]:

@@ -15,6 +15,7 @@ from anyio.lowlevel import checkpoint
 
 from ..evidence.latency import Record
 from ..prompts.prefill import time_prefill
+from ..prompts.sizer import Method
 from ..wire.reply import Problem, Reply
 from ..wire.stand_ins import stand_in
 from ..wire.target import Target
@@ -77,6 +78,10 @@ class LoadDriver:
     def lag_ms(self) -> float:
         """The client's own part in a TTFT, at p95."""
         return float(np.quantile(self._lags, 0.95)) * 1000 if self._lags else 0
+
+    @property
+    def sized_by(self) -> Method | None:
+        return self.bodies[0].sized_by if self.bodies else None
 
     async def prepare(self) -> None:
         """Build every prompt, and put the shared prefix into the serve's cache."""

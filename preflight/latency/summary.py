@@ -8,6 +8,7 @@ import numpy as np
 from ..evidence.codes import finding
 from ..evidence.document import Finding
 from ..evidence.latency import Estimate
+from ..prompts.sizer import was_cut
 from .load import LoadDriver
 from .records import Records
 from .statistics import estimate, fewest_for, mean_with_interval, share_with_interval
@@ -16,7 +17,6 @@ PERCENTILES = {"ttft": (50, 95, 99), "itl": (50, 90), "stall": (50, 95)}
 _WINDOWS = 10
 _TOLERABLE_LAG_MS = 10
 _TOLERABLE_LAG_SHARE = 0.05
-_CUT_SHARE = 0.8
 
 
 def estimates(records: Records, seconds: float) -> list[Estimate]:
@@ -59,7 +59,7 @@ def failures(driver: LoadDriver) -> Iterator[Finding]:
 def truncation(driver: LoadDriver) -> Iterator[Finding]:
     """A serve that drops part of a prompt is quick for the wrong reason."""
     for shape, record in zip(driver.shapes, driver.records, strict=True):
-        if 0 < (counted := record.prompt_tokens or 0) < shape.prompt_tokens * _CUT_SHARE - 64:
+        if was_cut(shape.prompt_tokens, counted := record.prompt_tokens, driver.sized_by):
             seen = f"the serve counted {counted:,} of about {shape.prompt_tokens:,} prompt tokens"
             yield finding("context-truncated", seen, engine=driver.target.engine.name)
             return

@@ -14,9 +14,8 @@ from tests.conftest import ROOT, write_config
 from tests.proxies import intercepting, rewriting
 
 PAGE = (ROOT / "docs" / "plugins.md").read_text()
-IMPORTS = "from preflight.evidence.codes import Code\nfrom preflight.wire.engines import Engine\n"
+IMPORTS = "from preflight import Code, Engine\n"
 [EXAMPLE] = re.findall(r"(?s)```python\n(.*?)```", PAGE)
-EXAMPLE = IMPORTS + EXAMPLE.replace("Code, Engine, ", "")
 CONFIG = re.findall(r"(?s)```toml\n(.*?)```", PAGE)[0]
 CODE = 'MINE = Code("mine", "It is mine.", "Mend it.")\n'
 ENGINE = 'class Mine(Engine):\n    name = "mine"\n'

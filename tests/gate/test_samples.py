@@ -3,6 +3,7 @@
 import json
 import random
 from pathlib import Path
+from xml.etree import ElementTree
 
 import anyio
 import pytest
@@ -75,3 +76,33 @@ def test_a_case_may_name_all_of_its_calls(arguments, held, sim, gate):
     [sample] = outcome.json["samples"]
     assert (sample["case"], sample["score"]) == ("find", "pass" if held else "fail")
     assert outcome.causes == ([] if held else ["case-failed"])
+
+
+def test_junit_shows_each_case_as_a_test(sim, gate):
+    ask = [{"role": "user", "content": "The depot is Tromso. What is the depot?"}]
+    rows = [
+        {"name": name, "messages": ask, "expect": {"contains": name}, "repeats": 2}
+        for name in ("Tromso", "Bergen")
+    ]
+    Path("cases.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    gate(sim(), "cases", "--junit", "junit.xml", tier='cases = "cases.jsonl"')
+    tests = ElementTree.parse("junit.xml").iter("testcase")
+    assert {each.get("name"): [told.tag for told in each] for each in tests} == {
+        "cases": ["failure"],
+        "cases: Tromso": [],
+        "cases: Bergen": ["failure"],
+    }
+
+
+def test_a_role_that_no_template_knows_is_refused_with_its_line(sim, gate):
+    row = {"messages": [{"role": "User ", "content": "a"}], "expect": {"contains": "a"}}
+    Path("cases.jsonl").write_text(json.dumps(row))
+    assert "line 1: the role 'User '" in gate(sim(), tier='cases = "cases.jsonl"').err
+
+
+def test_verbose_logs_requests_and_decisions_without_the_key(sim, gate, monkeypatch):
+    monkeypatch.setenv("KEY", key := "sk-hush-0123456789")
+    said = gate(sim("echoes-the-key"), "smoke", "-v", tier='api_key_env = "KEY"').err
+    assert "/v1/chat/completions: 200 in" in said
+    assert "smoke: fail wrong-answer" in said
+    assert key not in said

@@ -1,9 +1,11 @@
 """Views of a gate run and of the promote path."""
 
+from collections.abc import Iterator
+
 from ...config.units import spoken_duration
-from ...evidence.document import Finding
+from ...evidence.document import Finding, verdict_of
 from ...evidence.promotion import GpuAccount, Ledger, Receipt, Verification
-from ...evidence.run import Cause, Observation, Result, Run
+from ...evidence.run import Cause, Observation, Result, Run, Sample
 from ...wire.untrusted import excerpt
 from .model import Case, Mark, Note, Table, View, describe_serve
 
@@ -32,7 +34,24 @@ def run_view(run: Run) -> View:
         told = [f"{each.code}: {each.message} Fix: {each.fix}" for each in against]
         detail = "; ".join(told) or result.detail
         view.cases.append(Case(result.name, result.status, detail, result.seconds))
+    view.cases += _own_cases(run)
     return view
+
+
+def _own_cases(run: Run) -> Iterator[Case]:
+    """One for each of the user's cases. Its pass rate decides, and not each of its repeats."""
+    repeats: dict[tuple[str, str], list[Sample]] = {}
+    for sample in run.samples:
+        if sample.case:
+            repeats.setdefault((sample.check, sample.case), []).append(sample)
+    citing: dict[int, list[Finding]] = {}
+    for finding in (each for each in run.findings() if each.verdict != "pass"):
+        for request in finding.requests:
+            citing.setdefault(request, []).append(finding)
+    for (check, name), samples in repeats.items():
+        against = [finding for each in samples for finding in citing.get(each.request, ())]
+        told = dict.fromkeys(f"{each.code}: {each.message}" for each in against)
+        yield Case(f"{check}: {name}", verdict_of(against), "; ".join(told))
 
 
 def _brief_row(result: Result) -> list[str]:

@@ -1,0 +1,85 @@
+"""The `serve` fixture, in a pytest of its own."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import ROOT, write_config
+
+FIXTURE, WHOLE_GATE = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/pytest.md").read_text())
+OTHERS = """
+import sys
+import pytest
+
+@pytest.mark.parametrize("word", ["a/b"])
+class TestMore:
+    async def test_in_a_class(self, serve, word, tmp_path):
+        assert (await serve.chat("Say hello.")).text
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_under_anyio(serve, anyio_backend):
+    assert serve.model == "sim"
+
+async def test_skips(serve):
+    pytest.skip("not today")
+
+async def test_asserts(serve):
+    assert (await serve.chat("Say hello.")).text == "Goodbye"
+
+def test_is_not_async(serve):
+    pass
+"""
+
+
+def run_pytest(source, *options):
+    Path("test_mine.py").write_text(source)
+    command = [sys.executable, "-m", "pytest", "-rA", "-p", "no:hypothesispytest", *options]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_the_docs_examples_pass_on_a_healthy_serve(sim):
+    write_config(sim().url, 'checks = ["smoke"]')
+    code, said = run_pytest(FIXTURE + WHOLE_GATE, "--preflight-tier", "fast")
+    assert (code, "2 passed" in said) == (0, True), said
+    kept = json.loads(Path("evidence/_pytest/fast/preflight.json").read_text())
+    assert (kept["checks"], kept["passed"]) == (["test_the_system_prompt_is_heeded"], True)
+
+
+def test_they_fail_with_the_cause_on_a_broken_one(sim):
+    write_config(url := sim("special-token-leak").url, 'checks = ["smoke"]')
+    code, said = run_pytest(FIXTURE + WHOLE_GATE, "--preflight-url", url)
+    fixture, whole = said.split("_ test_the_tier_is_fit _")
+    assert (code, "2 failed" in said) == (1, True), said
+    for part in (fixture, whole):
+        assert re.search(r"(?s)control-token-leak.*Seen: the content holds.*Fix: ", part)
+    assert Path(re.search(r"Evidence: (.*)", fixture)[1]).exists()
+
+
+def test_other_kinds_of_test(sim):
+    _, said = run_pytest(OTHERS, "--preflight-url", sim().url)
+    assert "1 failed, 2 passed, 1 skipped, 1 error" in said, said
+    assert "== 'Goodbye'" in said
+    assert "`serve` is for an `async def` test" in said
+
+
+def test_a_serve_that_is_not_there_fails_the_test():
+    code, said = run_pytest(FIXTURE, "--preflight-url", "127.0.0.1:1")
+    assert (code, "INCONCLUSIVE unreachable" in said) == (1, True)
+
+
+def test_with_no_option_it_skips_and_imports_nothing():
+    cheap = "def test_cheap():\n    import sys\n    assert 'httpx' not in sys.modules\n"
+    code, said = run_pytest(FIXTURE + cheap)
+    assert (code, "1 passed, 1 skipped" in said) == (0, True), said
+
+
+@pytest.mark.parametrize("option", ["--preflight-tier", "--preflight-url"])
+def test_two_serves_are_refused(option):
+    code, said = run_pytest(FIXTURE, option, "a", option, "b")
+    assert (code, "is given twice" in said) == (4, True)
