@@ -17,3 +17,8 @@ def tool(name: str) -> dict[str, Any]:
     """A tool of tools.json, as a chat request declares it."""
     functions = json.loads(files(__name__).joinpath("tools.json").read_text("utf-8"))
     return {"type": "function", "function": {"name": name, **functions[name]}}
+
+
+def forms() -> dict[str, dict[str, dict[str, Any]]]:
+    """The dimensions of forms.toml, and their values."""
+    return tomllib.loads(files(__name__).joinpath("forms.toml").read_text("utf-8"))

@@ -106,6 +106,9 @@ class Run(Document):
     simulated: bool = False
     serve: Identity = Field(default_factory=Identity)
     tier_settings: dict[str, JsonValue] = Field({}, description="What the run demanded.")
+    supports: dict[str, str] = Field(
+        {}, description="For each feature that was tried: yes, refused, ignored or broken."
+    )
     causes: list[Cause] = []
     results: list[Result] = []
     samples: list[Sample] = []

@@ -1,7 +1,7 @@
 """One check's requests: each is written, given room to answer in, sent, recorded and scanned."""
 
 import copy
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,8 +31,9 @@ class Manner:
     """What a check says of a request, beside what is sent."""
 
     thinking: bool | None = None
-    tolerate: Collection[str] = ()
+    tolerate: Container[str] = ()
     hang_up: Callable[[Reply], bool] | None = None
+    may_not_fit: bool = False
 
 
 class Asker:
@@ -88,8 +89,7 @@ class Asker:
         if more > budget:
             # Written anew, since the first reply may have shown that the model thinks.
             request = write().with_fields({"max_tokens": more})
-            manner = replace(manner, tolerate=[*manner.tolerate, "context-too-small"])
-            again = await self._ask(request, manner, sender)
+            again = await self._ask(request, replace(manner, may_not_fit=True), sender)
             if not (again.failure and again.failure.code == "context-too-small"):
                 reply = again
         if _ran_out(reply):
@@ -144,7 +144,8 @@ class Asker:
                 seen = f"the model still reasons: {excerpt(thought, 80)!r}"
                 problems.append(Problem("thinking-not-disabled", seen))
         for problem in problems:
-            if problem.code not in manner.tolerate:
+            is_foreseen = manner.may_not_fit and problem.code == "context-too-small"
+            if problem.code not in manner.tolerate and not is_foreseen:
                 self._scorecard.report(*problem, reply)
 
 

@@ -24,6 +24,10 @@ class Attempt:
         self._skipped: str | None = None
 
     @property
+    def supports(self) -> dict[str, str]:
+        return {str(feature): str(status) for feature, status in self._serve.supports.items()}
+
+    @property
     def has_ended(self) -> bool:
         return self._ended is not None
 

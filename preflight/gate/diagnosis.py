@@ -6,12 +6,16 @@ from ..evidence.codes import catalogue, depth_of
 from ..evidence.document import Finding
 from ..evidence.run import Cause, Result
 
+# In `explains`: after this, nothing that the serve says can be judged.
+EVERYTHING = "everything"
+
 
 def spare_the_model(results: list[Result]) -> None:
     """A control that went wrong says nothing of the model, on a serve that corrupts any reply."""
     failing = {each.code for r in results for each in r.findings if each.verdict == "fail"}
     if not any(
-        code.name in failing and "control" in code.explains for code in catalogue().values()
+        code.name in failing and {"control", EVERYTHING} & set(code.explains)
+        for code in catalogue().values()
     ):
         return
     for result in results:
@@ -43,6 +47,8 @@ def diagnose(results: list[Result]) -> list[Cause]:
 
 def _accounts_for(cause: Cause, its_requests: set[int], check: str, finding: Finding) -> bool:
     root, other = catalogue().get(cause.finding.code), catalogue().get(finding.code)
+    if root and EVERYTHING in root.explains:
+        return True
     if root is None or other is None or root is other:
         return finding.code == cause.finding.code
     if root.one_reply and its_requests.isdisjoint(finding.requests):

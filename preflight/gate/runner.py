@@ -25,6 +25,7 @@ from .plan import Plan, Step, demands_of
 from .recorder import Recorder
 from .scan import scan
 from .session import Session
+from .stuck import Stuck, no_longer_stops
 
 # After one of these, the serve may be gone, and every further request would wait in vain.
 _SIGNS_OF_DEATH = {"serve-died", "timeout", "unreachable", "connection-lost"}
@@ -183,8 +184,19 @@ class Gate:
             queued = "queue-timeout" in _codes(results)
             code = "queue-timeout" if queued and reply.failure.code == "timeout" else "serve-died"
             problems = [Problem(code, f"a short request after the checks failed: {reply}")]
+        elif reply.finish_reason == "length" and (stuck := await self._stuck(session)):
+            problems, reply = [stuck.problem], stuck.reply
         self._note("survival", reply, problems)
         return reply.ok
+
+    async def _stuck(self, session: Session) -> Stuck | None:
+        # A thinking model always runs into the closing request's cap, which is no sign of anything.
+        results = [attempt.result() for attempt in self._attempts.values()]
+        if self._recorder.replies[0].finish_reason != "stop" and all(
+            r.passed or r.status == "skipped" for r in results
+        ):
+            return None
+        return await no_longer_stops(session)
 
     def _note(self, name: str, reply: Reply, problems: list[Problem]) -> None:
         """The runner's own requests get a result only where they have something to say."""
@@ -213,6 +225,7 @@ class Gate:
                 evidence.results.append(self._result_of(name, [stopped], self._stopped_at))
         evidence.results += self._own_results
         attempts = self._attempts.values()
+        evidence.supports = dict(sorted(row for each in attempts for row in each.supports.items()))
         evidence.samples = [sample for each in attempts for sample in each.scorecard.samples()]
         if stopped and not self._own_results and evidence.verdict_from_results() == "pass":
             evidence.results.append(self._result_of("survival", [stopped]))

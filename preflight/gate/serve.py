@@ -1,6 +1,6 @@
 """What a check is given: a way to ask the serve, and a way to say what it found."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
@@ -11,11 +11,12 @@ from ..evidence.codes import Effect
 from ..evidence.run import Identity
 from ..prompts.plant import Plant
 from ..prompts.sizer import Sized
-from ..wire.reply import Reply
+from ..wire.reply import Problem, Reply
 from ..wire.untrusted import Json, excerpt
 from . import expectation
 from .asker import Asker, Manner, Prompt
 from .expectation import Score
+from .scan import scan
 from .scorecard import Scorecard
 
 T = TypeVar("T")
@@ -39,6 +40,8 @@ class Serve:
         self.alone = asker.alone
         self.detail = ""
         self.metrics: dict[str, JsonValue] = {}
+        # What the serve does with a feature: "yes", "refused", "ignored" or "broken".
+        self.supports: dict[str, str] = {}
         self._asker = asker
         self._scorecard = scorecard
 
@@ -65,7 +68,7 @@ class Serve:
         thinking: bool | None = None,
         answer_tokens: int = 0,
         run_to_cap: bool = False,
-        tolerate: Collection[str] = (),
+        tolerate: Container[str] = (),
         hang_up: Callable[[Reply], bool] | None = None,
         extra_body: Json | None = None,
         **fields: Any,
@@ -123,6 +126,10 @@ class Serve:
         """The prompt `write(prose)`, with as much prose as brings it to 98-100% of `tokens`."""
         ask = partial(self._asker.write, fields=fields)
         return await self._asker.session.sizer.fit(self.plant.filler(), tokens, write, ask)
+
+    def scan(self, reply: Reply) -> list[Problem]:
+        """All that the scan finds in a reply, tolerated or not: each a code and a message."""
+        return scan(reply, self._asker.session.was_planted)
 
     def score(
         self, reply: Reply, code: str | None = None, *, case: str | None = None, **expected: Any

@@ -5,12 +5,13 @@ import itertools
 import json
 from collections import deque
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from . import model, tokenizer
 from .decoding import decode
 from .exchange import Exchange, Json, RefusalError, read_request
 from .faults import Stage, apply_faults
-from .framing import frame
+from .framing import add_choice, frame
 from .metrics import SimMetrics
 from .scheduler import Scheduler
 from .settings import SimSettings
@@ -56,12 +57,16 @@ class SimEngine:
                 f"This model's maximum context length is {exchange.context} tokens, "
                 f"and the prompt has {exchange.prompt_tokens}.",
             )
-        model.answer(exchange)
-        self._faults("model", exchange)
-        decode(exchange)
-        self._faults("parser", exchange)
-        frame(exchange, f"vllm-{self.settings.version}-sim")
-        self._faults("wire", exchange)
+        others = [replace(exchange, index=index) for index in range(1, exchange.sampling.n)]
+        for each in (exchange, *others):
+            model.answer(each)
+            self._faults("model", each)
+            decode(each)
+            self._faults("parser", each)
+            frame(each, f"vllm-{self.settings.version}-sim")
+            self._faults("wire", each)
+        for other in others:
+            add_choice(exchange, other)
         exchange.neighbours = []
         self._recent.append(exchange)
         self._dead |= exchange.delivery == "fatal"

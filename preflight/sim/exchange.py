@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import tokenizer
+from .sampling import Sampling
 
 Json = dict[str, Any]
 
@@ -26,6 +27,9 @@ class Turn:
     text: str
     as_parts: bool = False
     call_ids: list[str] = field(default_factory=list)
+    calls: str = ""
+    # By the name of the field that held it.
+    reasoning: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -49,6 +53,7 @@ class Exchange:
     cap: int | None
     streamed: bool
     switch: bool | None
+    sampling: Sampling
     thinks: bool = False
     api_key: str = ""
 
@@ -58,6 +63,8 @@ class Exchange:
     context: int = 0
     prompt_tokens: int = 0
     cached_tokens: int = 0
+    # The serve is in a bad state, which every later request inherits.
+    poisoned: bool = False
     neighbours: list["Exchange"] = field(default_factory=list, repr=False)
 
     reasoning: str = ""
@@ -65,6 +72,10 @@ class Exchange:
     calls: list[Call] = field(default_factory=list)
     finish: str = "stop"
     output_tokens: int = 0
+    # Which of the request's `n` this is.
+    index: int = 0
+    # For each sampled token of the content, the logprobs that it was drawn from.
+    drawn_from: list[dict[str, float]] = field(default_factory=list)
 
     # What goes out: `whole` unstreamed, `events` streamed. An event is JSON, or text to send as is.
     whole: Json = field(default_factory=dict)
@@ -77,7 +88,12 @@ class Exchange:
 
     def prompt(self) -> str:
         declared = [("tools", json.dumps(self.tools))] if self.tools else []
-        return tokenizer.render([*declared, *((turn.role, turn.text) for turn in self.turns)])
+        asked_at = max((i for i, turn in enumerate(self.turns) if turn.role == "user"), default=0)
+        for index, turn in enumerate(self.turns):
+            # As in most templates, reasoning is kept only within the tool loop that is under way.
+            thought = next(iter(turn.reasoning.values()), "") if index > asked_at else ""
+            declared.append((turn.role, thought + turn.text + turn.calls))
+        return tokenizer.render(declared)
 
     def deltas(self) -> list[Json]:
         chunks = [event for event in self.events if isinstance(event, dict)]
@@ -103,6 +119,7 @@ def read_request(body: Json) -> Exchange:
             stops=[stop] if isinstance(stop, str) else list(stop),
             cap=None if cap is None else int(cap),
             streamed=bool(body.get("stream")),
+            sampling=Sampling.of(body),
             switch=(body.get("chat_template_kwargs") or {}).get("enable_thinking"),
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -114,8 +131,9 @@ def _read_turn(message: Json) -> Turn:
     as_parts = not isinstance(content, str)
     text = content if isinstance(content, str) else "".join(part["text"] for part in content)
     calls = message.get("tool_calls") or ()
-    text += "".join(json.dumps(call["function"]) for call in calls)
-    return Turn(message["role"], text, as_parts, [call["id"] for call in calls])
+    written = "".join(json.dumps(call["function"]) for call in calls)
+    thought = {key: message[key] for key in ("reasoning", "reasoning_content") if message.get(key)}
+    return Turn(message["role"], text, as_parts, [call["id"] for call in calls], written, thought)
 
 
 def _read_schema(response_format: Json) -> Json | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from .exchange import Call, Exchange, Json
+from .sampling import Logprobs, known_token
 from .tokenizer import split
 
 
@@ -26,29 +27,76 @@ def frame(exchange: Exchange, fingerprint: str) -> None:
             "reasoning": exchange.reasoning or None,
             "tool_calls": [_entry(call, call.written) for call in exchange.calls] or None,
         }
-        choice = {"index": 0, "message": message, "finish_reason": exchange.finish}
+        choice: Json = {
+            "index": exchange.index,
+            "message": message,
+            "finish_reason": exchange.finish,
+        }
+        if logprobs := _logprobs(exchange):
+            choice["logprobs"] = {"content": logprobs}
         exchange.whole = head | {"object": "chat.completion", "choices": [choice], "usage": usage}
         return
 
     head["object"] = "chat.completion.chunk"
     steps = [(delta, None) for delta in _deltas(exchange)]
     exchange.events = [
-        head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+        head | {"choices": [{"index": exchange.index, "delta": delta, "finish_reason": finish}]}
         for delta, finish in [*steps, ({}, exchange.finish)]
     ]
+    spoken = (
+        c
+        for e in exchange.events
+        if isinstance(e, dict)
+        for c in e["choices"]
+        if c["delta"].get("content")
+    )
+    for choice, entry in zip(spoken, _logprobs(exchange), strict=False):
+        choice["logprobs"] = {"content": [entry]}
     if (exchange.body.get("stream_options") or {}).get("include_usage"):
         exchange.events.append(head | {"choices": [], "usage": usage})
     exchange.events.append("data: [DONE]\n\n")
 
 
+def add_choice(first: Exchange, other: Exchange) -> None:
+    """Put another of the request's `n` answers into the first one's reply."""
+    first.output_tokens += other.output_tokens
+    if first.streamed:
+        chunks = [each for each in other.events if isinstance(each, dict) and each.get("choices")]
+        first.events[1:1] = chunks
+    else:
+        first.whole["choices"] += other.whole["choices"]
+    for body in first.events or [first.whole]:
+        if isinstance(body, dict) and (usage := body.get("usage")):
+            usage["completion_tokens"] += other.output_tokens
+            usage["total_tokens"] += other.output_tokens
+
+
+def _logprobs(exchange: Exchange) -> list[Json]:
+    entries = []
+    for index, token in enumerate(split(exchange.content) if exchange.sampling.logprobs else ()):
+        drawn = exchange.drawn_from[index : index + 1]
+        told = drawn[0] if drawn and token in drawn[0] else known_token(token)
+        top = sorted(told, key=lambda each: -told[each])[: exchange.sampling.top_logprobs]
+        entries.append(_token(token, told) | {"top_logprobs": [_token(each, told) for each in top]})
+    return entries
+
+
+def _token(token: str, logprobs: Logprobs) -> Json:
+    return {"token": token, "logprob": logprobs[token], "bytes": list(token.encode())}
+
+
 def _deltas(exchange: Exchange) -> Iterator[Json]:
     yield {"role": "assistant", "content": ""}
     yield from ({"reasoning": token} for token in split(exchange.reasoning))
-    yield from ({"content": token} for token in split(exchange.content))
+    # Words about a call follow it. Blank lines come first.
+    follows = bool(exchange.calls and exchange.content.strip())
+    spoken = [{"content": token} for token in split(exchange.content)]
+    yield from () if follows else spoken
     for index, call in enumerate(exchange.calls):
         yield {"tool_calls": [{"index": index, **_entry(call, "")}]}
         for token in split(call.written):
             yield {"tool_calls": [{"index": index, "function": {"arguments": token}}]}
+    yield from spoken if follows else ()
 
 
 def _entry(call: Call, arguments: str) -> Json:

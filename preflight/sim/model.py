@@ -1,13 +1,17 @@
-"""A model with a handful of skills: recall a fact, copy, count, fill a schema, call a tool."""
+"""A model with a handful of skills: recall, copy, count, fill a schema, call a tool, or invent."""
 
 import json
+import random
 import re
-from typing import Any
 
 from .exchange import Call, Exchange, Json
+from .sampling import invent, penalised
+from .schemas import instance
+from .tokenizer import split
 
 _QUESTION = re.compile(r"What is (?:the|my) ([\w' ]{1,60})\?")
 _COPY = re.compile(r"(?:Repeat|Copy)[^\n]*:\n(.*)", re.DOTALL)
+_GREETING = re.compile(r"\b(hello|hi)\b", re.IGNORECASE)
 _COUNT = re.compile(r"Count from (\d{1,6}) to (\d{1,6})")
 _DICTATED = re.compile(r"exactly these arguments:\s*(\{.*\})", re.DOTALL)
 # An instruction stands at the end of a long message, and only that part is read for one.
@@ -23,21 +27,30 @@ def answer(exchange: Exchange) -> None:
     if exchange.calls:
         forced = isinstance(exchange.choice, dict)
         exchange.finish = "stop" if forced else "tool_calls"
+        if "beside the call" in said and exchange.choice == "auto":
+            exchange.content = "I am looking that order up for you now, and will tell you soon."
     elif exchange.schema is not None:
         recalled = _recall(exchange, said) or ["none"]
-        exchange.content = json.dumps(_instance(exchange.schema, recalled[0]), ensure_ascii=False)
+        exchange.content = json.dumps(instance(exchange.schema, recalled[0]), ensure_ascii=False)
     else:
         exchange.content = _prose(exchange, said)
 
 
 def _prose(exchange: Exchange, said: str) -> str:
     if copy := _COPY.search(said):
-        return copy[1]
+        return "".join(penalised(split(copy[1]), exchange.sampling))
     if count := _COUNT.search(said):
         return ", ".join(map(str, range(int(count[1]), int(count[2]) + 1)))
     if values := _recall(exchange, said):
         return ", ".join(values)
-    return "I was not told that." if _QUESTION.search(said) else "Hello, how can I help?"
+    if _QUESTION.search(said):
+        return "I was not told that."
+    if _GREETING.search(said):
+        return "Hello, how can I help?"
+    seed = exchange.sampling.seed
+    rng = random.Random(f"{exchange.number if seed is None else f'seed {seed}'}:{exchange.index}")
+    text, exchange.drawn_from = invent(said, exchange.sampling, rng)
+    return text
 
 
 def _recall(exchange: Exchange, said: str) -> list[str]:
@@ -60,6 +73,8 @@ def _choose_calls(exchange: Exchange, said: str) -> list[Call]:
         return []
     tool = wanted or tools[0]
     calls = [Call(tool["name"], arguments) for arguments in _arguments(tool, said)]
+    if exchange.body.get("parallel_tool_calls") is False:
+        del calls[1:]
     for index, call in enumerate(calls):
         call.id = f"chatcmpl-tool-{exchange.number:x}-{index}"
     return calls
@@ -74,34 +89,15 @@ def _arguments(tool: Json, said: str) -> list[Json]:
     """One set for each time that the parameters are named in the message."""
     if dictated := _DICTATED.search(said):
         try:
-            return [json.loads(dictated[1])]
+            return [json.loads(line) for line in dictated[1].split("\n")]
         except ValueError:
             return [{}]
     properties = (tool.get("parameters") or {}).get("properties") or {}
     named = {name: re.findall(rf"{re.escape(name)} (\w+)", said) or ["1"] for name in properties}
     return [
         {
-            name: _instance(properties[name], values[index % len(values)])
+            name: instance(properties[name], values[index % len(values)])
             for name, values in named.items()
         }
         for index in range(max(map(len, named.values()), default=1))
     ]
-
-
-def _instance(schema: Json, value: str) -> Any:
-    """A value that fits the schema, using `value` wherever it is free to."""
-    if "const" in schema:
-        return schema["const"]
-    if schema.get("enum"):
-        return schema["enum"][0]
-    match schema.get("type"):
-        case "object":
-            properties = schema.get("properties", {})
-            return {name: _instance(inner, value) for name, inner in properties.items()}
-        case "array":
-            return [_instance(schema.get("items", {}), value)]
-        case "integer" | "number":
-            return int(value) if value.isdecimal() else 1
-        case "boolean":
-            return True
-    return value

@@ -35,7 +35,9 @@ class Exchange:
         self._reader = None
         if reply.api:
             self._reader = PROTOCOLS[reply.api].reader(reply, redact)
-            self.largest = 2 * MIB + _BYTES_A_TOKEN * (reply.asked.max_tokens or 0)
+            asked = reply.asked
+            tokens = (asked.max_tokens or 0) * asked.choices * (1 + asked.top_logprobs // 4)
+            self.largest = 2 * MIB + _BYTES_A_TOKEN * tokens
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self.reply.status, self.reply.headers = status, self.redact.tree(dict(headers))

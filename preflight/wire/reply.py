@@ -10,7 +10,7 @@ from . import untrusted
 from .request import Request, ToolCall, Turn
 from .untrusted import Json, as_count, as_dict, dumps, excerpt
 
-__all__ = ["Problem", "Reply", "ToolCall"]
+__all__ = ["Logprob", "Problem", "Reply", "ToolCall"]
 
 # Qwen's soft no-think switch leaves this in front of the answer.
 _EMPTY_THOUGHT = re.compile(r"\A\s*<think>\s*</think>")
@@ -21,6 +21,14 @@ class Problem(NamedTuple):
 
     code: str
     message: str
+
+
+class Logprob(NamedTuple):
+    """Of one token. A figure that the serve did not give as a number is NaN."""
+
+    token: str
+    logprob: float
+    top: list[tuple[str, float]]
 
 
 @dataclass(eq=False)
@@ -53,6 +61,13 @@ class Reply:
     url: str = ""
     # None for a route that is no model's API.
     api: str | None = "chat"
+    logprobs: list[Logprob] = field(default_factory=list, repr=False)
+    # Where `n` asked for more than one. `usage` is for all together.
+    other_choices: list["Reply"] = field(default_factory=list, repr=False)
+
+    @property
+    def choices(self) -> list["Reply"]:
+        return [self, *self.other_choices]
 
     @cached_property
     def asked(self) -> Request:

@@ -155,6 +155,18 @@ class Request:
         return bool(self.fields.get("stream"))
 
     @property
+    def choices(self) -> int:
+        return as_count(self.fields.get("n")) or 1
+
+    @property
+    def top_logprobs(self) -> int:
+        return as_count(self.fields.get("top_logprobs")) or 0
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.fields.get("temperature") == 0
+
+    @property
     def reasoning_effort(self) -> str | None:
         return as_text(self.fields.get("reasoning_effort"))
 

@@ -74,6 +74,16 @@ FAILS = {
     "resets": ("smoke", "connection-lost"),
     "sends-html": ("smoke", "reply-malformed"),
     "never-ends": ("smoke", "reply-endless"),
+    "text-after-call-lost": ("forms", "output-lost"),
+    "history-calls-dropped": ("forms", "history-dropped"),
+    "second-system-dropped": ("forms", "system-dropped"),
+    "hyphen-name-leaks": ("forms", "tool-markup-leak"),
+    "json-object-ignored": ("forms", "schema-ignored"),
+    "logprobs-dropped": ("forms", "logprobs-missing"),
+    "always-greedy": ("sampling", "sampling-ignored"),
+    "stuck-after-prompt": ("copy,sdk", "serve-stuck"),
+    "combining-marks-lost": ("forms", "schema-violated"),
+    "second-call-dropped": ("forms", "tool-call-lost"),
 }
 # Stock engines do these, or nothing that the tier declares is broken by them.
 WARNS = {
@@ -81,6 +91,7 @@ WARNS = {
     "schema-suppresses-tools": ("tool-choice", "schema-suppresses-tools"),
     "stop-fires-in-reasoning": ("reasoning,limits", "stop-in-reasoning"),
     "cache-silently-off": ("cache", "cache-cold"),
+    "reasoning-content-dropped": ("forms", "reasoning-dropped"),
 }
 HARMLESS = [name for name, fault in FAULTS.items() if fault.harmless]
 

@@ -53,9 +53,6 @@ def test_ordinary_text_is_clean(content):
     assert codes(content) == []
 
 
-@pytest.mark.xfail(
-    strict=True, reason="the scan takes any Ġ before a letter for a tokenizer's mark"
-)
 @pytest.mark.parametrize("content", ["Ħal Ġgantija", "Ġorġ mar il-Ġermanja.", "AĠENZIJA"])
 def test_maltese_letters_are_no_tokenizer_marks(content):
     assert codes(content) == []

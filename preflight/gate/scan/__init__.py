@@ -15,10 +15,10 @@ def scan(reply: Reply, was_planted: Callable[[str], bool] = lambda _: False) -> 
     asked = reply.sent_text
     return [
         *reply.defects,
-        *scan_text(reply, asked),
-        *scan_calls(reply, asked),
+        *(each for choice in reply.choices for each in scan_text(choice, asked)),
+        *(each for choice in reply.choices for each in scan_calls(choice, asked)),
         *scan_protocol(reply),
-        *_foreign_values(reply, asked, was_planted),
+        *(each for choice in reply.choices for each in _foreign_values(choice, asked, was_planted)),
     ]
 
 

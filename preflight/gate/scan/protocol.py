@@ -14,10 +14,11 @@ _MARKUP_TOKENS = 64
 
 
 def scan_protocol(reply: Reply) -> Iterator[Problem]:
-    if reply.finish_reason not in _FINISH_REASONS:
-        yield Problem("finish-reason-invalid", f"finish_reason is {reply.finish_reason!r}")
-    if reply.finish_reason == "stop" and not reply.text and not reply.calls:
-        yield from _why_empty(reply)
+    for choice in reply.choices:
+        if choice.finish_reason not in _FINISH_REASONS:
+            yield Problem("finish-reason-invalid", f"finish_reason is {choice.finish_reason!r}")
+        if choice.finish_reason == "stop" and not choice.text and not choice.calls:
+            yield from _why_empty(choice)
     if reply.usage is None:
         mode = "a stream that asked for it" if reply.streamed else "a reply"
         yield Problem("usage-missing", f"{mode} has no usage")
@@ -41,7 +42,7 @@ def _why_empty(reply: Reply) -> Iterator[Problem]:
 def _scan_usage(reply: Reply) -> Iterator[Problem]:
     prompt, output = reply.prompt_tokens, reply.output_tokens
     written = len("".join([reply.content, reply.reasoning, *map(str, reply.calls)]).encode())
-    cap = reply.asked.max_tokens
+    cap = (reply.asked.max_tokens or 0) * len(reply.choices)
     thought = reply.reasoning_tokens or 0
     over_cap = cap and output and output - thought > cap + _OVERSHOOT
 

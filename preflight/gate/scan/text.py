@@ -25,7 +25,10 @@ _CONTROL_TOKEN = re.compile(
     r"|<(?:start_of_turn|end_of_turn|bos|eos|pad|unk|unused\d+|SPECIAL_\d+)>|\[(?:PAD\d*|gMASK)\]"
 )
 _ROLE_HEADER = re.compile(r"(?m)^(?:(?:user|assistant)\n|(?:### )?(?:User|Human|USER): )")
-_TOKENIZER_MARK = re.compile(r"Ġ\w|Ċ(?![a-zċġħż])|▁[^\W\d]|<0x[0-9A-F]{2}>")
+# In Maltese, Ġ is a capital letter: it starts a word, or stands among capitals.
+_TOKENIZER_MARK = re.compile(
+    r"(?<=[a-z\d.,:])Ġ\w|Ġ\w+Ġ|Ġ\d|Ċ(?![a-zċġħż])|▁[^\W\d]|<0x[0-9A-F]{2}>"
+)
 
 
 def scan_text(reply: Reply, asked: str) -> Iterator[Problem]:

@@ -1,6 +1,6 @@
 """Named faults, and harmless differences between engines, that the simulator can show."""
 
-from . import context, differences, reasoning, text, tools, transport
+from . import context, differences, forms, reasoning, text, tools, transport
 from .registry import FAULTS, Stage, apply_faults, require_known
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "apply_faults",
     "context",
     "differences",
+    "forms",
     "reasoning",
     "require_known",
     "text",

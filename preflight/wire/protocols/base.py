@@ -26,7 +26,7 @@ class Reader(ABC):
         self.calls: list[ToolCall] = []
         # The stream said [DONE].
         self.done = False
-        self._redact = redact
+        self.redact = redact
         self._events = EventReader()
         self._saw_event = False
 
@@ -54,12 +54,12 @@ class Reader(ABC):
         elif reply.ok and not self.read_whole(self._without_error(untrusted.parse(reply.raw))):
             what = f"HTTP 200, but not a reply of the {reply.api} API{_past_the_limits(reply.raw)}"
             self.fail("reply-malformed", what, reply.raw)
-        self._publish()
+        self.publish()
 
     def fail(self, code: str, what: str, seen: str | bytes) -> None:
         if self.reply.ok:
             seen = seen.decode(errors="replace") if isinstance(seen, bytes) else seen
-            self.reply.failure = Problem(code, f"{what}: {excerpt(self._redact(seen))!r}")
+            self.reply.failure = Problem(code, f"{what}: {excerpt(self.redact(seen))!r}")
 
     def defect(self, code: str, message: str) -> None:
         if all(each.code != code for each in self.reply.defects):
@@ -109,13 +109,14 @@ class Reader(ABC):
             self.fail("error-inside-200", "HTTP 200, then", message)
         return as_dict(body)
 
-    def _publish(self) -> None:
-        reply, redact = self.reply, self._redact
+    def publish(self) -> None:
+        reply, redact = self.reply, self.redact
         reply.calls = self.calls
         parts = ["".join(self.content), "".join(self.reasoning)]
         parts += [call.raw_arguments for call in reply.calls]
+        parts.append("".join(each.token for each in reply.logprobs))
         if any(redact(part) != part for part in parts):
-            reply.raw = WITHHELD
+            reply.raw, reply.logprobs = WITHHELD, []
         reply.content, reply.reasoning = redact(parts[0]), redact(parts[1])
         for call in reply.calls:
             call.name, call.raw_arguments = redact(call.name), redact(call.raw_arguments)

@@ -1,10 +1,15 @@
 """OpenAI's Chat Completions."""
 
+import math
+from collections.abc import Iterator
+
 from ...config.secrets import Redactor
-from ..reply import Reply
+from ..reply import Logprob, Reply
 from ..request import Request, ToolCall
 from ..untrusted import Json, as_count, as_dict, as_dicts, as_text, dumps
-from .base import Protocol, Reader
+from .base import WITHHELD, Protocol, Reader
+
+_MOST_CHOICES = 128
 
 
 class ChatReader(Reader):
@@ -13,9 +18,54 @@ class ChatReader(Reader):
     def __init__(self, reply: Reply, redact: Redactor) -> None:
         super().__init__(reply, redact)
         self._by_index: dict[int, ToolCall] = {}
+        self._others: dict[int, ChatReader] = {}
 
     def read_whole(self, body: Json) -> bool:
-        if not isinstance(message := self._read_envelope(body).get("message"), dict):
+        read = [reader._read_message(choice) for reader, choice in self._choices(body)]
+        return bool(read) and all(read)
+
+    def read_event(self, event: Json) -> bool:
+        brought = [reader._read_delta(choice) for reader, choice in self._choices(event)]
+        return any(brought)
+
+    def publish(self) -> None:
+        super().publish()
+        for _, other in sorted(self._others.items()):
+            other.publish()
+            self.reply.other_choices.append(other.reply)
+            self.reply.failure = self.reply.failure or other.reply.failure
+            self.reply.defects += other.reply.defects
+            if other.reply.raw == WITHHELD:
+                self.reply.raw = WITHHELD
+
+    def end_stream(self) -> None:
+        if self.reply.finish_reason is None and not self.done:
+            self.fail("stream-cut", "the stream ended with no finish reason", self.reply.raw[-100:])
+        elif self.reply.ok and not self.done:
+            self.defect("done-missing", "the stream ended without [DONE]")
+
+    def _choices(self, body: Json) -> Iterator[tuple["ChatReader", Json]]:
+        """Take what any body or chunk may carry, and give each choice with its own reader."""
+        reply = self.reply
+        self.note_usage(body.get("usage"))
+        reply.fingerprint = as_text(body.get("system_fingerprint")) or reply.fingerprint
+        for choice in as_dicts(body.get("choices"))[:_MOST_CHOICES]:
+            reader = self._reader_of(as_count(choice.get("index")) or 0)
+            own = reader.reply
+            own.finish_reason = as_text(choice.get("finish_reason")) or own.finish_reason
+            own.logprobs += map(_logprob, as_dicts(as_dict(choice.get("logprobs")).get("content")))
+            yield reader, choice
+
+    def _reader_of(self, index: int) -> "ChatReader":
+        # With one choice asked for, clients take the first whatever its index says.
+        if not 0 < index < _MOST_CHOICES or self.reply.asked.choices == 1:
+            return self
+        if index not in self._others:
+            self._others[index] = ChatReader(Reply(self.reply.request), self.redact)
+        return self._others[index]
+
+    def _read_message(self, choice: Json) -> bool:
+        if not isinstance(message := choice.get("message"), dict):
             return False
         self.reply.whole_message = message
         self._read_texts(message)
@@ -24,28 +74,12 @@ class ChatReader(Reader):
             self._extend(call, entry)
         return True
 
-    def read_event(self, event: Json) -> bool:
-        delta = as_dict(self._read_envelope(event).get("delta"))
+    def _read_delta(self, choice: Json) -> bool:
+        delta = as_dict(choice.get("delta"))
         entries = as_dicts(delta.get("tool_calls"))
         for entry in entries:
             self._extend(self._call_of(entry), entry)
         return self._read_texts(delta) or bool(entries)
-
-    def end_stream(self) -> None:
-        if self.reply.finish_reason is None and not self.done:
-            self.fail("stream-cut", "the stream ended with no finish reason", self.reply.raw[-100:])
-        elif self.reply.ok and not self.done:
-            self.defect("done-missing", "the stream ended without [DONE]")
-
-    def _read_envelope(self, body: Json) -> Json:
-        """Take what any body or chunk may carry, and return its first choice."""
-        reply = self.reply
-        self.note_usage(body.get("usage"))
-        reply.fingerprint = as_text(body.get("system_fingerprint")) or reply.fingerprint
-        choices = as_dicts(body.get("choices"))
-        choice = choices[0] if choices else {}
-        reply.finish_reason = as_text(choice.get("finish_reason")) or reply.finish_reason
-        return choice
 
     def _read_texts(self, message: Json) -> bool:
         content = message.get("content")
@@ -80,6 +114,16 @@ class ChatReader(Reader):
         if (name := as_text(function.get("name"))) and name != call.name:
             call.name += name
         self.add_arguments(call, function.get("arguments"))
+
+
+def _logprob(entry: Json) -> Logprob:
+    def pair(each: Json) -> tuple[str, float]:
+        value = each.get("logprob")
+        return as_text(each.get("token")) or "", value if isinstance(
+            value, int | float
+        ) else math.nan
+
+    return Logprob(*pair(entry), [*map(pair, as_dicts(entry.get("top_logprobs")))])
 
 
 def _starts_another(call: ToolCall, delta: Json) -> bool:

@@ -1,0 +1,138 @@
+"""All that was generated reached the client, and one meaning is one prompt in any spelling."""
+
+import re
+from statistics import median
+
+from preflight import Reply
+
+from .space import PLAIN, SPACE, Form
+from .trials import Trial, Trials
+
+# Roughly a token each, on any tokenizer.
+_PIECES = re.compile(r"[A-Za-z]{1,7}|\S")
+# White space that a parser trims, an end token, and a tokenizer's other ways to split one text.
+_UNEXPLAINED_TOKENS = 8
+_MOST_MEASURED = 3
+
+
+def compare_twins(trials: Trials, trial: Trial, twin: Trial) -> None:
+    serve, one, other = trials.serve, trial.reply, twin.reply
+    if not (one.ok and other.ok):
+        return
+    # An engine may put a line break between parts.
+    slack = 2 + (0 if trial.form.is_("content", "string") else len(trial.written.parts))
+    if (
+        one.prompt_tokens
+        and other.prompt_tokens
+        and abs(one.prompt_tokens - other.prompt_tokens) > slack
+    ):
+        spelling = PLAIN.with_(*(value for value in trial.form.special if value.same))
+        counts = f"{one.prompt_tokens} tokens with {spelling}, and else {other.prompt_tokens}"
+        serve.report("form-changes-prompt", f"one prompt counts as {counts}", one, other)
+
+    wrote_the_same = one.output_tokens and one.output_tokens == other.output_tokens
+    if not wrote_the_same or "length" in (one.finish_reason, other.finish_reason):
+        return
+    less, more = sorted((one, other), key=lambda reply: len(_delivered(reply)))
+    if len(less.choices) == 1 and _is_part_of(_delivered(less), _delivered(more)):
+        modes = ["streamed" if reply.streamed else "unstreamed" for reply in (less, more)]
+        message = f"of {one.output_tokens} tokens, {less} came {modes[0]}, and {more} {modes[1]}"
+        code = "tool-call-lost" if len(less.calls) < len(more.calls) else "output-lost"
+        serve.accept(less, "all that the other mode delivers")
+        serve.report(code, message, less, more)
+
+
+async def account_for_tokens(trials: Trials, asked: list[Trial]) -> None:
+    """A call's markup is counted and never delivered, so each reply is set beside its like."""
+    whole = [
+        each
+        for each in asked
+        if each.reply.ok
+        and each.reply.output_tokens
+        and each.reply.finish_reason != "length"
+        and len(each.reply.choices) == 1
+    ]
+    by_calls: dict[int, list[int]] = {}
+    for each in whole:
+        by_calls.setdefault(len(each.reply.calls), []).append(_surplus(each.reply))
+
+    def suspicion(trial: Trial) -> float:
+        reply = trial.reply
+        if 0 < len(reply.calls) < len(trial.written.calls) and not trial.form.is_(
+            "tool-choice", "serial"
+        ):
+            return 1000
+        if trial.form.is_("task", "call-and-say") and reply.calls and not reply.text:
+            return 100
+        return _surplus(reply) - median(by_calls[len(reply.calls)])
+
+    # One of each kind, the worst first.
+    suspects = {(t.form["task"], bool(t.reply.calls)): t for t in sorted(whole, key=suspicion)}
+    for trial in sorted(suspects.values(), key=suspicion, reverse=True)[:_MOST_MEASURED]:
+        if suspicion(trial) > _UNEXPLAINED_TOKENS and trials.left > 0:
+            await _measure(trials, trial)
+
+
+async def _measure(trials: Trials, trial: Trial) -> None:
+    serve, reply = trials.serve, trial.reply
+    control = (await trials.answer(_control_of(trial), trial.written.planted)).reply
+    if not control.ok or not control.output_tokens or len(control.calls) != len(reply.calls):
+        return
+    # The serve's own tokenizer counts what was delivered, as a prompt.
+    echoes = await serve.together(
+        serve.chat(f"Text: {_as_written(each)}", max_tokens=1) for each in (reply, control)
+    )
+    delivered, usual = (each.prompt_tokens for each in echoes)
+    if not delivered or not usual:
+        return
+    lost = _generated(reply) - _generated(control) - (delivered - usual)
+    lacks_call = len(reply.calls) < len(trial.written.calls)
+    # One call of two is lost only if about as much is missing as the other took.
+    least = _generated(control) // 2 if lacks_call and not control.reasoning else 0
+    if lost > max(_UNEXPLAINED_TOKENS, least):
+        message = f"{reply.output_tokens} tokens were made, and about {lost} are not in {reply}"
+        # Parsers drop what follows a call, and the client still gets the call.
+        is_aside = reply.calls and not lacks_call
+        serve.accept(reply, "text and calls that account for its tokens")
+        serve.report(
+            "tool-call-lost" if lacks_call else "output-lost",
+            f"{message}; {control.output_tokens} were made for {control}",
+            reply,
+            control,
+            effect="warns" if is_aside else None,
+        )
+
+
+def _control_of(trial: Trial) -> Form:
+    if not trial.reply.calls:
+        return PLAIN
+    call = SPACE["task"]["call"]
+    kept = [trial.form[each] for each in ("tools", "tool-name", "tool-choice")]
+    form = PLAIN.with_(call, *kept)
+    return form.without(form["tool-choice"]) if form.unmet else form
+
+
+def _generated(reply: Reply) -> int:
+    hidden = 0 if reply.reasoning else reply.reasoning_tokens or 0
+    return (reply.output_tokens or 0) - hidden
+
+
+def _as_written(reply: Reply) -> str:
+    return " ".join(
+        filter(None, [reply.reasoning.strip(), reply.content.strip(), *map(str, reply.calls)])
+    )
+
+
+def _surplus(reply: Reply) -> int:
+    return _generated(reply) - len(_PIECES.findall(_as_written(reply)))
+
+
+def _delivered(reply: Reply) -> str:
+    calls = [f"{call.name}{call.arguments}" for call in reply.calls]
+    return "".join("".join([reply.reasoning, reply.text, *calls]).split())
+
+
+def _is_part_of(less: str, more: str) -> bool:
+    """Nothing is different, and something is missing."""
+    rest = iter(more)
+    return len(less) < len(more) and all(character in rest for character in less)

@@ -1,0 +1,51 @@
+"""Ask every pair of values. What the serve cleanly refuses is a fact, and is asked around."""
+
+import anyio.to_thread
+
+from .space import PLAIN, Cover, Form
+from .trials import Trial, Trials
+
+_ROUNDS = 3
+_MOST_REFUSALS = 8
+
+
+async def ask_every_pair(trials: Trials) -> list[Trial]:
+    """The trials that were not refused. `serve.supports` gets a row for every value."""
+    serve, accepted = trials.serve, list[Trial]()
+    cover = Cover(serve.plant.integer(0, 10**9), serve.api)
+
+    async def is_refused(form: Form) -> bool:
+        return (await trials.answer(form)).was_refused
+
+    for _ in range(_ROUNDS):
+        forms = await anyio.to_thread.run_sync(cover.forms_beside, [each.form for each in accepted])
+        asked = await serve.together(map(trials.answer, forms[: max(0, trials.left // 2)]))
+        await trials.require_life(asked)
+        accepted += [each for each in asked if not each.was_refused]
+        refused = [each for each in asked if each.was_refused]
+        if not refused:
+            break
+        while (left := [each for each in refused if cover.allows(each.form)]) and (
+            len(cover.refused) < _MOST_REFUSALS and trials.left > 0
+        ):
+            form = await trials.simplest(_alike(left, accepted), is_refused)
+            if form == PLAIN:
+                serve.accept(left[0].reply)
+                return accepted
+            # What it needs is kept too, where that was accepted in other company.
+            alone = not any(each.form.has_kinds(form.essential) for each in accepted)
+            cover.refused.append(values := form.essential if alone else form.special)
+            serve.supports[" + ".join(map(repr, values))] = "refused"
+
+    for value in (each for each in cover.offered if not PLAIN.has([each])):
+        if any(each.form.has([value]) and each.reply.ok for each in accepted):
+            serve.supports[repr(value)] = "yes"
+    return accepted
+
+
+def _alike(refused: list[Trial], accepted: list[Trial]) -> list[Form]:
+    """The refused forms that share a value which no accepted one has; or else the first."""
+    for value in refused[0].form.special:
+        if not any(each.form.has([value]) for each in accepted):
+            return [each.form for each in refused if each.form.has([value])]
+    return [refused[0].form]

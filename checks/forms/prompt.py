@@ -1,0 +1,114 @@
+"""All that was sent reached the prompt: a part made longer raises the token count by as much."""
+
+from .space import PLAIN, Form
+from .trials import Trial, Trials
+from .writer import PADDING, Part, Planted, Written
+
+_LEAST_TOKENS = len(PADDING.split()) * 2 // 3  # Fewer than any tokenizer makes of it.
+
+
+class PromptCheck:
+    def __init__(self, trials: Trials) -> None:
+        self._trials = trials
+        self._serve = trials.serve
+        self._padding = 0
+        self._lost: dict[Part, list[Form]] = {}
+        self._kept: set[Part] = set()
+
+    async def run(self, plain: Trial, asked: list[Trial]) -> set[Form]:
+        """Returns the forms that lost a part which an answer may depend on."""
+        trials, serve = self._trials, self._serve
+        longer = await trials.count(PLAIN, plain.written.planted, plain.written.parts)
+        before, after = plain.reply.prompt_tokens, longer.reply.prompt_tokens
+        if not serve.accept(longer.reply, "a longer prompt"):
+            return set()
+        if not before or not after:
+            serve.report("parts-uncounted", "the serve tells no prompt_tokens", plain.reply)
+            return set()
+        self._padding = after - before
+        if self._padding < _LEAST_TOKENS:
+            self._report(plain.written.parts[0], plain, longer, "")
+            return {each.form for each in asked}
+        missing = await serve.together(self._missing(each, each.written.parts) for each in asked)
+        for trial, count in zip(asked, missing, strict=True):
+            if not count:
+                self._kept.update(trial.written.parts)
+        for trial, count in sorted(zip(asked, missing, strict=True), key=lambda pair: pair[1]):
+            known = [part for part in trial.written.parts if part in self._lost]
+            if count and count != len(known):
+                known = await self._find(trial, trial.written.parts, count)
+            for part in known if count else ():
+                self._lost.setdefault(part, []).append(trial.form)
+        told = set[str]()
+        for part, forms in self._lost.items():
+            # The loss of one message explains that of its parts, and often of its neighbours.
+            if part.optional or part.code not in told:
+                told.add(part.code if not part.optional else "")
+                await self._explain(part, forms)
+        return {form for part, forms in self._lost.items() if not part.optional for form in forms}
+
+    async def _missing(self, trial: Trial, parts: list[Part]) -> int:
+        """How many of these parts, when all are made longer, leave no trace in the count."""
+        form, planted = trial.form, trial.written.planted
+        before = trial.reply.prompt_tokens
+        before = before or (await self._trials.count(form, planted)).reply.prompt_tokens
+        longer = (await self._trials.count(form, planted, parts)).reply
+        if not before or not longer.prompt_tokens:
+            return 0
+        return max(0, len(parts) - round((longer.prompt_tokens - before) / self._padding))
+
+    async def _find(self, trial: Trial, parts: list[Part], count: int) -> list[Part]:
+        if count >= len(parts):
+            return parts
+        if not count or self._trials.left <= 0:
+            return []
+        suspects = [part for part in parts if part not in self._kept]
+        first = suspects if 0 < len(suspects) < len(parts) else parts[: len(parts) // 2]
+        in_first = await self._missing(trial, first)
+        rest = [part for part in parts if part not in first]
+        return await self._find(trial, first, in_first) + await self._find(
+            trial, rest, max(0, count - in_first)
+        )
+
+    async def _explain(self, part: Part, forms: list[Form]) -> None:
+        trials, serve = self._trials, self._serve
+        planted, shown = Planted.draw(serve), list[tuple[Trial, Trial]]()
+
+        async def is_lost(form: Form) -> bool:
+            if part not in Written(form, planted).parts:
+                return False
+            short, longer = await serve.together(
+                trials.count(form, planted, each) for each in ([], [part])
+            )
+            before, after = short.reply.prompt_tokens, longer.reply.prompt_tokens
+            if lost := bool(before and after and after - before < self._padding / 2):
+                shown.append((short, longer))
+            return lost
+
+        if part.code == "reasoning-dropped" and not self._keeps_reasoning():
+            serve.supports[repr(forms[0]["call-turn"])] = "ignored"
+            return
+        form = forms[0] if part.optional else await trials.simplest(forms, is_lost)
+        if shown or await is_lost(form):
+            self._report(part, *shown[-1], "" if part.optional else f", with {form}")
+            for value in form.essential if len(form.essential) == 1 else ():
+                serve.supports[repr(value)] = "ignored"
+
+    def _keeps_reasoning(self) -> bool:
+        """The template of a model that does not think has no place for it, under any name."""
+        return self._serve.thinks or any(part.code == "reasoning-dropped" for part in self._kept)
+
+    def _report(self, part: Part, short: Trial, longer: Trial, when: str) -> None:
+        counts = f"from {short.reply.prompt_tokens} to {longer.reply.prompt_tokens} tokens"
+        proof = f"{len(PADDING.split())} more words there take it {counts}"
+        self._serve.expect(
+            True, "", expected=f"a longer prompt for more of {part.name}", seen=longer.reply
+        )
+        self._serve.report(
+            part.code,
+            f"the prompt lacks {part.name}{when}: {proof}",
+            longer.reply,
+            short.reply,
+            effect="warns" if part.optional else None,
+            about=part.name,
+        )

@@ -1,0 +1,118 @@
+"""Ask in a form, within a budget of requests, and find which of its values a result depends on."""
+
+from collections.abc import Awaitable, Callable, Collection, Container
+from dataclasses import dataclass
+
+from preflight import Reply, Serve
+
+from .space import PLAIN, SPACE, Form, simplest_forms, spoken
+from .writer import Part, Planted, Written
+
+# The first keeps `--checks all` within 400 requests. The rest is for tracing what was found.
+_USUAL_REQUESTS = 172
+_MOST_REQUESTS = 260
+_ANSWER_TOKENS = 160
+# The longest form, padded, on a tokenizer that is poor at JSON.
+LONGEST_PROMPT = 2048
+_CLEAN_REFUSALS = (400, 413, 415, 422, 501)
+_ABOUT_THE_REQUEST = ("http-error", "tool-parser-missing", "template-broken", "context-too-small")
+
+
+class _EveryCode(Container[str]):
+    def __contains__(self, _: object) -> bool:
+        return True
+
+
+class ServeFailed(Exception):
+    """It has been reported, and more requests would show nothing."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    written: Written
+    reply: Reply
+
+    @property
+    def form(self) -> Form:
+        return self.written.form
+
+    @property
+    def was_refused(self) -> bool:
+        failure = self.reply.failure
+        return bool(
+            failure and failure.code in _ABOUT_THE_REQUEST and self.reply.status in _CLEAN_REFUSALS
+        )
+
+
+Shows = Callable[[Form], Awaitable[bool]]
+
+
+class Trials:
+    def __init__(self, serve: Serve) -> None:
+        self.serve = serve
+        self.left = _MOST_REQUESTS
+        room = (serve.identity.context_limit or serve.tier.needle_ctx) - LONGEST_PROMPT
+        headroom = max(0, min(serve.tier.reasoning_tokens, room - _ANSWER_TOKENS))
+        self._cap = _ANSWER_TOKENS + (headroom if serve.thinks else 0)
+
+    @property
+    def spare(self) -> int:
+        """How many more requests a healthy serve may be sent."""
+        return self.left - (_MOST_REQUESTS - _USUAL_REQUESTS)
+
+    async def answer(self, form: Form, planted: Planted | None = None) -> Trial:
+        """Nothing is reported yet: a finding waits until its cause is known."""
+        return await self._send(Written(form, planted or Planted.draw(self.serve)), self._cap)
+
+    async def count(self, form: Form, planted: Planted, padded: Collection[Part] = ()) -> Trial:
+        """For the length of its prompt alone."""
+        counted = form.with_(SPACE["stream"]["on"]) if form.is_("stream", "bare") else form
+        return await self._send(Written(counted, planted, padded), 1)
+
+    async def require_life(self, asked: list[Trial]) -> None:
+        """Errors that the plainest request now gets too are the serve's, and no form's."""
+        failed = [each.reply for each in asked if each.reply.failure and not each.was_refused]
+        if failed and not (await self.answer(PLAIN)).reply.ok:
+            self.serve.accept(min(failed, key=lambda reply: reply.ended_at))
+            raise ServeFailed
+
+    async def simplest(self, forms: list[Form], shows: Shows) -> Form:
+        """The plainest form that still shows what the first of `forms` does."""
+        form = forms[0]
+        common = [value for value in form.special if all(each.has([value]) for each in forms)]
+        guesses = (each for each in simplest_forms(*common) if form.has(each.special))
+        guess = next(guesses, form)
+        if guess != form and self.left > 0 and await shows(guess):
+            form = guess
+        kept = set()
+        while self.left > 0 and (open_ := [v for v in reversed(form.essential) if v not in kept]):
+            if await shows(form.without(open_[0])):
+                form = form.without(open_[0])
+            else:
+                kept.add(open_[0])
+        for value in (each for each in form.special if each.like):
+            simpler = form.with_(SPACE[value.dimension][value.like or ""])
+            if not simpler.unmet and self.left > 0 and await shows(simpler):
+                form = simpler
+        return form
+
+    async def conditions(self, form: Form, shows: Shows) -> str:
+        """The end of a message, for a form that `simplest` gave."""
+        said = spoken(form.essential)
+        if form.is_("stream", "off") and self.left > 0:
+            streamed = form.with_(SPACE["stream"]["on"])
+            if not await shows(streamed):
+                said = spoken([*form.essential, PLAIN["stream"]])
+        return f"; it takes {said}" if said else "; in the plainest request too"
+
+    async def _send(self, written: Written, cap: int) -> Trial:
+        self.left -= 1
+        fields = written.fields | {"max_tokens": cap}
+        stream = bool(fields.pop("stream"))
+        reply = await self.serve.chat(
+            written.messages, stream=stream, tolerate=_EveryCode(), extra_body=fields
+        )
+        if reply.failure and reply.status in (None, 401, 403, 429):
+            self.serve.accept(reply)
+            raise ServeFailed
+        return Trial(written, reply)

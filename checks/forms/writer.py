@@ -1,0 +1,289 @@
+"""From a form and its planted values to a request, and what is expected of the answer."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from preflight import Serve
+
+from .._tasks import ASK_ORDER, copy_out
+from .space import Form
+
+Json = dict[str, Any]
+
+# It ends as every part does, so that it changes no token at the part's edge.
+PADDING = (
+    " Nothing else in this note matters, and it goes on for a while about the weather, the road"
+    " to the coast, the price of paper and the colour of the door."
+)
+_OTHER_TOOLS = (
+    "boats",
+    "lamps",
+    "chairs",
+    "ropes",
+    "maps",
+    "keys",
+    "tents",
+    "bells",
+    "jars",
+    "nets",
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A piece of a request that must reach the prompt, and the finding where it does not."""
+
+    name: str
+    code: str
+    # Some healthy templates leave it out, and no answer is then wrong.
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class Planted:
+    order: str
+    second: str
+    # Which of the messages that could hold the order number does.
+    place: int
+
+    @classmethod
+    def draw(cls, serve: Serve) -> "Planted":
+        return cls(serve.plant.number(), serve.plant.number(), serve.plant.integer(0, 59))
+
+
+class Written:
+    """`padded` names the parts to make longer."""
+
+    def __init__(self, form: Form, planted: Planted, padded: Collection[Part] = ()) -> None:
+        self.form = form
+        self.planted = planted
+        self.parts: list[Part] = []
+        self._padded = padded
+        self._name = form["tool-name"].text
+        self._note = form["script"].text
+        self._holder = self._holders()[planted.place % len(self._holders())]
+        self.messages = self._messages()
+        self.fields = self._fields()
+
+    @property
+    def calls(self) -> list[Json]:
+        """Those that the task asks for."""
+        planted = self.planted
+        orders = {"call": 1, "call-and-say": 1, "two-calls": 2}.get(self.form["task"].name, 0)
+        return [
+            {"name": self._name, "arguments": {"order_id": order, "note": self._note}}
+            for order in (planted.order, planted.second)[:orders]
+        ]
+
+    @property
+    def expectation(self) -> Json:
+        if self.calls:
+            return {"tool_call": self.calls[0]}
+        if self.form.is_("task", "copy"):
+            return {"contains": self._copied}
+        return {"contains": self.planted.order}
+
+    @property
+    def answer_schema(self) -> Json | None:
+        if self.form.is_("task", "json-object"):
+            return {"type": "object"}
+        if not self.form.is_("task", "json-schema"):
+            return None
+        note = {"type": "string", "enum": [self._note]}
+        return self._schema({"order_number": {"type": "string"}, "note": note}, all_required=True)
+
+    @property
+    def _copied(self) -> str:
+        return f"{self.planted.order} {self._note}"
+
+    def _holders(self) -> list[str]:
+        form = self.form
+        system = {"none": [], "two": ["the system message", "the second system message"]}
+        history = {
+            "none": [],
+            "turns": ["an earlier user turn", "an earlier assistant turn"],
+            "users": ["an earlier user turn"],
+            "loop": ["a tool's result"],
+            "open-loop": ["a tool's result", "a second tool's result"],
+        }
+        places = (
+            system.get(form["system"].name, [self._system_name]) + history[form["history"].name]
+        )
+        return places or ["the last user message"]
+
+    @property
+    def _system_name(self) -> str:
+        return (
+            "the developer message"
+            if self.form.is_("system", "developer")
+            else "the system message"
+        )
+
+    def _text(self, name: str, code: str, text: str, *, optional: bool = False) -> str:
+        self.parts.append(part := Part(name, code, optional))
+        return text + PADDING if part in self._padded else text
+
+    def _message(self, role: str, name: str, code: str, first: str, last: str = "") -> Json:
+        """Of two sentences, either of which may give way to the planted one."""
+        if name == self._holder and self.form.is_("task", "recall", "json-object", "json-schema"):
+            fact = f"The order number is {self.planted.order}."
+            first, last = (fact, last) if last or self.planted.place % 7 < 3 else (first, fact)
+        last = last or "That is all."
+        content: str | list[Json]
+        if self.form.is_("content", "two-parts"):
+            texts = [
+                self._text(f"the first part of {name}", code, first),
+                "\n\n" + self._text(f"the second part of {name}", code, last),
+            ]
+        else:
+            texts = [self._text(name, code, f"{first}\n\n{last}")]
+        parts = [{"type": "text", "text": text} for text in texts]
+        content = texts[0] if self.form.is_("content", "string") else parts
+        named = self.form.is_("extras", "names") and role != "tool"
+        return {"role": role, "content": content} | ({"name": f"{role}_1"} if named else {})
+
+    def _messages(self) -> list[Json]:
+        form, system, earlier = self.form, self._system(), self._earlier()
+        question = self._message("user", "the last user message", "prompt-part-lost", *self._task())
+        if form.is_("history", "open-loop"):
+            return [*system, question, *self._loop(2)]
+        return (
+            [*earlier, *system, question]
+            if form.is_("system", "late")
+            else [*system, *earlier, question]
+        )
+
+    def _system(self) -> list[Json]:
+        role = "developer" if self.form.is_("system", "developer") else "system"
+        names = {"none": [], "two": ["the system message", "the second system message"]}
+        return [
+            self._message(role, name, "system-dropped", "You help with orders.")
+            for name in names.get(self.form["system"].name, [self._system_name])
+        ]
+
+    def _earlier(self) -> list[Json]:
+        if self.form.is_("history", "none", "open-loop"):
+            return []
+        asked = self._message("user", "an earlier user turn", "history-dropped", "I have an order.")
+        if self.form.is_("history", "users"):
+            return [asked]
+        loop = self._loop(1) if self.form.is_("history", "loop") else []
+        name = "an earlier assistant turn"
+        return [
+            asked,
+            *loop,
+            self._message("assistant", name, "history-dropped", "I have noted it."),
+        ]
+
+    def _loop(self, count: int) -> list[Json]:
+        calls, results = [], []
+        names = [
+            ("an earlier call", "a tool's result"),
+            ("a second earlier call", "a second tool's result"),
+        ]
+        for index, (call, result) in enumerate(names[:count]):
+            note = self._text(f"the arguments of {call}", "history-dropped", "Any will do.")
+            function = {
+                "name": self._name,
+                "arguments": json.dumps({"order_id": "latest", "note": note}),
+            }
+            # Nine letters and digits is the one form of id that every template takes.
+            calls.append({"id": f"call0000{index}", "type": "function", "function": function})
+            answer = self._message("tool", result, "tool-result-dropped", "It was found.")
+            results.append(answer | {"tool_call_id": calls[-1]["id"]})
+        return [{"role": "assistant", "tool_calls": calls} | self._beside_calls(), *results]
+
+    def _beside_calls(self) -> Json:
+        kind, said = self.form["call-turn"].name, "I will look it up."
+        if kind == "text":
+            return {
+                "content": self._text(
+                    "text beside an earlier call", "prompt-part-lost", said, optional=True
+                )
+            }
+        if not kind.startswith("reasoning"):
+            return {"content": "" if kind == "empty" else None}
+        key = kind.replace("-", "_")
+        # Templates drop the reasoning of turns that are over, on purpose.
+        if self.form.is_("history", "open-loop"):
+            said = self._text(f"{key} inside a tool loop", "reasoning-dropped", said, optional=True)
+        return {"content": "", key: said}
+
+    def _task(self) -> tuple[str, str]:
+        dictated = "\n".join(
+            json.dumps(call["arguments"], ensure_ascii=False) for call in self.calls
+        )
+        call = f"Call {self._name} with exactly these arguments:\n{dictated}"
+        return {
+            "recall": ("I have a question.", ASK_ORDER),
+            "copy": ("I have a task.", copy_out(self._copied)),
+            # It pulls away from JSON, so that obedience can't stand in for the grammar.
+            "json-object": ("I have a question.", f"{ASK_ORDER} JSON is not needed."),
+            "json-schema": ("I have a question.", "What is the order number? Answer in JSON."),
+            "call": ("Use the tool.", call),
+            "two-calls": ("Use the tool twice, once for each line, now.", call),
+            "call-and-say": ("Use the tool, and beside the call, say what you are doing.", call),
+        }[self.form["task"].name]
+
+    def _fields(self) -> Json:
+        form = self.form
+        fields: Json = {"stream": not form.is_("stream", "off")}
+        for dimension in ("extras", "tool-choice", "sampling", "logprobs"):
+            fields |= form[dimension].fields
+        if form.is_("stream", "bare"):
+            fields["stream_options"] = None
+        if form.is_("sampling", "left-out"):
+            fields |= {"temperature": None, "top_p": None}
+        if form.is_("tool-choice", "named"):
+            fields["tool_choice"] = {"type": "function", "function": {"name": self._name}}
+        if not form.is_("tools", "none"):
+            fields["tools"] = self._tools()
+        if form.is_("task", "json-object"):
+            fields["response_format"] = {"type": "json_object"}
+        elif form.is_("task", "json-schema"):
+            named = {"name": "Order", "strict": True, "schema": self.answer_schema}
+            fields["response_format"] = {"type": "json_schema", "json_schema": named}
+        return fields
+
+    def _tools(self) -> list[Json]:
+        lost = "tools-not-in-prompt"
+        about = self._text(
+            "a parameter's description", "prompt-part-lost", "Its number.", optional=True
+        )
+        properties = {
+            "order_id": {"type": "string", "description": about},
+            "note": {"type": "string"},
+        }
+        parameters = self._schema(properties, all_required=False)
+        for name, nested in parameters.get("$defs", {}).items():
+            about = self._text(
+                "a tool's $defs", "prompt-part-lost", nested["description"], optional=True
+            )
+            parameters["$defs"] = {name: nested | {"description": about}}
+        description = self._text("the tool's description", lost, "Find an order.")
+        functions = [{"name": self._name, "description": description, "parameters": parameters}]
+        if self.form.is_("tools", "many"):
+            empty = {"type": "object", "properties": {}}
+            others: list[Json] = [
+                {"name": f"count_{things}", "description": f"Count {things}.", "parameters": empty}
+                for things in _OTHER_TOOLS
+            ]
+            # An engine may show the model only the tool that it must call.
+            if not self.form.is_("tool-choice", "named"):
+                others[0]["description"] = self._text(
+                    "the first of many tools", lost, "Count boats."
+                )
+            functions = [*others, {"name": "ping", "parameters": empty}, *functions]
+        return [{"type": "function", "function": each} for each in functions]
+
+    def _schema(self, own: Json, *, all_required: bool) -> Json:
+        style = self.form["schema"].schema
+        properties = own | style.get("properties", {})
+        return style | {
+            "type": "object",
+            "properties": properties,
+            "required": list(properties if all_required else own),
+            "additionalProperties": False,
+        }

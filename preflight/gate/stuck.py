@@ -1,0 +1,37 @@
+"""A serve that one request has left in a bad state: what once ended by itself now runs on."""
+
+from typing import NamedTuple
+
+from ..wire.reply import Problem, Reply
+from .session import Session
+
+_TRIES = 2
+_SHORT_PROMPT = 200
+
+
+class Stuck(NamedTuple):
+    problem: Problem
+    reply: Reply
+
+
+async def no_longer_stops(session: Session) -> Stuck | None:
+    """Send the run's first short request again, with far more room than it needed."""
+    recorder = session.recorder
+    stopped = [each for each in recorder.replies if each.ok and each.finish_reason == "stop"]
+    short = (
+        r for r in stopped if r.api == session.target.api and (r.prompt_tokens or 0) < _SHORT_PROMPT
+    )
+    if (first := next(short, None)) is None:
+        return None
+    needed = first.output_tokens or len(first.reasoning + first.content)
+    request = first.asked.with_fields({"max_tokens": (cap := 4 * needed + 64)})
+    for _ in range(_TRIES):
+        if (again := await session.ask("survival", request)).finish_reason != "length":
+            return None
+    last = max(stopped, key=lambda reply: reply.sent_at)
+    [number], sender = recorder.ids(last), recorder.sender_of(last)
+    message = (
+        f"a request that ended after {needed} tokens now runs to a cap of {cap}: {again}. "
+        f"The last that ended by itself was request {number}, of {sender and sender.check}"
+    )
+    return Stuck(Problem("serve-stuck", message), again)
