@@ -51,6 +51,10 @@ def _written(reply: Reply) -> str:
     return reply.reasoning + reply.text
 
 
+def _opening(reply: Reply, words: int = _OPENING_WORDS) -> tuple[str, ...]:
+    return tuple(_written(reply).split()[:words])
+
+
 def _is_refused(serve: Serve, reply: Reply, setting: str) -> bool:
     """A clean refusal is a fact about the serve. Any other failure is reported."""
     refused = reply.status in (400, 422)
@@ -64,15 +68,17 @@ def _ignored(serve: Serve, code: str, setting: str, message: str, *replies: Repl
 
 
 async def _varies(serve: Serve, prompt: str, stream: bool) -> bool:
-    replies: list[Reply] = []
-    for temperature, tokens in [(1.0, _TOKENS), (1.0, _TOKENS), *[(1.8, 4 * _TOKENS)] * _TRIES]:
+    for temperature, tokens, tries in [(1, _TOKENS, 2), (1.8, 4 * _TOKENS, _TRIES)]:
         settings = {"temperature": temperature, "top_p": 1, "max_tokens": tokens}
-        replies.append(reply := await _sample(serve, prompt, stream=stream, **settings))
-        if _is_refused(serve, reply, "temperature"):
-            return False
-        if not all(_written(reply).startswith(_written(each)[:-8]) for each in replies):
-            return True
-    message = f"at temperatures of 1 and 1.8, all {len(replies)} replies were {reply}"
+        replies: list[Reply] = []
+        for _ in range(tries):
+            replies.append(reply := await _sample(serve, prompt, stream=stream, **settings))
+            if _is_refused(serve, reply, "temperature"):
+                return False
+            # Batching alone can change a late word of a greedy reply.
+            if _opening(reply, tokens // 4) != _opening(replies[0], tokens // 4):
+                return True
+    message = f"even at temperature 1.8, all {len(replies)} replies were {reply}"
     _ignored(serve, "sampling-ignored", "temperature", message, *replies)
     return False
 
@@ -84,7 +90,7 @@ async def _repeats(serve: Serve, prompt: str, settings: dict[str, Any]) -> None:
     replies: dict[tuple[str, ...], Reply] = {}
     for _ in range(_TRIES):
         reply = await _sample(serve, prompt, **settings)
-        opening = tuple(_written(reply).split()[:_OPENING_WORDS])
+        opening = _opening(reply)
         if _is_refused(serve, reply, name) or opening in replies:
             return
         replies[opening] = reply

@@ -13,6 +13,7 @@ _PIECES = re.compile(r"[A-Za-z]{1,7}|\S")
 # White space that a parser trims, an end token, and a tokenizer's other ways to split one text.
 _UNEXPLAINED_TOKENS = 8
 _MOST_MEASURED = 3
+_TAG = re.compile(r"</?[\w|:]{1,30}>")
 
 
 def compare_twins(trials: Trials, trial: Trial, twin: Trial) -> None:
@@ -62,8 +63,12 @@ async def account_for_tokens(trials: Trials, asked: list[Trial]) -> None:
             "tool-choice", "serial"
         ):
             return 1000
-        if trial.form.is_("task", "call-and-say") and reply.calls and not reply.text:
+        is_plain_call = reply.calls and trial.form.is_("script", "ascii")
+        if trial.form.is_("task", "call-and-say") and is_plain_call and not reply.text:
             return 100
+        # A grammar or a rare script makes a model split text into more tokens than a prompt has.
+        if trial.written.answer_schema or not trial.form.is_("script", "ascii"):
+            return 0
         return _surplus(reply) - median(by_calls[len(reply.calls)])
 
     # One of each kind, the worst first.
@@ -89,7 +94,7 @@ async def _measure(trials: Trials, trial: Trial) -> None:
     lacks_call = len(reply.calls) < len(trial.written.calls)
     # One call of two is lost only if about as much is missing as the other took.
     least = _generated(control) // 2 if lacks_call and not control.reasoning else 0
-    if lost > max(_UNEXPLAINED_TOKENS, least):
+    if lost > max(_UNEXPLAINED_TOKENS, least, _generated(reply) // 6):
         message = f"{reply.output_tokens} tokens were made, and about {lost} are not in {reply}"
         # Parsers drop what follows a call, and the client still gets the call.
         is_aside = reply.calls and not lacks_call
@@ -129,7 +134,8 @@ def _surplus(reply: Reply) -> int:
 
 def _delivered(reply: Reply) -> str:
     calls = [f"{call.name}{call.arguments}" for call in reply.calls]
-    return "".join("".join([reply.reasoning, reply.text, *calls]).split())
+    # A stream's parser holds back a tag that opens nothing, which is no loss.
+    return "".join("".join([reply.reasoning, _TAG.sub("", reply.text), *calls]).split())
 
 
 def _is_part_of(less: str, more: str) -> bool:

@@ -87,4 +87,4 @@ def _same(got: object, wanted: object) -> bool:
 
 
 def _spelled(call: ExpectedCall) -> str:
-    return f"{call.name}({json.dumps(call.arguments)})"
+    return f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})"

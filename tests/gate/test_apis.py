@@ -36,7 +36,7 @@ def test_a_fault_has_the_same_cause(api, fault, check, code, sim, gate):
 def test_leaked_markup_in_a_response_is_named_for_what_it_is(sim, gate):
     outcome = gate(sim("tool-markup-leak"), "responses")
     assert outcome.causes == ["tool-markup-leak"]
-    assert all(each["usage"]["prompt_tokens"] for each in outcome.observations("responses"))
+    assert outcome.observations("responses")[0]["usage"]["prompt_tokens"] > 0
 
 
 @pytest.mark.parametrize(

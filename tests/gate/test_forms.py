@@ -1,0 +1,136 @@
+"""The generated requests, and relations against faults that the simulator has no name for."""
+
+import re
+from itertools import combinations
+
+import pytest
+
+from preflight.sim.exchange import RefusalError
+from preflight.sim.faults import FAULTS
+from preflight.sim.faults.registry import Fault
+from preflight_checks.forms.space import SPACE, Cover, simplest_forms
+
+
+@pytest.fixture
+def faulty(sim, monkeypatch):
+    def start(stage, tamper):
+        monkeypatch.setitem(FAULTS, "made-up", Fault(stage, tamper, False, False))
+        return sim("made-up")
+
+    return start
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_every_pair_that_can_be_asked_is(seed):
+    forms = Cover(seed, "chat").forms_beside([])
+    values = [value for each in SPACE.values() for value in each.values()]
+    possible = [pair for pair in combinations(values, 2) if any(simplest_forms(*pair))]
+    assert len(possible) > 1000
+    assert [pair for pair in possible if not any(form.has(pair) for form in forms)] == []
+    assert not any(form.unmet for form in forms)
+    assert forms == Cover(seed, "chat").forms_beside([])
+
+
+def test_a_refusal_is_a_fact_and_the_budget_holds(sim, gate):
+    outcome = gate(sim("refuses-what-it-lacks", context=9000), "all", "--needle-ctx", "8k")
+    supports = outcome.json["supports"]
+    assert (outcome.exit, outcome.codes) == (0, set())
+    assert {feature for feature, status in supports.items() if status != "yes"} == {
+        "n",
+        "sampling=two",
+        "system=developer",
+        "tools=one + logprobs=on + stream=on",
+    }
+    assert len(outcome.json["observations"]) <= 400
+
+
+def test_a_finding_names_what_it_takes(sim, gate):
+    [found] = gate(sim("hyphen-name-leaks"), "forms").findings
+    assert found["message"].endswith("a call to make, a hyphen in the tool's name and no stream")
+
+
+def first_part_only(exchange):
+    last = next(turn for turn in reversed(exchange.turns) if turn.role == "user")
+    if last.as_parts and "\n\n" in last.text:
+        last.text = last.text.split("\n\n", 1)[1]
+
+
+def parts_as_a_list(exchange):
+    for turn in (each for each in exchange.turns if each.as_parts and each.role != "user"):
+        turn.text = f"[{{'type': 'text', 'text': '{turn.text}'}}]"
+
+
+def eight_tools(exchange):
+    exchange.tools = exchange.tools[-8:]
+
+
+def dotted_arguments_lowered(exchange):
+    for call in (each for each in exchange.calls if "." in each.name):
+        call.arguments = {key: value[:-1] for key, value in call.arguments.items()}
+
+
+def bounds_ignored(exchange):
+    exchange.content = re.sub(r'"shelf": \d+', '"shelf": 12', exchange.content)
+
+
+def probabilities(exchange):
+    for choice in exchange.whole.get("choices", ()):
+        for entry in choice.get("logprobs", {}).get("content", ()):
+            entry["logprob"] = 0.9
+
+
+def no_usage(exchange):
+    exchange.whole.pop("usage", None)
+
+
+def template_raises(exchange):
+    if any(turn.role == "system" for turn in exchange.turns[1:]):
+        raise RefusalError(500, "Jinja Exception: the system message must come first")
+
+
+def forgetful(exchange):
+    if exchange.number > 3 and exchange.number % 3 == 0 and exchange.content.isdecimal():
+        exchange.content = "I forget."
+    for call in exchange.calls if exchange.number % 3 == 0 else ():
+        call.arguments["order_id"] = "1"
+
+
+def hot_garbage(exchange):
+    if exchange.sampling.temperature > 0:
+        exchange.content = re.sub(r"\d{6}", "ant of the", exchange.content)
+
+
+def setting(**forced):
+    return lambda exchange: vars(exchange.sampling).update(forced)
+
+
+def low_cap(exchange):
+    exchange.cap = exchange.cap or 16
+
+
+@pytest.mark.parametrize(
+    ("stage", "tamper", "check", "code", "exit"),
+    [
+        ("template", first_part_only, "forms", "prompt-part-lost", 1),
+        ("template", eight_tools, "forms", "tools-not-in-prompt", 1),
+        ("template", parts_as_a_list, "forms", "form-changes-prompt", 0),
+        ("model", dotted_arguments_lowered, "forms", "form-changes-answer", 1),
+        ("model", bounds_ignored, "forms", "schema-violated", 1),
+        ("model", forgetful, "forms", "answers-unsteady", 0),
+        ("wire", probabilities, "forms", "logprobs-wrong", 1),
+        ("wire", no_usage, "forms", "parts-uncounted", 3),
+        ("admission", template_raises, "forms", "refusal-unclean", 0),
+        ("template", setting(n=1), "forms", "n-ignored", 1),
+        ("template", setting(n=1), "sampling", "n-ignored", 1),
+        ("template", setting(top_p=1), "sampling", "sampling-ignored", 1),
+        ("template", setting(temperature=1), "sampling", "sampling-ignored", 1),
+        ("template", setting(seed=5), "sampling", "sampling-ignored", 1),
+        ("template", setting(seed=None), "sampling", "setting-ignored", 0),
+        ("template", setting(frequency_penalty=0), "sampling", "setting-ignored", 0),
+        ("model", hot_garbage, "sampling", "sampling-garbles", 1),
+        ("template", low_cap, "sampling", "default-cap-low", 1),
+    ],
+)
+def test_a_relation_names_its_fault(stage, tamper, check, code, exit, faulty, gate):
+    outcome = gate(faulty(stage, tamper), check)
+    assert (outcome.exit, (outcome.causes or sorted(outcome.codes))[:1]) == (exit, [code])
