@@ -28,6 +28,7 @@ LAYERS = [
     {"capacity"},
     {"gate"},
     {"routers", "gpus"},
+    {"replicas"},
     {"promote", "nightly", "report"},
     {"api"},
 ]

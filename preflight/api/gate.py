@@ -11,7 +11,9 @@ from ..evidence.run import Run, Runs
 from ..evidence.store import Store
 from ..gate.check import Check, CheckFunction
 from ..gate.plan import Plan, Step, make_plan
-from ..gate.runner import Gate
+from ..gate.runner import Gate, new_run
+from ..replicas.gate import ReplicaGate, open_gate
+from ..replicas.members import find_members
 from .observer import SILENT, Observer
 from .settings import choose_tier, choose_tiers, open_config, seconds, warn_unused
 
@@ -34,10 +36,10 @@ async def run_gate(
     wait = seconds("wait", wait)
     plan = make_plan(loaded, choose_tier(loaded, tier, settings))
     _warn_of_unused([plan], settings, observer)
-    gate = Gate(plan, store)
     if dry_run:
-        observer.planned([_describe(plan)])
-        return gate.evidence
+        observer.planned(await _describe(plan))
+        return new_run(plan)
+    gate = await open_gate(plan, store, wait=wait)
     observer.began(gate.evidence, store.root)
     return await observed(gate, observer, wait)
 
@@ -58,12 +60,12 @@ async def run_gates(
     _warn_of_unused(plans, settings, observer)
     summary = Runs(tier=ALL_TIERS)
     if dry_run:
-        observer.planned([_describe(plan) for plan in plans])
+        observer.planned([line for plan in plans for line in await _describe(plan)])
         return summary
     observer.began(summary, store.root)
     with lifecycle(summary, None, lambda: worst(run.verdict for run in summary.tiers)):
         for plan in plans:
-            gate = Gate(plan, store)
+            gate = await open_gate(plan, store, wait=wait)
             summary.tiers.append(gate.evidence)
             await observed(gate, observer, wait)
     return summary
@@ -86,11 +88,11 @@ async def run_as_check(
     store = Store(store.root / APART)
     plan = make_plan(loaded, choose_tier(loaded, tier, settings))
     step = Step(Check(name, function), None, asked_by_name=False, repeatable=False)
-    run = await Gate(replace(plan, steps=[step]), store).run()
+    run = await (await open_gate(replace(plan, steps=[step]), store)).run()
     return run, store.path(run)
 
 
-async def observed(gate: Gate, observer: Observer, wait: float = 0) -> Run:
+async def observed(gate: Gate | ReplicaGate, observer: Observer, wait: float = 0) -> Run:
     with observer.progress(gate.describe):
         return await gate.run(wait=wait, tell=observer.tell)
 
@@ -100,9 +102,10 @@ def _warn_of_unused(plans: list[Plan], settings: Mapping[str, object], observer:
         warn_unused(observer, settings, ["tool_batch"], "the check tools is not run")
 
 
-def _describe(plan: Plan) -> str:
+async def _describe(plan: Plan) -> list[str]:
     tier = plan.tier
-    return (
+    what = (
         f"{tier.name}: would run {', '.join(plan.names)} against {tier.base_url}, with a window of "
         f"{tier.needle_ctx:,} tokens and {tier.tool_batch} tool requests at once."
     )
+    return [what, *(await find_members(plan.config, tier)).listed()]

@@ -1,14 +1,20 @@
-"""A first preflight.toml, from a live serve."""
+"""A first preflight.toml, from a live serve or from a router's config."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..config.env_file import read_env_file
 from ..config.file import DEFAULT_PATH, Config, Sections
+from ..config.text import read_text
 from ..errors import UsageError
 from ..evidence.document import Finding
 from ..evidence.files import require_writable, write_atomic
 from ..report.text import printable
+from ..routers import read_routes
+from ..routers.files import UnparsedError, load
+from ..routers.starter import starter_from
 from ..wire.target import Target, UnreachableError, connect
 from .observer import SILENT, Observer
 from .settings import seconds, warn_unused
@@ -41,11 +47,16 @@ class NewConfig:
     # Empty where the serve could not be reached; `findings` then say why.
     text: str
     findings: list[Finding]
+    # From a router's config: all the tiers, and what was left out or is left to do.
+    tiers: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 async def run_init(
-    base_url: str,
+    base_url: str | None = None,
     *,
+    from_router: Path | str | None = None,
+    env_file: Path | str | None = None,
     tier: str = "fast",
     config: Path | str = DEFAULT_PATH,
     wait: float | str = 0,
@@ -53,8 +64,19 @@ async def run_init(
     observer: Observer = SILENT,
     **settings: object,
 ) -> NewConfig:
-    """Write a config with one tier for this serve. A dry run only returns its text."""
+    """Write a config: one tier for this serve, or one for each route of a router's config.
+
+    A dry run only returns its text.
+    """
     path, wait = Path(config), seconds("wait", wait)
+    if (base_url is None) == (from_router is None):
+        raise UsageError("give either `base_url` or `from_router`")
+    if from_router is not None:
+        Config.require_known(settings)
+        unused = settings | {"tier": None if tier == "fast" else tier, "wait": wait or None}
+        warn_unused(observer, unused, unused, "the tiers come from the router's config")
+        return _from_router(Path(from_router), Path(env_file) if env_file else None, path, dry_run)
+    warn_unused(observer, {"env_file": env_file}, ["env_file"], "it goes with `from_router`")
     chosen = Config(path, Sections(tiers={tier: {}})).tier(tier, settings | {"base_url": base_url})
     warn_unused(observer, settings, ["seed"], "init plants no value")
     if not dry_run:
@@ -67,6 +89,25 @@ async def run_init(
     if not dry_run:
         write_atomic(path, text.encode())
     return NewConfig(path, tier, text, [])
+
+
+def _from_router(source: Path, env_file: Path | None, path: Path, dry_run: bool) -> NewConfig:
+    if not dry_run:
+        _require_new(path)
+    variables = read_env_file(env_file, dict(os.environ)) if env_file else os.environ
+    try:
+        routes = read_routes(load(source, read_text(source)).tables, variables)
+    except (UnparsedError, OSError) as error:
+        raise UsageError(f"`from_router`: {error}") from None
+    if routes is None:
+        raise UsageError(f"{source} is no LiteLLM config, and has no [[router.tiers]]")
+    starter = starter_from(routes)
+    if not starter.tables:
+        raise UsageError(" ".join([f"{source} names no serve to gate.", *starter.notes[:5]]))
+    text, tiers = starter.text(os.path.relpath(source, path.parent)), tuple(starter.tables)
+    if not dry_run:
+        write_atomic(path, text.encode())
+    return NewConfig(path, tiers[0], text, [], tiers, tuple(starter.notes))
 
 
 def _require_new(path: Path) -> None:

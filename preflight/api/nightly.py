@@ -13,6 +13,7 @@ from ..latency.workload import drawn
 from ..nightly.baseline import pin
 from ..nightly.night import TierNight, nightly_plan
 from ..nightly.schedule import run_nights
+from ..replicas.members import find_members
 from .observer import SILENT, Observer
 from .settings import choose_tier, choose_tiers, open_config
 
@@ -30,7 +31,10 @@ async def run_nightly(
     plans = [nightly_plan(loaded, tier) for tier in choose_tiers(loaded, tiers, settings)]
     summary = Nightly(tier=ALL_TIERS)
     if dry_run:
-        observer.planned([_describe(plan, timed) for plan, timed in plans])
+        lines = []
+        for plan, timed in plans:
+            lines += [_describe(plan, timed), *(await find_members(loaded, plan.tier)).listed()]
+        observer.planned(lines)
         return summary
     for plan, _ in plans:
         require_writable(store.newest_path(Night, plan.tier.name))

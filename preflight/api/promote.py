@@ -15,6 +15,7 @@ from ..gpus.ledger import take_ledger
 from ..promote.promotion import Promotion, Terms
 from ..promote.rollback import Rollback
 from ..promote.verify import verify
+from ..replicas.members import find_members
 from .observer import SILENT, Observer
 from .settings import choose_tier, open_config, seconds, warn_unused
 
@@ -38,7 +39,8 @@ async def run_verify(
     plan = make_plan(loaded, choose_tier(loaded, tier, settings))
     result = Verification(tier=plan.tier.name)
     if dry_run:
-        observer.planned([f"would read {store.root / result.tier}, and greet {plan.tier.base_url}"])
+        urls = ", ".join((await find_members(loaded, plan.tier)).urls)
+        observer.planned([f"would read {store.root / result.tier}, and greet {urls}"])
         return result
     observer.began(result, store.root)
     await verify(

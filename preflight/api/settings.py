@@ -46,6 +46,8 @@ def choose_tiers(
         raise UsageError(f"{config.path} has no tier; write one with `preflight init`")
     if len(chosen) > 1 and settings.get("base_url"):
         raise UsageError("`base_url` would send every tier to one serve; give it with one `tier`")
+    if len(chosen) > 1 and settings.get("only_replicas"):
+        raise UsageError("`only_replicas` names replicas of one tier; give it with one `tier`")
     return list(chosen.values())
 
 

@@ -91,6 +91,9 @@ SERVE = [
     *OUTPUT,
 ]
 WAIT = flag("--wait", "S", "for a serve that is loading")
+REPLICA = Several(
+    ["--replica", "only_replicas"], metavar="URL...", help="only these replicas", multiple=True
+)
 ALLOW_BUSY = switch("--allow-busy", "load a serve that has users")
 YES = switch("--yes", "don't ask")
 EVIDENCE_TERMS = [

@@ -11,7 +11,7 @@ import preflight
 from ..errors import UsageError
 from . import flags
 from .flags import with_variables
-from .parsing import command, flag, repeatable
+from .parsing import command, flag, repeatable, switch
 
 if TYPE_CHECKING:
     from .console import Console
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 @command(
     "check a live serve and write evidence (the default)",
     repeatable("--tier", "NAME", "one tier, or several", shell_complete=flags.tier_names),
+    switch("--all", "every tier of the config"),
+    flags.REPLICA,
     *flags.SERVE,
     repeatable("--checks", "A,B|all", "default: smoke,json,needle,tools"),
     flag("--api", "API", "chat or responses; default: chat"),
@@ -32,6 +34,10 @@ if TYPE_CHECKING:
 def run(console: Console, **given: Any) -> int:
     if "checks" in given:
         given["checks"] = ",".join(given["checks"])
+    if given.pop("all", False):
+        if "tier" in given:
+            raise UsageError("give --all or --tier, not both")
+        return console.run(preflight.run_gates, **given)
     if len(set(given.get("tier", ()))) > 1:
         return console.run(preflight.run_gates, *given.pop("tier"), **given)
     if "tier" in given:
@@ -40,8 +46,10 @@ def run(console: Console, **given: Any) -> int:
 
 
 @command(
-    "write a preflight.toml from a live serve",
+    "write a preflight.toml from a live serve, or from a router's config",
     flag("--base-url", "URL", "the serve to describe"),
+    flag("--from-router", "FILE", "write a tier for each of its routes"),
+    flag("--env-file", "FILE", "the values of its os.environ/ names"),
     flags.MODEL,
     flag("--tier", "NAME", "default: fast"),
     flags.config("--config --output config", "to write; default: preflight.toml"),
@@ -49,10 +57,12 @@ def run(console: Console, **given: Any) -> int:
     *flags.REQUESTS,
 )
 def init(console: Console, **given: Any) -> int:
-    given = with_variables(given, "base_url")
-    if "base_url" not in given:
+    if "from_router" not in given:
+        given = with_variables(given, "base_url")
+    if not given.keys() & {"base_url", "from_router"}:
         raise UsageError(
-            "the following arguments are required: --base-url (see `preflight init --help`)"
+            "the following arguments are required: --base-url or --from-router "
+            "(see `preflight init --help`)"
         )
     new = console.call(preflight.run_init, **given)
     if new is None:
@@ -63,6 +73,10 @@ def init(console: Console, **given: Any) -> int:
         return 3
     if given.get("dry_run"):
         print(new.text, end="")
+    elif new.tiers:
+        for note in new.notes:
+            console.out.line(note)
+        console.out.line(f"Wrote {new.path}, with {', '.join(new.tiers)}. Next: preflight --all")
     else:
         console.out.line(f"Wrote {new.path}. Next: preflight --tier {new.tier}")
     return 0

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     "say whether stored evidence vouches for the serve that is running now",
     flags.tier(),
     *flags.SERVE,
+    flags.REPLICA,
     flag("--evidence", "FILE", "default: the tier's newest"),
     *flags.EVIDENCE_TERMS,
 )
@@ -30,6 +31,7 @@ def verify(console: Console, **given: Any) -> int:
     "gate a tier, install a router config, prove it, or undo it",
     flags.tier(),
     *flags.SERVE,
+    flags.REPLICA,
     flag("--candidate", "FILE", "the router's new config", required=True),
     flags.YES,
     *flags.EVIDENCE_TERMS,

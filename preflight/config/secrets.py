@@ -22,7 +22,7 @@ _KEY_LIKE = re.compile(
     r"(?i:bearer|basic) |(?:sk|hf|pk)[-_]\w|(?=\D*\d)(?=[^a-zA-Z]*[a-zA-Z])\S{16}"
 )
 # Engines that need no key are often given one of these, and masking it would mangle plain text.
-_PLACEHOLDERS = {"none", "null", "empty", "dummy", "ollama", "test"}
+PLACEHOLDERS = {"none", "null", "empty", "dummy", "ollama", "test"}
 _SHORTEST_SECRET = 4
 # A longer secret is looked for in pieces, which keeps each pattern small.
 _PIECE = 256
@@ -82,7 +82,7 @@ class Redactor:
         pieces = {
             secret[max(0, min(start, len(secret) - _PIECE)) :][:_PIECE]
             for secret in secrets
-            if len(secret) >= _SHORTEST_SECRET and secret.lower() not in _PLACEHOLDERS
+            if len(secret) >= _SHORTEST_SECRET and secret.lower() not in PLACEHOLDERS
             for start in range(0, len(secret), _PIECE)
         }
         self._secrets = sorted(pieces, key=len, reverse=True)

@@ -1,4 +1,4 @@
-"""One tier: a serve, and what it must prove. Its keys are one flat table, made of five parts."""
+"""One tier: a serve, and what it must prove. Its keys are one flat table, made of parts."""
 
 from typing import Annotated, Literal, Self
 
@@ -19,6 +19,7 @@ from .fields import (
     Tokenizer,
 )
 from .latency import MAX_ERROR_RATE, MAX_ERROR_RISE, Latency, Load
+from .replicas import Replication
 
 DEFAULT_CHECKS = ("smoke", "json", "needle", "tools")
 BARE_TIER = "adhoc"
@@ -96,14 +97,13 @@ class Placement(Settings):
 
     route: str | None = None
     address_from_router: BaseUrl | None = None
-    replicas: tuple[BaseUrl, ...] = ()
     experiment: bool = False
     gpu: Names = ()
     vram_mib: Size | None = None
     settings: dict[str, Scalar] = {}
 
 
-class Tier(Placement, CanaryTerms, Requirements, Generation, Connection):
+class Tier(Replication, Placement, CanaryTerms, Requirements, Generation, Connection):
     """A `[tiers.NAME]` table, with `[defaults]` under it and flags over it."""
 
     # The length stays out of the pattern, where a counted \w would be slow to compile.

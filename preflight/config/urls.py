@@ -12,7 +12,7 @@ _PLAIN_SEGMENT = re.compile(r"|v\d\w{0,6}|api|openai|chat|completions")
 
 def same_serve(one: str, other: str) -> bool:
     """Whether two spellings of a URL reach the same API."""
-    return _address(one) == _address(other)
+    return address_of(one) == address_of(other)
 
 
 def shown(url: str) -> str:
@@ -30,10 +30,16 @@ def _without_credentials(url: str) -> tuple[str, str]:
     return scheme, re.split("[?#]", url.removeprefix(scheme).rpartition("@")[2], maxsplit=1)[0]
 
 
-def _address(url: str) -> object:
+def host_of(url: str) -> str:
+    host = urlsplit(url).hostname or ""
+    return "localhost" if host in _LOOPBACK else host
+
+
+def address_of(url: str) -> object:
+    """A key that is equal for every spelling of one API's URL."""
     try:
         parts = urlsplit(units.base_url("".join(_without_credentials(url))))
     except ValueError:
         return url
-    host = "localhost" if parts.hostname in _LOOPBACK else parts.hostname
-    return parts.scheme, host, parts.port or {"http": 80, "https": 443}[parts.scheme], parts.path
+    port = parts.port or {"http": 80, "https": 443}[parts.scheme]
+    return parts.scheme, host_of(parts.geturl()), port, parts.path

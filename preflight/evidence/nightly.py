@@ -4,7 +4,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import AwareDatetime, Field, JsonValue
 
-from .document import Document, Stored
+from .document import Document, Stored, Verdict
 from .latency import Estimate, Measurement, Metric
 from .run import Cause, Identity, Run, Status
 
@@ -16,10 +16,21 @@ class Change(Stored):
 
     kind: ChangeKind
     subject: str = Field(description="A check, a finding code, a fact of the serve, or a metric.")
+    replica: str | None = Field(None, description="Set where it is one replica's change.")
     before: str | None = None
     after: str | None = None
     since: AwareDatetime = Field(description="The first of the unbroken runs that show it.")
     since_run_id: str
+
+
+class ReplicaNight(Stored):
+    """How one replica did."""
+
+    base_url: str
+    verdict: Verdict
+    model: str | None = None
+    serve: Identity = Field(default_factory=Identity)
+    statuses: dict[str, Status] = {}
 
 
 class Night(Measurement):
@@ -36,6 +47,8 @@ class Night(Measurement):
     causes: list[Cause] = []
     warnings: list[str] = Field([], description="The codes that the gate warned of.")
     left_out: list[str] = Field([], description="Heavy checks, on a serve that had users.")
+    replicas: list[ReplicaNight] = []
+    replicas_left_out: list[str] = []
 
     baseline_run_id: str | None = None
     changes: list[Change] = []
@@ -52,12 +65,21 @@ class Night(Measurement):
         """The serve replied to a chat request, rightly or not."""
         return self.serve.template_tokens is not None or "pass" in self.statuses.values()
 
+    def at_replica(self, url: str) -> "Night":
+        """The night as that of one replica. It is blank where that one was not asked."""
+        blank = ReplicaNight(base_url=url, verdict="inconclusive")
+        own = next((each for each in self.replicas if each.base_url == url), blank)
+        return self.model_copy(update=dict(own))
+
     @classmethod
     def of(cls, run: Run) -> Self:
-        shared = cls.model_fields.keys() & Run.model_fields.keys() - {"kind", "verdict"}
+        shared = cls.model_fields.keys() & Run.model_fields.keys() - {"kind", "verdict", "replicas"}
         return cls(
             **{key: getattr(run, key) for key in shared},
             verdict=run.stored_verdict(),
+            replicas=[
+                ReplicaNight.model_validate(each, from_attributes=True) for each in run.replicas
+            ],
             statuses={result.name: result.status for result in run.results},
             warnings=sorted({each.code for each in run.findings() if each.verdict == "pass"}),
         )

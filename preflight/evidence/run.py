@@ -1,12 +1,14 @@
 """preflight.json: the evidence of one gate run."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, computed_field
 
 from .document import Document, Finding, Stored, Verdict, verdict_of, worst
 
 Status = Literal["pass", "fail", "inconclusive", "skipped"]
+# The name of the result that is about a tier's replicas as a set.
+REPLICAS = "replicas"
 
 
 class Identity(Stored):
@@ -31,6 +33,7 @@ class Observation(Stored):
 
     id: int
     check: str
+    replica: str | None = Field(None, description="The base_url that was asked, among several.")
     sample: str | None = Field(None, description="Its place in the check, the same in every run.")
     api: str | None = Field("chat", description="Null for a route that is no model's API.")
     alone: bool = Field(False, description="Part of a failed check's second run, with no load.")
@@ -52,6 +55,7 @@ class Sample(Stored):
 
     id: str = Field(description="With the seed, it decides the request's planted values.")
     check: str
+    replica: str | None = Field(None, description="The base_url that was asked, among several.")
     case: str | None = Field(None, description="The name of the case that it is a repeat of.")
     request: int = Field(description="The id of its observation.")
     expected: list[str] = []
@@ -83,6 +87,7 @@ class Cause(Stored):
     checks: list[str]
     symptoms: list[str] = Field([], description="The other codes that it accounts for.")
     others: list[str] = Field([], description="What else one check saw under the same code.")
+    replicas: list[str] = Field([], description="Those that have it, where there are several.")
 
     def add(self, check: str, finding: Finding) -> None:
         if finding.code == self.finding.code and self.checks[:1] == [check]:
@@ -91,6 +96,39 @@ class Cause(Stored):
             self.checks.append(check)
         if finding.code not in (self.finding.code, *self.symptoms):
             self.symptoms.append(finding.code)
+
+
+class Replica(Stored):
+    """One of a tier's serves. Its findings cite the observations of the run that holds it."""
+
+    base_url: str
+    verdict: Verdict
+    model: str | None = None
+    seed: int = Field(description="Of its own planted values; the run's seed decides it.")
+    simulated: bool = False
+    seconds: float = 0
+    serve: Identity = Field(default_factory=Identity)
+    supports: dict[str, str] = {}
+    results: list[Result] = []
+
+    @classmethod
+    def of(cls, run: "Run") -> Self:
+        took = (run.finished_at or run.started_at) - run.started_at
+        shared = {key: getattr(run, key) for key in cls.model_fields.keys() - {"seconds"}}
+        return cls(**shared, seconds=round(took.total_seconds(), 3))
+
+    @property
+    def statuses(self) -> dict[str, Status]:
+        return {result.name: result.status for result in self.results}
+
+
+class Difference(Stored):
+    """One way in which a tier's replicas are not alike."""
+
+    trait: str
+    feature: str | None = Field(None, description="Which one, where the trait is `supports`.")
+    values: dict[str, list[str]] = Field(description="The replicas by value, commonest first.")
+    odd: list[str] = Field(description="The minority; empty where there is no majority.")
 
 
 class Run(Document):
@@ -113,6 +151,9 @@ class Run(Document):
     results: list[Result] = []
     samples: list[Sample] = []
     observations: list[Observation] = []
+    replicas: list[Replica] = Field([], description="Empty for a tier of one serve.")
+    replicas_left_out: list[str] = Field([], description="Where only some were asked for.")
+    differences: list[Difference] = []
 
     def findings(self) -> list[Finding]:
         return [finding for result in self.results for finding in result.findings]
@@ -138,6 +179,7 @@ class Run(Document):
     def verdict_from_results(self) -> Verdict:
         """Passes only if every listed check has a result, one ran, and none objects."""
         verdicts = [result.status for result in self.results if result.status != "skipped"]
+        verdicts += (replica.verdict for replica in self.replicas)
         if set(self.checks) - {result.name for result in self.results}:
             verdicts.append("inconclusive")
         return worst([worst(verdicts), verdict_of(self.findings())])

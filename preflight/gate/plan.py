@@ -18,7 +18,7 @@ from .check import Check
 from .plugins import Plugins, load_plugins
 
 # Waiving one of these would pass a check that saw no answer at all.
-_UNWAIVABLE_AREAS = ("connection", "route", "run")
+_UNWAIVABLE_AREAS = ("connection", "route", "replicas", "run")
 _RECORDED_SETTINGS = {
     "needle_ctx",
     "needles",
@@ -93,6 +93,8 @@ def demands_of(tier: Tier) -> dict[str, JsonValue]:
     # A header can choose the backend, the adapter or the tenant.
     headers = sorted((name.lower(), value) for name, value in tier.headers.items())
     demands["headers"] = digest(headers) if headers else None
+    if tier.replicas_must_match:
+        demands["replicas_must_match"] = [*sorted(tier.replicas_must_match)]
     return demands
 
 

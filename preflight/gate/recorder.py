@@ -4,6 +4,7 @@ import contextlib
 import shlex
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from time import perf_counter
 
@@ -37,16 +38,21 @@ class _Entry:
 
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(
+        self, replica: str | None = None, ids: Iterator[int] | None = None, began: float = 0
+    ) -> None:
+        """The replicas of one run share its `ids`, and the moment at which it `began`."""
+        self._replica = replica
+        self._ids = ids or count(1)
         # The run's folder, once it has one.
         self.folder: Path | None = None
-        self._began = perf_counter()
+        self._began = began or perf_counter()
         self._entries: dict[Reply, _Entry] = {}
 
     @contextlib.contextmanager
     def recording(self, reply: Reply, sender: Sender, endpoint: Endpoint) -> Iterator[None]:
         """The request is on disk before it is sent, and its reply as soon as that ends."""
-        entry = _Entry(len(self._entries) + 1, sender, reply, endpoint)
+        entry = _Entry(next(self._ids), sender, reply, endpoint)
         self._entries[reply] = entry
         sent = reply.request
         self._keep_request(entry)
@@ -96,6 +102,7 @@ class Recorder:
         observation = Observation(
             id=entry.id,
             check=entry.sender.check,
+            replica=self._replica,
             sample=entry.sender.sample,
             alone=entry.sender.alone,
             api=reply.api,

@@ -1,7 +1,7 @@
 """One gate run, from finding the serve to writing the evidence."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -39,20 +39,37 @@ _HEAD_START_S = 0.3
 log = logging.getLogger(__name__)
 
 
-class Gate:
-    """`evidence` is whole and on disk after `run()`, however that ended."""
+def new_run(plan: Plan) -> Run:
+    tier = plan.tier
+    return Run(
+        tier=tier.name,
+        base_url=tier.base_url,
+        model=tier.model,
+        checks=plan.names,
+        seed=seed_of(tier),
+        tier_settings=demands_of(tier),
+    )
 
-    def __init__(self, plan: Plan, store: Store) -> None:
+
+class Gate:
+    """One serve's gate. `evidence` is whole and on disk after `run()`, however that ended.
+
+    With no `store` it is part of a larger run, whose `recorder` keeps its requests. `notes` are
+    results that were settled before it began.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        store: Store | None,
+        *,
+        recorder: Recorder | None = None,
+        notes: Sequence[Result] = (),
+    ) -> None:
         tier = plan.tier
-        self.evidence = Run(
-            tier=tier.name,
-            base_url=tier.base_url,
-            model=tier.model,
-            checks=plan.names,
-            seed=seed_of(tier),
-            tier_settings=demands_of(tier),
-        )
-        self._recorder = Recorder()
+        self.evidence = new_run(plan)
+        self._recorder = recorder or Recorder()
+        self._notes = notes
         self._plan = plan
         self._concurrent = [step for step in plan.steps if not step.check.exclusive]
         self._store = store
@@ -71,7 +88,8 @@ class Gate:
         """`tell` gets a line for each check that ends, and one if the deadline will not do."""
         tier, self._tell = self._plan.tier, tell or self._tell
         with lifecycle(self.evidence, self._store, self._conclude):
-            self._recorder.folder = self._store.folder(self.evidence)
+            if self._store:
+                self._recorder.folder = self._store.folder(self.evidence)
             try:
                 with anyio.move_on_after(wait + tier.deadline) as scope:
                     await self._examine(wait, scope.deadline)
@@ -231,6 +249,7 @@ class Gate:
             evidence.results.append(self._result_of("survival", [stopped]))
         for name, why in self._plan.broken_plugins.items():
             evidence.results.append(self._result_of(name, [Problem("plugin-broken", why)]))
+        evidence.results += self._notes
 
         spare_the_model(evidence.results)
         advise(evidence.findings(), self._given | _parsers_seen(self._recorder.replies))

@@ -15,6 +15,7 @@ from .baseline import same_workload
 Shows = Callable[[Night], bool | None]
 
 _FLAKY_NIGHTS = 30
+_SIZE = "number of replicas"
 _FACTS = {
     "engine": "engine",
     "version": "engine version",
@@ -25,7 +26,10 @@ _FACTS = {
 
 
 class Comparison:
-    def __init__(self, tonight: Night, baseline: Night | None, history: History) -> None:
+    def __init__(
+        self, tonight: Night, baseline: Night | None, history: History, replica: str | None = None
+    ) -> None:
+        self._replica = replica
         self._tonight = tonight
         self._baseline = baseline
         self._history = history
@@ -34,7 +38,14 @@ class Comparison:
         self._nights = [night for night in history.nights if same_workload(night, tonight)]
 
     def changes(self) -> list[Change]:
-        return [*self._checks(), *self._latency(), *self._serve(), *self._warnings()]
+        replicas = [each.base_url for each in self._tonight.replicas]
+        own = [change for url in replicas for change in self._at_replica(url)._of_one_serve()]
+        if not replicas:
+            return [*self._checks(), *self._latency(), *self._serve(), *self._warnings()]
+        # What a replica accounts for is not told again of the tier.
+        told = {(each.kind, each.subject) for each in own}
+        whole = [each for each in self._checks() if (each.kind, each.subject) not in told]
+        return [*whole, *own, *self._latency(), *self._membership(), *self._warnings()]
 
     def flaky(self) -> list[str]:
         """One incident fails and is mended. A flaky check comes back."""
@@ -50,7 +61,7 @@ class Comparison:
     def findings(self) -> Iterator[Finding]:
         tonight, baseline = self._tonight, self._baseline
         if serve := [each for each in tonight.changes if each.kind == "serve"]:
-            told = (f"{each.subject} was {each.before}, and is {each.after}" for each in serve)
+            told = dict.fromkeys(f"{e.subject} was {e.before}, and is {e.after}" for e in serve)
             yield finding("serve-changed", "; ".join(told))
         if tonight.flaky:
             yield finding("check-flaky", ", ".join(tonight.flaky))
@@ -60,6 +71,32 @@ class Comparison:
             yield finding("workload-differs", f"checks are not compared: {keys} changed")
         for why in self._history.unreadable.values():
             yield finding("history-unreadable", why)
+
+    def _at_replica(self, url: str) -> "Comparison":
+        history, baseline = self._history, self._baseline
+        runs, nights = ([e.at_replica(url) for e in all] for all in (history.runs, history.nights))
+        own = History(history.tier, runs, nights)
+        return Comparison(
+            self._tonight.at_replica(url), baseline and baseline.at_replica(url), own, url
+        )
+
+    def _of_one_serve(self) -> list[Change]:
+        # A replica that has joined since the baseline has nothing to differ from.
+        was_there = self._baseline and self._baseline.statuses
+        return [*self._checks(), *(self._serve() if was_there else ())]
+
+    def _membership(self) -> Iterator[Change]:
+        """Pods come and go under new addresses, so the set is held to its size and its kinds."""
+        if self._baseline is None:
+            return
+        then, runs = _facts_of_the_set(self._baseline), self._history.runs
+        stayed = {e.base_url for e in self._baseline.replicas} >= {
+            e.base_url for e in self._tonight.replicas
+        }
+        for subject, value in _facts_of_the_set(self._tonight).items():
+            if value != then.get(subject, value) and (subject == _SIZE or not stayed):
+                shows = partial(_set_has_fact, subject, value)
+                yield self._change("serve", subject, then[subject], value, shows, runs)
 
     def _checks(self) -> Iterator[Change]:
         then = self._comparable.statuses if self._comparable else {}
@@ -110,6 +147,7 @@ class Comparison:
         change = Change(
             kind=kind,
             subject=subject,
+            replica=self._replica,
             before=before,
             after=after,
             since=first.started_at,
@@ -117,7 +155,8 @@ class Comparison:
         )
         # The nights before that one may have been pruned, and then it remembers them.
         for older in first.changes:
-            if (older.kind, older.subject) == (kind, subject) and first is not self._tonight:
+            is_same = (older.kind, older.subject, older.replica) == (kind, subject, self._replica)
+            if is_same and first is not self._tonight:
                 change.since, change.since_run_id = older.since, older.since_run_id
         return change
 
@@ -153,3 +192,16 @@ def _facts(run: Night) -> dict[str, str]:
     told = {"model": run.model, "URL": run.base_url}
     told |= {subject: getattr(run.serve, key) for key, subject in _FACTS.items()}
     return {subject: "not told" if value is None else str(value) for subject, value in told.items()}
+
+
+def _facts_of_the_set(run: Night) -> dict[str, str]:
+    serves = [run.at_replica(each.base_url) for each in run.replicas] or [run]
+    told = [_facts(each) for each in serves if _told_of_itself(each)]
+    subjects = [subject for subject in _facts(run) if told and subject != "URL"]
+    facts = {subject: " or ".join(sorted({each[subject] for each in told})) for subject in subjects}
+    return facts | {_SIZE: str(len(serves) + len(run.replicas_left_out))}
+
+
+def _set_has_fact(subject: str, value: str, run: Night) -> bool | None:
+    facts = _facts_of_the_set(run)
+    return facts[subject] == value if subject in facts else None

@@ -1,32 +1,37 @@
 """Which tiers would disturb one another."""
 
-from urllib.parse import urlsplit
-
 from ..config.tier import Tier
-from ..config.urls import same_serve
-
-_LOOPBACK = {"localhost": "127.0.0.1", "::1": "127.0.0.1"}
+from ..config.urls import address_of, host_of
 
 
 def share_hardware(one: Tier, other: Tier) -> bool:
-    """A tier that declares no GPU may be on any of its host's."""
-    if same_serve(one.base_url, other.base_url):
+    """A tier that declares no GPU may be on any of its hosts'."""
+    ours, theirs = _urls(one), _urls(other)
+    if not set(map(address_of, ours)).isdisjoint(map(address_of, theirs)):
         return True
-    if one.gpu and other.gpu:
-        return not set(one.gpu).isdisjoint(other.gpu)
-    return _host(one) == _host(other)
+    if _gpus(one) and _gpus(other):
+        return not _gpus(one).isdisjoint(_gpus(other))
+    return not set(map(host_of, ours)).isdisjoint(map(host_of, theirs))
 
 
 def groups_of(tiers: list[Tier]) -> list[list[Tier]]:
     """The tiers of one group take turns; different groups run side by side."""
     groups: list[list[Tier]] = []
     for tier in tiers:
-        joined = [group for group in groups if any(share_hardware(tier, each) for each in group)]
+        joined = [group for group in groups if any(_may_meet(tier, each) for each in group)]
         groups = [group for group in groups if group not in joined]
         groups.append([*(each for group in joined for each in group), tier])
     return groups
 
 
-def _host(tier: Tier) -> str:
-    host = urlsplit(tier.base_url).hostname or ""
-    return _LOOPBACK.get(host, host)
+def _may_meet(one: Tier, other: Tier) -> bool:
+    """Replicas that have yet to be looked up may be anywhere."""
+    return bool(one.replicas_from or other.replicas_from) or share_hardware(one, other)
+
+
+def _urls(tier: Tier) -> list[str]:
+    return [tier.base_url, *tier.replicas, *tier.replica_addresses.values()]
+
+
+def _gpus(tier: Tier) -> set[str]:
+    return set(tier.gpu).union(*tier.replica_gpus.values())

@@ -17,8 +17,10 @@ from ..evidence.lifecycle import lifecycle
 from ..evidence.nightly import Night
 from ..evidence.store import Store
 from ..gate.plan import Plan, make_plan
-from ..gate.runner import Gate
+from ..gate.runner import Gate, new_run
 from ..latency.job import other_traffic
+from ..replicas.gate import ReplicaGate, gate_of
+from ..replicas.members import find_members
 from ..wire.target import UnreachableError, discover
 from .baseline import baseline_for
 from .changes import Comparison
@@ -48,7 +50,7 @@ class TierNight:
         self._plan = plan
         self._store = store
         self._latency_due = measures_latency
-        self._gate: Gate | None = None
+        self._gate: Gate | ReplicaGate | None = None
         self._history = read_history(store, self.tier.name)
 
     def describe(self) -> str | None:
@@ -57,23 +59,25 @@ class TierNight:
 
     async def gate(self, tell: Callable[[str], None]) -> None:
         tell("checks")
-        plan = self._plan
-        if sign := await _traffic_on(self.tier):
-            _log.debug("%s: leaving out heavy checks, since %s", self.tier.name, sign)
-            plan = _gentle(plan)
-        self._gate = gate = Gate(plan, self._store)
+        plan, evidence = self._plan, new_run(self._plan)
         try:
+            members = await find_members(plan.config, self.tier)
+            if sign := await _traffic_on_any(members.asked):
+                _log.debug("%s: leaving out heavy checks, since %s", self.tier.name, sign)
+                plan = _gentle(plan)
+            self._gate = gate = gate_of(plan, members, self._store)
+            evidence = gate.evidence
             await gate.run(tell=tell)
         except UsageError as error:
-            self.night = Night.of(gate.evidence)
+            self.night = Night.of(evidence)
             self.night.findings.append(finding("tier-not-run", str(error)))
             # The refused gate left no folder, so the night will need one of its own.
             self.night.run_id, self._latency_due = "", False
             _log.debug("%s: not run, since its gate was refused", self.tier.name)
         finally:
             self._gate = None
-            if gate.evidence.finished_at:
-                self.night = Night.of(gate.evidence)
+            if evidence.finished_at:
+                self.night = Night.of(evidence)
                 self.night.left_out = [name for name in self._plan.names if name not in plan.names]
 
     async def time(self, tell: Callable[[str], None]) -> None:
@@ -128,6 +132,18 @@ async def _traffic_on(tier: Tier) -> str | None:
         return await other_traffic(await discover(tier))
     except (UnreachableError, UsageError):
         return None  # The tier's own gate says so.
+
+
+async def _traffic_on_any(replicas: list[Tier]) -> str | None:
+    signs: list[str | None] = []
+
+    async def look(replica: Tier) -> None:
+        signs.append(await _traffic_on(replica))
+
+    async with anyio.create_task_group() as group:
+        for replica in replicas:
+            group.start_soon(look, replica)
+    return next(filter(None, signs), None)
 
 
 def _gentle(plan: Plan) -> Plan:

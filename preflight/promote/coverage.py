@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..config.urls import address_of
 from ..evidence.run import Run
 from ..gate.plan import Plan, demands_of
 
@@ -20,6 +21,11 @@ def shortfalls(run: Run, plan: Plan) -> list[str]:
     short += [f"the plugin {name} does not load" for name in plan.broken_plugins]
     if any(finding.code == "window-lowered" for finding in run.findings()):
         short.append("its window was lowered to the serve's limit")
+    wanted_urls = {address_of(url) for url in plan.tier.only_replicas}
+    if left_out := [
+        u for u in run.replicas_left_out if not wanted_urls or address_of(u) in wanted_urls
+    ]:
+        short.append(f"the replicas {', '.join(left_out)} were left out")
     for key, wanted in demands_of(plan.tier).items():
         had = run.tier_settings.get(key)
         if not _is_as_hard(key, had, wanted):
@@ -31,6 +37,8 @@ def shortfalls(run: Run, plan: Plan) -> list[str]:
 def _is_as_hard(key: str, had: Any, wanted: Any) -> bool:
     if key == "waive":
         return isinstance(had, dict) and had.keys() <= wanted.keys()
+    if key == "replicas_must_match":
+        return isinstance(had, list) and set(had) >= set(wanted)
     if key == "max_concurrency" and had is None:
         return True
     if key in (*_HARDER_WHEN_LARGER, "max_concurrency"):

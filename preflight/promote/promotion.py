@@ -16,12 +16,14 @@ from ..evidence.store import Store, UnreadableError, read
 from ..gate.attempt import Attempt
 from ..gate.check import Check
 from ..gate.plan import Plan, Step
-from ..gate.runner import Gate
 from ..gate.session import Session
 from ..gpus.ledger import take_ledger
 from ..prompts.plant import seed_of
-from ..routers import ROUTERS
-from ..routers.proof import RouteProof, prove_route
+from ..replicas.gate import gate_of
+from ..replicas.members import Members, find_members
+from ..replicas.merge import named
+from ..routers import ROUTERS, read_routes
+from ..routers.proof import ROUTE_CHECK, RouteProof, prove_route
 from ..wire.reply import Reply
 from ..wire.target import Target, UnreachableError, connect
 from .admission import objections_to
@@ -34,7 +36,6 @@ from .tenants import Tenants
 from .verify import verify
 
 _log = logging.getLogger(__name__)
-_ROUTE_CHECK = "route"
 _POLL_S = 0.1
 
 
@@ -62,7 +63,7 @@ class Promotion(RouterChange):
             raise UsageError(f"{plan.config.path}: tiers.{plan.tier.name} needs a route to promote")
         self._route = plan.tier.route
         # The route can't be right before the promotion; it is proven after.
-        steps = [step for step in plan.steps if step.check.name != _ROUTE_CHECK]
+        steps = [step for step in plan.steps if step.check.name != ROUTE_CHECK]
         self._plan = replace(plan, steps=steps)
         self._terms = terms
         self._tenants = Tenants(plan.config)
@@ -85,7 +86,11 @@ class Promotion(RouterChange):
                 "tenants", await self._tenants.record(), ", ".join(self._tenants.names) or "none"
             )
             group.start_soon(self._tenants.watch)
-            await self._get_evidence()
+            # The replicas that matter are those that the candidate will send traffic to.
+            routes = read_routes(self._new.tables)
+            members = await find_members(self._config, self._tier, routes=routes)
+            await self._get_evidence(members)
+            target.tier = members.with_siblings(target.tier)
             await self._make_sure_of_proof(target)
             if not self._dry_run:
                 await self._confirm(f"Promote {self._tier.name}?", self.receipt.diff)
@@ -152,29 +157,37 @@ class Promotion(RouterChange):
         free = (f"{each.name}: {each.ledger_free_mib:,} MiB free" for each in ledger.gpus)
         self._step("ledger", ledger.findings, ", ".join(free))
 
-    async def _verify(self) -> Verification:
+    async def _verify(self, members: Members) -> Verification:
         result, terms = Verification(tier=self._tier.name), self._terms
-        await verify(result, self._plan, self._store, terms.max_age, terms.allow_simulated)
+        await verify(
+            result, self._plan, self._store, terms.max_age, terms.allow_simulated, None, members
+        )
         return result
 
-    async def _get_evidence(self) -> None:
-        verified = await self._verify()
+    async def _get_evidence(self, members: Members) -> None:
+        verified = await self._verify(members)
         if not verified.passed:
             _log.debug("%s: no stored run vouches for the serve, so it is gated", self._tier.name)
-            gate = Gate(self._plan, self._store)
+            gate = gate_of(self._plan, members, self._store)
             with self._operator.progress(gate.describe):
                 run = await gate.run(tell=self._operator.tell)
             self._operator.gate_ended(run)
             self.receipt.evidence_run_id = run.run_id
             if not run.passed:
                 effect: Effect = "fails" if run.verdict == "fail" else "inconclusive"
-                seen = (
-                    f"{', '.join(c.finding.code for c in run.causes)}: see {self._store.path(run)}"
+                causes = (
+                    each.finding.code + (f" on {named(each.replicas)}" if each.replicas else "")
+                    for each in run.causes
                 )
+                seen = f"{', '.join(causes)}: see {self._store.path(run)}"
                 self._step("evidence", [finding("gate-not-passed", seen, effect=effect)])
-            verified = await self._verify()
+            verified = await self._verify(members)
         self.receipt.evidence_run_id = verified.evidence_run_id
         passed = f"{', '.join(self._plan.names)} passed in the run {verified.evidence_run_id}"
+        if not members.is_one_serve:
+            passed += (
+                f", on {len(members.asked)} of {len(members.urls + members.left_out)} replicas"
+            )
         self._step("evidence", [*verified.findings, *await self._tenants.review()], passed)
 
     async def _make_sure_of_proof(self, target: Target) -> None:
@@ -233,7 +246,7 @@ class Promotion(RouterChange):
     async def _prove_route(self, target: Target) -> None:
         await self._let_router_settle(target)
         session = Session(self._config, target, self._recorder, seed_of(self._tier))
-        attempt = Attempt(session, Step(Check(_ROUTE_CHECK, prove_route), None, True))
+        attempt = Attempt(session, Step(Check(ROUTE_CHECK, prove_route), None, True))
         await attempt.run()
         result = attempt.result()
         self._step("route", result.findings, result.detail)

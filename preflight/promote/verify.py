@@ -5,15 +5,20 @@ from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 
+import anyio
+
+from ..config.tier import Tier
 from ..config.units import spoken_duration
-from ..config.urls import same_serve
+from ..config.urls import address_of, same_serve
 from ..evidence.codes import finding
 from ..evidence.document import Finding, now
 from ..evidence.lifecycle import lifecycle
 from ..evidence.promotion import Verification
-from ..evidence.run import Identity, Run
+from ..evidence.run import Identity, Replica, Run
 from ..evidence.store import Store, UnreadableError, read
 from ..gate.plan import Plan
+from ..replicas.members import Members, find_members
+from ..replicas.merge import merged_findings, named
 from ..wire.target import Target, UnreachableError, connect
 from .coverage import shortfalls
 
@@ -28,6 +33,7 @@ async def verify(
     max_age: float,
     allow_simulated: bool,
     file: Path | None = None,
+    members: Members | None = None,
 ) -> None:
     """Fill in `result`. It holds only for this moment, so it is not stored."""
     with lifecycle(result, None):
@@ -37,11 +43,8 @@ async def verify(
             result.evidence, result.evidence_run_id = str(path), run.run_id
             result.evidence_finished_at = run.finished_at
             result.findings += _judge_run(run, max_age, allow_simulated)
-            try:
-                target = await connect(plan.tier)
-                result.findings += _judge_serve(run, target, allow_simulated)
-            except UnreachableError as error:
-                result.findings.append(error.finding(plan.tier.given))
+            members = members or await find_members(plan.config, plan.tier)
+            result.findings += await _judge_members(run, members, allow_simulated)
     codes = ", ".join(each.code for each in result.findings) or "no finding"
     _log.debug("%s: verify: %s (%s)", result.tier, result.verdict, codes)
 
@@ -118,7 +121,31 @@ def _judge_run(run: Run, max_age: float, allow_simulated: bool) -> Iterator[Find
         yield finding("evidence-simulated", "the run was against the simulator")
 
 
-def _judge_serve(run: Run, target: Target, allow_simulated: bool) -> Iterator[Finding]:
+async def _judge_members(run: Run, members: Members, allow_simulated: bool) -> list[Finding]:
+    """Each replica that is there now, against its own record. One that has left is no matter."""
+    records: dict[object, Run | Replica] = {address_of(e.base_url): e for e in run.replicas}
+    records = records or {address_of(run.base_url): run}
+    found: dict[str, list[Finding]] = {url: [] for url in members.urls}
+
+    async def judge(replica: Tier) -> None:
+        own = found[replica.base_url]
+        record = records.get(address_of(replica.base_url), run if members.is_one_serve else None)
+        if record is None:
+            own.append(finding("replica-joined", f"it was not asked in the run {run.run_id}"))
+            return
+        try:
+            own += _judge_serve(record, await connect(replica), allow_simulated)
+        except UnreachableError as error:
+            own.append(error.finding(replica.given))
+
+    async with anyio.create_task_group() as group:
+        for replica in members.asked:
+            group.start_soon(judge, replica)
+    told = found[members.tier.base_url] if members.is_one_serve else merged_findings(found)
+    return [*told, *members.findings]
+
+
+def _judge_serve(run: Run | Replica, target: Target, allow_simulated: bool) -> Iterator[Finding]:
     if target.simulated and not run.simulated and not allow_simulated:
         yield finding("evidence-simulated", "the serve is the simulator")
     if not same_serve(run.base_url, target.tier.base_url):
@@ -153,5 +180,7 @@ def _changed(what: str, then: object, current: object) -> Finding:
 def _causes(run: Run) -> str:
     codes = {each.code: None for each in run.findings() if each.verdict != "pass"}
     failing = [result.name for result in run.results if result.status not in ("pass", "skipped")]
+    if bad := [each.base_url for each in run.replicas if each.verdict != "pass"]:
+        return f"{', '.join(codes or failing)} on {named(bad)}"
     says = f"its verdict is {run.verdict}" if run.finished_at and not run.passed else ""
     return ", ".join(codes or failing) or says or "it is incomplete"

@@ -25,7 +25,7 @@ def render(report: Report) -> str:
             element = ElementTree.SubElement(
                 suite,
                 "testcase",
-                classname=name,
+                classname=f"{name} {printable(case.replica)}" if case.replica else name,
                 name=printable(case.name),
                 time=f"{case.seconds:.3f}",
             )

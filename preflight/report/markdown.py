@@ -24,7 +24,11 @@ def render(report: Report) -> str:
 def _section(document: Document) -> Iterator[str]:
     view = view_of(document)
     yield from (f"## {document.verdict.upper()}: {_text(view.title)}", "")
-    yield from (f"- {_text(line)}" for line in [*view.lead, moment(document.started_at)])
+    yield from (
+        f"- {_text(line)}"
+        for line in [*view.lead, view.caveat, moment(document.started_at)]
+        if line
+    )
     yield ""
     for note in view.notes:
         found = note.finding

@@ -5,6 +5,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from ..evidence.document import EXIT_CODES
 from ..evidence.latency import Bench, Canary
 from ..evidence.nightly import Night
+from ..evidence.run import Run
 from .formats import Report
 from .text import printable
 from .views import view_of
@@ -28,6 +29,11 @@ def render(report: Report) -> str:
     findings = gauge("finding", "1 for each code found.", "code", "severity")
     latency = gauge("latency_seconds", "A measured percentile.", "metric")
     ratios = gauge("latency_ratio", "Over the baseline or the control.", "metric")
+    replicas = gauge("replica_passed", "1 if the replica passed.", "replica")
+    replica_checks = gauge("replica_check_passed", "1 if it passed the check.", "replica", "check")
+    if not any(isinstance(part, Run | Night) and part.replicas for part in report.parts):
+        registry.unregister(replicas)
+        registry.unregister(replica_checks)
 
     for document in report.parts:
         view, of = view_of(document), (printable(document.tier), document.kind)
@@ -35,7 +41,13 @@ def render(report: Report) -> str:
         passed.labels(*of).set(document.passed)
         exit_code.labels(*of).set(EXIT_CODES[document.verdict])
         for case in (case for case in view.cases if case.status != "skipped"):
-            checks.labels(*of, printable(case.name)).set(case.status == "pass")
+            if case.replica is None:
+                checks.labels(*of, printable(case.name)).set(case.status == "pass")
+            else:
+                labels = printable(case.replica), printable(case.name)
+                replica_checks.labels(*of, *labels).set(case.status == "pass")
+        for replica in document.replicas if isinstance(document, Run | Night) else ():
+            replicas.labels(*of, printable(replica.base_url)).set(replica.verdict == "pass")
         for note in view.notes:
             findings.labels(*of, printable(note.finding.code), note.finding.severity).set(1)
         match document:

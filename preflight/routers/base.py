@@ -1,8 +1,8 @@
 """What we need to know of a router. Each kind overrides what it can tell."""
 
-import os
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from ..wire.client import Client
@@ -20,6 +20,14 @@ class Backend:
     model: str | None
     # The router appends its route to `base_url` as it stands, and adds no /v1.
     takes_url_as_is: bool = False
+    # Somebody else runs it, and charges for each request.
+    hosted: bool = False
+    mode: str = "chat"
+    window: int | None = None
+    # The variables that hold its address and its key. A key's value is never read.
+    url_variable: str | None = None
+    key_variable: str | None = None
+    has_written_key: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,12 +41,16 @@ class Routes:
         route = self.aliases.get(route, route)
         exact = [each for each in self.backends if each.route == route]
         patterns = [each for each in self.backends if fnmatchcase(route, each.route)]
-        return exact or [Backend(route, e.base_url, None, e.takes_url_as_is) for e in patterns]
+        return exact or [replace(each, route=route, model=None) for each in patterns]
 
 
 class RouterKind:
-    def routes(self, tables: Json) -> Routes | None:
+    def routes(self, tables: Json, variables: Mapping[str, str]) -> Routes | None:
         """Where a config sends each route; None where it is not in this router's format."""
+        return None
+
+    async def backends(self, client: Client, route: str | None) -> list[Backend] | None:
+        """The route's rows in the running router; None where this kind does not run there."""
         return None
 
     async def names_backends(self, client: Client) -> bool:
@@ -55,7 +67,12 @@ def as_name(value: object) -> str:
     return str(value) if isinstance(value, str | int | float) else ""
 
 
-def resolved(value: object, variables: Mapping[str, str] = os.environ) -> str | None:
+def variable_in(value: object) -> str | None:
+    match = re.fullmatch(r"os\.environ/([A-Za-z_]\w*)", as_name(value), re.ASCII)
+    return match[1] if match else None
+
+
+def resolved(value: object, variables: Mapping[str, str]) -> str | None:
     if (text := as_name(value)).startswith("os.environ/"):
         return variables.get(text.removeprefix("os.environ/"))
     return text

@@ -1,13 +1,17 @@
 """The LiteLLM proxy."""
 
-import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from ..config.secrets import PLACEHOLDERS
+from ..config.urls import shown
 from ..wire.client import Client
 from ..wire.engines.litellm import LiteLlm
 from ..wire.reply import Reply
-from ..wire.untrusted import Json, as_dict, as_dicts
-from .base import Backend, RouterKind, Routes, as_name, resolved
+from ..wire.untrusted import Json, as_count, as_dict, as_dicts
+from .base import Backend, RouterKind, Routes, as_name, resolved, variable_in
 
 _SECTIONS = {"model_list", "general_settings", "litellm_settings", "router_settings"}
 # LiteLLM's providers that post to api_base + /chat/completions, and where each finds a missing one.
@@ -20,11 +24,29 @@ _OPENAI_PROVIDERS = {
     "lm_studio": ("LM_STUDIO_API_BASE",),
 }
 _URL_VARIABLES = _OPENAI_PROVIDERS | dict.fromkeys(("ollama", "ollama_chat"), ("OLLAMA_API_BASE",))
+_OWN_API = "the provider's own API"
+# Providers whose rows have an api_base, though it is no serve of the user's.
+_CLOUDS = ("azure", "bedrock", "sagemaker", "vertex_ai", "databricks", "watsonx", "cloudflare")
+_HOSTED_URL = re.compile(
+    r"https://(?:[\w.-]+\.)?(?:(?:openai|anthropic|groq|deepseek|deepinfra|cohere|googleapis"
+    r"|openai\.azure|ai\.azure|api\.nvidia)\.com|(?:openrouter|mistral|together|fireworks|x"
+    r"|perplexity|cerebras|sambanova|moonshot)\.ai|together\.xyz|huggingface\.co)(?:[:/]|$)",
+    re.IGNORECASE,
+)
 
 
 class LiteLlmRouter(RouterKind):
-    def routes(self, tables: Json) -> Routes | None:
-        return _Config(tables).routes() if tables.keys() & _SECTIONS else None
+    def routes(self, tables: Json, variables: Mapping[str, str]) -> Routes | None:
+        return _Config(tables, variables).routes() if tables.keys() & _SECTIONS else None
+
+    async def backends(self, client: Client, route: str | None) -> list[Backend] | None:
+        rows = (await client.fetch("/model/info")).json.get("data")
+        if not isinstance(rows, list):
+            return None
+        # With none of our variables: what a server sends must not be able to read them.
+        found = _Config({"model_list": rows}, {}).routes().of(route or "")
+        # A row that has no address here may get one from the router's own environment.
+        return [replace(row, hosted=row.hosted and bool(row.base_url)) for row in found]
 
     async def names_backends(self, client: Client) -> bool:
         return await LiteLlm().recognises(client)
@@ -34,10 +56,10 @@ class LiteLlmRouter(RouterKind):
 
 
 class _Config:
-    def __init__(self, tables: dict[str, Any]) -> None:
+    def __init__(self, tables: dict[str, Any], variables: Mapping[str, str]) -> None:
         self._tables = tables
         own = as_dict(tables.get("environment_variables"))
-        self._variables = dict(os.environ) | {key: as_name(value) for key, value in own.items()}
+        self._variables = dict(variables) | {key: as_name(value) for key, value in own.items()}
         self._settings = as_dict(tables.get("router_settings"))
         self._credentials = {
             as_name(row.get("credential_name")): as_dict(row.get("credential_values"))
@@ -61,16 +83,35 @@ class _Config:
         model = resolved(given.get("model"), self._variables)
         provider = as_name(given.get("custom_llm_provider")) or (model or "").partition("/")[0]
         served = model and model.removeprefix(f"{provider}/")
-        url = self._url(given, provider)
-        return Backend(as_name(row.get("model_name")), url, served, provider in _OPENAI_PROVIDERS)
+        credential = self._credentials.get(as_name(given.get("litellm_credential_name")), {})
+        written = given.get("api_base") or given.get("base_url")
+        written = written or credential.get("api_base") or credential.get("base_url")
+        url = resolved(written, self._variables) if written else self._default_url(given, provider)
+        is_openai = provider == "openai" and not (
+            url or written or "litellm_credential_name" in given
+        )
+        is_cloud = provider.startswith(_CLOUDS) or bool(_HOSTED_URL.match(shown(url or "")))
+        key, info = (
+            given.get("api_key") or credential.get("api_key"),
+            as_dict(row.get("model_info")),
+        )
+        return Backend(
+            as_name(row.get("model_name")),
+            url,
+            served,
+            provider in _OPENAI_PROVIDERS,
+            hosted=is_openai or is_cloud or url == _OWN_API,
+            mode=as_name(info.get("mode")) or "chat",
+            window=as_count(info.get("max_input_tokens")),
+            url_variable=variable_in(written),
+            key_variable=variable_in(key),
+            has_written_key=as_name(key).lower() not in ("", *PLACEHOLDERS),
+        )
 
-    def _url(self, given: dict[str, Any], provider: str) -> str | None:
+    def _default_url(self, given: dict[str, Any], provider: str) -> str | None:
         credential = as_name(given.get("litellm_credential_name"))
-        for table in (given, self._credentials.get(credential, {})):
-            if url := table.get("api_base") or table.get("base_url"):
-                return resolved(url, self._variables)
         if (credential and credential not in self._credentials) or not provider:
             return None
         if provider not in _URL_VARIABLES:
-            return "the provider's own API"
+            return _OWN_API
         return next(filter(None, map(self._variables.get, _URL_VARIABLES[provider])), None)

@@ -22,13 +22,17 @@ from ..wire.reply import Reply
 from ..wire.stand_ins import CACHED, FELL_BACK, fell_back
 from ..wire.target import Target
 from . import ROUTERS, read_routes
+from .base import Backend, Routes
 from .files import UnparsedError, load
 
+ROUTE_CHECK = "route"
 # With n replicas picked at random, 7n tries all miss one of them about once in a thousand.
 _TRIES_A_REPLICA = 7
 _TRIES_UNDER_NOISE = 3
 _COUNTER_LAG_S = 2
 _POLL_S = 0.1
+# Through a router these mean that the route is broken, whatever they would mean directly.
+_REFUSALS = ("model-not-found", "http-error", "unreachable", "serve-loading", "rate-limited")
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,14 @@ async def prove_route(serve: Serve) -> None:
             scorecard.report("route-unproven", why).waived = waiver
 
 
+async def ask_as_routed(serve: Serve) -> None:
+    """Put the proof's two questions to the serve itself."""
+    for with_tool in (False, True):
+        reply, expected, right = await _ask(serve, with_tool, ())
+        serve.expect(right, "route-answer-wrong", expected=expected, seen=reply)
+    serve.summarise("it answers the route's questions")
+
+
 async def _reach_this_serve(
     routed: Serve, proof: RouteProof, with_tool: bool
 ) -> Attribution | None:
@@ -126,7 +138,7 @@ async def _reach_this_serve(
     replicas = 1 + len(proof.siblings)
     for _ in range(_TRIES_A_REPLICA * replicas if proof.siblings else _TRIES_UNDER_NOISE):
         await proof.get_ready()
-        reply, expected, right = await _ask(routed, with_tool)
+        reply, expected, right = await _ask(routed, with_tool, _REFUSALS)
         if reply.failure and reply.failure.code in (CACHED, FELL_BACK):
             return None
         if reply.failure:
@@ -143,11 +155,11 @@ async def _reach_this_serve(
     return found
 
 
-async def _ask(routed: Serve, with_tool: bool) -> tuple[Reply, str, bool]:
+async def _ask(
+    routed: Serve, with_tool: bool, refusals: tuple[str, ...]
+) -> tuple[Reply, str, bool]:
     # Not from the seed: a router's cache may hold the answers of a run with the same one.
     order = Plant(secrets.token_hex(8)).number()
-    # Through a router these mean that the route is broken, whatever they would mean directly.
-    refusals = ("model-not-found", "http-error", "unreachable", "serve-loading", "rate-limited")
     if with_tool:
         prompt = f"Find the order with order_id {order}. Use the tool."
         reply = await routed.chat(
@@ -173,16 +185,22 @@ def _moved_by(reply: Reply, before: Activity, after: Activity) -> bool:
     return bool(told) and all(move > 0 and move in sizes for move, sizes in told)
 
 
+def live_routes(router: Router | None, tier: Tier) -> Routes | None:
+    """Those of the router's config, where the tier is behind it and the file can be read."""
+    if router and router.config and (tier.route or tier.replicas_from):
+        with contextlib.suppress(UsageError, UnparsedError, OSError):
+            return read_routes(load(router.config, read_text(router.config)).tables)
+    return None
+
+
+def siblings_in(routes: Routes | None, tier: Tier) -> list[Backend]:
+    """The other rows of the tier's route."""
+    rows = [each for each in routes.of(tier.route or "") if each.base_url] if routes else []
+    others = [row for row in rows if not same_serve(row.base_url or "", tier.addresses[0])]
+    # With no row for this serve, the others are not siblings but its replacement.
+    return others if len(others) < len(rows) else []
+
+
 def _siblings(tier: Tier, router: Router) -> list[str]:
-    """The tier's `replicas`, and the other rows of its route in the router's live config."""
-    urls = list(tier.replicas)
-    with contextlib.suppress(UsageError, UnparsedError, OSError):
-        live = router.config and load(router.config, read_text(router.config))
-        if live and (routes := read_routes(live.tables)):
-            rows = [each.base_url for each in routes.of(tier.route or "") if each.base_url]
-            others = [
-                url for url in rows if not any(same_serve(url, own) for own in tier.addresses)
-            ]
-            # With no row for this serve, the others are not siblings but its replacement.
-            urls += others if len(others) < len(rows) else []
-    return list(dict.fromkeys(urls))
+    rows = siblings_in(live_routes(router, tier), tier)
+    return list(dict.fromkeys([*tier.replicas, *(row.base_url or "" for row in rows)]))

@@ -1,20 +1,23 @@
 """A router whose TOML has [[router.tiers]] rows, and [router.model_routes] for their aliases."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..wire.untrusted import Json, as_dict, as_dicts
-from .base import Backend, RouterKind, Routes, as_name, resolved
+from .base import Backend, RouterKind, Routes, as_name, resolved, variable_in
 
 
 class TiersToml(RouterKind):
-    def routes(self, tables: Json) -> Routes | None:
+    def routes(self, tables: Json, variables: Mapping[str, str]) -> Routes | None:
         router = as_dict(tables.get("router"))
         if "tiers" not in router:
             return None
         backends = [
             Backend(
-                as_name(row.get("id")), resolved(row.get("base_url")), resolved(row.get("model"))
+                as_name(row.get("id")),
+                resolved(row.get("base_url"), variables),
+                resolved(row.get("model"), variables),
+                url_variable=variable_in(row.get("base_url")),
             )
             for row in as_dicts(router["tiers"])
         ]

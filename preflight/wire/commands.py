@@ -13,7 +13,7 @@ import anyio.to_thread
 
 from .untrusted import excerpt
 
-_LONGEST_OUTPUT = 64 * 1024
+LONGEST_OUTPUT = 64 * 1024
 
 
 class CommandError(Exception):
@@ -53,7 +53,7 @@ async def run_command(command: Sequence[str], folder: Path, timeout: float) -> s
                     os.killpg(process.pid, signal.SIGKILL)
                     process.wait()
         said, complained = (
-            os.pread(file.fileno(), _LONGEST_OUTPUT, 0).decode(errors="replace")
+            os.pread(file.fileno(), LONGEST_OUTPUT, 0).decode(errors="replace")
             for file in (out, errors)
         )
     if scope.cancelled_caught:

@@ -18,6 +18,7 @@ CONDA_PACKAGES = {
     "actionlint": "actionlint",
 }
 LITELLM = "litellm[proxy]==1.108.22"
+SGLANG_ROUTER = "sglang-router==0.3.2"
 TORCH = "torch==2.13.0"
 # A community build, since the makers' wheel needs CUDA. It is for tests only.
 VLLM_VERSION = "0.32.0"
@@ -50,6 +51,16 @@ def litellm():
         subprocess.run([folder / "bin" / "pip", "install", "-q", LITELLM], check=True)
 
     return _once("litellm", install) / "bin" / "litellm"
+
+
+def sglang_router():
+    """The Python of an environment with sglang-router."""
+
+    def install(folder):
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        _pip(folder, "install", SGLANG_ROUTER)
+
+    return _once("sglang-router", install) / "bin" / "python"
 
 
 def vllm():

@@ -24,6 +24,7 @@ AREAS = {
     "protocol": "Streams, limits and clients",
     "answers": "Wrong answers",
     "route": "Routes",
+    "replicas": "Replicas",
     "latency": "Latency and canaries",
     "capacity": "Pools and capacity",
     "run": "The run itself",

@@ -12,6 +12,7 @@ from ..views import view_of
 from ..views.model import Mark, moment
 from . import charts, grids
 from .exchanges import failing_exchanges
+from .opening import opening
 
 # Shape tells the verdict as well as colour does.
 _SIGNS = {"pass": "✓", "fail": "✕", "inconclusive": "?", "warning": "!", "waived": "!"}
@@ -31,6 +32,7 @@ def render(report: Report) -> str:
     documents = sorted(report.parts, key=lambda each: urgency.index(each.verdict))
     return environment.get_template("page.html").render(
         report=report,
+        opening=opening(report),
         parts=[_part(document, report) for document in documents],
         appendix=[_part(document, report) for document in report.appendix],
         calendar=grids.calendar(report.histories),

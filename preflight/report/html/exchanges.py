@@ -1,6 +1,8 @@
 """The requests and replies that show a failure."""
 
 import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from ...wire import untrusted
 from ...wire.untrusted import excerpt
 
 _LONGEST = 4000
+_MOST_REPLICAS = 3
 
 
 @dataclass(frozen=True)
@@ -51,15 +54,26 @@ def failing_exchanges(document: Document, store: Store | None) -> list[Exchange]
         for request in found.requests if found.verdict != "pass" else ():
             codes.setdefault(request, []).append(found.code)
     failing = (each for each in document.observations if each.id in codes)
-    return [_exchange(each, codes[each.id], folder) for each in failing]
+    return [_exchange(each, codes[each.id], folder) for each in _of_a_few(failing, codes)]
+
+
+def _of_a_few(failing: Iterable[Observation], codes: dict[int, list[str]]) -> Iterator[Observation]:
+    """A fault that 200 replicas share is shown on the first few."""
+    shown_on = defaultdict[str, set[str | None]](set)
+    for each in failing:
+        replicas = shown_on[codes[each.id][0]]
+        if each.replica in replicas or len(replicas) < _MOST_REPLICAS:
+            replicas.add(each.replica)
+            yield each
 
 
 def _exchange(seen: Observation, codes: list[str], folder: Path | None) -> Exchange:
     request = _kept(folder, seen.request_file)
     if (parsed := untrusted.parse(request)) is not None:
         request = orjson.dumps(parsed, option=orjson.OPT_INDENT_2).decode()
+    where = f" to {seen.replica}" if seen.replica else ""
     return Exchange(
-        f"{seen.check}, request {seen.id}{', streamed' * seen.streamed}: {', '.join(codes)}",
+        f"{seen.check}, request {seen.id}{where}{', streamed' * seen.streamed}: {', '.join(codes)}",
         seen.request_excerpt,
         seen.reply_excerpt or seen.error or "",
         excerpt(request, _LONGEST),

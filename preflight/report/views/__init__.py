@@ -5,9 +5,12 @@ from typing import Any
 
 from ...evidence.document import Document
 from ...evidence.kinds import parts_of
+from ...evidence.nightly import Night
+from ...evidence.run import Run
 from ..terminal import Terminal, status
 from . import capacity, gate, latency, nightly
 from .model import Mark, Table, View
+from .replicas import add_replicas
 
 _VIEWS: dict[str, Callable[[Any], View]] = {
     "preflight": gate.run_view,
@@ -25,7 +28,10 @@ _VIEWS: dict[str, Callable[[Any], View]] = {
 
 
 def view_of(document: Document) -> View:
-    return _VIEWS[document.kind](document)
+    view = _VIEWS[document.kind](document)
+    if isinstance(document, Run | Night):
+        add_replicas(view, document)
+    return view
 
 
 def show_view(terminal: Terminal, document: Document, *, tables: bool = True) -> None:
@@ -38,6 +44,8 @@ def show_view(terminal: Terminal, document: Document, *, tables: bool = True) ->
             terminal.line((view.title, "bold"), "  ", status(part.verdict))
             for line in view.lead:
                 terminal.line(line)
+        if view.caveat:
+            terminal.line(view.caveat)
         terminal.line()
         for note in view.notes:
             terminal.finding(

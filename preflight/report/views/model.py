@@ -20,6 +20,8 @@ class Table:
     rows: list[list[str]]
     # Shorter rows that need no title or header, for a terminal.
     brief: list[list[str]] | None = None
+    # The names that one row stands for, which a page can unfold.
+    folded: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Case:
     status: str
     detail: str = ""
     seconds: float = 0
+    replica: str | None = None
 
 
 @dataclass
@@ -55,6 +58,8 @@ class View:
     cases: list[Case] = field(default_factory=list)
     # On a terminal, one line after the verdict and the tier, in place of the title and the lead.
     headline: str = ""
+    # What the verdict does not cover. Every format for people shows it.
+    caveat: str = ""
 
     def add_table(self, title: str, header: list[str], rows: list[list[str]]) -> None:
         if rows:

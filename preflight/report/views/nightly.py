@@ -58,11 +58,21 @@ def baseline_view(pinned: Baseline) -> View:
 
 def _changes_in_words(night: Night) -> list[str]:
     """One line for all that changed in one way on one night."""
-    lines: dict[tuple[str, str], list[str]] = {}
+    lines: dict[tuple[str, str], dict[str, list[str]]] = {}
     for change in night.changes:
         label = "No verdict" if change.after == "inconclusive" else _LABELS[change.kind]
         is_new = change.since_run_id == night.run_id
         since = "as of tonight" if is_new else f"since {moment(change.since)}"
         moved = f" from {change.before} to {change.after}" if change.kind == "serve" else ""
-        lines.setdefault((label, since), []).append(change.subject + moved)
-    return [f"{label} {since}: {', '.join(told)}." for (label, since), told in lines.items()]
+        where = lines.setdefault((label, since), {}).setdefault(change.subject + moved, [])
+        where += filter(None, [change.replica])
+    return [
+        f"{label} {since}: {', '.join(what + _on(urls, night) for what, urls in told.items())}."
+        for (label, since), told in lines.items()
+    ]
+
+
+def _on(replicas: list[str], night: Night) -> str:
+    if len(replicas) == len(night.replicas) > 1:
+        return " on every replica"
+    return f" on {' and '.join(replicas)}" if replicas else ""

@@ -1,0 +1,64 @@
+# A fleet too large for one process: one pod for each tier, and then one report of them all.
+# Needs an image of yours with preflight installed, a ConfigMap with preflight.toml, and a volume
+# that many pods can write (ReadWriteMany). Tiers that share a GPU belong in one pod.
+#
+# Create the first Job, and the second once the first has ended. The first one's status is the
+# verdict: it fails if any tier does, and the other tiers still run.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: preflight-fleet
+spec:
+  completionMode: Indexed
+  # The tiers are named part-0 to part-3, each with a `replicas_from` of its own.
+  completions: 4
+  parallelism: 4
+  # A retry must not turn a failure into a pass.
+  backoffLimitPerIndex: 0
+  template:
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: preflight
+          image: preflight:0.1.0
+          command: [preflight, run]
+          args:
+            - --tier=part-$(INDEX)
+            - --config=/config/preflight.toml
+            - --evidence-dir=/data/evidence
+          env:
+            - name: INDEX
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+          volumeMounts:
+            - { name: config, mountPath: /config }
+            - { name: data, mountPath: /data }
+      volumes:
+        - name: config
+          configMap: { name: preflight }
+        - name: data
+          persistentVolumeClaim: { claimName: preflight }
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: preflight-fleet-report
+spec:
+  backoffLimit: 0
+  template:
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: preflight
+          image: preflight:0.1.0
+          command: [preflight, report]
+          args:
+            - --evidence-dir=/data/evidence
+            - --html=/data/report.html
+            - --textfile=/data/preflight.prom
+          volumeMounts:
+            - { name: data, mountPath: /data }
+      volumes:
+        - name: data
+          persistentVolumeClaim: { claimName: preflight }

@@ -1,0 +1,1 @@
+"""A tier that runs on several serves: finding them, gating each, and telling them apart."""

@@ -1,0 +1,200 @@
+"""A tier's gate: each of its replicas, asked directly. The worst one's verdict is the tier's."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
+from time import perf_counter
+
+import anyio
+
+from ..config.tier import Tier
+from ..errors import UsageError
+from ..evidence.codes import depth_of, finding
+from ..evidence.document import Finding, Verdict, verdict_of, worst
+from ..evidence.lifecycle import lifecycle
+from ..evidence.run import REPLICAS, Cause, Replica, Result, Run
+from ..evidence.store import Store
+from ..gate.check import Check
+from ..gate.diagnosis import diagnose
+from ..gate.plan import Plan
+from ..gate.recorder import Recorder
+from ..gate.runner import Gate, new_run
+from ..routers.proof import ROUTE_CHECK, ask_as_routed
+from .differences import differences, findings_of
+from .members import Members, find_members
+from .merge import merged_causes, merged_results
+from .turns import Turns
+
+_TICK_S = 0.05
+_SAVE_EVERY_S = 2
+
+
+async def open_gate(plan: Plan, store: Store, *, wait: float = 0) -> "Gate | ReplicaGate":
+    return gate_of(plan, await find_members(plan.config, plan.tier, wait=wait), store)
+
+
+def gate_of(plan: Plan, members: Members, store: Store) -> "Gate | ReplicaGate":
+    if not members.is_one_serve:
+        return ReplicaGate(plan, members, store)
+    # What was not checked can't be what makes a run pass.
+    unchecked = _about_the_set(members.findings, "").model_copy(update={"status": "skipped"})
+    return Gate(plan, store, notes=[unchecked] if members.findings else [])
+
+
+class ReplicaGate:
+    """`evidence` is whole and on disk after `run()`, however that ended."""
+
+    def __init__(self, plan: Plan, members: Members, store: Store) -> None:
+        self.evidence = new_run(plan)
+        self.evidence.replicas_left_out = members.left_out
+        if members.left_out:
+            self.evidence.tier_settings["only_replicas"] = list(members.urls)
+        self._plan = plan
+        self._members = members
+        self._store = store
+        self._tell: Callable[[str], None] = lambda _: None
+        self._request_ids = count(1)
+        self._began = perf_counter()
+        self._our_lag_s = 0.0
+        # A gate is let go as soon as it ends, with the prompts and the replies that it holds.
+        self._running: dict[str, Gate] = {}
+        self._runs: dict[str, Run] = {}
+        self._route: Run | None = None
+        self._ran_to_end = False
+
+    async def run(self, *, wait: float = 0, tell: Callable[[str], None] | None = None) -> Run:
+        """`tell` gets a line for each replica that ends."""
+        self._tell = tell or self._tell
+        turns = Turns(self._plan.tier, len(self._members.asked))
+        with lifecycle(self.evidence, self._store, self._conclude):
+            async with anyio.create_task_group() as background:
+                background.start_soon(self._keep_watch)
+                async with anyio.create_task_group() as group:
+                    for replica in self._members.asked:
+                        group.start_soon(self._gate_replica, replica, turns, wait)
+                background.cancel_scope.cancel()
+            await self._prove_route()
+            self._ran_to_end = True
+        return self.evidence
+
+    def describe(self) -> str:
+        """What the run is doing now."""
+        running, asked = list(self._running.items()), len(self._members.asked)
+        oldest = "".join(f"; {url}: {gate.describe()}" for url, gate in running[:1])
+        return f"{len(self._runs)} of {asked} replicas done{oldest}"
+
+    async def _gate_replica(self, replica: Tier, turns: Turns, wait: float) -> None:
+        url = replica.base_url
+        # The router picks whom it likes, so a replica gets the route's questions directly.
+        direct = Check(ROUTE_CHECK, ask_as_routed)
+        steps = [
+            replace(step, check=direct) if step.check.name == ROUTE_CHECK else step
+            for step in self._plan.steps
+        ]
+        async with turns.of(url):
+            gate = self._gate(replace(self._plan, tier=replica, steps=steps), url)
+            self._running[url] = gate
+            try:
+                run = await gate.run(wait=wait)
+            except UsageError as error:
+                raise UsageError(f"{url}: {error}") from None
+            finally:
+                self._runs[url] = self._running.pop(url).evidence
+        self.evidence.replicas.append(Replica.of(run))
+        codes = "".join(f", {cause.finding.code}" for cause in run.causes)
+        self._tell(f"{url}: {run.verdict} after {self.evidence.replicas[-1].seconds:.1f} s{codes}")
+
+    def _gate(self, plan: Plan, replica: str | None) -> Gate:
+        recorder = Recorder(replica, self._request_ids, self._began)
+        recorder.folder = self._store.folder(self.evidence)
+        gate = Gate(plan, None, recorder=recorder)
+        # Replicas may share a cache, or leak into each other, so each has values of its own.
+        mixed = hashlib.sha256(f"{self.evidence.seed}:{replica}".encode()).digest()
+        gate.evidence.seed = int.from_bytes(mixed[:4])
+        return gate
+
+    async def _keep_watch(self) -> None:
+        """Note how late this process runs; and keep on disk what is known, while one hangs."""
+        saved, saved_at = 0, anyio.current_time()
+        while True:
+            due = anyio.current_time() + _TICK_S
+            await anyio.sleep(_TICK_S)
+            self._our_lag_s = max(self._our_lag_s, anyio.current_time() - due)
+            if len(self.evidence.replicas) > saved and due > saved_at + _SAVE_EVERY_S:
+                saved, saved_at = len(self.evidence.replicas), due
+                self._store.save(self.evidence)
+
+    async def _prove_route(self) -> None:
+        """Once, and only behind sound replicas: a bad one's reply would be laid to the router."""
+        steps = [step for step in self._plan.steps if step.check.name == ROUTE_CHECK]
+        if steps and worst(run.verdict for run in self._runs.values()) == "pass":
+            tier = self._members.with_siblings(self._members.asked[0])
+            tier = tier.model_copy(update={"waive": self._plan.tier.waive})
+            gate = self._gate(replace(self._plan, tier=tier, steps=steps), None)
+            self._route = gate.evidence
+            await gate.run()
+
+    def _conclude(self) -> Verdict:
+        evidence, tier = self.evidence, self._plan.tier
+        runs = [
+            self._runs.get(each.base_url) or self._unstarted(each) for each in self._members.asked
+        ]
+        evidence.replicas = [Replica.of(run) for run in runs]
+        evidence.results, evidence.causes = merged_results(runs), merged_causes(runs)
+        evidence.simulated = any(run.simulated for run in runs)
+        for first in runs[:1]:
+            evidence.model, evidence.serve = first.model, first.serve
+            evidence.supports = first.supports
+        self._add_route()
+
+        evidence.differences = differences(runs, self._our_lag_s)
+        found = [
+            *self._members.findings,
+            *findings_of(evidence.differences, tier.replicas_must_match),
+        ]
+        # A killed run has not compared them, whatever each has shown by itself.
+        if not self._ran_to_end and not evidence.causes:
+            found.append(finding("interrupted", "the run was interrupted"))
+        evidence.results.append(_about_the_set(found, f"{len(runs)} asked, and none stands out"))
+        evidence.causes += (
+            Cause(finding=each, checks=[REPLICAS]) for each in found if each.verdict != "pass"
+        )
+
+        for run in [*runs, *filter(None, [self._route])]:
+            for sample in run.samples:
+                sample.replica = None if run is self._route else run.base_url
+            evidence.samples += run.samples
+            evidence.observations += run.observations
+        evidence.observations.sort(key=lambda each: each.curl is None)
+        return evidence.verdict_from_results()
+
+    def _add_route(self) -> None:
+        """What came through the router is the tier's, and no replica's."""
+        evidence, route = self.evidence, self._route
+        proven = {each.name: each for each in route.results} if route else {}
+        for index, direct in enumerate(evidence.results):
+            if routed := proven.pop(direct.name, None):
+                findings = [*routed.findings, *direct.findings]
+                evidence.results[index] = routed.model_copy(update={"findings": findings})
+            elif direct.name == ROUTE_CHECK and direct.passed:
+                direct.status = "skipped"
+                direct.detail = "the router was not asked, since a replica does not pass"
+        evidence.results += proven.values()
+        evidence.causes += route.causes if route else []
+
+    def _unstarted(self, replica: Tier) -> Run:
+        run = new_run(replace(self._plan, tier=replica))
+        stopped = finding("interrupted", "the run was interrupted before its turn")
+        run.results = [
+            Result(name=name, status="inconclusive", detail=stopped.message, findings=[stopped])
+            for name in run.checks
+        ]
+        run.causes = diagnose(run.results)
+        return run
+
+
+def _about_the_set(findings: list[Finding], summary: str) -> Result:
+    findings = sorted(findings, key=depth_of)
+    detail = findings[0].message if findings else summary
+    return Result(name=REPLICAS, status=verdict_of(findings), detail=detail, findings=findings)

@@ -1,0 +1,184 @@
+"""Which serves a tier runs on, and which of them can be asked."""
+
+import logging
+from dataclasses import dataclass, field
+
+import anyio
+
+from ..config import units
+from ..config.file import Config
+from ..config.secrets import secrets_in
+from ..config.tier import Tier
+from ..config.urls import address_of, host_of, same_serve, shown
+from ..errors import UsageError
+from ..evidence.codes import finding
+from ..evidence.document import Finding
+from ..routers.base import Routes
+from ..routers.proof import live_routes, siblings_in
+from .sources import Found, NotFoundError, look_up
+
+_POLL_S = 1
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Members:
+    tier: Tier
+    # The tier as it stands at each replica that will be asked.
+    asked: list[Tier] = field(default_factory=list)
+    # Those that `only_replicas` leaves out.
+    left_out: list[str] = field(default_factory=list)
+    # Every replica, asked or not, as the router sees it.
+    behind_router: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def urls(self) -> list[str]:
+        return [each.base_url for each in self.asked]
+
+    @property
+    def is_one_serve(self) -> bool:
+        """Nothing sets the tier apart from one that has no replicas."""
+        plain = not self.left_out and not self.tier.replicas_from
+        return plain and self.urls == [self.tier.base_url]
+
+    def listed(self) -> list[str]:
+        """For a dry run, which must not look well where the lookup has failed."""
+        for found in self.findings:
+            if found.code == "replicas-not-found":
+                raise UsageError(f"{self.tier.name}: {found.code}: {found.message}")
+        lines = [] if self.is_one_serve else [f"  replica {url}" for url in self.urls]
+        lines += (f"  left out {url}" for url in self.left_out)
+        if self.tier.replicas_from:
+            lines.append("  These were looked up; no replica was asked.")
+        return lines + [f"  {found.code}: {found.message}" for found in self.findings]
+
+    def with_siblings(self, replica: Tier) -> Tier:
+        """For a proof of the route, which has to know who else may answer it."""
+        others = [url for url in self.behind_router if not same_serve(url, replica.addresses[0])]
+        return replica.model_copy(update={"replicas": tuple(others)})
+
+
+async def find_members(
+    config: Config, tier: Tier, *, routes: Routes | None = None, wait: float = 0
+) -> Members:
+    """`routes` stands in for the router's present ones, as a promotion's candidate does."""
+    members = Members(tier)
+    listed = [Found(url, as_routed=True) for url in tier.replicas]
+    # In a container, the router's addresses may mean other hosts here, or none.
+    is_elsewhere = not same_serve(tier.addresses[0], tier.base_url)
+    unasked = [each.url for each in listed if is_elsewhere and not _ours(tier, each.url)]
+    found = await _discovered(config, members, routes, wait) if tier.replicas_from else []
+
+    # With DNS the tier's own URL is a name for all of them, and reaches any one.
+    is_a_name = tier.replicas_from == "dns" and found
+    own = [] if is_a_name else [tier]
+    reached = [_at(tier, each) for each in [*listed, *found] if each.url not in unasked]
+    unique: dict[object, Tier] = {}
+    for replica in [*own, *reached]:
+        unique.setdefault(address_of(replica.base_url), replica)
+    members.asked = list(unique.values())
+    members.behind_router = [*(each.addresses[0] for each in members.asked), *unasked]
+    if tier.replicas_from in (None, "router") or routes:
+        rows = siblings_in(routes or live_routes(config.sections.router, tier), tier)
+        known = {address_of(url) for url in [*members.behind_router, *members.urls]}
+        urls = (row.base_url or "" for row in rows if not row.hosted)
+        unasked += [url for url in urls if address_of(url) not in known]
+
+    if tier.only_replicas:
+        _narrow(members, unasked)
+    _withhold_key(members, found)
+    covered = {address_of(url) for url in [*members.urls, *members.left_out]}
+    if unchecked := [url for url in unasked if address_of(url) not in covered]:
+        members.findings.append(_unchecked(unchecked, is_elsewhere))
+    log.debug("%s: its replicas are %s", tier.name, ", ".join(members.urls))
+    return members
+
+
+async def _discovered(
+    config: Config, members: Members, routes: Routes | None, wait: float
+) -> list[Found]:
+    tier, give_up = members.tier, anyio.current_time() + wait
+    while True:
+        try:
+            found = await look_up(config, tier, routes)
+            break
+        except NotFoundError as error:
+            if anyio.current_time() >= give_up:
+                members.findings.append(finding("replicas-not-found", tier.redactor()(str(error))))
+                return []
+            await anyio.sleep(_POLL_S)
+    usable = []
+    for each in found:
+        try:
+            usable.append(each._replace(url=units.base_url(each.url)))
+        except ValueError as error:
+            seen = f"{tier.redactor()(shown(each.url))} can't be asked: {error}"
+            members.findings.append(finding("replicas-not-found", seen))
+    return usable
+
+
+def _ours(tier: Tier, as_routed: str) -> str | None:
+    """Our address of what the router calls that, where the tier tells."""
+    pairs = {tier.addresses[0]: tier.base_url} | tier.replica_addresses
+    return next((ours for theirs, ours in pairs.items() if same_serve(theirs, as_routed)), None)
+
+
+def _at(tier: Tier, found: Found) -> Tier:
+    url = (found.as_routed and _ours(tier, found.url)) or found.url
+    if same_serve(url, tier.base_url):
+        return tier
+    theirs = (theirs for theirs, ours in tier.replica_addresses.items() if same_serve(ours, url))
+    changes = {"base_url": url, "address_from_router": next(theirs, None)}
+    return tier.model_copy(update=changes | {"model": found.model or tier.model})
+
+
+def _narrow(members: Members, unasked: list[str]) -> None:
+    tier = members.tier
+    named = [_at(tier, Found(url, as_routed=True)) for url in tier.only_replicas]
+    wanted = {address_of(each.base_url): each for each in named}
+    known = {address_of(each.base_url): each for each in members.asked}
+    if not tier.replicas and not tier.replicas_from and not unasked:
+        # There is no set to choose from, so these are the set.
+        members.asked = list((known | wanted).values())
+        members.behind_router = [each.addresses[0] for each in members.asked]
+        return
+    # A list that is looked up may lack a new replica until that has passed.
+    for key in () if tier.replicas_from else wanted.keys() - known.keys():
+        if not any(address_of(url) == key for url in unasked):
+            has = ", ".join(members.urls)
+            raise UsageError(f"`only_replicas`: {wanted[key].base_url} is none of these: {has}")
+    members.left_out = [each.base_url for key, each in known.items() if key not in wanted]
+    members.asked = [known.get(key, each) for key, each in wanted.items()]
+
+
+def _withhold_key(members: Members, found: list[Found]) -> None:
+    """Whoever can add a row to a router must not thereby be sent the tier's key."""
+    tier = members.tier
+    written = [tier.base_url, *tier.replicas, *tier.replica_addresses.values(), *tier.only_replicas]
+    addresses, hosts = {address_of(url) for url in written}, {host_of(url) for url in written}
+    has_secret = "key" in tier.given or any(secrets_in(tier.extra_body))
+
+    def is_allowed(url: str) -> bool:
+        if address_of(url) in addresses:
+            return True
+        if tier.replica_hosts:
+            return tier.allows_host_of(url)
+        # The addresses of the tier's own name are where its key goes anyway.
+        return not has_secret or host_of(url) in hosts or tier.replicas_from == "dns"
+
+    if found and (refused := [url for url in members.urls if not is_allowed(url)]):
+        members.asked = [each for each in members.asked if each.base_url not in refused]
+        seen = f"nothing was sent to {', '.join(map(shown, refused))}"
+        members.findings.append(finding("replica-not-allowed", seen))
+
+
+def _unchecked(urls: list[str], is_elsewhere: bool) -> Finding:
+    names = ", ".join(dict.fromkeys(map(shown, urls)))
+    seen = f"the route is also served by {names}, which nothing here has checked"
+    fix = (
+        "address_from_router shows that the router's addresses are not ours. List each under "
+        f'replicas, and give our own: replica_addresses = {{ "{shown(urls[0])}" = "OUR-URL" }}.'
+    )
+    return finding("replicas-unchecked", seen, fix=fix if is_elsewhere else None)

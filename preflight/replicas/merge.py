@@ -1,0 +1,81 @@
+"""Several replicas' results as the tier's: each fault once, with the replicas that have it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..evidence.codes import depth_of
+from ..evidence.document import Finding, worst
+from ..evidence.run import Cause, Result, Run, Status
+
+_MOST_NAMED = 5
+
+
+def named(urls: Sequence[str], of: int | None = None) -> str:
+    if len(urls) == of and of > 1:
+        return f"all {of} replicas"
+    more = f" and {len(urls) - _MOST_NAMED} more" if len(urls) > _MOST_NAMED else ""
+    return ", ".join(urls[:_MOST_NAMED]) + more
+
+
+def merged_results(runs: Sequence[Run]) -> list[Result]:
+    by_name = defaultdict[str, dict[str, Result]](dict)
+    for run in runs:
+        for result in run.results:
+            by_name[result.name][run.base_url] = result
+    return [_merged_result(results, len(runs)) for results in by_name.values()]
+
+
+def merged_causes(runs: Sequence[Run]) -> list[Cause]:
+    """Each replica has been diagnosed by itself: one's fault explains nothing of another."""
+    by_code = defaultdict[tuple[str, str], dict[str, Cause]](dict)
+    for run in runs:
+        for cause in run.causes:
+            by_code[cause.finding.code, cause.finding.label][run.base_url] = cause
+    causes = [
+        Cause(
+            finding=_merged_finding({url: c.finding for url, c in alike.items()}, len(runs)),
+            checks=list(dict.fromkeys(name for c in alike.values() for name in c.checks)),
+            symptoms=list(dict.fromkeys(code for c in alike.values() for code in c.symptoms)),
+            others=next(iter(alike.values())).others,
+            replicas=list(alike),
+        )
+        for alike in by_code.values()
+    ]
+    return sorted(causes, key=lambda cause: depth_of(cause.finding))
+
+
+def merged_findings(by_replica: dict[str, list[Finding]], replicas: int = 0) -> list[Finding]:
+    by_code = defaultdict[tuple[str, str], dict[str, list[Finding]]](dict)
+    for url, own in by_replica.items():
+        for found in own:
+            by_code[found.code, found.label].setdefault(url, []).append(found)
+    findings, replicas = [], replicas or len(by_replica)
+    for alike in by_code.values():
+        findings.append(_merged_finding({url: each[0] for url, each in alike.items()}, replicas))
+        # One code may be about several things, as a case's is.
+        url, (_, *others) = next(iter(alike.items()))
+        findings += (_merged_finding({url: each}, replicas) for each in others)
+    return sorted(findings, key=depth_of)
+
+
+def _merged_result(results: dict[str, Result], replicas: int) -> Result:
+    verdicts = [each.status for each in results.values() if each.status != "skipped"]
+    status: Status = worst(verdicts) if verdicts else "skipped"
+    urls = [url for url, each in results.items() if each.status == status]
+    findings = merged_findings({url: each.findings for url, each in results.items()}, replicas)
+    first = results[urls[0]]
+    is_bad = status in ("fail", "inconclusive")
+    return first.model_copy(
+        update={
+            "detail": f"{named(urls, replicas)}: {first.detail}" if is_bad else first.detail,
+            "seconds": max(each.seconds for each in results.values()),
+            "findings": findings,
+        }
+    )
+
+
+def _merged_finding(alike: dict[str, Finding], replicas: int) -> Finding:
+    first = next(iter(alike.values()))
+    message = f"{named(list(alike), replicas)}: {first.message}"
+    requests = [request for each in alike.values() for request in each.requests]
+    return first.model_copy(update={"message": message, "requests": requests})

@@ -1,0 +1,124 @@
+"""A first preflight.toml from a router's config: a tier for each route, with its replicas."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ..config import units
+from ..config.secrets import is_secret_header
+from ..config.tier import Tier
+from ..config.urls import address_of
+from ..wire.protocols import PROTOCOLS
+from .base import Backend, Routes
+
+_APIS = {"embedding": "embeddings", "completion": "completions"}
+_SMALLEST_WINDOW = 512
+_HEAD = """\
+# Written by `preflight init --from-router`. Gate every tier with: preflight --all
+# A tier must hold a window of 32k tokens, unless its needle_ctx says otherwise.
+"""
+_ROUTER = """
+# For the `route` check and for `promote`, describe the router itself:
+# [router]
+# base_url = "http://127.0.0.1:4000/v1"
+# config = {path}
+"""
+
+
+@dataclass
+class Starter:
+    tables: dict[str, str] = field(default_factory=dict)
+    # What was left out, and what is left to do.
+    notes: list[str] = field(default_factory=list)
+
+    def text(self, router_config: str) -> str:
+        notes = "".join(f"# {note}\n" for note in self.notes)
+        tables = "".join(f"\n{table}" for table in self.tables.values())
+        return _HEAD + notes + tables + _ROUTER.format(path=_quoted(router_config))
+
+
+def starter_from(routes: Routes) -> Starter:
+    """No value of a key is read, so none can be copied."""
+    starter = Starter()
+    # A tier has one model, one API and one key, so rows that differ in those are tiers apart.
+    groups = defaultdict[object, list[Backend]](list)
+    for row in routes.backends:
+        if why := _why_left_out(row):
+            starter.notes.append(f"Left out a row of {_quoted(row.route)}: {why}.")
+        else:
+            groups[row.route, row.model, _api(row), row.key_variable].append(row)
+    for rows in groups.values():
+        _add_tier(starter, rows)
+    if not routes.complete:
+        starter.notes.append("The router keeps more routes in its database, which are not here.")
+    starter.notes = list(dict.fromkeys(starter.notes))
+    return starter
+
+
+def _why_left_out(row: Backend) -> str | None:
+    if row.hosted:
+        return "it goes to a hosted provider"
+    if not row.route or "*" in row.route:
+        return "it names no one route"
+    if not row.base_url:
+        what = f"the variable {_quoted(row.url_variable)}" if row.url_variable else "its address"
+        return f"{what} is not set here; export it, or pass --env-file"
+    if _api(row) not in PROTOCOLS:
+        return f"no check speaks its API, {_quoted(_api(row))}"
+    try:
+        path = units.base_url(row.base_url).split("/")[3:]
+    except ValueError as error:
+        return str(error)
+    # A model's name is a common part of a path, and has hyphens where a key has none.
+    if any(re.match(r"(sk|hf|pk)[-_]|\w{16}|[\da-f-]{32}", part) for part in path if _key(part)):
+        return "its URL seems to hold a key"
+    return None
+
+
+def _key(part: str) -> bool:
+    return is_secret_header("", part)
+
+
+def _api(row: Backend) -> str:
+    return _APIS.get(row.mode, row.mode)
+
+
+def _add_tier(starter: Starter, rows: list[Backend]) -> None:
+    row, name = rows[0], _free_name(rows[0].route, starter)
+    urls = {address_of(url): url for url in (units.base_url(each.base_url) for each in rows)}
+    first, *others = urls.values()
+    lines = [f"[tiers.{_quoted(name) if '.' in name else name}]", f"base_url = {_quoted(first)}"]
+    if others:
+        lines.append("replicas = [\n" + "".join(f"  {_quoted(url)},\n" for url in others) + "]")
+    if row.model:
+        lines.append(f"model = {_quoted(row.model)}")
+    lines.append(f"route = {_quoted(row.route)}")
+    if _api(row) != "chat":
+        lines.append(f"api = {_quoted(_api(row))}")
+    window = min((each.window for each in rows if each.window), default=0)
+    if _SMALLEST_WINDOW <= window < Tier.model_fields["needle_ctx"].default:
+        lines.append(f"needle_ctx = {window}")
+    if row.key_variable:
+        lines.append(f"api_key_env = {_quoted(row.key_variable)}")
+        if not os.environ.get(row.key_variable):
+            starter.notes.append(f"Export {row.key_variable} before the first run.")
+    elif any(each.has_written_key for each in rows):
+        lines.append('# api_key_env = "API_KEY"')
+        starter.notes.append(f"The key of {name} was not copied; if it needs one, set api_key_env.")
+    starter.tables[name] = "\n".join(lines) + "\n"
+
+
+def _free_name(route: str, starter: Starter) -> str:
+    """A tier's name is a folder's too, and some file systems ignore case."""
+    stem = re.sub(r"[^\w.-]+", "-", route, flags=re.ASCII)[:90].strip("-._") or "tier"
+    taken = {name.lower() for name in starter.tables}
+    names = (stem if n == 1 else f"{stem}-{n}" for n in range(1, len(taken) + 2))
+    return next(name for name in names if name.lower() not in taken)
+
+
+def _quoted(text: str) -> str:
+    """As a TOML string, which also keeps a comment on its line."""
+    escaped = json.dumps(text.encode(errors="replace").decode(), ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped)

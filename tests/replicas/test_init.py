@@ -1,0 +1,107 @@
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+
+from preflight.config.env_file import read_env_file
+
+
+def row(route, model, info=None, **params):
+    return {"model_name": route, "litellm_params": {"model": model, **params}, "model_info": info}
+
+
+def write(name, *rows, **top):
+    Path(name).write_text(yaml.safe_dump({"model_list": list(rows), **top}))
+
+
+def test_from_a_routers_config_to_a_verdict_in_two_commands(sim, cli, monkeypatch):
+    one, two, big = sim(context=2048), sim("tool-markup-leak"), sim(model="big", api_key="sk-big-1")
+    small = {"max_input_tokens": 2048}
+    write(
+        "more.yaml",
+        row("team/heavy", "openai/big", small, api_base=big.url, api_key="os.environ/K"),
+    )
+    write(
+        "router.yaml",
+        row("fast", "hosted_vllm/sim", small, api_base=one.url, api_key="sk-written-down"),
+        row("fast", "hosted_vllm/sim", api_base="os.environ/SECOND"),
+        include=["more.yaml"],
+    )
+    Path(".env").write_text(f'export SECOND="{two.url}"  # the spare\nK=sk-big-1\n')
+    made = cli("init", "--from-router", "router.yaml", "--env-file", ".env")
+    assert (made.exit, "Export K " in made.out, "--all" in made.out) == (0, True, True)
+    assert "sk-" not in made.out + Path("preflight.toml").read_text()
+
+    monkeypatch.setenv("K", "sk-big-1")
+    outcome = cli("--all", "--json", "--tool-batch", 2)
+    fast, heavy = outcome.json["tiers"]
+    assert (outcome.exit, heavy["tier"], heavy["verdict"]) == (1, "team-heavy", "pass")
+    assert [cause["replicas"] for cause in fast["causes"]] == [[two.url]]
+    assert "exists" in cli("init", "--from-router", "router.yaml").err
+    assert "not both" in cli("--all", "--tier", "fast").err
+
+
+@pytest.mark.parametrize(
+    ("left_out", "why"),
+    [
+        (row("x", "anthropic/claude"), "hosted provider"),
+        (row("x", "openai/gpt"), "hosted provider"),
+        (row("x", "gpt-4o"), "hosted provider"),
+        (row("x", "azure/gpt", api_base="https://azure.invalid"), "hosted provider"),
+        (row("x", "openai/m", api_base="https://openrouter.ai/api/v1"), "hosted provider"),
+        (row("x", "openai/m", api_base="os.environ/NOT_SET"), '"NOT_SET" is not set'),
+        (row("x/*", "openai/*", api_base="http://a.invalid"), "no one route"),
+        (row("x", "openai/m", {"mode": "audio_speech"}, api_base="http://a.invalid"), "its API"),
+        (row("x", "openai/m", api_base="http://me:hunter2@a.invalid"), "holds credentials"),
+        (row("x", "openai/m", api_base="http://a.invalid/sk-hunter2/v1"), "hold a key"),
+    ],
+)
+def test_what_is_left_out_gets_a_note(cli, left_out, why, monkeypatch):
+    for name in ("OPENAI_BASE_URL", "OPENAI_API_BASE"):
+        monkeypatch.delenv(name, raising=False)
+    kept = row("a\n[b]", "openai/m", api_base="http://a.invalid/llama-3.1-70b-instruct/v1")
+    write("r.yaml", kept, left_out)
+    text = cli("init", "--from-router", "r.yaml", "--dry-run").out
+    assert [tier["route"] for tier in tomllib.loads(text)["tiers"].values()] == ["a\n[b]"]
+    assert (why in text, "hunter2" in text) == (True, False)
+
+
+def test_rows_that_differ_in_their_model_are_tiers_apart(cli):
+    write("r.yaml", *(row("a.b", f"openai/{m}", api_base=f"http://{m}.invalid") for m in "xy"))
+    tiers = tomllib.loads(cli("init", "--from-router", "r.yaml", "--dry-run").out)["tiers"]
+    assert {name: each["model"] for name, each in tiers.items()} == {"a.b": "x", "a.b-2": "y"}
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [("a: [", "not valid YAML"), ("a: 1", "no LiteLLM config"), ("model_list: []", "no serve")],
+)
+def test_a_file_with_no_route_writes_nothing(cli, text, said):
+    Path("r.yaml").write_text(text)
+    outcome = cli("init", "--from-router", "r.yaml")
+    assert (outcome.exit, said in outcome.err, Path("preflight.toml").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_env_file_as_people_write_it(encoding):
+    lines = [
+        "# A=0",
+        "A = 1 # one",
+        "export B='${A} #'",
+        'C="${A}-${NO:-2}',
+        'x"',
+        "D=",
+        "E",
+        "F=a#b",
+    ]
+    Path("e").write_bytes("\r\n".join(lines).encode(encoding))
+    read = read_env_file(Path("e"), {"E": "kept"})
+    assert read == {"A": "1", "B": "${A} #", "C": "1-2\nx", "D": "", "E": "kept", "F": "a#b"}
+
+
+def test_a_bad_line_of_an_env_file_is_not_quoted(cli):
+    write("r.yaml")
+    Path("e").write_text('A=1\nKEY="hunter2\n')
+    error = cli("init", "--from-router", "r.yaml", "--env-file", "e").err
+    assert ("line 2" in error, "hunter2" in error) == (True, False)
