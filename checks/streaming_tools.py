@@ -51,7 +51,11 @@ async def _two_calls(serve: Serve) -> list[Reply]:
     for reply in [] if _is_the_models_slip(serve, replies, [first, second]) else replies:
         if len(reply.calls) < 2:
             which = second if called(reply, "reserve_stock", second) else first
-            expect_call(serve, reply, "reserve_stock", which)
+            # Not `calls`: a replay would then hold it against a reply that makes both.
+            code = "tool-call-wrong" if reply.calls else "tool-not-called"
+            if serve.score(reply, code, tool_call={"name": "reserve_stock", "arguments": which}):
+                is_exact = called(reply, "reserve_stock", which)
+                serve.expect(is_exact, code, expected=which, seen=reply)
         else:
             both = [{"name": "reserve_stock", "arguments": each} for each in (first, second)]
             serve.score(reply, "tool-call-wrong", calls=both)

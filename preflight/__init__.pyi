@@ -17,6 +17,7 @@ from .api.promote import run_ledger as run_ledger
 from .api.promote import run_promote as run_promote
 from .api.promote import run_rollback as run_rollback
 from .api.promote import run_verify as run_verify
+from .api.replay import run_replay as run_replay
 from .api.report import run_report as run_report
 from .api.sim import list_faults as list_faults
 from .api.sim import run_demo as run_demo

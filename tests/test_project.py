@@ -29,7 +29,7 @@ LAYERS = [
     {"gate"},
     {"routers", "gpus"},
     {"replicas"},
-    {"promote", "nightly", "report"},
+    {"promote", "nightly", "replay", "report"},
     {"api"},
 ]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -72,7 +72,7 @@ def test_the_public_names():
     names = """Case Code Engine Observer Reply Run Serve Sized Tier ToolCall UsageError check
         explain_code list_checks list_codes list_faults measure_latency prove_route run_baseline
         run_bench run_canary run_capacity run_demo run_gate run_gates run_init run_ledger
-        run_nightly run_pool run_promote run_report run_rollback run_verify simulate"""
+        run_nightly run_pool run_promote run_replay run_report run_rollback run_verify simulate"""
     assert preflight.__all__ == names.split()
     pages = "".join(page.read_text() for page in PAGES)
     assert [name for name in preflight.__all__ if not re.search(rf"\b{name}\b", pages)] == []

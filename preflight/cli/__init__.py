@@ -10,13 +10,13 @@ from click.shell_completion import CompletionItem, shell_complete
 
 from .. import __version__
 from ..errors import UsageError, suggest
-from . import gate, history, measure, promote, sim
+from . import gate, history, measure, promote, replay, sim
 from .parsing import complain
 
 COMMANDS = {
     str(command.name): command
     for command in (
-        *(gate.run, gate.init, gate.checks, gate.explain),
+        *(gate.run, replay.replay, gate.init, gate.checks, gate.explain),
         *(promote.verify, promote.promote, promote.rollback, promote.ledger),
         *(measure.bench, measure.canary, measure.pool, measure.capacity),
         *(history.nightly, history.baseline, history.report),

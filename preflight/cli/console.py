@@ -45,6 +45,7 @@ class Console(Observer):
         self._result: Document | None = None
         self._store = Store(Path())
         self._plan: Sequence[str] | None = None
+        self._replay_flags: list[str] = []
 
     @classmethod
     def taking(cls, flags: dict[str, Any], spell: Callable[[str], str]) -> Self:
@@ -52,7 +53,13 @@ class Console(Observer):
         files = {name: flags.pop(name) for name in ("output", *FORMATS) if name in flags}
         for path in files.values():
             require_writable(path)
-        return cls(files, flags.pop("json", False), spell)
+        console = cls(files, flags.pop("json", False), spell)
+        # A replay sends a key to no URL that only the evidence names.
+        has_key = "config" in flags or Path("preflight.toml").exists()
+        for name in ("config", "api_key_env", "timeout", *(["base_url"] if has_key else [])):
+            if name in flags:
+                console._replay_flags += [f"--{name.replace('_', '-')}", str(flags[name])]
+        return console
 
     def began(self, result: Document, evidence_dir: Path) -> None:
         self.signals.defer()
@@ -73,6 +80,7 @@ class Console(Observer):
     def gate_ended(self, run: Run) -> None:
         self._steps.line()
         show_view(self._steps, run)
+        self._show_replay(self._steps, self._report(run))
 
     def step_ended(self, step: Step) -> None:
         self._steps.line(f"{step.name:<14}", status(step.status), f"  {step.detail}", wrap=False)
@@ -110,7 +118,7 @@ class Console(Observer):
             if output := self.files.get("output"):
                 write_atomic(output, encode(result))
             reports = {name: self.files.get(name) for name in FORMATS}
-            write_reports(Report([result], self._store), reports)
+            write_reports(self._report(result), reports)
         finally:
             if self._as_json:
                 sys.stdout.write(encode(result).decode())
@@ -126,6 +134,7 @@ class Console(Observer):
         if not self.files:
             for document in [*report.documents, *report.appendix]:
                 show_view(self.out, document)
+            self._show_replay(self.out, report)
         for path in self.files.values():
             self.out.line(f"wrote {path}", wrap=False)
 
@@ -147,6 +156,13 @@ class Console(Observer):
         for line in [*lines, "This was a dry run: nothing was sent."]:
             self.out.line(line)
 
+    def _report(self, result: Document) -> Report:
+        return Report([result], self._store, replay_flags=self._replay_flags)
+
+    def _show_replay(self, terminal: Terminal, report: Report) -> None:
+        for command in filter(None, map(report.replay_command, report.parts)):
+            terminal.line("Replay: ", command, wrap=False)
+
     def _show_headline(self, report: Report) -> None:
         self.out.line(status(report.verdict), "  ", report.headline)
         self.out.line()
@@ -165,6 +181,7 @@ class Console(Observer):
                 self.out.line()
         else:
             show_view(self.out, result)
+        self._show_replay(self.out, self._report(result))
         path = self._store.path(result)
         is_kept = result.run_id and path.exists()
         self.out.line(status(result.verdict), f"  {path}" if is_kept else "", wrap=False)

@@ -7,13 +7,14 @@ from .document import Document
 from .latency import Bench, Canary
 from .nightly import Baseline, Night, Nightly
 from .promotion import Ledger, Receipt, RollbackReceipt, Verification
+from .replay import Replay
 from .run import Run, Runs
 from .store import UnreadableError, read, read_table
 
 KINDS: dict[str, type[Document]] = {
     Path(kind.FILE_NAME).stem: kind
     for kind in (
-        *(Run, Runs, Verification, Receipt, RollbackReceipt, Ledger),
+        *(Run, Runs, Replay, Verification, Receipt, RollbackReceipt, Ledger),
         *(Bench, Canary, Pool, Capacity, Night, Nightly, Baseline),
     )
 }

@@ -8,14 +8,14 @@ from .document import Document, Stored, Verdict
 from .latency import Estimate, Measurement, Metric
 from .run import Cause, Identity, Run, Status
 
-ChangeKind = Literal["failing", "fixed", "warning", "serve", "latency"]
+ChangeKind = Literal["failing", "fixed", "warning", "serve", "latency", "support"]
 
 
 class Change(Stored):
     """One way in which a night differs from its baseline, or from the night before."""
 
     kind: ChangeKind
-    subject: str = Field(description="A check, a finding code, a fact of the serve, or a metric.")
+    subject: str = Field(description="A check, a finding code, a fact, a metric or a feature.")
     replica: str | None = Field(None, description="Set where it is one replica's change.")
     before: str | None = None
     after: str | None = None
@@ -31,6 +31,7 @@ class ReplicaNight(Stored):
     model: str | None = None
     serve: Identity = Field(default_factory=Identity)
     statuses: dict[str, Status] = {}
+    supports: dict[str, str] = {}
 
 
 class Night(Measurement):
@@ -44,6 +45,7 @@ class Night(Measurement):
     serve: Identity = Field(default_factory=Identity)
     tier_settings: dict[str, JsonValue] = {}
     statuses: dict[str, Status] = {}
+    supports: dict[str, str] = {}
     causes: list[Cause] = []
     warnings: list[str] = Field([], description="The codes that the gate warned of.")
     left_out: list[str] = Field([], description="Heavy checks, on a serve that had users.")

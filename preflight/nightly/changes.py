@@ -41,7 +41,7 @@ class Comparison:
         replicas = [each.base_url for each in self._tonight.replicas]
         own = [change for url in replicas for change in self._at_replica(url)._of_one_serve()]
         if not replicas:
-            return [*self._checks(), *self._latency(), *self._serve(), *self._warnings()]
+            return [*self._checks(), *self._latency(), *self._traits(), *self._warnings()]
         # What a replica accounts for is not told again of the tier.
         told = {(each.kind, each.subject) for each in own}
         whole = [each for each in self._checks() if (each.kind, each.subject) not in told]
@@ -63,6 +63,9 @@ class Comparison:
         if serve := [each for each in tonight.changes if each.kind == "serve"]:
             told = dict.fromkeys(f"{e.subject} was {e.before}, and is {e.after}" for e in serve)
             yield finding("serve-changed", "; ".join(told))
+        if lost := [c for c in tonight.changes if c.kind == "support" and c.before == "yes"]:
+            told = dict.fromkeys(f"{each.subject} is {each.after}" for each in lost)
+            yield finding("support-lost", "; ".join(told))
         if tonight.flaky:
             yield finding("check-flaky", ", ".join(tonight.flaky))
         if baseline and not self._comparable:
@@ -83,7 +86,7 @@ class Comparison:
     def _of_one_serve(self) -> list[Change]:
         # A replica that has joined since the baseline has nothing to differ from.
         was_there = self._baseline and self._baseline.statuses
-        return [*self._checks(), *(self._serve() if was_there else ())]
+        return [*self._checks(), *(self._traits() if was_there else ())]
 
     def _membership(self) -> Iterator[Change]:
         """Pods come and go under new addresses, so the set is held to its size and its kinds."""
@@ -123,6 +126,19 @@ class Comparison:
             if value != then[subject]:
                 shows = partial(_has_fact, subject, value)
                 yield self._change("serve", subject, then[subject], value, shows, runs)
+
+    def _traits(self) -> list[Change]:
+        return [*self._serve(), *self._supports()]
+
+    def _supports(self) -> Iterator[Change]:
+        """Where the baseline did not try a feature, the first run since that did stands in."""
+        oldest_id = self._comparable.run_id if self._comparable else ""
+        runs = [run for run in self._alike if run.run_id >= oldest_id]
+        for feature, status in self._tonight.supports.items():
+            then = next((run.supports[feature] for run in runs if feature in run.supports), status)
+            if status != then:
+                shows = partial(_has_support, feature, status)
+                yield self._change("support", feature, then, status, shows, self._alike)
 
     def _latency(self) -> Iterator[Change]:
         for metric in (each for each in self._tonight.latency_ratios if each.verdict == "fail"):
@@ -176,6 +192,10 @@ def _warns(code: str, tonight: Night, run: Night) -> bool | None:
 
 def _has_fact(subject: str, value: str, run: Night) -> bool | None:
     return _facts(run)[subject] == value if _told_of_itself(run) else None
+
+
+def _has_support(feature: str, status: str, run: Night) -> bool | None:
+    return run.supports[feature] == status if feature in run.supports else None
 
 
 def _is_slow(name: str, run: Night) -> bool | None:

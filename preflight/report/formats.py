@@ -1,6 +1,7 @@
 """A report, and the files that it can be written as."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
@@ -12,7 +13,7 @@ from ..evidence.files import write_atomic
 from ..evidence.history import History, read_history
 from ..evidence.kinds import parts_of
 from ..evidence.latency import Bench, Canary
-from ..evidence.nightly import Nightly
+from ..evidence.nightly import Night, Nightly
 from ..evidence.run import Run
 from ..evidence.store import Store, UnreadableError, read
 
@@ -26,6 +27,16 @@ class Report:
     passed_over: list[str] = field(default_factory=list)
     # Shown to people, and no part of the verdict: a grid that found its edge is no bad night.
     appendix: list[Document] = field(default_factory=list)
+    # What a replay needs to reach the serve as this command did.
+    replay_flags: Sequence[str] = ()
+
+    def replay_command(self, part: Document) -> str:
+        """Empty where there is no failure, or no run on disk."""
+        if not (isinstance(part, Run | Night) and part.causes and part.run_id and self.store):
+            return ""
+        if not ((folder := self.store.folder(part)) / Run.FILE_NAME).exists():
+            return ""
+        return shlex.join(["preflight", "replay", str(folder), *self.replay_flags])
 
     @property
     def parts(self) -> list[Document]:

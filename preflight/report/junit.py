@@ -21,6 +21,7 @@ def render(report: Report) -> str:
         suite.set("time", f"{sum(case.seconds for case in cases):.3f}")
         for attribute, status in _COUNTS.items():
             suite.set(attribute, str(sum(case.status == status for case in cases)))
+        replay = printable(report.replay_command(document))
         for case in cases:
             element = ElementTree.SubElement(
                 suite,
@@ -31,7 +32,8 @@ def render(report: Report) -> str:
             )
             if tag := _TAGS.get(case.status):
                 detail = printable(case.detail)
-                ElementTree.SubElement(element, tag, message=detail).text = detail
+                told = f"{detail}\nReplay: {replay}" if replay and tag != "skipped" else detail
+                ElementTree.SubElement(element, tag, message=detail).text = told
     for attribute in ("tests", *_COUNTS):
         root.set(attribute, str(sum(int(suite.attrib[attribute]) for suite in root)))
     ElementTree.indent(root)

@@ -8,12 +8,13 @@ from ...evidence.kinds import parts_of
 from ...evidence.nightly import Night
 from ...evidence.run import Run
 from ..terminal import Terminal, status
-from . import capacity, gate, latency, nightly
+from . import capacity, gate, latency, nightly, replay
 from .model import Mark, Table, View
 from .replicas import add_replicas
 
 _VIEWS: dict[str, Callable[[Any], View]] = {
     "preflight": gate.run_view,
+    "replay": replay.replay_view,
     "verify": gate.verification_view,
     "promotion": gate.receipt_view,
     "rollback": gate.receipt_view,
@@ -31,6 +32,9 @@ def view_of(document: Document) -> View:
     view = _VIEWS[document.kind](document)
     if isinstance(document, Run | Night):
         add_replicas(view, document)
+    if isinstance(document, Run | Night) and document.supports:
+        rows = [[*row] for row in document.supports.items()]
+        view.tables.append(Table("What it supports", ["feature", "support"], rows, is_long=True))
     return view
 
 
@@ -53,7 +57,8 @@ def show_view(terminal: Terminal, document: Document, *, tables: bool = True) ->
             )
             terminal.line()
         for table in view.tables if tables else ():
-            _show_table(terminal, table)
+            if not table.is_long:
+                _show_table(terminal, table)
 
 
 def _show_table(terminal: Terminal, table: Table) -> None:

@@ -22,6 +22,8 @@ class Table:
     brief: list[list[str]] | None = None
     # The names that one row stands for, which a page can unfold.
     folded: list[str] = field(default_factory=list)
+    # For looking things up, so a terminal leaves it out.
+    is_long: bool = False
 
 
 @dataclass(frozen=True)

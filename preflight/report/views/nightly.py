@@ -10,6 +10,7 @@ _LABELS = {
     "warning": "Warning",
     "serve": "Changed",
     "latency": "Slower",
+    "support": "Support changed",
 }
 
 
@@ -63,7 +64,8 @@ def _changes_in_words(night: Night) -> list[str]:
         label = "No verdict" if change.after == "inconclusive" else _LABELS[change.kind]
         is_new = change.since_run_id == night.run_id
         since = "as of tonight" if is_new else f"since {moment(change.since)}"
-        moved = f" from {change.before} to {change.after}" if change.kind == "serve" else ""
+        has_moved = change.kind in ("serve", "support")
+        moved = f" from {change.before} to {change.after}" if has_moved else ""
         where = lines.setdefault((label, since), {}).setdefault(change.subject + moved, [])
         where += filter(None, [change.replica])
     return [

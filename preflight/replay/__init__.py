@@ -1,0 +1,1 @@
+"""Try a run's failures again, and cut those that remain down to size."""

@@ -1,0 +1,152 @@
+"""Run checks again, for the failures that no one reply can settle."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ..config.file import Config
+from ..config.tier import Tier
+from ..errors import UsageError
+from ..evidence.document import Finding
+from ..evidence.replay import Outcome
+from ..evidence.run import Run
+from ..evidence.store import Store
+from ..gate.plan import Plan, demands_of, make_plan
+from ..gate.runner import Gate
+from ..routers.proof import ROUTE_CHECK
+from ..wire.untrusted import as_count, as_dict
+from .stored import StoredFailure, StoredRun
+
+# A small check is run several times, since its fault may come and go.
+_FEWEST_RUNS, _RUNS_IF_UNSTEADY, _MOST_RUNS = 2, 5, 10
+_MOST_REQUESTS, _MOST_TOKENS = 60, 100_000
+_ABOUT_A_CASE = ("case-failed", "case-undecided")
+
+
+@dataclass
+class Recheck:
+    outcome: Outcome
+    detail: str
+    runs: int = 0
+    # The one that decided; for a pass, that with the run's seed.
+    run: Run | None = None
+
+
+class Checks:
+    def __init__(
+        self,
+        stored: StoredRun,
+        config: Config,
+        tier: Tier,
+        store: Store,
+        tell: Callable[[str], None],
+    ) -> None:
+        """`store` is the replay's own: these runs must never pass for a tier's evidence."""
+        self._run = stored.run
+        self._is_a_replica = stored.replica is not None
+        self._config = config
+        self._tier = tier
+        self._store = store
+        self._tell = tell
+        self._runs: dict[tuple[str, ...], list[Run]] = {}
+
+    async def replay(self, failure: StoredFailure) -> Recheck:
+        name, code = failure.result.name, failure.finding.code
+        if code == "plugin-broken":
+            return Recheck("cannot-tell", "its checks were never run; run the gate again")
+        if self._is_a_replica and name == ROUTE_CHECK:
+            return Recheck("cannot-tell", "the router may pick another replica; run the gate again")
+        try:
+            plan = self._plan(failure)
+        except UsageError as error:
+            return Recheck("cannot-tell", f"{name} can't be run again: {error}")
+        runs = self._runs.setdefault(tuple(plan.names), [])
+        for count in range(1, self._runs_to_clear(failure, plan) + 1):
+            if len(runs) < count:
+                self._tell(f"running {', '.join(plan.names)} again")
+                # The run's prompts may be in the serve's cache by now, which hides some faults.
+                fresh = replace(plan, tier=plan.tier.model_copy(update={"seed": None}))
+                runs.append(await Gate(fresh if runs else plan, self._store).run())
+            if verdict := self._against(failure, runs[count - 1], count):
+                return Recheck(*verdict, count, runs[count - 1])
+        if why := self._asks_less(failure, plan, runs[0]):
+            return Recheck("cannot-tell", f"{name} passes, but {why}", count, runs[0])
+        return Recheck("fixed", f"{', '.join(plan.names)} passed {count} times", count, runs[0])
+
+    def has_pass_rate(self, failure: StoredFailure) -> bool:
+        """Such a case may miss now and then, so only its check can judge it."""
+        if failure.finding.code != "case-failed":
+            return False
+        names = {each.sample.case for each in failure.requests if each.sample}
+        is_same = demands_of(self._tier)["cases"] == self._run.tier_settings.get("cases")
+        return is_same and any(c.name in names and c.pass_rate < 1 for c in self._tier.read_cases())
+
+    def _plan(self, failure: StoredFailure) -> Plan:
+        """With the checks that ran beside it, where it may have needed them."""
+        name, run = failure.result.name, self._run
+        with_others = name not in run.checks or failure.result.alone == "pass"
+        ran = [each.name for each in run.results if each.status != "skipped"]
+        names = tuple(each for each in run.checks if each in ran) if with_others else (name,)
+        plan = make_plan(self._config, self._tier.model_copy(update={"checks": names}))
+        if missing := set(names) - set(plan.names):
+            raise UsageError(f"no check is named {min(missing)!r}")
+        steps = [
+            replace(step, repeatable=False)
+            for step in plan.steps
+            if not step.check.exclusive or step.check.name == name or name not in run.checks
+        ]
+        return replace(plan, steps=steps)
+
+    def _runs_to_clear(self, failure: StoredFailure, plan: Plan) -> int:
+        sent = [e for e in self._run.observations if e.check in plan.names and not e.alone]
+        tokens = sum(as_count(as_dict(each.usage).get("prompt_tokens")) or 0 for each in sent)
+        if not sent:
+            return _FEWEST_RUNS
+        affordable = min(_MOST_RUNS, _MOST_REQUESTS // len(sent), _MOST_TOKENS // (tokens or 1))
+        return max(
+            affordable, _RUNS_IF_UNSTEADY if failure.result.alone == "pass" else _FEWEST_RUNS
+        )
+
+    def _against(
+        self, failure: StoredFailure, again: Run, count: int
+    ) -> tuple[Outcome, str] | None:
+        """None where the check passed, on a serve that outlived it."""
+        name = failure.result.name
+        others = set(again.checks) - {name} if name in self._run.checks else set()
+        concerned = [result for result in again.results if result.name not in others]
+        found = [each for r in concerned for each in r.findings if each.verdict != "pass"]
+        when = f"in run {count} of {name}, " if count > 1 else f"{name} was run again: "
+        for each in found:
+            if _is_same(each, failure.finding) and each.verdict == "fail":
+                return "still-failing", when + each.message
+        if found:
+            return "cannot-tell", f"{when}{found[0].code}: {found[0].message}"
+        if not concerned or any(r.name == name and not r.passed for r in concerned):
+            return "cannot-tell", f"{when}it gave no verdict"
+        return None
+
+    def _asks_less(self, failure: StoredFailure, plan: Plan, again: Run) -> str | None:
+        """Why a pass may not have tested what failed."""
+        then, now = self._run.tier_settings, demands_of(plan.tier)
+        name = failure.result.name
+        steps = [s for s in plan.steps if s.check.name == name or name not in self._run.checks]
+        matters = {
+            "extra_body": True,
+            "options": any(step.check.options for step in steps),
+            "cases": any(step.check.name == "cases" for step in steps),
+        }
+        for key in (key for key in matters if matters[key] and then.get(key) != now[key]):
+            return f"the tier's {key} is not what the run had"
+        for feature, status in again.supports.items():
+            if status == "refused" and self._run.supports.get(feature, status) != status:
+                return f"the serve now refuses {feature}"
+        limit, was = again.serve.context_limit, self._run.serve.context_limit
+        lowered = any(each.code == "window-lowered" for each in again.findings())
+        if lowered and limit and limit < (was or plan.tier.needle_ctx):
+            return f"only in a window of {limit:,} tokens, which is smaller than the run's"
+        return None
+
+
+def _is_same(one: Finding, other: Finding) -> bool:
+    if one.code in _ABOUT_A_CASE and one.message.split(":")[0] != other.message.split(":")[0]:
+        return False
+    return one.code == other.code

@@ -1,0 +1,59 @@
+"""Send stored requests to today's serve, and grade what comes back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..config.secrets import MASK
+from ..evidence.replay import Example
+from ..gate.expectation import describe
+from ..gate.recorder import Sender
+from ..gate.session import Session
+from ..wire.protocols import PROTOCOLS
+from ..wire.reply import Reply
+from ..wire.untrusted import Json, as_dict, dumps, excerpt
+from .grading import MISS, Faults, Probe
+from .stored import StoredRun
+
+
+@dataclass(frozen=True)
+class Try:
+    probe: Probe
+    reply: Reply
+    faults: Faults
+
+    def example(self, sign: str | None = None) -> Example:
+        """A probe's body is as it was stored, so its secrets are masked."""
+        expected, reply = self.probe.expected, self.reply
+        return Example(
+            path=PROTOCOLS[self.probe.api].path,
+            body=self.probe.body | {"model": reply.request.get("model")},
+            expected=excerpt(describe(expected), 300) if expected else "",
+            seen=self.faults.get(sign, str(reply)) if sign and sign != MISS else str(reply),
+        )
+
+
+class Resender:
+    def __init__(self, session: Session, stored: StoredRun) -> None:
+        self._session = session
+        self._target = session.target
+        self._stored = stored
+
+    def can_send(self, probe: Probe) -> bool:
+        """Not where it held a secret that today's config does not have."""
+        return MASK not in dumps(self._body(probe))
+
+    async def send(self, probe: Probe, purpose: str, sample: str | None = None) -> Try:
+        reply = self._target.client.prepare_body(self._body(probe), probe.api)
+        await self._session.send(reply, Sender(purpose, sample), self._target)
+        return Try(probe, reply, probe.faults(reply, self._stored.was_planted))
+
+    def _body(self, probe: Probe) -> Json:
+        target = self._target
+        body: Json = _unmasked(probe.body, target.tier.extra_body)
+        return body | {"model": target.model} | target.no_cache
+
+
+def _unmasked(stored: Any, real: Any) -> Any:
+    if isinstance(stored, dict):
+        return {key: _unmasked(value, as_dict(real).get(key)) for key, value in stored.items()}
+    return real if real is not None and MASK in dumps(stored) else stored

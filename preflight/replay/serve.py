@@ -1,0 +1,189 @@
+"""One serve's failures: an outcome for each, and an example of those that are left."""
+
+from collections.abc import Callable
+
+from ..config.file import Config
+from ..config.tier import Tier
+from ..config.urls import same_serve
+from ..evidence.replay import Failure, Outcome, ReplayedSample, TriedOn
+from ..evidence.run import Run
+from ..evidence.store import Store
+from ..gate.recorder import Recorder
+from ..gate.session import Session
+from ..wire.target import Target, UnreachableError, connect
+from .checks import Checks, Recheck
+from .grading import MISS, is_wrong
+from .samples import Samples, Tally, Tried
+from .sending import Resender, Try
+from .shrink import Shrinker
+from .stored import StoredFailure, StoredRun
+
+
+class ServeReplay:
+    def __init__(self, stored: StoredRun, config: Config, tell: Callable[[str], None]) -> None:
+        self.stored = stored
+        self.target: Target | None = None
+        self._failures = {
+            each: Failure(check=each.result.name, replica=stored.replica, finding=each.finding)
+            for each in stored.failures
+        }
+        self._config = config
+        self._tell = tell
+        self._tallies: dict[StoredFailure, Tally] = {}
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [*self._failures.values()]
+
+    async def settle(self, tier: Tier, recorder: Recorder, store: Store) -> None:
+        """Give each failure its outcome. `store` takes the checks that are run again."""
+        run = self.stored.run
+        target = self.target = await connect(tier)
+        for failure in self.failures:
+            failure.tried_on = TriedOn(
+                base_url=tier.base_url, model=target.model, serve=target.identity
+            )
+        self._resender = Resender(Session(self._config, target, recorder, run.seed), self.stored)
+        samples = Samples(self._resender, self.stored)
+        tier = tier.model_copy(update={"model": target.model})
+        checks = Checks(self.stored, self._config, tier, store, self._tell)
+        for stored, failure in self._failures.items():
+            await self._settle(stored, failure, samples, checks)
+            if failure.outcome == "fixed" and _lacks_headers(tier, run):
+                failure.outcome = "cannot-tell"
+                failure.detail += ", but without the run's headers, which may choose who answers"
+            self._tell(f"{failure.check}: {failure.finding.code}: {failure.outcome}")
+
+    async def _settle(
+        self, stored: StoredFailure, failure: Failure, samples: Samples, checks: Checks
+    ) -> None:
+        tally = self._tallies[stored] = await samples.replay(stored)
+        counted = tally.loaded or tally.alone
+        failure.tries, failure.failed = len(counted), len(tally.showing(counted))
+        failure.under_load = tally.at_once
+        by_request = ([t for t in tally.tried if t[0] is each] for each in stored.requests)
+        failure.samples = [_sample(tally, tried) for tried in by_request if tried]
+        spoiled = [(r, one) for r, one in tally.tried if r in stored.requests and one.faults]
+        wrong = [one for _, one in spoiled if is_wrong(one.reply, one.faults)]
+        if checks.has_pass_rate(stored):
+            spoiled = [(request, one) for request, one in spoiled if one.faults.keys() != {MISS}]
+        elif failure.failed and stored.finding.verdict == "fail":
+            seen = tally.showing(counted)[0][1].faults[str(stored.sign)]
+            failure.outcome, failure.detail = "still-failing", f"{_rate(tally)}: {seen}"
+            return
+        elif stored.stands_alone and wrong:
+            failure.outcome, failure.detail = "still-failing", f"in another way: {_told(wrong[0])}"
+            return
+        elif stored.stands_alone and tally.is_whole and not spoiled:
+            failure.outcome, failure.detail = "fixed", _held(tally)
+            return
+
+        again = await checks.replay(stored)
+        failure.check_runs = again.runs
+        doubts = [tried for tried in spoiled if not _is_a_wanted_refusal(tried, again)]
+        if again.outcome == "fixed" and doubts:
+            failure.detail = f"{again.detail}, but its request gets {_told(doubts[0][1])}"
+            return
+        failure.outcome, failure.detail = again.outcome, again.detail
+        for sample in failure.samples:
+            if again.outcome == "fixed" or sample.outcome == "fixed":
+                sample.outcome = again.outcome
+
+    def never_reached(self, error: UnreachableError) -> None:
+        for failure in self.failures:
+            failure.detail = error.problem.message
+            if failure.finding.code == error.problem.code and failure.finding.verdict == "fail":
+                failure.outcome = "still-failing"
+
+    def by_cause(self, outcome: Outcome) -> dict[str, StoredFailure]:
+        """One failure with this outcome for each cause; or, where no cause has one, a symptom."""
+        causes = {cause.finding.code for cause in self.stored.run.causes}
+        left = [stored for stored, each in self._failures.items() if each.outcome == outcome]
+        chosen: dict[str, StoredFailure] = {}
+        for stored in [each for each in left if each.finding.code in causes] or left[:1]:
+            # One whose reply shows the fault is the better, since it can be shrunk.
+            first = chosen.setdefault(stored.finding.code, stored)
+            if self._failures[stored].failed and not self._failures[first].failed:
+                chosen[stored.finding.code] = stored
+        return chosen
+
+    async def show(self, stored: StoredFailure, *, shrink: bool) -> None:
+        """Give it an example from today's replies, where one of them shows it."""
+        failure, tally = self._failures[stored], self._tallies.get(stored, Tally(None))
+        if failure.outcome != "still-failing" or not (showing := tally.showing(tally.tried)):
+            return
+        request, first = min(showing, key=lambda tried: len(tried[1].reply.sent_text))
+        failure.example = first.example(stored.sign)
+        # A request that gets no reply may take the serve down each time that it is sent.
+        if not shrink or tally.loaded or first.reply.status is None:
+            return
+        self._tell(f"shrinking {failure.finding.code}")
+        own = [tried for tried in tally.alone if tried[0] is request]
+        sign, rate = str(stored.sign), len(tally.showing(own)) / len(own)
+        is_a_case = stored.result.name == "cases"
+        shrinker = Shrinker(self._resender, first, sign, rate, is_a_case=is_a_case)
+        try:
+            await shrinker.run()
+        finally:
+            failure.shrunk, failure.example = shrinker.result, shrinker.smallest.example(sign)
+            failure.works = shrinker.works.example() if shrinker.works else None
+
+    def show_as_stored(self, stored: StoredFailure) -> None:
+        """Where no reply of today shows it by itself, the run's own requests have to do."""
+        failure = self._failures[stored]
+        if failure.example or not stored.requests:
+            return
+        failure.example, *controls = (
+            Try(each.probe, each.reply, each.faults).example()
+            for each in (stored.requests[0], *stored.controls[:1])
+        )
+        failure.example.seen = stored.finding.message
+        failure.works = next(iter(controls), None)
+        if self.target:
+            for example in (failure.example, *controls):
+                example.body["model"] = self.target.model
+
+
+def _lacks_headers(tier: Tier, run: Run) -> bool:
+    had_some = bool(run.tier_settings.get("headers"))
+    return had_some and not tier.headers and same_serve(tier.base_url, run.base_url)
+
+
+def _sample(tally: Tally, tried: list[Tried]) -> ReplayedSample:
+    seen, failed = tried[0][0].observation, len(tally.showing(tried))
+    outcome: Outcome = "cannot-tell" if any(one.faults for _, one in tried) else "fixed"
+    if failed or any(is_wrong(one.reply, one.faults) for _, one in tried):
+        outcome = "still-failing"
+    return ReplayedSample(
+        id=seen.sample, request=seen.id, outcome=outcome, tries=len(tried), failed=failed
+    )
+
+
+def _is_a_wanted_refusal(tried: Tried, again: Recheck) -> bool:
+    """The check met the same refusal in the same place and passed, as `overflow` does."""
+    then, status = tried[0].observation, tried[1].reply.status
+    if again.run is None or status is None or not 400 <= status < 500:
+        return False
+    return any(
+        (each.check, each.status) == (then.check, status) and then.sample in (None, each.sample)
+        for each in again.run.observations
+    )
+
+
+def _rate(tally: Tally) -> str:
+    counted = tally.loaded or tally.alone
+    rate = f"{len(tally.showing(counted))} of {len(counted)} tries"
+    if tally.loaded:
+        return f"{rate} under load, {tally.at_once} at once, and 0 of {len(tally.alone)} alone"
+    share = len(tally.showing(counted)) / len(counted)
+    return rate if share == 1 else f"{rate} ({share:.0%})"
+
+
+def _held(tally: Tally) -> str:
+    load = f", and {len(tally.loaded)} under load, {tally.at_once} at once" if tally.loaded else ""
+    return f"held in {len(tally.alone)} tries{load}"
+
+
+def _told(one: Try) -> str:
+    code, message = next(iter(one.faults.items()))
+    return f"a wrong answer: {message}" if code == MISS else f"{code}: {message}"

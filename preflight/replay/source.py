@@ -1,0 +1,94 @@
+"""The run that is replayed: where its files are, and which serve each failure belongs to."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ..errors import UsageError
+from ..evidence.codes import finding
+from ..evidence.kinds import read_any
+from ..evidence.nightly import Night
+from ..evidence.replay import Failure
+from ..evidence.run import REPLICAS, Replica, Run
+from ..evidence.store import Store, read
+from ..gate.diagnosis import diagnose
+from .stored import StoredRun
+
+
+@dataclass(frozen=True)
+class Source:
+    run: Run
+    # Of its requests; None where they are gone.
+    folder: Path | None
+    night: Night | None
+
+    @property
+    def store(self) -> Store | None:
+        """The evidence folder that it lies in."""
+        folder = self.folder.absolute() if self.folder else None
+        if folder and folder.parts[-2:] == (self.run.tier, self.run.run_id):
+            return Store(folder.parents[1])
+        return None
+
+    @cached_property
+    def serves(self) -> list[StoredRun]:
+        """Those that have failures."""
+        serves = [*map(self._part_of, self.run.replicas)] or [StoredRun(self.run, self.folder)]
+        return [each for each in serves if each.failures]
+
+    @property
+    def beyond_reach(self) -> list[Failure]:
+        """What stands in the way of a pass, and no one serve can be asked about."""
+        run, again = self.run, "only another run of the gate can tell"
+        failures = [
+            Failure(check="nightly", finding=each, detail="only another night can tell")
+            for each in (self.night.findings if self.night else ())
+            if each.verdict != "pass"
+        ]
+        # With no bad replica, all that failed came through the router.
+        for result in run.results if run.replicas else ():
+            if result.name == REPLICAS or not self.serves:
+                against = (each for each in result.findings if each.verdict != "pass")
+                failures += (Failure(check=result.name, finding=f, detail=again) for f in against)
+        is_unexplained = run.stored_verdict() != "pass" and not (self.serves or failures)
+        if is_unexplained or not run.finished_at:
+            unfinished = finding("interrupted", "the run did not finish")
+            failures.append(Failure(check="gate", finding=unfinished, detail=again))
+        return failures
+
+    def _part_of(self, replica: Replica) -> StoredRun:
+        run, url = self.run, replica.base_url
+        own = {key: value for key, value in replica if key in Run.model_fields}
+        own["causes"] = diagnose(replica.results)
+        own["samples"] = [each for each in run.samples if each.replica == url]
+        own["observations"] = [each for each in run.observations if each.replica == url]
+        return StoredRun(run.model_copy(update=own), self.folder, url)
+
+
+def open_source(path: Path, store: Store) -> Source:
+    """`store` is searched for the requests of a result that was copied out of its folder."""
+    file = path / Run.FILE_NAME if path.is_dir() else path
+    given = read_any(file)
+    if not isinstance(given, Run | Night):
+        raise UsageError(
+            f"{path} is a result of the kind {given.kind!r}; "
+            f"give one gate run's folder, or its {Run.FILE_NAME}"
+        )
+    # Names from a file lead nowhere but to a folder's own entries.
+    run_id, tier = Path(given.run_id).name, Path(given.tier).name
+    places = [file.parent / run_id, file.parent, store.root / tier / run_id]
+    own = [
+        (place, run)
+        for place in places
+        if (place / Run.FILE_NAME).exists()
+        and (run := read(Run, place / Run.FILE_NAME)).run_id == given.run_id
+    ]
+    folder = own[0][0] if own else None
+    if isinstance(given, Run):
+        nights = (place / Night.FILE_NAME for place, _ in own)
+        night = next((read(Night, each) for each in nights if each.exists()), None)
+        folder = next((place for place, _ in own if (place / "requests").is_dir()), folder)
+        return Source(given, folder, night if night and night.run_id == given.run_id else None)
+    if not own:
+        raise UsageError(f"{path}: the gate run of this night is not beside it")
+    return Source(own[0][1], folder, given)

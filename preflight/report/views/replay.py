@@ -1,0 +1,58 @@
+"""The view of a replay."""
+
+from collections import Counter
+
+from ...evidence.replay import VERDICTS, Failure, Outcome, Replay, Shrunk
+from ...wire.untrusted import excerpt
+from .model import Case, Note, Table, View, describe_serve
+
+_WORDS: dict[Outcome, str] = {
+    "fixed": "fixed",
+    "still-failing": "still failing",
+    "cannot-tell": "can't tell",
+}
+_BRIEF_DETAIL = 110
+
+
+def replay_view(replay: Replay) -> View:
+    counts = Counter(each.outcome for each in replay.failures)
+    told = ", ".join(f"{counts[key]} {word}" for key, word in _WORDS.items() if counts[key])
+    asked = {each.tried_on.base_url for each in replay.failures if each.tried_on}
+    where = describe_serve(replay) if asked <= {replay.base_url} else ", ".join(sorted(asked))
+    lead = [
+        f"The run {replay.replayed_run_id}, on {where}",
+        f"Its failures: {told}." if told else "It has no failure to replay.",
+    ]
+    view = View(f"{replay.tier}: replay", lead)
+    failing = [each for each in replay.failures if each.outcome == "still-failing"]
+    view.notes = [_note(each) for each in failing if each.example] or [*map(_note, failing[:1])]
+    view.notes += map(Note, replay.findings)
+    rows = [[_where(f), f.finding.code, _WORDS[f.outcome], f.detail] for f in replay.failures]
+    if rows:
+        brief = [[*row[:3], excerpt(row[3], _BRIEF_DETAIL)] for row in rows]
+        view.tables.append(Table("Failures", ["check", "code", "outcome", "detail"], rows, brief))
+    for each in replay.failures:
+        name = f"{_where(each)}: {each.finding.code}"
+        view.cases.append(Case(name, VERDICTS[each.outcome], each.detail))
+    return view
+
+
+def only_when(shrunk: Shrunk) -> str:
+    said = [f"only {each}" for each in shrunk.conditions]
+    return ", and ".join(filter(None, [", ".join(said[:-1]), *said[-1:]]))
+
+
+def _where(failure: Failure) -> str:
+    return f"{failure.check} of {failure.replica}" if failure.replica else failure.check
+
+
+def _note(failure: Failure) -> Note:
+    others = []
+    if shrunk := failure.shrunk:
+        sizes = f"from {shrunk.bytes_before:,} to {shrunk.bytes_after:,} bytes"
+        stopped = "" if shrunk.complete else ", and may go smaller"
+        others.append(f"shrunk {sizes} in {shrunk.requests} requests{stopped}")
+        if shrunk.conditions:
+            others.append(f"it fails {only_when(shrunk)}")
+    found = failure.finding.model_copy(update={"message": failure.detail})
+    return Note(found, _where(failure), others=others)
