@@ -1,5 +1,7 @@
 """Send stored requests to today's serve, and grade what comes back."""
 
+import random
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +11,13 @@ from ..gate.expectation import describe
 from ..gate.recorder import Sender
 from ..gate.session import Session
 from ..wire.protocols import PROTOCOLS
-from ..wire.reply import Reply
+from ..wire.reply import Problem, Reply
+from ..wire.stand_ins import CACHED
 from ..wire.untrusted import Json, as_dict, dumps, excerpt
 from .grading import MISS, Faults, Probe
 from .stored import StoredRun
+
+_ID = re.compile(r'"id": ?"([^"]+)"')
 
 
 @dataclass(frozen=True)
@@ -37,14 +42,33 @@ class Resender:
         self._session = session
         self._target = session.target
         self._stored = stored
+        # Replies carry an id and a time, so one that comes twice was kept by a cache.
+        self._heard = {hash(each.reply.raw) for each in stored.requests.values()}
+        self._ids = {
+            found for e in stored.requests.values() for found in _ID.findall(e.reply.raw[:200])[:1]
+        }
+        self._has_cache = False
 
     def can_send(self, probe: Probe) -> bool:
         """Not where it held a secret that today's config does not have."""
         return MASK not in dumps(self._body(probe))
 
     async def send(self, probe: Probe, purpose: str, sample: str | None = None) -> Try:
-        reply = self._target.client.prepare_body(self._body(probe), probe.api)
+        body, was_varied = self._body(probe), self._has_cache
+        if was_varied:
+            top_p = body.get("top_p") or 1
+            body["top_p"] = round(top_p * (1 - random.random() / 1e4), 12)
+        reply = self._target.client.prepare_body(body, probe.api)
         await self._session.send(reply, Sender(purpose, sample), self._target)
+        if reply.ok and hash(reply.raw) in self._heard:
+            self._has_cache = True
+            if not was_varied:
+                return await self.send(probe, purpose, sample)
+            # A serve that gives all replies one id may well send the same bytes twice.
+            if len(self._ids) > 1:
+                reply.failure = Problem(CACHED, "a reply came twice, with the same id and time")
+        self._heard.add(hash(reply.raw))
+        self._ids.update(_ID.findall(reply.raw[:200])[:1])
         return Try(probe, reply, probe.faults(reply, self._stored.was_planted))
 
     def _body(self, probe: Probe) -> Json:

@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse
 
 import preflight
 from tests.conftest import write_config
-from tests.proxies import intercepting, with_headers
+from tests.proxies import Cache, intercepting, with_headers
 
 from .conftest import SMALL
 
@@ -67,6 +67,7 @@ async def refusing_tools(scope, body):
     [
         ((), {"through": intercepting(refusing_tools)}, "replay-undecided"),
         (("resets",), {}, "connection-lost"),
+        ((), {"through": Cache({})}, "replay-undecided"),
         ((), {"api_key": KEY}, "auth-rejected"),
         ((), {"through": with_headers({"x-cache": "HIT"}, "note")}, "cache-answered"),
     ],
@@ -114,8 +115,8 @@ def test_a_latency_limit_is_the_runs(failed, replay):
     assert replay(site.run).outcomes != {"fixed"}
 
 
-def spoiling(every):
-    counter = itertools.count()
+def spoiling(every, first=0):
+    counter = itertools.count(first)
 
     async def spoil(scope, body):
         if "response_format" in body and next(counter) % every == 0:
@@ -129,6 +130,33 @@ def test_one_that_comes_and_goes_is_repeated_and_has_a_rate(failed, replay):
     assert (failure["outcome"], failure["under_load"]) == ("still-failing", None)
     assert failure["tries"] >= 20
     assert 0.05 <= failure["failed"] / failure["tries"] <= 0.15
+
+
+def test_a_cache_that_kept_a_right_answer_does_not_hide_the_fault(failed, replay, sim):
+    def silently_cached(app):
+        inner, kept = spoiling(3, first=1)(app), {}
+
+        async def answer(scope, body):
+            async def from_cache(scope, receive, send):
+                if (key := json.dumps([scope["path"], body])) not in kept:
+                    messages = []
+                    await inner(scope, receive, lambda each: keep(messages, each))
+                    kept[key] = messages
+                for message in kept[key]:
+                    await send(message)
+
+            return from_cache
+
+        async def keep(messages, message):
+            messages.append(message)
+
+        return intercepting(answer)(app)
+
+    # One sample fails, and on the other serve its first try is right.
+    site = failed("json", through=spoiling(1000))
+    outcome = replay(site.run, "--base-url", sim(through=silently_cached).url)
+    assert outcome.outcomes == {"still-failing"}
+    assert outcome.failures[0]["under_load"] is None
 
 
 def test_one_that_needs_load_is_replayed_under_it(failed, replay):

@@ -51,7 +51,10 @@ def _note(failure: Failure) -> Note:
     if shrunk := failure.shrunk:
         sizes = f"from {shrunk.bytes_before:,} to {shrunk.bytes_after:,} bytes"
         stopped = "" if shrunk.complete else ", and may go smaller"
-        others.append(f"shrunk {sizes} in {shrunk.requests} requests{stopped}")
+        if shrunk.bytes_after < shrunk.bytes_before:
+            others.append(f"shrunk {sizes} in {shrunk.requests} requests{stopped}")
+        else:
+            others.append(f"its request of {shrunk.bytes_after:,} bytes could not be made smaller")
         if shrunk.conditions:
             others.append(f"it fails {only_when(shrunk)}")
     found = failure.finding.model_copy(update={"message": failure.detail})
