@@ -48,7 +48,7 @@ async def explain_miss(serve: Serve, count: int, deep: Try) -> None:
 async def _can_answer(serve: Serve, short: Try) -> bool:
     """A serve that has gone bad misses the control too, and also what any model can do."""
     tried = re.search(r"\d{6}", short.reply.text)
-    if tried and {"smoke", "all"}.isdisjoint(serve.tier.checks):
+    if tried and {"smoke", "default", "all"}.isdisjoint(serve.tier.checks):
         return True
     reply = await serve.chat(recall(order := serve.plant.number()))
     return bool(serve.score(reply, "wrong-answer", contains=order))

@@ -13,11 +13,9 @@ class Order(BaseModel):
     state: Literal["open"]
 
 
-@check("sdk")
+@check("sdk", apis=["chat"])
 async def sdk(serve: Serve) -> None:
     """The official openai client accepts the serve's chat, stream, tool and parsed replies."""
-    if serve.api != "chat":
-        serve.skip("the tier is not asked by chat")
     await serve.together(
         [_chat(serve), _stream(serve), _tool(serve, False), _tool(serve, True), _parse(serve)]
     )

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..config.tier import DEFAULT_CHECKS
 from ..errors import UsageError, suggest
 from ..evidence.codes import Code, built_in_codes, catalogue, finding
 from ..evidence.document import Finding
 from ..gate.plugins import Plugins, load_plugins
+from ..wire.protocols import PROTOCOLS
 from .settings import open_config
 
 
@@ -17,6 +17,7 @@ class ListedCheck:
     summary: str
     default: bool
     exclusive: bool
+    apis: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,16 @@ class CheckList:
 def list_checks(*, config: Path | str | None = None) -> CheckList:
     """The built-in checks, and those of plugins."""
     plugins = _load_plugins(config)
+    defaults = {name for each in PROTOCOLS.values() for name in each.default_checks}
     return CheckList(
         [
-            ListedCheck(each.name, each.summary, each.name in DEFAULT_CHECKS, each.exclusive)
+            ListedCheck(
+                each.name,
+                each.summary,
+                each.name in defaults,
+                each.exclusive,
+                tuple(filter(each.applies_to, PROTOCOLS)),
+            )
             for each in plugins.checks.values()
         ],
         [finding("plugin-broken", why) for why in plugins.broken.values()],

@@ -87,8 +87,11 @@ async def run_as_check(
     loaded, store = open_config(config, evidence_dir)
     store = Store(store.root / APART)
     plan = make_plan(loaded, choose_tier(loaded, tier, settings))
-    step = Step(Check(name, function), None, asked_by_name=False, repeatable=False)
-    run = await (await open_gate(replace(plan, steps=[step]), store)).run()
+    api = plan.tier.api[0]
+    step = Step(Check(name, function), None, asked_by_name=False, repeatable=False, api=api)
+    run = await (
+        await open_gate(replace(plan, tier=plan.tier.over(api), steps=[step]), store)
+    ).run()
     return run, store.path(run)
 
 
@@ -98,7 +101,7 @@ async def observed(gate: Gate | ReplicaGate, observer: Observer, wait: float = 0
 
 
 def _warn_of_unused(plans: list[Plan], settings: Mapping[str, object], observer: Observer) -> None:
-    if not any("tools" in plan.names for plan in plans):
+    if not any(step.check.name == "tools" for plan in plans for step in plan.steps):
         warn_unused(observer, settings, ["tool_batch"], "the check tools is not run")
 
 

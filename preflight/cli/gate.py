@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     switch("--all", "every tier of the config"),
     flags.REPLICA,
     *flags.SERVE,
-    repeatable("--checks", "A,B|all", "default: smoke,json,needle,tools"),
-    flag("--api", "API", "chat or responses; default: chat"),
+    repeatable("--checks", "A,B|all", "default: for chat, smoke,json,needle,tools"),
+    repeatable("--api", "A,B", "such as chat,messages; default: what the serve speaks"),
     flag("--needle-ctx", "N", "the window to prove; default: 32k"),
     flag("--tool-batch", "N", "tool requests at once; default: 20"),
     flag("--thinking-mode", "MODE", "default, enabled or disabled; the first sends no switch"),
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     flags.WAIT,
 )
 def run(console: Console, **given: Any) -> int:
-    if "checks" in given:
-        given["checks"] = ",".join(given["checks"])
+    for listed in given.keys() & {"checks", "api"}:
+        given[listed] = ",".join(given[listed])
     if given.pop("all", False):
         if "tier" in given:
             raise UsageError("give --all or --tier, not both")

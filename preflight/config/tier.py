@@ -30,10 +30,8 @@ _SMALLEST_PROMPT = 256
 ThinkingMode = Literal["default", "enabled", "disabled"]
 
 
-def _one_api(names: tuple[str, ...]) -> tuple[str, ...]:
-    if len(names) > 1:
-        raise ValueError("a tier is asked by one API; write a tier for each")
-    return names
+def _each_once(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
 
 
 class Connection(Endpoint):
@@ -41,7 +39,7 @@ class Connection(Endpoint):
 
     model: str | None = Field(None, min_length=1)
     engine: str | None = Field(None, min_length=1)
-    api: Annotated[Names, AfterValidator(_one_api)] = ("chat",)
+    api: Annotated[Names, AfterValidator(_each_once)] = ("chat",)
     tokenizer: Tokenizer | None = None
     timeout: Seconds | None = None
     max_concurrency: Size | None = None
@@ -61,7 +59,7 @@ class Generation(Settings):
 class Requirements(Settings):
     """What it must prove to pass the gate."""
 
-    checks: Names = DEFAULT_CHECKS
+    checks: Names = ("default",)
     nightly_checks: Names | None = None
     needle_ctx: Annotated[Size, Field(le=16 * 1024 * 1024)] = 32768
     needles: Annotated[Size, Field(le=MOST_NEEDLES)] = 3
@@ -133,6 +131,15 @@ class Tier(Replication, Placement, CanaryTerms, Requirements, Generation, Connec
     def window_is_a_guess(self) -> bool:
         """True for a bare --base-url run with no --needle-ctx: nobody promised this window."""
         return not {"name", "needle_ctx"} & self.model_fields_set
+
+    @property
+    def api_is_a_guess(self) -> bool:
+        """True for a bare --base-url run with no --api: the serve may speak another."""
+        return not {"name", "api"} & self.model_fields_set
+
+    def over(self, *apis: str) -> Self:
+        """The same requirements, by these APIs."""
+        return self.model_copy(update={"api": apis})
 
     @property
     def load(self) -> Load:

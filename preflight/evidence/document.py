@@ -28,6 +28,11 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return "pass" if seen == {"pass"} else "inconclusive"
 
 
+def over(api: str | None) -> str:
+    """The end of a message that names its API. Chat goes without saying."""
+    return "" if api in (None, "chat") else f" (over {api})"
+
+
 class Stored(BaseModel):
     """Part of a result. Unknown keys are ignored, so that a later release may add some."""
 
@@ -42,6 +47,7 @@ class Finding(Stored):
     inconclusive: bool = Field(False, description="A warning that stands in the way of a pass.")
     waived: str | None = Field(None, description="The tier's written reason for accepting it.")
     requests: list[int] = Field([], description="The ids of the observations that show it.")
+    api: str | None = Field(None, description="The API that it showed over, where it has one.")
 
     @property
     def verdict(self) -> Verdict:

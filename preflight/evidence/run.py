@@ -66,7 +66,8 @@ class Sample(Stored):
 
 
 class Result(Stored):
-    name: str
+    name: str = Field(description="The check; as CHECK@API where a tier runs it over several.")
+    api: str | None = Field(None, description="The API that the check was run over.")
     status: Status
     detail: str
     seconds: float = 0

@@ -17,7 +17,7 @@ from .session import Session
 class Attempt:
     def __init__(self, session: Session, step: Step, *, alone: bool = False) -> None:
         self.step = step
-        self.scorecard = Scorecard(session, step.check.name, alone=alone)
+        self.scorecard = Scorecard(session, step.name, alone=alone)
         self._serve = Serve(Asker(session, self.scorecard, alone=alone), self.scorecard)
         self._began = perf_counter()
         self._ended: float | None = None
@@ -51,10 +51,10 @@ class Attempt:
         clean = findings.is_clean
         detail = serve.detail or (self.scorecard.summary if clean else "")
         try:
-            result = findings.result(self.step.check.name, detail, seconds, serve.metrics)
+            result = findings.result(self.step.name, detail, seconds, serve.metrics)
         except (ValueError, TypeError, AttributeError):
             serve.report("plugin-crashed", "its detail is not text, or its metrics are not JSON")
-            result = findings.result(self.step.check.name, "", seconds, {})
+            result = findings.result(self.step.name, "", seconds, {})
         if self._skipped and result.passed:
             result.status, result.detail = "skipped", self._skipped
         return result

@@ -2,14 +2,17 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from pydantic import BaseModel
 
+from ..wire.protocols import PROTOCOLS
+from ..wire.protocols.base import CONVERSATION
+
 CheckFunction = Callable[..., Awaitable[None]]
-# The runner's own results go by these names, and `all` means every check.
-RESERVED_NAMES = ("all", "opening", "survival")
+# The runner's own results go by these names, and `all` and `default` are sets of checks.
+RESERVED_NAMES = ("all", "default", "opening", "survival")
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,10 @@ class Check:
     exclusive: bool = False
     heavy: bool = False
     options: type[BaseModel] | None = None
+    apis: tuple[str, ...] = (CONVERSATION,)
+
+    def applies_to(self, api: str) -> bool:
+        return not {api, PROTOCOLS[api].family, "any"}.isdisjoint(self.apis)
 
     @property
     def summary(self) -> str:
@@ -26,23 +33,31 @@ class Check:
 
 
 def check(
-    name: str, *, exclusive: bool = False, heavy: bool = False
+    name: str,
+    *,
+    exclusive: bool = False,
+    heavy: bool = False,
+    apis: Sequence[str] = (CONVERSATION,),
 ) -> Callable[[CheckFunction], Check]:
     """Declare `async def f(serve)` a check.
 
     A second parameter, annotated with a pydantic model, receives `[tiers.T.options.NAME]`.
     An `exclusive` check runs after the others, alone. A nightly run leaves `heavy` checks out
-    on a serve that is busy with users.
+    on a serve that is busy with users. It is run once over each of the tier's APIs that is in
+    `apis`, where "conversation" stands for those that carry turns and tools, and "any" for all.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][\w-]*", name, re.ASCII):
         raise TypeError('write @check("a-name"), in lower-case letters, digits and hyphens')
     if name in RESERVED_NAMES:
         raise TypeError(f"a check can't be named {name!r}")
+    known = {"any", *PROTOCOLS, *(each.family for each in PROTOCOLS.values())}
+    if not apis or not known.issuperset(apis):
+        raise TypeError(f"`apis` is a list of these: {', '.join(sorted(known))}")
 
     def declare(function: CheckFunction) -> Check:
         if not inspect.iscoroutinefunction(function):
             raise TypeError(f"the check {name!r} must be an async function")
-        return Check(name, function, exclusive, heavy, _options_model(function))
+        return Check(name, function, exclusive, heavy, _options_model(function), tuple(apis))
 
     return declare
 

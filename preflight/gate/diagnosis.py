@@ -47,6 +47,8 @@ def diagnose(results: list[Result]) -> list[Cause]:
 
 def _accounts_for(cause: Cause, its_requests: set[int], check: str, finding: Finding) -> bool:
     root, other = catalogue().get(cause.finding.code), catalogue().get(finding.code)
+    if len({cause.finding.api, finding.api} - {None}) > 1:
+        return finding.code == cause.finding.code
     if root and EVERYTHING in root.explains:
         return True
     if root is None or other is None or root is other:

@@ -7,14 +7,17 @@ from pydantic import JsonValue
 
 from ..config.secrets import Redactor
 from ..evidence.codes import Effect, depth_of, finding
-from ..evidence.document import Finding, Verdict, verdict_of
+from ..evidence.document import Finding, Verdict, over, verdict_of
 from ..evidence.run import Result
 
 
 class Findings:
     """Keeps one finding a code: the first message, and every request that shows it."""
 
-    def __init__(self, engine: str | None, waivers: Mapping[str, str], redact: Redactor) -> None:
+    def __init__(
+        self, engine: str | None, waivers: Mapping[str, str], redact: Redactor, api: str | None
+    ) -> None:
+        self._api = api
         self._engine = engine
         self._waivers = waivers
         self._redact = redact
@@ -33,7 +36,7 @@ class Findings:
     ) -> Finding:
         new = finding(code, self._redact(message), engine=self._engine, effect=effect, fix=fix)
         key = (code, about, new.verdict)
-        new.waived = self._waivers.get(code)
+        new.waived, new.api = self._waivers.get(code), self._api
         kept = self._by_code.setdefault(key, new)
         if not requests or set(requests) - set(kept.requests):
             self._counts[key] += 1
@@ -56,7 +59,9 @@ class Findings:
         self, name: str, detail: str, seconds: float, metrics: dict[str, JsonValue]
     ) -> Result:
         findings = [
-            kept.model_copy(update={"message": kept.message + _more(self._counts[key] - 1)})
+            kept.model_copy(
+                update={"message": kept.message + over(self._api) + _more(self._counts[key] - 1)}
+            )
             for key, kept in self._by_code.items()
         ]
         findings.sort(key=depth_of)
@@ -64,6 +69,7 @@ class Findings:
             detail = findings[0].message
         return Result(
             name=name,
+            api=self._api,
             status=self.verdict,
             detail=self._redact(detail),
             seconds=round(seconds, 3),

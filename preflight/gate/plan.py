@@ -12,6 +12,7 @@ from ..config.tier import Tier
 from ..errors import UsageError, suggest
 from ..evidence.codes import catalogue
 from ..wire.client import tls_context
+from ..wire.protocols import PROTOCOLS
 from ..wire.target import require_known
 from ..wire.tiktokens import load_counter
 from .check import Check
@@ -42,6 +43,14 @@ class Step:
     asked_by_name: bool
     # A failed check is run again alone, to see whether load is the cause.
     repeatable: bool = True
+    api: str = "chat"
+    # The tier runs its check over other APIs too, so its name has to tell them apart.
+    is_one_of_several: bool = False
+
+    @property
+    def name(self) -> str:
+        is_plain = self.api == "chat" or not self.is_one_of_several
+        return self.check.name if is_plain else f"{self.check.name}@{self.api}"
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,7 @@ class Plan:
 
     @property
     def names(self) -> list[str]:
-        return [step.check.name for step in self.steps]
+        return [step.name for step in self.steps]
 
 
 def make_plan(config: Config, tier: Tier) -> Plan:
@@ -64,20 +73,63 @@ def make_plan(config: Config, tier: Tier) -> Plan:
     if tier.tokenizer:
         load_counter(tier.tokenizer)
     _check_waivers(config, tier, plugins)
-    asked = list(tier.checks)
     tier.read_cases()
+    asked = [name.partition("@")[0] for name in tier.checks]
     # A name that we don't know may belong to the plugin that did not load, which is reported.
     for name in () if plugins.broken else [*asked, *tier.options]:
-        if name not in plugins.checks and name != "all":
+        if name not in plugins.checks and name not in ("all", "default"):
             raise UsageError(f"no check is named {name!r}; {suggest(name, plugins.checks)}")
-    names = dict.fromkeys(
-        each for name in asked for each in (plugins.checks if name == "all" else [name])
-    )
-    checks = [plugins.checks[name] for name in names if name in plugins.checks]
-    steps = [Step(each, _options(config, tier, each), each.name in asked) for each in checks]
-    if "route" in names and tier.route and config.sections.router:
+    if tier.api_is_a_guess:
+        tier = _over_apis_of(tier, [plugins.checks[n] for n in asked if n in plugins.checks])
+    steps = _steps(config, tier, plugins.checks)
+    if any(step.check.name == "route" for step in steps) and tier.route and config.sections.router:
         config.sections.router.api_key()
     return Plan(config, tier, steps, plugins.broken)
+
+
+def _over_apis_of(tier: Tier, checks: list[Check]) -> Tier:
+    """With no API named, a check that is asked for brings its own."""
+    needed = {next(filter(check.applies_to, PROTOCOLS)) for check in checks}
+    if not {"all", "default"}.isdisjoint(tier.checks):
+        needed.add("chat")
+    return tier if needed <= {"chat"} else tier.over(*(api for api in PROTOCOLS if api in needed))
+
+
+def _steps(config: Config, tier: Tier, checks: dict[str, Check]) -> list[Step]:
+    by_name: dict[tuple[str, str], bool] = {}
+    for asked in tier.checks:
+        for each in _meant_by(asked, tier, checks):
+            by_name[each] = by_name.get(each, False) or asked != "all"
+    return [
+        Step(
+            checks[name],
+            _options(config, tier, checks[name]),
+            asked_by_name,
+            api=api,
+            is_one_of_several=sum(map(checks[name].applies_to, tier.api)) > 1,
+        )
+        for wanted in tier.api
+        for (name, api), asked_by_name in by_name.items()
+        if api == wanted
+    ]
+
+
+def _meant_by(asked: str, tier: Tier, checks: dict[str, Check]) -> list[tuple[str, str]]:
+    """The pairs of a check and an API that one entry of `checks` stands for."""
+    name, _, only = asked.partition("@")
+    pairs = [
+        (each, api)
+        for api in tier.api
+        for each in {"all": checks, "default": PROTOCOLS[api].default_checks}.get(name, [name])
+        if only in ("", api) and each in checks and checks[each].applies_to(api)
+    ]
+    if only and only not in tier.api:
+        raise UsageError(f"{asked}: the tier's `api` is {', '.join(tier.api)}, and not {only!r}")
+    if name in checks and not pairs:
+        its_own = ", ".join(filter(checks[name].applies_to, PROTOCOLS))
+        has = only or ", ".join(tier.api)
+        raise UsageError(f"the check {name} is for {its_own}, and `api` is {has}")
+    return pairs
 
 
 def demands_of(tier: Tier) -> dict[str, JsonValue]:

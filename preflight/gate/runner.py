@@ -1,5 +1,6 @@
 """One gate run, from finding the serve to writing the evidence."""
 
+import contextlib
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,6 +8,7 @@ from itertools import pairwise
 
 import anyio
 
+from ..errors import UsageError
 from ..evidence.codes import Effect, advise, finding
 from ..evidence.document import Verdict
 from ..evidence.lifecycle import lifecycle
@@ -14,6 +16,7 @@ from ..evidence.run import Result, Run
 from ..evidence.store import Store
 from ..prompts.plant import seed_of
 from ..prompts.prefill import forecast, time_prefill
+from ..wire.apis import lacks_api, not_served, spoken_by
 from ..wire.reply import Problem, Reply
 from ..wire.stand_ins import CACHED, FELL_BACK
 from ..wire.target import UnreachableError, discover, fresh_prompt, out_of_time
@@ -21,7 +24,7 @@ from ..wire.watchdog import Watchdog
 from .attempt import Attempt
 from .diagnosis import diagnose, spare_the_model
 from .findings import Findings
-from .plan import Plan, Step, demands_of
+from .plan import Plan, Step, demands_of, make_plan
 from .recorder import Recorder
 from .scan import scan
 from .session import Session
@@ -71,7 +74,6 @@ class Gate:
         self._recorder = recorder or Recorder()
         self._notes = notes
         self._plan = plan
-        self._concurrent = [step for step in plan.steps if not step.check.exclusive]
         self._store = store
         self._tell: Callable[[str], None] = lambda _: None
         self._given = tier.given
@@ -80,9 +82,9 @@ class Gate:
         self._attempts: dict[str, Attempt] = {}
         self._alone: dict[str, Result] = {}
         self._own_results: list[Result] = []
-        # Why checks that have no result were not run, and the request that shows it.
+        self._openings: dict[str, Reply] = {}
+        # Why checks that have no result were not run.
         self._stopped_by: Problem | None = Problem("interrupted", "the run was interrupted")
-        self._stopped_at: Reply | None = None
 
     async def run(self, *, wait: float = 0, tell: Callable[[str], None] | None = None) -> Run:
         """`tell` gets a line for each check that ends, and one if the deadline will not do."""
@@ -119,29 +121,60 @@ class Gate:
         evidence.serve.engine = target.engine.name
         session = Session(self._plan.config, target, self._recorder, evidence.seed)
 
+        sessions = [await self._open(session, give_up)]
+        evidence.serve = sessions[0].target.identity
+        for api in self._plan.tier.api[1:]:
+            sessions.append(await self._open(sessions[0].over(api), give_up))
+        answering = [each for each in sessions if self._openings[each.target.api].ok]
+
+        # One API at a time, so that the load is no more than the tier declares.
+        for session in answering:
+            self._watchdog = session.target.watchdog
+            steps = [step for step in self._plan.steps if step.api == session.target.api]
+            await self._run_together(session, steps, ends_at)
+            if not (await self._run_singly(session, steps) and await self._survives(session)):
+                self._stopped_by = Problem("not-run", "the serve stopped answering")
+                return
+        self._stopped_by = None
+
+    async def _open(self, session: Session, give_up: float) -> Session:
+        """Send an API's first request. Where that API was a guess, another's session may return."""
+        target = session.target
         opening = await session.ask("opening", target.short_request())
         while opening.status in _STILL_LOADING and anyio.current_time() < give_up:
             await anyio.sleep(_POLL_S)
             opening = await session.ask("opening", target.short_request())
+        if lacks_api(opening) and (spoken := await spoken_by(target)):
+            if self._replan_for(spoken[0]):
+                return await self._open(session.over(spoken[0]), give_up)
+            opening.failure = not_served(opening, spoken)
         await target.learn(opening)
-        evidence.serve = target.identity
-        if opening.failure:
-            self._stopped_by, self._stopped_at = opening.failure, opening
-            return
-        self._given.discard("wait")
-        wrong_name = None if "smoke" in self._plan.names else target.wrong_name
-        self._note("opening", opening, [*scan(opening), *filter(None, [wrong_name])])
+        self._openings[target.api] = opening
+        if opening.ok:
+            self._given.discard("wait")
+            has_smoke = any(step.check.name == "smoke" for step in self._plan.steps)
+            wrong_name = None if has_smoke else target.wrong_name
+            self._note("opening", opening, [*scan(opening), *filter(None, [wrong_name])])
+        return session
 
-        await self._run_together(session, ends_at)
-        survived = await self._run_singly(session) and await self._survives(session)
-        self._stopped_by = None if survived else Problem("not-run", "the serve stopped answering")
+    def _replan_for(self, api: str) -> bool:
+        plan = self._plan
+        # Checks that were asked for by name may not apply to it.
+        with contextlib.suppress(UsageError):
+            if plan.tier.api_is_a_guess:
+                self._plan = make_plan(plan.config, plan.tier.over(api))
+                self.evidence.checks = self._plan.names
+                self.evidence.tier_settings = demands_of(self._plan.tier)
+                self._tell(f"the serve has no chat API, so it is asked by {api}")
+        return self._plan is not plan
 
-    async def _run_together(self, session: Session, ends_at: float) -> None:
+    async def _run_together(self, session: Session, steps: list[Step], ends_at: float) -> None:
         """The checks that run at once, just behind the prompt that shows the serve's speed."""
         target, timed = session.target, anyio.Event()
 
         async def time_serve() -> None:
-            if any(step.check.heavy for step in self._plan.steps):
+            is_first = not self._attempts
+            if is_first and target.protocol.generates and any(step.check.heavy for step in steps):
                 await time_prefill(target, target.tier.needle_ctx, partial(session.ask, "speed"))
             timed.set()
 
@@ -151,7 +184,7 @@ class Gate:
                 group.start_soon(time_serve)
                 with anyio.move_on_after(_HEAD_START_S):
                     await timed.wait()
-                for step in self._concurrent:
+                for step in (step for step in steps if not step.check.exclusive):
                     group.start_soon(self._attempt, session, step)
             background.cancel_scope.cancel()
 
@@ -166,10 +199,10 @@ class Gate:
                     self._forecast = f" (as foreseen: {told})"
                     self._tell(told)
 
-    async def _run_singly(self, session: Session) -> bool:
+    async def _run_singly(self, session: Session, steps: list[Step]) -> bool:
         """Failed checks again, and the exclusive ones. False where the serve died on the way."""
-        concurrent = self._concurrent
-        results = [self._attempts[step.check.name].result() for step in concurrent]
+        concurrent = [step for step in steps if not step.check.exclusive]
+        results = [self._attempts[step.name].result() for step in concurrent]
         if not await self._outlived(session, results):
             return False
         had_load = _overlap(self._recorder.replies)
@@ -178,13 +211,13 @@ class Gate:
                 log.debug("%s failed under load, and is run again alone", result.name)
                 await (again := Attempt(session, step, alone=True)).run()
                 self._alone[result.name] = again.result()
-        for step in (step for step in self._plan.steps if step.check.exclusive):
+        for step in (step for step in steps if step.check.exclusive):
             if not await self._outlived(session, [await self._attempt(session, step)]):
                 return False
         return True
 
     async def _attempt(self, session: Session, step: Step) -> Result:
-        attempt = self._attempts[step.check.name] = Attempt(session, step)
+        attempt = self._attempts[step.name] = Attempt(session, step)
         await attempt.run()
         result = attempt.result()
         self._tell(f"{result.name}: {result.status} after {result.seconds:.1f} s")
@@ -210,7 +243,7 @@ class Gate:
     async def _stuck(self, session: Session) -> Stuck | None:
         # A thinking model always runs into the closing request's cap, which is no sign of anything.
         results = [attempt.result() for attempt in self._attempts.values()]
-        if self._recorder.replies[0].finish_reason != "stop" and all(
+        if self._openings[session.target.api].finish_reason != "stop" and all(
             r.passed or r.status == "skipped" for r in results
         ):
             return None
@@ -218,14 +251,17 @@ class Gate:
 
     def _note(self, name: str, reply: Reply, problems: list[Problem]) -> None:
         """The runner's own requests get a result only where they have something to say."""
-        result = self._result_of(name, problems, reply)
+        is_plain = reply.api in ("chat", self._plan.tier.api[0])
+        result = self._result_of(name if is_plain else f"{name}@{reply.api}", problems, reply)
         if not result.passed:
             self._own_results.append(result)
 
     def _result_of(self, name: str, problems: list[Problem], reply: Reply | None = None) -> Result:
         tier = self._plan.tier
         waivers = tier.waive if reply and reply.ok else {}
-        findings = Findings(self.evidence.serve.engine, waivers, tier.redactor())
+        # A death is the serve's, whichever API showed it.
+        api = reply.api if reply and all(each.code != "serve-died" for each in problems) else None
+        findings = Findings(self.evidence.serve.engine, waivers, tier.redactor(), api)
         # A serve that was never reached has not been shown to be wrong.
         unreached = not self._recorder.replies
         for problem in problems:
@@ -235,12 +271,18 @@ class Gate:
 
     def _conclude(self) -> Verdict:
         evidence, stopped = self.evidence, self._stopped_by
-        for name in self._plan.names:
+        for step in self._plan.steps:
+            name, opening = step.name, self._openings.get(step.api)
             if name in self._attempts:
                 result = self._attempts[name].result(stopped)
                 evidence.results.append(_with_second_run(result, self._alone.get(name)))
+            elif opening and opening.failure:
+                evidence.results.append(self._result_of(name, [opening.failure], opening))
             elif stopped:
-                evidence.results.append(self._result_of(name, [stopped], self._stopped_at))
+                evidence.results.append(self._result_of(name, [stopped]))
+        for api, opening in self._openings.items():
+            if opening.failure and all(step.api != api for step in self._plan.steps):
+                self._note("opening", opening, [opening.failure])
         evidence.results += self._own_results
         attempts = self._attempts.values()
         evidence.supports = dict(sorted(row for each in attempts for row in each.supports.items()))

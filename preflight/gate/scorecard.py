@@ -20,7 +20,9 @@ class Scorecard:
     def __init__(self, session: Session, check: str, *, alone: bool) -> None:
         target = session.target
         self.check = check
-        self.findings = Findings(target.engine.name, target.tier.waive, target.client.redact)
+        self.findings = Findings(
+            target.engine.name, target.tier.waive, target.client.redact, target.api
+        )
         self.has_graded = False
         self.summary = ""
         # The check runs within this.

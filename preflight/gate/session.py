@@ -1,5 +1,6 @@
 """What the checks of one run share: the target, the planted values, and the record."""
 
+import copy
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -28,6 +29,15 @@ class Session:
         self._first_sent: dict[str | None, float] = {}
         limit = target.tier.max_concurrency
         self._slots = anyio.Semaphore(limit) if limit else nullcontext()
+
+    def over(self, api: str) -> "Session":
+        """The same run, with its requests sent by another of the serve's APIs."""
+        if api == self.target.api:
+            return self
+        other = copy.copy(self)
+        other.target = self.target.over(api)
+        other.sizer = PromptSizer(other.target, partial(other.ask, "sizing"))
+        return other
 
     def plant_for(self, path: str, *, alone: bool) -> Plant:
         """A second run gets the same values, in fresh filler, so that only the load differs."""

@@ -13,10 +13,9 @@ def shortfalls(run: Run, plan: Plan) -> list[str]:
     """The ways in which the run falls short. With none, it covers the tier."""
     statuses = {result.name: result.status for result in run.results}
     short = [
-        f"{step.check.name} did not run"
+        f"{step.name} did not run"
         for step in plan.steps
-        if step.check.name not in statuses
-        or (step.asked_by_name and statuses[step.check.name] == "skipped")
+        if step.name not in statuses or (step.asked_by_name and statuses[step.name] == "skipped")
     ]
     short += [f"the plugin {name} does not load" for name in plan.broken_plugins]
     if any(finding.code == "window-lowered" for finding in run.findings()):

@@ -4,7 +4,7 @@ import logging
 import random
 import secrets
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import anyio
@@ -13,7 +13,7 @@ from ..config.tier import Tier
 from ..config.units import spoken_duration
 from ..errors import UsageError, suggest
 from ..evidence.codes import advise, finding
-from ..evidence.document import Finding
+from ..evidence.document import Finding, over
 from ..evidence.run import Identity
 from .client import ROUTE_TIMEOUT_S, Client
 from .engines import ENGINES, UNKNOWN, Engine
@@ -21,7 +21,7 @@ from .engines.base import Memory
 from .engines.vllm import SIMULATOR
 from .exchange import Exchange
 from .metrics import Activity
-from .protocols import protocol_named
+from .protocols import PROTOCOLS, Protocol, protocol_named
 from .reply import Problem, Reply
 from .request import Request, Turn
 from .speed import Work
@@ -80,6 +80,18 @@ class Target:
     @property
     def api(self) -> str:
         return self.tier.api[0]
+
+    @property
+    def protocol(self) -> Protocol:
+        return PROTOCOLS[self.api]
+
+    def over(self, api: str) -> "Target":
+        """The same serve, asked by another API."""
+        if api == self.api:
+            return self
+        other = replace(self, tier=self.tier.over(api), identity=self.identity.model_copy())
+        other.watchdog.speed = self.watchdog.speed
+        return other
 
     @property
     def model_names(self) -> list[str]:
@@ -226,7 +238,8 @@ class Target:
 
 def require_known(tier: Tier) -> None:
     """Plugins may add to these names, so the config can't check them."""
-    protocol_named(*tier.api)
+    for api in tier.api:
+        protocol_named(api)
     engines = [engine.name for engine in ENGINES if engine.name]
     if tier.engine and tier.engine not in engines:
         raise UsageError(f"no engine is named {tier.engine!r}; {suggest(tier.engine, engines)}")
@@ -257,10 +270,11 @@ async def connect(tier: Tier, *, wait: float = 0) -> Target:
         target = await discover(tier, wait=wait)
         await target.identify()
         # The first prompt never changes, so a cache can answer it for a serve that is gone.
-        if failure := (
-            await target.ask(target.short_request(fresh_prompt(), max_tokens=1))
-        ).failure:
-            raise UnreachableError(failure)
+        for each in map(target.over, tier.api):
+            reply = await each.ask(each.short_request(fresh_prompt(), max_tokens=1))
+            if reply.failure:
+                code, message = reply.failure
+                raise UnreachableError(Problem(code, message + over(each.api)))
         return target
     raise UnreachableError(out_of_time(tier.deadline))
 

@@ -8,8 +8,9 @@ from starlette.responses import Response
 
 from preflight.wire.protocols import PROTOCOLS
 from tests.conftest import write_config
+from tests.proxies import intercepting, without_routes
 
-OTHERS = sorted(PROTOCOLS.keys() - {"chat"})
+OTHERS = [api for api, each in PROTOCOLS.items() if each.family == "conversation" and api != "chat"]
 
 
 @pytest.mark.parametrize("thinks", [False, True])
@@ -71,7 +72,7 @@ def test_a_broken_stream_of_responses(events, code, sim, gate):
     ("key", "said"),
     [
         ('api = "respones"', "did you mean 'responses'?"),
-        ('api = ["chat", "responses"]', "one API"),
+        ('api = "responses"\nchecks = ["tools@chat"]', "and not 'chat'"),
         ('engine = "vlm"', "did you mean 'vllm'?"),
     ],
 )
@@ -109,3 +110,33 @@ async def routes(serve):
     assert (outcome.causes, counted["status"], counted["api"]) == (["http-error"], 200, None)
     assert serve.url.removesuffix("/v1") + "/nowhere" in missing["curl"]
     assert " -d " not in missing["curl"]
+
+
+def test_a_tier_is_gated_over_each_of_its_apis(sim, gate):
+    outcome = gate(sim(), "smoke,sdk", tier='api = ["chat", "responses"]')
+    named = [(each["name"], each["api"]) for each in outcome.json["results"]]
+    assert named == [("smoke", "chat"), ("sdk", "chat"), ("smoke@responses", "responses")]
+    assert outcome.exit == 0
+
+
+def test_an_api_that_is_not_served_fails_only_its_own_checks(sim, gate):
+    serve = sim(through=without_routes("/v1/responses"))
+    outcome = gate(serve, "smoke", "--api", "responses,chat")
+    [cause] = outcome.json["causes"]
+    assert (cause["finding"]["code"], cause["finding"]["api"]) == ("api-not-served", "responses")
+    assert (outcome.exit, outcome.result("smoke")["status"]) == (1, "pass")
+
+
+def test_a_bare_url_is_asked_by_what_it_speaks_and_a_tier_is_not(sim, cli, gate):
+    serve = sim(through=without_routes("/v1/chat/completions"))
+    outcome = cli("--base-url", serve.url, "--checks", "smoke", "--json")
+    assert (outcome.exit, outcome.result("smoke")["api"]) == (0, "responses")
+    assert gate(serve, "smoke").causes == ["api-not-served"]
+
+
+def test_another_api_never_passes_for_a_chat_route_that_is_broken(sim, cli):
+    async def broken(scope, body):
+        return Response("oops", 500) if scope["path"].endswith("/chat/completions") else None
+
+    outcome = cli("--base-url", sim(through=intercepting(broken)).url, "--json")
+    assert (outcome.exit, outcome.causes) == (1, ["http-error"])

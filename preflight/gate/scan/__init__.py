@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from ...prompts.plant import PLANTED_NUMBER
+from ...wire.protocols import PROTOCOLS
 from ...wire.reply import Problem, Reply
 from .calls import scan_calls
 from .protocol import scan_protocol
@@ -12,6 +13,8 @@ from .text import scan_text
 def scan(reply: Reply, was_planted: Callable[[str], bool] = lambda _: False) -> list[Problem]:
     if reply.failure:
         return [reply.failure]
+    if reply.api and not PROTOCOLS[reply.api].generates:
+        return [*reply.defects]
     asked = reply.sent_text
     return [
         *reply.defects,

@@ -5,6 +5,7 @@ from .base import Protocol
 from .chat import Chat
 from .responses import Responses
 
+# A serve that names no API is asked by the first of these that it has.
 PROTOCOLS: dict[str, Protocol] = {each.name: each for each in (Chat(), Responses())}
 
 __all__ = ["PROTOCOLS", "Protocol", "protocol_named"]

@@ -5,12 +5,14 @@ from typing import ClassVar
 
 from ...config.nesting import MOST_DEPTH
 from ...config.secrets import Redactor
+from ...config.tier import DEFAULT_CHECKS
 from .. import untrusted
 from ..reply import Problem, Reply
 from ..request import Request, ToolCall
 from ..sse import Event, EventReader
 from ..untrusted import Json, as_dict, dumps, excerpt
 
+CONVERSATION = "conversation"
 WITHHELD = "(not kept: the stream spells out a secret across its events)"
 # Usage is stored as it was sent, so it has to be of a sane size.
 _LONGEST_USAGE = 2000
@@ -130,10 +132,15 @@ class Protocol(ABC):
     # Below the base URL.
     path: ClassVar[str]
     reader: ClassVar[type[Reader]]
+    # A check names the APIs that it applies to, or the family that they belong to.
+    family: ClassVar[str] = CONVERSATION
+    default_checks: ClassVar[tuple[str, ...]] = DEFAULT_CHECKS
+    # Its replies are text that a model wrote, with a finish reason and a count of tokens.
+    generates: ClassVar[bool] = True
 
     @abstractmethod
     def body(self, request: Request) -> Json:
-        """The request in this API's words."""
+        """The request in this API's words. A short one, of one turn, is its sign of life."""
 
     @abstractmethod
     def request(self, body: Json) -> Request:
