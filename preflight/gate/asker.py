@@ -11,9 +11,9 @@ import anyio
 from ..evidence.codes import finding
 from ..prompts.sizer import Sized
 from ..wire.reply import Problem, Reply
-from ..wire.request import Request, Turn
+from ..wire.request import Request, Turn, weighed
 from ..wire.target import Target
-from ..wire.untrusted import Json, dumps, excerpt
+from ..wire.untrusted import Json, excerpt
 from .branches import Branches
 from .recorder import Sender
 from .scan import scan
@@ -150,7 +150,7 @@ class Asker:
 
 
 def _estimate(body: Json) -> int:
-    return len(dumps(body)) // _CHARACTERS_A_TOKEN
+    return len(weighed(body)) // _CHARACTERS_A_TOKEN
 
 
 def _ran_out(reply: Reply) -> bool:

@@ -94,10 +94,8 @@ class Recorder:
 
     def _observation(self, entry: _Entry, cited: bool) -> Observation:
         reply = entry.reply
-        turns = reply.asked.turns
-        asked = entry.endpoint.redactor()(
-            turns[-1].text if turns else f"{reply.method} {reply.url}"
-        )
+        texts = [turn.text for turn in reply.asked.turns[-1:]] or reply.asked.inputs
+        asked = entry.endpoint.redactor()(" | ".join(texts) or f"{reply.method} {reply.url}")
         answered = " ".join(filter(None, [reply.content, *map(str, reply.calls)]))
         observation = Observation(
             id=entry.id,

@@ -1,6 +1,6 @@
 """What a check is given: a way to ask the serve, and a way to say what it found."""
 
-from collections.abc import Awaitable, Callable, Container, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable, Sequence
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
@@ -108,6 +108,20 @@ class Serve:
         reply.finish_reason = _STATUSES.get(reply.finish_reason or "", reply.finish_reason)
         return reply
 
+    async def embed(
+        self, texts: str | Sequence[str], *, tolerate: Container[str] = (), **fields: Any
+    ) -> Reply:
+        """Over the embeddings API. The reply's `vectors` are in the order of the texts."""
+        given = texts if isinstance(texts, str) else list(texts)
+        return await self._pool("embeddings", {"input": given} | fields, tolerate)
+
+    async def rerank(
+        self, query: str, documents: Sequence[str], *, tolerate: Container[str] = (), **fields: Any
+    ) -> Reply:
+        """Over the rerank API. The reply's `ranking` has each result's `document` and `score`."""
+        asked = {"query": query, "documents": list(documents)}
+        return await self._pool("rerank", asked | fields, tolerate)
+
     async def fetch(self, path: str, body: Json | None = None) -> Reply:
         """GET any other route of the serve, or POST `body`. It is recorded, and not scanned."""
         if not path.startswith("/"):
@@ -199,6 +213,10 @@ class Serve:
     def skip(self, reason: str) -> NoReturn:
         """End the check, because it does not apply to this serve."""
         raise SkipCheck(reason)
+
+    async def _pool(self, api: str, fields: Json, tolerate: Container[str]) -> Reply:
+        asker = self._asker.via(self._asker.target.over(api))
+        return await asker.ask(asker.write([], fields), Manner(tolerate=tolerate))
 
     def _report_miss(
         self, code: str, expected: object, seen: object, fix: str | None = None, about: str = ""

@@ -8,10 +8,12 @@ from . import untrusted
 from .failures import MIB, describe_error
 from .protocols import PROTOCOLS
 from .reply import Problem, Reply
+from .request import Request
 
 ABANDONED = Problem("abandoned", "the request was given up before its reply ended")
 _LARGEST_PAGE = 32 * MIB
 _BYTES_A_TOKEN = 1024  # One streamed event, generously.
+_BYTES_AN_INPUT = 256 * 1024  # A vector of 8,192 numbers, written out.
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +38,9 @@ class Exchange:
         if reply.api:
             self._reader = PROTOCOLS[reply.api].reader(reply, redact)
             asked = reply.asked
+            inputs = len(Request(reply.request).inputs)
             tokens = (asked.max_tokens or 0) * asked.choices * (1 + asked.top_logprobs // 4)
-            self.largest = 2 * MIB + _BYTES_A_TOKEN * tokens
+            self.largest = 2 * MIB + _BYTES_A_TOKEN * tokens + _BYTES_AN_INPUT * inputs
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self.reply.status, self.reply.headers = status, self.redact.tree(dict(headers))

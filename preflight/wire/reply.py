@@ -10,7 +10,7 @@ from . import untrusted
 from .request import Request, ToolCall, Turn
 from .untrusted import Json, as_count, as_dict, dumps, excerpt
 
-__all__ = ["Logprob", "Problem", "Reply", "ToolCall"]
+__all__ = ["Logprob", "Problem", "Ranked", "Reply", "ToolCall"]
 
 # Qwen's soft no-think switch leaves this in front of the answer.
 _EMPTY_THOUGHT = re.compile(r"\A\s*<think>\s*</think>")
@@ -29,6 +29,13 @@ class Logprob(NamedTuple):
     token: str
     logprob: float
     top: list[tuple[str, float]]
+
+
+class Ranked(NamedTuple):
+    """A document, by its place in the request."""
+
+    document: int
+    score: float
 
 
 @dataclass(eq=False)
@@ -64,6 +71,9 @@ class Reply:
     logprobs: list[Logprob] = field(default_factory=list, repr=False)
     # Where `n` asked for more than one. `usage` is for all together.
     other_choices: list["Reply"] = field(default_factory=list, repr=False)
+    # Of embeddings, in the order of the inputs; and of rerank, in the order of the reply.
+    vectors: list[list[float]] = field(default_factory=list, repr=False)
+    ranking: list[Ranked] = field(default_factory=list)
 
     @property
     def choices(self) -> list["Reply"]:
@@ -143,5 +153,11 @@ class Reply:
         """What came back, short enough for a message."""
         if self.failure:
             return self.failure.message
+        if self.vectors:
+            return f"{len(self.vectors)} x {len(self.vectors[0]):,} numbers"
+        if self.ranking:
+            return excerpt(
+                ", ".join(f"#{each.document}: {each.score:.4g}" for each in self.ranking)
+            )
         parts = [repr(self.text)] if self.text else []
         return excerpt(" ".join([*parts, *map(str, self.calls)])) or "an empty reply"

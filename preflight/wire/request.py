@@ -4,6 +4,7 @@ Checks, cases and evidence all write a request in the fields of a chat completio
 the form that people know. This class is the only reader of that notation.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,9 @@ _TYPED = {
     *("messages", "tools", "tool_choice", "response_format", "reasoning_effort"),
     *("stream_options", *_CAPS),
 }
+_ENCODED_IMAGE = re.compile(r"data:image/[\w.+-]+;base64,[\w+/=]+")
+# A picture costs about as many tokens as this much text, however many bytes it has.
+_CHARACTERS_AN_IMAGE = 2000
 
 
 @dataclass
@@ -37,10 +41,21 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class Image:
+    url: str
+
+    @property
+    def encoded(self) -> tuple[str, str] | None:
+        """The media type and the base64 of a data URL."""
+        head, _, data = self.url.partition(";base64,")
+        return (head.removeprefix("data:"), data) if head.startswith("data:") and data else None
+
+
+@dataclass(frozen=True)
 class Turn:
     role: str
     # A list is content that was sent as parts.
-    content: str | list[str]
+    content: str | list[str | Image]
     calls: list[ToolCall] = field(default_factory=list)
     # Of the call that this turn is the result of.
     call_id: str | None = None
@@ -48,12 +63,13 @@ class Turn:
 
     @property
     def text(self) -> str:
-        return "".join(self.content)
+        parts = [self.content] if isinstance(self.content, str) else self.content
+        return "".join(part for part in parts if isinstance(part, str))
 
     @classmethod
     def of(cls, message: Json) -> "Turn":
         content = message.get("content")
-        parts = [as_text(part.get("text")) or "" for part in as_dicts(content)]
+        parts = [*map(_part_in, as_dicts(content))]
         return cls(
             str(message.get("role")),
             parts or as_text(content) or "",
@@ -66,7 +82,7 @@ class Turn:
     def message(self) -> Json:
         message: Json = {"role": self.role, "content": self.content}
         if isinstance(self.content, list):
-            message["content"] = [{"type": "text", "text": part} for part in self.content]
+            message["content"] = [*map(_written, self.content)]
         if self.calls:
             message["tool_calls"] = [
                 {
@@ -118,6 +134,14 @@ class Request:
     @cached_property
     def turns(self) -> list[Turn]:
         return [*map(Turn.of, as_dicts(self.fields.get("messages")))]
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The texts to embed, or the documents to rank."""
+        given = self.fields.get("documents", self.fields.get("input"))
+        return [
+            each for each in (given if isinstance(given, list) else [given]) if type(each) is str
+        ]
 
     @cached_property
     def tools(self) -> list[Tool]:
@@ -178,7 +202,23 @@ class Request:
     @property
     def prompt(self) -> str:
         """All that a template would lay out, as one text."""
-        return dumps([self.fields.get("messages"), self.fields.get("tools")])
+        return weighed([self.fields.get("messages") or self.inputs, self.fields.get("tools")])
+
+
+def weighed(body: object) -> str:
+    """As JSON text whose length says how many tokens it may have."""
+    return _ENCODED_IMAGE.sub(" " * _CHARACTERS_AN_IMAGE, dumps(body))
+
+
+def _part_in(part: Json) -> str | Image:
+    url = as_text(as_dict(image := part.get("image_url")).get("url")) or as_text(image)
+    return Image(url) if url else as_text(part.get("text")) or ""
+
+
+def _written(part: str | Image) -> Json:
+    if isinstance(part, Image):
+        return {"type": "image_url", "image_url": {"url": part.url}}
+    return {"type": "text", "text": part}
 
 
 def _call_in(entry: Json) -> ToolCall:

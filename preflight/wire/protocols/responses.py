@@ -6,7 +6,7 @@ from dataclasses import asdict
 from ...config.secrets import Redactor
 from .. import untrusted
 from ..reply import Reply
-from ..request import Request, Tool, ToolCall, Turn
+from ..request import Image, Request, Tool, ToolCall, Turn
 from ..untrusted import Json, as_dict, as_dicts, as_text, dumps
 from .base import Protocol, Reader
 
@@ -141,7 +141,7 @@ def _items(turn: Turn) -> Iterator[Json]:
     if turn.role == "assistant":
         content = turn.text
     elif isinstance(turn.content, list):
-        content = [{"type": "input_text", "text": part} for part in turn.content]
+        content = [*map(_part, turn.content)]
     if turn.role == "tool":
         yield {"type": "function_call_output", "call_id": turn.call_id, "output": content}
     elif content or not turn.calls:
@@ -149,6 +149,12 @@ def _items(turn: Turn) -> Iterator[Json]:
     for call in turn.calls:
         written = {"call_id": call.id, "name": call.name, "arguments": call.raw_arguments}
         yield {"type": "function_call", **written}
+
+
+def _part(part: str | Image) -> Json:
+    if isinstance(part, Image):
+        return {"type": "input_image", "image_url": part.url, "detail": "auto"}
+    return {"type": "input_text", "text": part}
 
 
 def _texts(items: list[Json], kind: str) -> list[str]:

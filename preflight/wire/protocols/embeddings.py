@@ -1,0 +1,61 @@
+"""OpenAI's Embeddings."""
+
+import base64
+import math
+import struct
+
+from ..untrusted import Json, as_dicts, dumps
+from .pooling import Pooling, PoolingReader
+
+# No index can store more: it is about the largest float32.
+_LONGEST = 3.4e38
+
+
+class EmbeddingsReader(PoolingReader):
+    def entries_in(self, body: Json) -> list[Json] | None:
+        if not isinstance(body.get("data"), list):
+            return None
+        entries = as_dicts(body["data"])
+        # Clients go by position where there is no index.
+        numbered = [{"index": index} | each for index, each in enumerate(entries)]
+        return numbered if all("embedding" in each for each in entries) else None
+
+    def read_entries(self, entries: list[Json], inputs: list[str]) -> None:
+        if len(entries) != len(inputs):
+            self.fail("results-miscounted", f"vectors for {len(inputs)} inputs", str(len(entries)))
+        indices = self.indices_of(entries, inputs)
+        vectors = [self._vector(each["embedding"]) for each in entries]
+        if len(widths := sorted({len(each) for each in vectors})) > 1:
+            self.fail("numbers-invalid", "the vectors of one reply have the lengths", dumps(widths))
+        if self.reply.ok:
+            self.reply.vectors = [
+                vector for _, vector in sorted(zip(indices, vectors, strict=True))
+            ]
+
+    def _vector(self, sent: object) -> list[float]:
+        values = _decoded(sent) if isinstance(sent, str) else sent
+        if not isinstance(values, list) or not {*map(type, values)} <= {int, float}:
+            self.fail("numbers-invalid", "a vector is not a list of numbers", dumps(sent))
+            return []
+        if not 0 < math.hypot(*values) < _LONGEST:
+            what = "all zeros" if not any(values) else "not finite"
+            self.fail("numbers-invalid", f"a vector is {what}", str(values[:8]))
+        return values
+
+
+def _decoded(text: str) -> list[float] | None:
+    """As clients read base64: little-endian float32."""
+    try:
+        return [value for (value,) in struct.iter_unpack("<f", base64.b64decode(text))]
+    except (ValueError, struct.error):
+        return None
+
+
+class Embeddings(Pooling):
+    name = family = "embeddings"
+    path = "/embeddings"
+    reader = EmbeddingsReader
+    default_checks = ("embeddings", "long-input")
+
+    def fields_for(self, texts: list[str]) -> Json:
+        return {"input": texts}

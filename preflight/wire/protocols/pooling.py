@@ -1,0 +1,61 @@
+"""What embeddings and rerank share: each input gets numbers back, and nothing is generated."""
+
+import re
+from abc import abstractmethod
+
+from ..request import Request
+from ..untrusted import Json, as_count, dumps
+from .base import Protocol, Reader
+
+# What a request in chat's fields says of generating. A tier's other fields are sent.
+_OF_GENERATING = {"stream", "temperature", "top_p", "chat_template_kwargs", "ignore_eos"}
+# Python writes these into JSON, which has no such words.
+_NOT_A_NUMBER = re.compile(r"[\[,:]\s*-?(NaN|Infinity)\s*[\],}]")
+
+
+class PoolingReader(Reader):
+    @abstractmethod
+    def entries_in(self, body: Json) -> list[Json] | None:
+        """One for each input that was answered. None where the body is not of this API."""
+
+    @abstractmethod
+    def read_entries(self, entries: list[Json], inputs: list[str]) -> None: ...
+
+    def read_whole(self, body: Json) -> bool:
+        self.note_usage(body.get("usage"))
+        if (entries := self.entries_in(body)) is not None:
+            self.read_entries(entries, Request(self.reply.request).inputs)
+        elif found := _NOT_A_NUMBER.search(self.reply.raw):
+            self.fail("numbers-invalid", "the reply holds", found[1])
+        return entries is not None
+
+    def read_event(self, event: Json) -> bool:
+        return False
+
+    def end_stream(self) -> None:
+        self.fail("reply-malformed", "this API has no streams", self.reply.raw)
+
+    def indices_of(self, entries: list[Json], inputs: list[str]) -> list[int]:
+        """The input that each entry says it is for. The reply fails unless they can be true."""
+        told = [each.get("index") for each in entries]
+        indices = [i for i in map(as_count, told) if i is not None and i < len(inputs)]
+        if len(set(indices)) < len(entries):
+            self.fail("index-wrong", f"for {len(inputs)} inputs the indices are", dumps(told))
+        return indices
+
+
+class Pooling(Protocol):
+    generates = False
+
+    @abstractmethod
+    def fields_for(self, texts: list[str]) -> Json:
+        """The least that has the model read these."""
+
+    def body(self, request: Request) -> Json:
+        """The turns of a request, where it has any, are its inputs."""
+        fields = {k: v for k, v in request.common_fields.items() if k not in _OF_GENERATING}
+        texts = [turn.text for turn in request.turns]
+        return fields | self.fields_for(texts) if texts else fields
+
+    def request(self, body: Json) -> Request:
+        return Request(body)
