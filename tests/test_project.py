@@ -79,8 +79,15 @@ def test_the_public_names():
 
 
 def test_checks_use_only_the_public_api():
-    for path in (ROOT / "checks").glob("*.py"):
+    for path in (ROOT / "checks").rglob("*.py"):
         assert not [parts for parts in imports_of(path) if parts[0] == "preflight" and parts[1:]]
+
+
+def test_only_the_wire_reads_an_apis_json():
+    raw = re.compile(r"\.(request|usage|whole_message)(\[|\.get\()|\"choices\"")
+    paths = [*(ROOT / "preflight").rglob("*.py"), *(ROOT / "checks").rglob("*.py")]
+    above = [path for path in paths if {"wire", "sim"}.isdisjoint(path.relative_to(ROOT).parts)]
+    assert [path for path in above if raw.search(path.read_text())] == []
 
 
 def test_every_package_goes_into_the_wheel():
