@@ -7,6 +7,8 @@ from .api.capacity import run_pool as run_pool
 from .api.catalogue import explain_code as explain_code
 from .api.catalogue import list_checks as list_checks
 from .api.catalogue import list_codes as list_codes
+from .api.evals import run_compare as run_compare
+from .api.evals import run_eval as run_eval
 from .api.gate import run_gate as run_gate
 from .api.gate import run_gates as run_gates
 from .api.init import run_init as run_init

@@ -27,7 +27,7 @@ LAYERS = [
     {"latency"},
     {"capacity"},
     {"gate"},
-    {"routers", "gpus"},
+    {"routers", "gpus", "evals"},
     {"replicas"},
     {"promote", "nightly", "replay", "report"},
     {"api"},
@@ -71,7 +71,8 @@ def test_the_command_line_does_its_work_through_the_api():
 def test_the_public_names():
     names = """Case Code Engine Observer Reply Run Serve Sized Tier ToolCall UsageError check
         explain_code list_checks list_codes list_faults measure_latency prove_route run_baseline
-        run_bench run_canary run_capacity run_demo run_gate run_gates run_init run_ledger
+        run_bench run_canary run_capacity run_compare run_demo run_eval
+        run_gate run_gates run_init run_ledger
         run_nightly run_pool run_promote run_replay run_report run_rollback run_verify simulate"""
     assert preflight.__all__ == names.split()
     pages = "".join(page.read_text() for page in PAGES)
@@ -86,7 +87,8 @@ def test_checks_use_only_the_public_api():
 def test_only_the_wire_reads_an_apis_json():
     raw = re.compile(r"\.(request|usage|whole_message)(\[|\.get\()|\"choices\"")
     paths = [*(ROOT / "preflight").rglob("*.py"), *(ROOT / "checks").rglob("*.py")]
-    above = [path for path in paths if {"wire", "sim"}.isdisjoint(path.relative_to(ROOT).parts)]
+    readers = {"wire", "sim", "harnesses.py"}  # Inspect's logs have "choices" of their own.
+    above = [path for path in paths if readers.isdisjoint(path.relative_to(ROOT).parts)]
     assert [path for path in above if raw.search(path.read_text())] == []
 
 

@@ -10,7 +10,7 @@ from click.shell_completion import CompletionItem, shell_complete
 
 from .. import __version__
 from ..errors import UsageError, suggest
-from . import gate, history, measure, promote, replay, sim
+from . import evals, gate, history, measure, promote, replay, sim
 from .parsing import complain
 
 COMMANDS = {
@@ -18,6 +18,7 @@ COMMANDS = {
     for command in (
         *(gate.run, replay.replay, gate.init, gate.checks, gate.explain),
         *(promote.verify, promote.promote, promote.rollback, promote.ledger),
+        *(evals.eval, evals.compare),
         *(measure.bench, measure.canary, measure.pool, measure.capacity),
         *(history.nightly, history.baseline, history.report),
         *(sim.demo, sim.sim),

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from .cases import Case, read_cases
 from .endpoint import Endpoint
+from .evals import EvalTerms
 from .fields import (
     BaseUrl,
     ConfigPath,
@@ -101,7 +102,7 @@ class Placement(Settings):
     settings: dict[str, Scalar] = {}
 
 
-class Tier(Replication, Placement, CanaryTerms, Requirements, Generation, Connection):
+class Tier(Replication, Placement, EvalTerms, CanaryTerms, Requirements, Generation, Connection):
     """A `[tiers.NAME]` table, with `[defaults]` under it and flags over it."""
 
     # The length stays out of the pattern, where a counted \w would be slow to compile.

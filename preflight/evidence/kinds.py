@@ -4,6 +4,7 @@ from pathlib import Path
 
 from .capacity import Capacity, Pool
 from .document import Document
+from .evals import Comparison, Eval
 from .latency import Bench, Canary
 from .nightly import Baseline, Night, Nightly
 from .promotion import Ledger, Receipt, RollbackReceipt, Verification
@@ -15,7 +16,7 @@ KINDS: dict[str, type[Document]] = {
     Path(kind.FILE_NAME).stem: kind
     for kind in (
         *(Run, Runs, Replay, Verification, Receipt, RollbackReceipt, Ledger),
-        *(Bench, Canary, Pool, Capacity, Night, Nightly, Baseline),
+        *(Bench, Canary, Pool, Capacity, Night, Nightly, Baseline, Eval, Comparison),
     )
 }
 

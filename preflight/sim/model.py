@@ -7,6 +7,7 @@ import re
 from .exchange import Call, Exchange, Json
 from .sampling import invent, penalised
 from .schemas import instance
+from .skills import solve
 from .tokenizer import split
 
 _QUESTION = re.compile(r"What is (?:the|my) ([\w' ]{1,60})\?")
@@ -41,6 +42,8 @@ def _prose(exchange: Exchange, said: str) -> str:
         return "".join(penalised(split(copy[1]), exchange.sampling))
     if count := _COUNT.search(said):
         return ", ".join(map(str, range(int(count[1]), int(count[2]) + 1)))
+    if solved := solve(exchange, said):
+        return solved
     if values := _recall(exchange, said):
         return ", ".join(values)
     if _QUESTION.search(said):

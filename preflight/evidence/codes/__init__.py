@@ -25,6 +25,7 @@ AREAS = {
     "answers": "Wrong answers",
     "route": "Routes",
     "replicas": "Replicas",
+    "evals": "Drift and graded suites",
     "latency": "Latency and canaries",
     "capacity": "Pools and capacity",
     "run": "The run itself",

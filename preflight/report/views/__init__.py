@@ -8,7 +8,7 @@ from ...evidence.kinds import parts_of
 from ...evidence.nightly import Night
 from ...evidence.run import Run
 from ..terminal import Terminal, status
-from . import capacity, gate, latency, nightly, replay
+from . import capacity, evals, gate, latency, nightly, replay
 from .model import Mark, Table, View
 from .replicas import add_replicas
 
@@ -19,6 +19,8 @@ _VIEWS: dict[str, Callable[[Any], View]] = {
     "promotion": gate.receipt_view,
     "rollback": gate.receipt_view,
     "ledger": gate.ledger_view,
+    "eval": evals.eval_view,
+    "compare": evals.comparison_view,
     "bench": latency.bench_view,
     "canary": latency.canary_view,
     "pool": capacity.pool_view,

@@ -1,0 +1,240 @@
+"""Did the model change, and is it worse?"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..config.file import Config
+from ..config.tier import BARE_TIER, Tier
+from ..config.units import size
+from ..errors import UsageError, suggest
+from ..evals.comparison import compare, shared_suites
+from ..evals.drift_prompts import DRIFT
+from ..evals.evaluation import Evaluation
+from ..evals.live import OneServe, TwoServes, rules_for
+from ..evals.sources import kind_of, scores_in
+from ..evals.stored import StoredEval, open_eval
+from ..evals.suites import choose_suites
+from ..evidence.codes import depth_of
+from ..evidence.evals import Comparison, Eval, Side
+from ..evidence.lifecycle import lifecycle
+from ..evidence.store import Store
+from ..latency.job import measuring
+from ..prompts.plant import seed_of
+from ..wire.protocols import PROTOCOLS
+from ..wire.target import require_known
+from .observer import SILENT, Observer
+from .settings import choose_tier, open_config, warn_unused
+
+Source = str | Path | Tier | Eval
+Suites = str | Sequence[str | Path] | None
+
+
+async def run_eval(
+    tier: str | Tier | None = None,
+    *,
+    suites: Suites = None,
+    like: Path | str | None = None,
+    resume: bool = False,
+    config: Path | str | None = None,
+    evidence_dir: Path | str | None = None,
+    dry_run: bool = False,
+    observer: Observer = SILENT,
+    **settings: object,
+) -> Eval:
+    """Run suites on a serve, and keep every sample. `settings` override the tier's keys.
+
+    `like` is an eval whose samples are asked again. `resume` goes on with the tier's newest.
+    """
+    loaded, store = open_config(config, evidence_dir)
+    chosen, wanted = _ready(choose_tier(loaded, tier, settings)), _listed(suites)
+    if resume:
+        if (path := next(store.newest_first(Eval, chosen.name), None)) is None:
+            raise UsageError(f"`resume`: {store.root / chosen.name} holds no eval")
+        job = Evaluation(chosen, (stored := open_eval(path)).result.seed)
+        job.resume(stored)
+        _require_as_begun(job.result, wanted, settings)
+    elif like:
+        warn_unused(observer, settings, ["seed"], "the samples are those of `like`")
+        job = Evaluation(chosen, (stored := open_eval(Path(like))).result.seed)
+        job.recording.copy(stored, _stored_suites(stored, wanted), _count(chosen, settings))
+    else:
+        job = Evaluation(chosen, chosen.seed)
+        job.plan(choose_suites(wanted or chosen.suites), chosen.samples)
+    if dry_run:
+        observer.planned([f"would ask {chosen.base_url} {job.describe_plan()}."])
+        return job.result
+    observer.began(job.result, store.root)
+    with observer.progress(job.recording.describe):
+        observer.tell(job.describe_plan())
+        await job.run(store, observer.tell)
+    return job.result
+
+
+async def run_compare(
+    control: Source,
+    candidate: Source,
+    *,
+    suites: Suites = None,
+    expect: str | None = None,
+    config: Path | str | None = None,
+    evidence_dir: Path | str | None = None,
+    dry_run: bool = False,
+    observer: Observer = SILENT,
+    **settings: object,
+) -> Comparison:
+    """Say whether the candidate's answers changed, and whether they are worse.
+
+    Each side is a tier, a URL, an eval or its file, or another harness's log. `settings` override
+    the keys of both tiers.
+    """
+    loaded, store = open_config(config, evidence_dir)
+    if expect not in (None, "same"):
+        raise UsageError("`expect` can only be same")
+    ours, theirs = (_side(each, loaded, store, settings) for each in (control, candidate))
+    wanted = _listed(suites)
+    job: OneServe | TwoServes
+    match ours, theirs:
+        case Path() as first, Path() as second:
+            unused = ["model", "api_key_env", "timeout", "deadline", "seed"]
+            warn_unused(observer, settings, unused, "no serve is asked")
+            files = _Files(loaded, store, settings, wanted, expect, observer)
+            return files.compare(first, second, dry_run=dry_run)
+        case Tier() as first_tier, Tier() as tier:
+            result = _result(tier, ours, theirs, expect)
+            chosen = choose_suites(_with_drift(wanted or tier.suites or first_tier.suites, expect))
+            job = TwoServes(result, (first_tier, tier), seed_of(tier), chosen, tier.samples)
+        case (Path() as path, Tier() as tier) | (Tier() as tier, Path() as path):
+            if kind_of(path) != "eval":
+                raise UsageError(f"{path} is another harness's log; compare it with a second one")
+            warn_unused(observer, settings, ["seed"], f"the samples are those of {path}")
+            result, stored = _result(tier, ours, theirs, expect), open_eval(path)
+            result.tier = stored.result.tier if tier is ours else tier.name
+            names = _stored_suites(stored, wanted, expect)
+            job = OneServe(
+                result, tier, stored, names, _count(tier, settings), is_control=tier is ours
+            )
+    if dry_run:
+        serves = " and ".join(each.base_url for each in (ours, theirs) if isinstance(each, Tier))
+        observer.planned([f"would ask {serves} {job.describe_plan()}."])
+        return result
+    observer.began(result, store.root)
+    with measuring(result, store, tier.deadline, tier.given), observer.progress(job.describe):
+        observer.tell(job.describe_plan())
+        await job.run(store.folder(result), observer.tell)
+    return result
+
+
+@dataclass(frozen=True)
+class _Files:
+    config: Config
+    store: Store
+    settings: dict[str, object]
+    wanted: list[str]
+    expect: str | None
+    observer: Observer
+
+    def compare(self, control: Path, candidate: Path, *, dry_run: bool) -> Comparison:
+        ours, theirs = scores_in(control), scores_in(candidate)
+        wanted = [each if each in ours.suites else Path(each).name for each in self.wanted]
+        # A harness's metric has a comma in its name, where the list was split.
+        wanted = [whole] if (whole := ",".join(wanted)) in ours.suites else wanted
+        names = shared_suites(ours, theirs, wanted)
+        if self.expect and not any(ours.measured[each] for each in names):
+            names = shared_suites(ours, theirs, [*names, DRIFT])
+        # With no tier there is no serve, but max_drop and [defaults] are still a tier's keys.
+        name = theirs.side.tier if theirs.side.tier in self.config.sections.tiers else None
+        tier = self.config.tier(name, self.settings | {"base_url": "unused"})
+        result = _result(tier, control, candidate, self.expect)
+        rules = rules_for(ours, names, tier.max_drop)
+        compare(result, ours, theirs, rules, _count(tier, self.settings))
+        if dry_run:
+            self.observer.planned([f"would compare the two on {', '.join(names)}."])
+            return _result(tier, control, candidate, self.expect)
+        result.findings.sort(key=depth_of)
+        with lifecycle(result, self.store):
+            self.observer.began(result, self.store.root)
+        return result
+
+
+def _side(source: Source, config: Config, store: Store, settings: dict[str, object]) -> Tier | Path:
+    if isinstance(source, Eval):
+        return store.path(source)
+    if isinstance(source, Tier) or (isinstance(source, str) and source in config.sections.tiers):
+        return _ready(config.tier(source, settings))
+    if isinstance(source, str) and "://" in source:
+        return _ready(config.tier(None, settings | {"base_url": source}))
+    if (path := Path(source)).is_dir() and (path / Eval.FILE_NAME).exists():
+        return path / Eval.FILE_NAME
+    if not path.exists():
+        # With an @, it may be an address with a password.
+        name = "a side" if "@" in str(source) else source
+        known = suggest(str(source), config.sections.tiers)
+        raise UsageError(f"{name} is no file, no tier and no http:// URL; {known}")
+    return path
+
+
+def _ready(tier: Tier) -> Tier:
+    require_known(tier)
+    if not PROTOCOLS[tier.api[0]].generates:
+        raise UsageError(f"the suites need a model that writes, and `api` is {tier.api[0]}")
+    tier.api_key()
+    return tier
+
+
+def _result(
+    tier: Tier, control: Tier | Path, candidate: Tier | Path, expect: str | None
+) -> Comparison:
+    def side(each: Tier | Path) -> Side:
+        if isinstance(each, Path):
+            return Side(source=str(each))
+        return Side(source=each.base_url if each.name == BARE_TIER else each.name)
+
+    return Comparison(
+        tier=tier.name,
+        control=side(control),
+        candidate=side(candidate),
+        max_drop=tier.max_drop,
+        expect="same" if expect else None,
+    )
+
+
+def _listed(suites: Suites) -> list[str]:
+    names = suites.split(",") if isinstance(suites, str) else map(str, suites or ())
+    listed = [name.strip() for name in names if name.strip()]
+    if suites is not None and not listed:
+        raise UsageError("`suites` names none")
+    return listed
+
+
+def _with_drift(names: Iterable[str], expect: str | None) -> list[str]:
+    """No names mean all suites, and `expect` needs this one."""
+    return [DRIFT, *names] if (names := list(names)) and expect else names
+
+
+def _stored_suites(stored: StoredEval, wanted: list[str], expect: str | None = None) -> list[str]:
+    kinds = {each.name: each.kind for each in stored.result.suites}
+    names = [Path(each).name for each in wanted] or list(kinds)
+    if expect and not {"drift", "log"} & {kinds.get(each) for each in names}:
+        names.append(DRIFT)
+    for name in (each for each in names if each not in kinds):
+        raise UsageError(f"{stored.path} has no suite {name}; {suggest(name, kinds)}")
+    if not names:
+        raise UsageError(f"{stored.path} holds no samples: its eval did not get that far")
+    return list(dict.fromkeys(names))
+
+
+def _count(tier: Tier, settings: dict[str, object]) -> int | None:
+    """A file's samples are all used, whatever the tier would have drawn."""
+    return tier.samples if "samples" in settings else None
+
+
+def _require_as_begun(result: Eval, wanted: list[str], settings: dict[str, object]) -> None:
+    """The command that was interrupted may be given again, and no other."""
+    names = {Path(each).name for each in result.asked_for} | {s.name for s in result.suites}
+    begun = {"seed": {result.seed}, "samples": set(result.asked_for.values())}
+    differing = [k for k, v in begun.items() if k in settings and v and {size(settings[k])} != v]
+    if wanted and {Path(each).name for each in wanted} != names:
+        differing.append("suites")
+    if differing:
+        raise UsageError(f"`resume`: the newest eval was begun with other `{differing[0]}`")

@@ -1,0 +1,71 @@
+"""The commands eval and compare."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import preflight
+
+from ..errors import UsageError
+from . import flags
+from .flags import with_variables
+from .parsing import command, flag, switch
+
+if TYPE_CHECKING:
+    from .console import Console
+
+_SUITES = flag(
+    "--suites",
+    "A,B,PATH",
+    "drift, recall, tools, language, chains, or a file of cases or logged requests",
+)
+_API = flag("--api", "NAME", "by which to ask; default: the tier's first, or chat")
+_PRIVATE = "With a file as a suite, the evidence holds its prompts and their answers."
+
+
+@command(
+    "keep what a serve answers, to compare it later",
+    flags.tier(),
+    _SUITES,
+    flag("--samples", "N", "of each suite; default: 64 for drift, 300 for the others"),
+    flag("--like", "FILE", "ask the samples of this eval"),
+    switch("--resume", "go on with the newest eval"),
+    _API,
+    *flags.SERVE,
+    epilog=_PRIVATE,
+)
+def eval(console: Console, **given: Any) -> int:
+    _keep_inputs(console, given.get("like"), *given.get("suites", "").split(","))
+    return console.run(preflight.run_eval, **with_variables(given))
+
+
+@command(
+    "say whether a model changed, and whether it is worse",
+    click.Argument(["control"]),
+    click.Argument(["candidate"]),
+    _SUITES,
+    flag("--samples", "N", "of each suite; default: all of a file's, or until it is settled"),
+    flag("--max-drop", "SHARE", "the drop in accuracy to allow; default: 0.05"),
+    flag("--expect", "same", "fail on any change"),
+    _API,
+    flags.MODEL,
+    *flags.REQUESTS,
+    *flags.STORE,
+    *flags.OUTPUT,
+    epilog="Each side is a tier, a URL, a file that `eval --output` wrote, a samples file of "
+    f"lm-evaluation-harness, or a log of Inspect. {_PRIVATE}",
+)
+def compare(console: Console, **given: Any) -> int:
+    _keep_inputs(console, given["control"], given["candidate"], *given.get("suites", "").split(","))
+    return console.run(preflight.run_compare, **given)
+
+
+def _keep_inputs(console: Console, *inputs: str | Path | None) -> None:
+    """The serve that a file was recorded from may be gone."""
+    read = {Path(each).resolve() for each in inputs if each}
+    for name, path in console.files.items():
+        if path.is_file() and path.resolve() in read:
+            raise UsageError(f"`{name}` would overwrite {path}, which this command reads")

@@ -1,0 +1,24 @@
+"""The keys of a tier that say how its answers are compared with another serve's."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, ValidationInfo
+
+from .fields import Names, Seconds, Settings, Size
+
+MOST_SAMPLES = 1_000_000
+
+
+def _files_beside_config(names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+    """A suite's name has no dot and no slash."""
+    folder: Path = (info.context or {}).get("folder", Path())
+    return tuple(str(folder / Path(e).expanduser()) if {".", "/"} & set(e) else e for e in names)
+
+
+class EvalTerms(Settings):
+    suites: Annotated[Names, AfterValidator(_files_beside_config)] = ()
+    samples: Annotated[Size, Field(le=MOST_SAMPLES)] | None = None
+    max_drop: float = Field(0.05, gt=0, lt=1)
+    require_eval: bool = False
+    eval_max_age: Seconds = 86400

@@ -1,0 +1,1 @@
+"""Did the model change, and is it worse? Suites, pairing and drift."""

@@ -1,0 +1,117 @@
+"""What two sides' scores say: whether the model changed, and whether it is worse."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from ..errors import UsageError, suggest
+from ..evidence.codes import finding
+from ..evidence.document import Finding
+from ..evidence.evals import Comparison, Drift, SuiteComparison
+from .drift import judge_drift
+from .paired import Rule
+from .pairing import Pairing, judge_suite, pair
+from .scores import Scores
+
+_HARD = 0.3
+
+
+def shared_suites(control: Scores, candidate: Scores, wanted: Sequence[str]) -> list[str]:
+    """With none wanted, the control's."""
+    for side in (control, candidate):
+        for name in (each for each in wanted if each not in side.suites):
+            raise UsageError(
+                f"{side.side.source} has no suite {name}; {suggest(name, side.suites)}"
+            )
+    if control.suites.keys().isdisjoint(candidate.suites):
+        told = (
+            f"{s.side.source} has {', '.join(s.suites) or 'none'}" for s in (control, candidate)
+        )
+        raise UsageError(f"the two have no suite in common: {', and '.join(told)}")
+    return list(wanted or control.suites)
+
+
+def compare(
+    result: Comparison,
+    control: Scores,
+    candidate: Scores,
+    rules: dict[str, Rule],
+    limit: int | None = None,
+) -> None:
+    """Fill in `result` for each suite that has a rule. `limit` is the most samples of each."""
+    result.control, result.candidate, result.seed = control.side, candidate.side, control.seed
+    result.simulated = control.side.simulated or candidate.side.simulated
+    drifts = []
+    for name, rule in rules.items():
+        pairing = pair(name, control, candidate, limit)
+        gaps = list(_gaps(name, pairing, control, candidate))
+        result.findings += gaps
+        if drift := _drift(name, control, candidate, limit):
+            drifts.append(drift)
+        if not pairing.ids or (suite := control.suites[name]).kind == "drift":
+            result.drift = drift or result.drift
+            continue
+        judged = judge_suite(suite, pairing.ids, control.rows[name], candidate.rows[name], rule)
+        judged.drift = drift
+        result.findings += _about_a_suite(judged, result.max_drop)
+        if gaps and judged.verdict == "pass":
+            judged.verdict = "inconclusive"
+        result.suites.append(judged)
+    # A log's prompts may show a change that ours do not.
+    result.drift = next((d for d in drifts if d.changed), result.drift or next(iter(drifts), None))
+    result.changed = result.drift.changed if result.drift else None
+    result.findings += [*_about_drift(result), *_about_manner(result)]
+
+
+def _drift(name: str, control: Scores, candidate: Scores, limit: int | None) -> Drift | None:
+    ours, theirs = control.measured[name], candidate.measured[name]
+    ids = [each for each in islice(ours, limit) if each in theirs]
+    return (
+        judge_drift([ours[each] for each in ids], [theirs[each] for each in ids]) if ids else None
+    )
+
+
+def _gaps(name: str, pairing: Pairing, control: Scores, candidate: Scores) -> Iterator[Finding]:
+    """A drop could hide in what one side did not answer."""
+    for side, lacks in ((control, pairing.control_lacks), (candidate, pairing.candidate_lacks)):
+        why = f"; {side.cut_short}" if side.cut_short else ""
+        listed = side.suites[name].samples if name in side.suites else 0
+        lacks = lacks or max(listed - len(side.rows[name]), 0)
+        if lacks:
+            yield finding("samples-missing", f"{name}: {side.side.source} lacks {lacks:,}{why}")
+        elif not side.rows[name] or (side.cut_short and side.seed is None):
+            yield finding("samples-missing", f"{name}: {side.side.source} is not whole{why}")
+
+
+def _about_a_suite(suite: SuiteComparison, max_drop: float) -> Iterator[Finding]:
+    seen = (
+        f"{suite.name} went from {suite.control:.1%} to {suite.candidate:.1%}: of "
+        f"{suite.samples:,} samples, {suite.lost:,} were lost and {suite.gained:,} gained"
+    )
+    errors = {"the control": suite.control_errors, "the candidate": suite.candidate_errors}
+    seen += "".join(f"; {count:,} were errors of {who}" for who, count in errors.items() if count)
+    if suite.verdict == "fail":
+        yield finding("suite-worse", seen)
+    elif suite.control <= max_drop:
+        yield finding("suite-too-hard", seen)
+    elif suite.verdict == "inconclusive":
+        more = f"; about {suite.more_samples:,} more would settle it" if suite.more_samples else ""
+        yield finding("suite-unsettled", f"{seen}; the drop may be {suite.high:.1%}{more}")
+    elif suite.control < _HARD:
+        yield finding("suite-too-hard", seen, effect="warns")
+
+
+def _about_drift(result: Comparison) -> Iterator[Finding]:
+    drift, is_demanded = result.drift, result.expect == "same"
+    if drift and drift.changed:
+        yield finding("model-changed", drift.detail, effect="fails" if is_demanded else None)
+    elif result.changed is None and (drift or is_demanded):
+        # With no graded suite, it is all that was asked.
+        matters = is_demanded or not result.suites
+        seen = drift.detail if drift else "no prompt was measured"
+        yield finding("drift-unknown", seen, effect=None if matters else "warns")
+
+
+def _about_manner(result: Comparison) -> Iterator[Finding]:
+    ours, theirs = result.control.manner, result.candidate.manner
+    if ours and theirs and (keys := [key for key in ours if ours[key] != theirs.get(key)]):
+        yield finding("asked-differently", f"the two tiers differ in {', '.join(keys)}")

@@ -1,0 +1,133 @@
+"""Did the model change? Its next-token distributions, held against its own noise."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+from ..evidence.evals import Answer, Drift, EvalSample, Stratum
+from ..wire.untrusted import excerpt
+from .divergence import Distance, Mean, by_logprobs, by_text, mean, rate
+from .signs import FEWEST_PROMPTS, Pair, counted, signs_of_change
+
+_TIMES_NOISE = 3
+# A stratum has few prompts, so it has to move further to be a change by itself.
+_STRATUM_ALONE = 3
+_SUGGESTIONS = {
+    "long": "only long prompts moved, which suggests RoPE, the KV cache's type or the prefix cache",
+    "tools": "only prompts with tools moved, which suggests the chat template or the tool parser",
+    "scripts": "only other scripts moved, which suggests the tokenizer",
+}
+
+
+class Method(NamedTuple):
+    name: Literal["logprobs", "text"]
+    distance: Callable[[Answer, Answer], Distance]
+    # Harmless changes stay under `floor`. With a limit over `ceiling`, real ones would too.
+    floor: float
+    ceiling: float
+
+
+LOGPROBS = Method("logprobs", by_logprobs, 0.005, 0.1)
+TEXT = Method("text", by_text, 0.045, 0.2)
+
+
+def judge_drift(control: Sequence[EvalSample], candidate: Sequence[EvalSample]) -> Drift:
+    """The two lists hold the same prompts, in the same order."""
+    asked = [
+        Pair(ours.stratum, ours.answers, theirs.answers)
+        for ours, theirs in zip(control, candidate, strict=True)
+    ]
+    pairs = [each for each in asked if each.is_whole]
+    drift = _measure(pairs)
+    if signs := signs_of_change(asked):
+        drift.hints = [*signs, *(drift.hints if drift.changed else [])]
+        drift.changed = True
+    elif left_out := [each for each in asked if not each.is_whole]:
+        why = next((a.text for p in left_out for a in (*p.candidate, *p.control) if a.error), "")
+        drift.hints.append(f"left out {counted(left_out)}: {excerpt(why) or 'not answered'}")
+        # A change could hide in what is missing.
+        lost = [each for each in left_out if not any(a.refused for a in each.control)]
+        is_thin = len(left_out) > len(asked) / 2 or len(lost) > len(asked) / 20
+        if drift.changed is False and is_thin:
+            drift.changed = None
+    if drift.method == TEXT.name:
+        drift.hints.append("there are no logprobs to compare, and text is the weaker method")
+    return drift
+
+
+def noise_of(samples: Sequence[EvalSample]) -> float | None:
+    """One serve's second pass against its first."""
+    asked = (Pair(each.stratum, each.answers, each.answers) for each in samples)
+    pairs = [each for each in asked if each.is_whole]
+    return _noise(pairs, _method_for(pairs)) if pairs else None
+
+
+def _measure(pairs: list[Pair]) -> Drift:
+    method = _method_for(pairs)
+    pairs = [
+        each for each in pairs if method.distance(each.control[0], each.candidate[0]).positions
+    ]
+    if len(pairs) < FEWEST_PROMPTS:
+        few = f"{len(pairs)} prompts could be compared, and it takes {FEWEST_PROMPTS}"
+        return Drift(prompts=len(pairs), hints=[few])
+    noise, passes = _noise(pairs, method), _passes(pairs, method)
+    limit = max(method.floor, _TIMES_NOISE * noise)
+    drift = Drift(method=method.name, noise=noise, limit=limit, prompts=len(pairs))
+    drift.value, drift.low, drift.high = passes[0]
+    alone = unsettled = False
+    for name in dict.fromkeys(each.stratum for each in pairs):
+        members = [each for each in pairs if each.stratum == name]
+        own_noise, own = _noise(members, method), _passes(members, method)
+        own_limit, low = max(limit, _TIMES_NOISE * own_noise), min(each.low for each in own)
+        drift.strata.append(
+            Stratum(
+                name=name,
+                prompts=len(members),
+                noise=own_noise,
+                moved=low > own_limit,
+                **own[0]._asdict(),
+            )
+        )
+        if len(members) > 2:
+            alone |= low > _STRATUM_ALONE * own_limit
+            unsettled |= max(each.low for each in own) > _STRATUM_ALONE * own_limit
+    if alone or all(each.low > limit for each in passes):
+        drift.changed = True
+        drift.hints.append(_suggestion(drift.strata))
+    elif limit > method.ceiling:
+        drift.hints.append("the control differs too much from itself for a change to show")
+    elif unsettled or any(each.low > limit for each in passes):
+        drift.hints.append(
+            "only one of two passes moved, which suggests batching, the prefix cache, "
+            "or replicas that differ"
+        )
+    elif all(each.high < limit for each in passes):
+        drift.changed = False
+    else:
+        drift.hints.append("it is close to the limit, and more samples may settle it")
+    return drift
+
+
+def _method_for(pairs: list[Pair]) -> Method:
+    covered = sum(by_logprobs(each.control[0], each.candidate[0]).positions > 0 for each in pairs)
+    return LOGPROBS if covered > len(pairs) / 2 else TEXT
+
+
+def _noise(pairs: list[Pair], method: Method) -> float:
+    return rate([method.distance(each.control[0], each.control[1]) for each in pairs])
+
+
+def _passes(pairs: list[Pair], method: Method) -> list[Mean]:
+    return [
+        mean([method.distance(each.control[turn], each.candidate[turn]) for each in pairs])
+        for turn in (0, 1)
+    ]
+
+
+def _suggestion(strata: list[Stratum]) -> str:
+    moved = [each.name for each in strata if each.moved]
+    others = max((each.value for each in strata if not each.moved), default=0)
+    if len(moved) == 1 and moved[0] in _SUGGESTIONS:
+        [only] = (each for each in strata if each.moved)
+        if only.value > _STRATUM_ALONE * others:
+            return _SUGGESTIONS[only.name]
+    return "it moved across the prompts, which suggests the weights, an adapter or the KV cache"

@@ -1,0 +1,104 @@
+"""The work of `eval`: plan the suites, ask one serve, and keep every answer."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from ..config.tier import Tier
+from ..errors import UsageError
+from ..evidence.evals import Eval
+from ..evidence.store import Store, UnreadableError
+from ..latency.job import measuring
+from .recording import Recording
+from .stored import StoredEval, open_eval
+from .suites import choose_suites
+from .suites.base import Suite
+
+# Not a random one, so that any two evals can be paired.
+SEED = 0
+
+
+class Evaluation:
+    """Files are read when it is made, so a bad one is refused before anything is sent."""
+
+    def __init__(self, tier: Tier, seed: int | None) -> None:
+        self.recording = Recording(tier, SEED if seed is None else seed)
+        self.result = self.recording.result
+        self._unfitted: list[Suite] = []
+        self._resumed: Eval | None = None
+
+    def plan(self, suites: list[Suite], samples: int | None) -> None:
+        for suite in suites:
+            self.result.asked_for[suite.source] = count = samples or suite.samples
+            if suite.levels:
+                self._unfitted.append(suite)
+            else:
+                self.recording.add(suite, self.recording.draw(suite, range(count)), None)
+
+    def resume(self, stored: StoredEval) -> None:
+        self._resumed, self.result.asked_for = stored.result, stored.result.asked_for
+        # Its answers are as old as the first of them.
+        self.result.began_at = stored.result.began_at or stored.result.started_at
+        planned = [each.name for each in stored.result.suites]
+        self.recording.copy(stored, planned, None, answers=True)
+        if unplanned := [each for each in list(self.result.asked_for) if not _is_in(each, planned)]:
+            for suite in choose_suites(unplanned):
+                self.plan([suite], self.result.asked_for[suite.source])
+
+    def describe_plan(self) -> str:
+        counts = {each.name: each.samples for each in self.result.suites}
+        for sample in self.result.samples:
+            counts[sample.suite] -= sample.is_answered
+        counts |= {each.name: self.result.asked_for[each.source] for each in self._unfitted}
+        return ", ".join(f"{name} ({count:,} samples)" for name, count in counts.items())
+
+    async def run(self, store: Store, tell: Callable[[str], None]) -> None:
+        recording, tier = self.recording, self.recording.tier
+        last = last_eval(store, tier.name) if self._unfitted else None
+        with measuring(self.result, store, tier.deadline, tier.given):
+            try:
+                await recording.connect()
+                self._require_the_same_serve()
+                recording.save = store.save
+                await self.ask(self._levels_of(last), tell)
+            finally:
+                recording.sum_up()
+
+    async def ask(self, levels: Mapping[str, int | None], tell: Callable[[str], None]) -> None:
+        recording = self.recording
+        for suite in self._unfitted:
+            level = levels.get(suite.name) or await recording.fit(suite)
+            how = "as in this tier's last eval" if suite.name in levels else "fitted to this serve"
+            tell(f"{suite.name}: level {level} of {suite.levels}, {how}")
+            places = range(self.result.asked_for[suite.source])
+            recording.add(suite, recording.draw(suite, places, level), level)
+        await recording.answer()
+
+    def _levels_of(self, last: Eval | None) -> dict[str, int | None]:
+        """Fitted anew, a worse serve would get easier questions, and pair with nothing."""
+        if last is None or (last.model, last.seed) != (self.result.model, self.result.seed):
+            return {}
+        return {each.name: each.level for each in last.suites if each.level}
+
+    def _require_the_same_serve(self) -> None:
+        if (then := self._resumed) and then.model:
+            facts = (_facts(then), _facts(self.result))
+            if keys := [key for key, value in facts[0].items() if value != facts[1][key]]:
+                raise UsageError(f"`resume`: the serve is not the same: {', '.join(keys)} changed")
+
+
+def last_eval(store: Store, tier: str) -> Eval | None:
+    """The newest that passed, without its samples."""
+    for path in store.newest_first(Eval, tier):
+        with suppress(UnreadableError):
+            if (result := open_eval(path).result).passed:
+                return result
+    return None
+
+
+def _is_in(source: str, names: list[str]) -> bool:
+    return source.rpartition("/")[2] in names
+
+
+def _facts(result: Eval) -> dict[str, object]:
+    serve = result.serve.model_dump(exclude={"boot_id"})
+    return serve | result.manner | {"model": result.model, "settings": result.settings}

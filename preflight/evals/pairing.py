@@ -1,0 +1,125 @@
+"""Join two sides on their samples' ids, and judge each suite."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import NamedTuple
+
+from ..errors import UsageError
+from ..evidence.evals import Flip, SuiteComparison, SuiteResult
+from .outcomes import ERROR
+from .paired import Rule, Tally
+from .scores import Row, Scores
+
+_MOST_FLIPS = 50
+Rows = Mapping[str, Row]
+
+
+class Pairing(NamedTuple):
+    # Those that both sides answered.
+    ids: list[str]
+    # How many that the control was to answer have no answer on each side.
+    control_lacks: int
+    candidate_lacks: int
+
+
+def pair(name: str, control: Scores, candidate: Scores, limit: int | None) -> Pairing:
+    """Refuses sides that were asked other things under the same ids."""
+    ours, theirs = control.rows[name], candidate.rows[name]
+    wanted = list(islice(ours, limit))
+    shared = [each for each in wanted if each in theirs]
+    other = [each for each in shared if ours[each].question != theirs[each].question]
+    if other or (wanted and theirs and not shared):
+        seen = f"{len(other):,} of {len(shared):,} differ, such as {other[0]}" if other else ""
+        raise UsageError(
+            f"{name}: {control.side.source} and {candidate.side.source} were not asked the same "
+            f"questions: {seen or 'they share no sample'}{_why(name, control, candidate)}"
+        )
+    answered = [each for each in shared if theirs[each].score is not None]
+    return Pairing(
+        [each for each in answered if ours[each].score is not None],
+        sum(ours[each].score is None for each in wanted),
+        len(wanted) - len(answered),
+    )
+
+
+def _why(name: str, control: Scores, candidate: Scores) -> str:
+    if control.seed is None:
+        return ""
+    levels = [side.suites[name].level for side in (control, candidate)]
+    why = ""
+    if control.seed != candidate.seed:
+        why = f". Their seeds are {control.seed} and {candidate.seed}"
+    elif levels[0] != levels[1]:
+        why = f". It was fitted to the levels {levels[0]} and {levels[1]}"
+    return f"{why}. Ask the candidate again, with `preflight eval --like {control.side.source}`"
+
+
+def judge_suite(
+    suite: SuiteResult, ids: list[str], control: Rows, candidate: Rows, rule: Rule
+) -> SuiteComparison:
+    pairs = [(each, control[each], candidate[each]) for each in ids]
+    faults = Counter[tuple[str, int]]()
+    if suite.kind == "log":
+        pairs = [(each, *_scored(ours, theirs, faults)) for each, ours, theirs in pairs]
+    drops = [(ours.score or 0) - (theirs.score or 0) for _, ours, theirs in pairs]
+    hidden = [drop + ours.errors for drop, (_, ours, _) in zip(drops, pairs, strict=True)]
+    # The epochs of one question go right or wrong together, so they are one sample's evidence.
+    seen, at_worst = (_tally(each).times(1 / suite.epochs) for each in (drops, hidden))
+    low, high, verdict = rule.judge(seen, at_worst)
+    accuracy = sum(ours.score or 0 for _, ours, _ in pairs) / len(pairs)
+    # With so little to lose, no candidate could have failed.
+    is_vacuous = accuracy <= rule.max_drop
+    verdict = "inconclusive" if is_vacuous else verdict
+    is_open = verdict == "inconclusive" and not is_vacuous
+    more = rule.more_samples(seen, at_worst) if is_open else None
+    return SuiteComparison(
+        name=suite.name,
+        kind=suite.kind,
+        level=suite.level,
+        samples=len(pairs),
+        control=accuracy,
+        candidate=sum(theirs.score or 0 for _, _, theirs in pairs) / len(pairs),
+        drop=seen.drop,
+        low=low,
+        high=high,
+        lost=sum(drop > 0 for drop in drops),
+        gained=sum(drop < 0 for drop in drops),
+        control_errors=sum(ours.errors > 0 for _, ours, _ in pairs),
+        candidate_errors=sum(theirs.errors > 0 for _, _, theirs in pairs),
+        verdict=verdict,
+        more_samples=more and more * suite.epochs,
+        outcomes={name: (faults[name, 0], faults[name, 1]) for name, _ in sorted(faults)},
+        flips=[*_flips(pairs, drops, lost=True), *_flips(pairs, drops, lost=False)],
+    )
+
+
+def _tally(drops: list[float]) -> Tally:
+    return Tally(len(drops), sum(d for d in drops if d > 0), -sum(d for d in drops if d < 0))
+
+
+def _scored(ours: Row, theirs: Row, counts: Counter[tuple[str, int]]) -> tuple[Row, Row]:
+    """Each side's last answer against the control's first: it loses by a fault of its own."""
+    faults = [row.outcomes[-1].faults(ours.outcomes[0]) for row in (ours, theirs)]
+    counts.update((name, side) for side in (0, 1) for name in faults[side])
+
+    def scored(row: Row, own: frozenset[str], other: frozenset[str]) -> Row:
+        is_sound = ERROR not in own and (ERROR in other or own <= other)
+        said = f"[{', '.join(sorted(own))}] {row.said}" if own else row.said
+        # A request that the control always refuses is the client's fault, and hides nothing.
+        return row._replace(score=is_sound, errors=ERROR in own and not ours.refused, said=said)
+
+    return scored(ours, *faults), scored(theirs, *reversed(faults))
+
+
+def _flips(pairs: list[tuple[str, Row, Row]], drops: list[float], *, lost: bool) -> Iterator[Flip]:
+    chosen = (p for p, drop in zip(pairs, drops, strict=True) if drop and (drop > 0) == lost)
+    for sample_id, ours, theirs in islice(chosen, _MOST_FLIPS):
+        yield Flip(
+            id=sample_id,
+            lost=lost,
+            asked=ours.asked,
+            expected=ours.expected,
+            control=ours.said,
+            candidate=theirs.said,
+        )

@@ -1,0 +1,178 @@
+"""One live serve's answers, gathered into an eval that is saved as it grows."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from statistics import fmean
+from time import monotonic
+
+import anyio
+from pydantic import JsonValue, ValidationError
+
+from ..config.secrets import digest, without_secrets
+from ..config.tier import Generation, Tier
+from ..config.units import spoken_duration
+from ..evidence.codes import finding
+from ..evidence.document import verdict_of
+from ..evidence.evals import Eval, EvalSample, SuiteResult
+from ..latency.job import note_serve
+from ..wire.target import Target, connect
+from .drift import noise_of
+from .grading import expectation_in
+from .samples import Openings, measures_drift
+from .sender import SampleSender
+from .stored import StoredEval, damaged
+from .suites.base import Draw, Suite
+
+_TRIAL_SAMPLES = 16
+_TOO_EASY, _TOO_HARD = 0.9, 0.5
+_SAVE_EVERY_S = 2
+# Saving takes at most one part in this many of the time.
+_SAVE_SHARE = 20
+
+
+def manner_of(tier: Tier) -> dict[str, JsonValue]:
+    manner = tier.model_dump(mode="json", include=set(Generation.model_fields))
+    extra_body = digest(tier.extra_body) if tier.extra_body else None
+    return manner | {"api": tier.api[0], "extra_body": extra_body}
+
+
+async def at_once(*work: Awaitable[object]) -> None:
+    async def wait(each: Awaitable[object]) -> None:
+        await each
+
+    async with anyio.create_task_group() as group:
+        for each in work:
+            group.start_soon(wait, each)
+
+
+class Recording:
+    """`save` is called with `result` now and then, so that a killed run keeps its samples."""
+
+    def __init__(self, tier: Tier, seed: int) -> None:
+        self.tier = tier
+        self.result = Eval(tier=tier.name, base_url=tier.base_url, seed=seed)
+        self.result.settings, self.result.manner = without_secrets(tier.settings), manner_of(tier)
+        self.result.openings = self.openings = Openings()
+        self.save: Callable[[Eval], None] = lambda _: None
+        self.requests = 0
+        self._sender: SampleSender | None = None
+        self._doing = "connecting"
+        self._planned = 0
+        self._began = self._save_at = monotonic()
+
+    async def connect(self, target: Target | None = None) -> None:
+        target = target or await connect(self.tier)
+        self.result.findings += note_serve(self.result, target)
+        self._sender = SampleSender(target, self.openings, self._note_answer)
+        self._began = monotonic()
+
+    def draw(self, suite: Suite, places: range, level: int | None = None) -> list[EvalSample]:
+        return suite.write(Draw(str(self.result.seed), level or 1, self.openings), places)
+
+    def add(self, suite: Suite | SuiteResult, samples: list[EvalSample], level: int | None) -> None:
+        """Plan these samples. A suite that is there already grows."""
+        listed = next((each for each in self.result.suites if each.name == suite.name), None)
+        if listed is None:
+            listed = SuiteResult(name=suite.name, kind=suite.kind, level=level)
+            self.result.suites.append(listed)
+        listed.samples += len(samples)
+        self.result.samples += samples
+        self._planned += sum(each.repeats - len(each.answers) for each in samples)
+
+    def copy(
+        self, stored: StoredEval, names: Iterable[str], limit: int | None, *, answers: bool = False
+    ) -> None:
+        """Plan what another eval asked, in these of its suites."""
+        chosen: dict[str, list[EvalSample]] = {name: [] for name in names}
+        for sample in stored.samples():
+            own = chosen.get(sample.suite)
+            if own is not None and (limit is None or len(own) < limit):
+                try:
+                    if sample.expect is not None:
+                        expectation_in(sample.expect)
+                except ValidationError as error:
+                    raise damaged(stored.path, error, sample.suite, sample.id, "expect") from None
+                own.append(sample if answers else unanswered(sample))
+        self.openings.update(stored.result.openings)
+        for suite in (each for each in stored.result.suites if each.name in chosen):
+            self.add(suite, chosen[suite.name], suite.level)
+
+    async def fit(self, suite: Suite) -> int | None:
+        """The first level that is not too easy, or the one before if it is too hard.
+
+        The trials are samples of their own, since a level is chosen partly by their luck.
+        """
+        assert self._sender
+        for level in range(1, suite.levels + 1):
+            self._doing = f"fitting {suite.name}, at level {level}"
+            draw = Draw(f"{self.result.seed}:trial", level, self.openings)
+            self._planned += len(trials := suite.write(draw, range(_TRIAL_SAMPLES)))
+            await self._sender.answer(trials)
+            # Bad luck on the wire is no difficulty, but a prompt that does not fit is.
+            answers = [a for each in trials for a in each.answers if a.refused or not a.error]
+            accuracy = fmean([bool(each.correct) for each in answers] or [0])
+            if accuracy < _TOO_EASY:
+                return max(level - (accuracy < _TOO_HARD), 1)
+        return suite.levels or None
+
+    async def answer(self, samples: Sequence[EvalSample] | None = None) -> None:
+        """Ask these, or all that is planned."""
+        assert self._sender
+        for name, own in _by_suite(self.result.samples if samples is None else samples).items():
+            self._doing = name
+            await self._sender.answer(own)
+
+    @property
+    def due(self) -> int:
+        """The planned requests that are still to be answered."""
+        return self._planned - self.requests
+
+    def describe(self) -> str:
+        told = f"{self._doing}: {self.requests:,} of {self._planned:,} requests"
+        if not (self.requests and self.due):
+            return told if self._sender else self._doing
+        left = (monotonic() - self._began) / self.requests * self.due
+        return f"{told}, and about {spoken_duration(left)} to go"
+
+    def sum_up(self) -> None:
+        result, by_suite = self.result, _by_suite(self.result.samples)
+        used = {sample.opening for sample in result.samples}
+        result.openings = {key: each for key, each in self.openings.items() if key in used}
+        for suite in result.suites:
+            answered = [each for each in by_suite[suite.name] if each.is_answered]
+            failed = [a for each in answered for a in each.answers if a.error]
+            suite.answered = len(answered)
+            suite.errors = sum(any(a.error for a in each.answers) for each in answered)
+            scores = [fmean(bool(a.correct) for a in s.answers) for s in answered if s.expect]
+            suite.accuracy = fmean(scores) if scores else None
+            suite.noise = noise_of([each for each in answered if measures_drift(each)])
+            if failed:
+                seen = f"{suite.name}: {suite.errors:,} of {suite.answered:,}: {failed[0].text}"
+                is_most = suite.errors > suite.answered / 2
+                result.findings.append(
+                    finding("samples-failed", seen, effect="inconclusive" if is_most else None)
+                )
+
+    def finish(self) -> None:
+        """For an eval that is part of another result, and has no lifecycle of its own."""
+        self.sum_up()
+        if self.due or not self._sender:
+            self.result.findings.append(finding("interrupted", "it was cut short"))
+        self.result.finish(verdict_of(self.result.findings))
+
+    def _note_answer(self) -> None:
+        self.requests += 1
+        if (began := monotonic()) > self._save_at:
+            self.save(self.result)
+            self._save_at = monotonic() + max(_SAVE_EVERY_S, _SAVE_SHARE * (monotonic() - began))
+
+
+def unanswered(sample: EvalSample) -> EvalSample:
+    return sample.model_copy(update={"answers": []})
+
+
+def _by_suite(samples: Iterable[EvalSample]) -> dict[str, list[EvalSample]]:
+    by_suite = defaultdict[str, list[EvalSample]](list)
+    for sample in samples:
+        by_suite[sample.suite].append(sample)
+    return by_suite

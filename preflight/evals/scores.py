@@ -1,0 +1,81 @@
+"""One side of a comparison, cut down to what pairing needs."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..evidence.evals import Answer, Eval, EvalSample, Side, SuiteResult
+from ..wire.request import Request
+from ..wire.untrusted import excerpt
+from .outcomes import Outcome
+from .samples import measures_drift, question_of
+
+
+class Row(NamedTuple):
+    """One sample. Its texts are excerpts."""
+
+    question: str
+    # None until it is answered.
+    score: float | None = None
+    # The share of its answers that were errors.
+    errors: float = 0
+    asked: str = ""
+    expected: str = ""
+    said: str = ""
+    # Where nothing is expected, these stand for the score: one for each pass.
+    outcomes: tuple[Outcome, ...] = ()
+    refused: bool = False
+
+
+@dataclass
+class Scores:
+    side: Side
+    suites: dict[str, SuiteResult]
+    seed: int | None = None
+    # Why samples may be missing from it.
+    cut_short: str | None = None
+    # Both go by suite, and then by id.
+    rows: dict[str, dict[str, Row]] = field(default_factory=lambda: defaultdict(dict))
+    measured: dict[str, dict[str, EvalSample]] = field(default_factory=lambda: defaultdict(dict))
+
+    @classmethod
+    def of(cls, source: str, result: Eval, samples: Iterable[EvalSample]) -> "Scores":
+        told = ("tier", "base_url", "model", "serve", "settings", "manner", "simulated")
+        side = Side(source=source, **{key: getattr(result, key) for key in told})
+        side.measured_at = result.began_at or result.started_at
+        scores = cls(side, {each.name: each for each in result.suites}, result.seed)
+        if not result.passed:
+            scores.cut_short = "it did not finish"
+        for sample in samples:
+            scores.rows[sample.suite][sample.id] = row_of(sample)
+            if measures_drift(sample):
+                scores.measured[sample.suite][sample.id] = sample
+        return scores
+
+
+def row_of(sample: EvalSample) -> Row:
+    question, answers = question_of(sample), sample.answers
+    if not sample.is_answered:
+        return Row(question)
+    right = errors = 0
+    shown = answers[-1]
+    for each in answers:
+        right += bool(each.correct and not each.error)
+        errors += each.error is not None
+        shown = shown if each.correct else each
+    request = Request(sample.request)
+    texts = excerpt(request.turns[-1].text.strip()), excerpt(sample.expected), _said(shown)
+    row = Row(question, right / len(answers), errors / len(answers), *texts)
+    if sample.expect is not None:
+        return row
+    outcomes = tuple(Outcome.of(request, each) for each in answers)
+    return row._replace(outcomes=outcomes, refused=all(each.refused for each in answers))
+
+
+def _said(answer: Answer) -> str:
+    if answer.error:
+        return excerpt(f"{answer.error}: {answer.text}")
+    if not answer.calls:
+        return excerpt(answer.text)
+    return excerpt(" ".join([*(f"{name}({raw})" for name, raw in answer.calls), answer.text]))

@@ -1,0 +1,67 @@
+"""Read an eval's file one sample at a time, since its models would take many times its size."""
+
+import codecs
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from pydantic import ValidationError
+
+from ..config.text import decoded
+from ..evidence.evals import Eval, EvalSample
+from ..evidence.migrations import DamagedError, NewerError, migrate_result
+from ..evidence.store import UnreadableError
+
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+class StoredEval(NamedTuple):
+    """`result` has all but the samples."""
+
+    path: Path
+    result: Eval
+    unread: list[msgspec.Raw]
+
+    def samples(self) -> Iterator[EvalSample]:
+        suites = {each.name: set[str]() for each in self.result.suites}
+        for index, raw in enumerate(self.unread):
+            try:
+                sample = EvalSample.model_validate_json(bytes(raw))
+            except ValidationError as error:
+                raise damaged(self.path, error, "samples", index) from None
+            ids = suites.get(sample.suite)
+            if ids is None or (sample.opening and sample.opening not in self.result.openings):
+                raise UnreadableError(f"{self.path}: damaged: samples.{index} refers to nothing")
+            if sample.id in ids:
+                raise UnreadableError(f"{self.path}: damaged: samples.{index} is there twice")
+            ids.add(sample.id)
+            yield sample
+
+
+def open_eval(path: Path) -> StoredEval:
+    try:
+        data = path.read_bytes()
+        data = decoded(data).encode() if data.startswith(_MARKS) else data
+        parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+        unread = msgspec.json.decode(parts.pop("samples", b"[]"), type=list[msgspec.Raw])
+        table = migrate_result({key: msgspec.json.decode(raw) for key, raw in parts.items()})
+        if (kind := table.get("kind")) != "eval":
+            raise UnreadableError(f"{path}: it is a result of the kind {kind!r}, and no eval")
+        return StoredEval(path, Eval.model_validate(table), unread)
+    except OSError as error:
+        raise UnreadableError(f"{path}: {error.strerror}") from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise UnreadableError(f"{path}: damaged: it is cut short, or not valid JSON") from None
+    except DamagedError as error:
+        raise UnreadableError(f"{path}: damaged: {error}") from None
+    except NewerError as error:
+        raise UnreadableError(f"{path}: {error}; upgrade preflight") from None
+    except ValidationError as error:
+        raise damaged(path, error) from None
+
+
+def damaged(path: Path, error: ValidationError, *within: object) -> UnreadableError:
+    first = error.errors()[0]
+    key = ".".join(map(str, [*within, *first["loc"]]))
+    return UnreadableError(f"{path}: damaged: {key}: {first['msg']}")

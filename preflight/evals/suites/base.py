@@ -1,0 +1,66 @@
+"""What a suite is."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...evidence.evals import EvalSample, SuiteKind
+from ...wire.untrusted import Json
+from ..samples import Openings
+
+# With 5% of answers unstable, about this many show that a drop is within 5 points.
+_STORED_SAMPLES = 300
+
+
+@dataclass(frozen=True)
+class Draw:
+    """All that a suite's samples may depend on."""
+
+    seed: str
+    level: int
+    openings: Openings
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    kind: SuiteKind
+    # Its samples at these places.
+    write: Callable[[Draw, range], list[EvalSample]]
+    # How many, where nobody says.
+    samples: int
+    # A generated suite has levels of difficulty, from 1, and no last sample.
+    levels: int = 0
+    path: str | None = None
+
+    @property
+    def source(self) -> str:
+        return self.path or self.name
+
+
+class Question(NamedTuple):
+    request: Json
+    expect: Json
+    expected: str
+    answer_tokens: int
+    opening: str | None = None
+
+
+Ask = Callable[[Draw, int, random.Random], Question]
+
+
+def generated(name: str, levels: int) -> Callable[[Ask], Suite]:
+    """Declare `ask(draw, index, rng)` a suite. The `rng` is that one question's own."""
+
+    def declare(ask: Ask) -> Suite:
+        def one(draw: Draw, index: int) -> EvalSample:
+            question = ask(draw, index, random.Random(f"{draw.seed}:{name}:{draw.level}:{index}"))
+            return EvalSample(suite=name, id=str(index), **question._asdict())
+
+        def write(draw: Draw, places: range) -> list[EvalSample]:
+            return [one(draw, index) for index in places]
+
+        return Suite(name, "generated", write, _STORED_SAMPLES, levels)
+
+    return declare

@@ -1,0 +1,124 @@
+"""Views of eval and compare."""
+
+from collections.abc import Sequence
+
+from ...evidence.document import verdict_of
+from ...evidence.evals import Comparison, Drift, Eval, Side, SuiteComparison, SuiteResult
+from ...wire.untrusted import one_line
+from .model import Case, Mark, Note, Table, View, describe_serve, moment
+
+_CHANGED = {True: "yes", False: "no", None: "not known"}
+_WORSE = {"fail": "yes", "pass": "no", "inconclusive": "not known", None: "not asked"}
+_BRIEF_FLIPS = 4
+_BRIEF_CELL = 34
+
+
+def eval_view(result: Eval) -> View:
+    lead = [f"{describe_serve(result)}, seed {result.seed}"]
+    view = View(f"{result.tier}: eval", lead, [*map(Note, result.findings)])
+    view.caveat = _privacy(result.suites)
+    if any(each.answered < each.samples for each in result.suites):
+        view.lead.append("The finished samples are kept; go on with `preflight eval --resume`.")
+    rows = [
+        [
+            _name(each),
+            f"{each.answered:,} of {each.samples:,}",
+            f"{each.errors:,}",
+            "" if each.accuracy is None else f"{each.accuracy:.1%}",
+            "" if each.noise is None else f"{each.noise:.4f}",
+        ]
+        for each in result.suites
+    ]
+    view.add_table("Suites", ["suite", "answered", "errors", "accuracy", "noise"], rows)
+    return view
+
+
+def comparison_view(result: Comparison) -> View:
+    sides = f"{_side(result.candidate)} against {_side(result.control)}"
+    changed = _CHANGED[result.changed] if result.drift else "not asked"
+    lead = [
+        f"{sides}; simulated" if result.simulated else sides,
+        f"Did it change: {changed}. Is it worse: {_WORSE[result.graded]}.",
+    ]
+    view = View(f"{result.tier}: compare", lead, [*map(Note, result.findings)])
+    view.caveat = _privacy(result.suites)
+    view.add_table(
+        f"Accuracy; a drop of {_points(result.max_drop)} points is allowed",
+        ["suite", "verdict", "samples", "control", "candidate", "drop", "lost", "gained"],
+        [*map(_suite_row, result.suites)],
+    )
+    if drift := result.drift:
+        _add_strata(view, "Drift", drift)
+        codes = ("model-changed", "drift-unknown")
+        verdict = verdict_of(each for each in result.findings if each.code in codes)
+        view.cases.append(Case("drift", verdict, drift.detail))
+        view.lead += [drift.detail] if drift.changed is False else []
+    for suite in result.suites:
+        view.cases.append(Case(suite.name, suite.verdict, f"a drop of {_drop(suite)} points"))
+        if suite.drift and suite.drift != result.drift:
+            _add_strata(view, f"Drift on {suite.name}", suite.drift)
+        rows = [[name, *map(str, counts)] for name, counts in suite.outcomes.items()]
+        view.add_table(f"Outcomes of {suite.name}", ["outcome", "control", "candidate"], rows)
+        _add_flips(view, suite)
+    return view
+
+
+def _add_strata(view: View, title: str, drift: Drift) -> None:
+    rows = [
+        [
+            each.name,
+            str(each.prompts),
+            f"{each.value:.4f} ({each.low:.4f} to {each.high:.4f})",
+            f"{each.noise:.4f}",
+            "moved" if each.moved else "",
+        ]
+        for each in drift.strata
+    ]
+    view.add_table(
+        f"{title}, by {drift.method}", ["stratum", "prompts", "drift", "noise", ""], rows
+    )
+
+
+def _add_flips(view: View, suite: SuiteComparison) -> None:
+    if not suite.flips:
+        return
+    words = {True: "lost", False: "gained"}
+    rows = [[words[f.lost], f.id, f.asked, f.expected, f.control, f.candidate] for f in suite.flips]
+    header = ["", "sample", "asked", "expected", "control", "candidate"]
+    shown = [[row for row in rows if row[0] == word][:_BRIEF_FLIPS] for word in words.values()]
+    # A log expects nothing, so its rows are told apart by what they ask.
+    middle = 2 if suite.kind == "log" else 3
+    brief = [
+        [row[0], *(one_line(row[column], _BRIEF_CELL) for column in (middle, 4, 5))]
+        for row in [[suite.name, *header[1:]], *shown[0], *shown[1]]
+    ]
+    view.tables.append(Table(f"Answers of {suite.name}, lost and gained", header, rows, brief))
+
+
+def _suite_row(suite: SuiteComparison) -> list[str]:
+    shares = (f"{each:.1%}" for each in (suite.control, suite.candidate))
+    flips = (f"{each:,}" for each in (suite.lost, suite.gained))
+    return [_name(suite), Mark(suite.verdict), f"{suite.samples:,}", *shares, _drop(suite), *flips]
+
+
+def _drop(suite: SuiteComparison) -> str:
+    return f"{_points(suite.drop)} ({_points(suite.low)} to {_points(suite.high)})"
+
+
+def _points(share: float) -> str:
+    return f"{round(100 * share, 1) + 0:g}"
+
+
+def _name(suite: SuiteResult | SuiteComparison) -> str:
+    return f"{suite.name}, level {suite.level}" if suite.level else suite.name
+
+
+def _side(side: Side) -> str:
+    when = moment(side.measured_at) if side.measured_at and not side.requests else None
+    told = ", ".join(filter(None, [side.model, when]))
+    return f"{side.source} ({told})" if told else side.source
+
+
+def _privacy(suites: Sequence[SuiteResult | SuiteComparison]) -> str:
+    own = ", ".join(each.name for each in suites if each.kind in ("log", "cases"))
+    return own and f"This evidence holds your users' prompts from {own}, and the answers to them."

@@ -1,0 +1,127 @@
+import json
+
+import pytest
+from starlette.responses import JSONResponse
+
+from preflight.evals.divergence import kl
+from preflight.evals.drift_prompts import drift_samples
+from preflight.evals.samples import Openings, digest, question_of
+from tests.proxies import Cache, intercepting
+
+from .conftest import failing_on, other_weights, rewriting_replies
+
+SAME = ("--expect", "same", "--samples", 18)
+NO_LOGPROBS = rewriting_replies(lambda _, reply: reply["choices"][0].pop("logprobs", None))
+
+
+def hints(outcome):
+    return " ".join(outcome.json["drift"]["hints"])
+
+
+def test_a_small_wobble_is_the_same(sim, compare):
+    outcome = compare(sim(), sim(through=other_weights(0.02)), "drift", *SAME)
+    assert (outcome.exit, outcome.json["changed"], outcome.codes) == (0, False, set())
+    assert 0 < outcome.json["drift"]["high"] < outcome.json["drift"]["limit"]
+
+
+def test_a_change_fails_only_where_none_is_expected(sim, keep, compare):
+    keep(sim(), "a.json", "drift", 12)
+    keep(sim(through=other_weights()), "b.json", "drift", 12)
+    for flags, exit in (((), 0), (SAME, 1)):
+        outcome = compare("a.json", "b.json", None, *flags)
+        assert (outcome.exit, outcome.json["changed"]) == (exit, True)
+        assert outcome.codes == {"model-changed"}
+    assert "suggests the weights" in hints(outcome)
+
+
+def test_the_stratum_that_moved_is_named(sim, compare):
+    opening = drift_samples(6, openings := Openings())[-1].opening
+    only_long = other_weights(2, only=openings[opening].text[:17])
+    outcome = compare(sim(), sim(through=only_long), "drift", *SAME)
+    assert [each["name"] for each in outcome.json["drift"]["strata"] if each["moved"]] == ["long"]
+    assert (outcome.exit, "RoPE" in hints(outcome)) == (1, True)
+
+
+def test_noise_raises_the_limit_and_too_much_of_it_is_no_pass(sim, compare):
+    noisy = sim(through=other_weights(0.3, steady=False))
+    outcome = compare(noisy, noisy, "drift", *SAME)
+    assert (outcome.exit, outcome.json["drift"]["value"] > 0.005) == (0, True)
+    wild = sim(through=other_weights(4, steady=False))
+    outcome = compare(wild, wild, "drift", *SAME)
+    assert (outcome.exit, outcome.json["changed"], outcome.codes) == (3, None, {"drift-unknown"})
+
+
+def test_lost_logprobs_are_no_drift_and_text_stands_in(sim, compare):
+    outcome = compare(sim(), sim(through=NO_LOGPROBS), "drift", *SAME)
+    assert (outcome.exit, outcome.json["drift"]["method"]) == (0, "text")
+    assert "weaker" in hints(outcome)
+    outcome = compare(sim(), sim("nan-exclamations", through=NO_LOGPROBS), "drift", *SAME)
+    assert (outcome.exit, outcome.json["drift"]["method"]) == (1, "text")
+
+
+def test_logprobs_of_zero_are_no_drift(sim, compare):
+    def speculate(_, reply):
+        for entry in reply["choices"][0].get("logprobs", {}).get("content", [])[1::2]:
+            entry |= {"logprob": 0.0, "top_logprobs": []}
+
+    assert compare(sim(), sim(through=rewriting_replies(speculate)), "drift", *SAME).exit == 0
+
+
+@pytest.mark.parametrize(("most", "method"), [(5, "logprobs"), (0, "text")])
+def test_a_serve_that_allows_fewer_logprobs_is_asked_for_fewer(sim, compare, most, method):
+    async def limit(scope, body):
+        if body.get("top_logprobs", 0) > most:
+            return JSONResponse({"error": {"message": "too many logprobs"}}, 400)
+        return None
+
+    outcome = compare(sim(), sim(through=intercepting(limit)), "drift", *SAME)
+    assert (outcome.exit, outcome.json["drift"]["method"]) == (0, method)
+
+
+def longer_prompts(_, reply):
+    reply["usage"]["prompt_tokens"] += 3
+
+
+def penalised(_, reply):
+    for entry in reply["choices"][0].get("logprobs", {}).get("content", [])[-1:]:
+        entry |= entry["top_logprobs"][-1]
+
+
+def unparsed(_, reply):
+    reply["choices"][0]["message"]["content"] = "<think>So.</think> Well."
+
+
+@pytest.mark.parametrize(
+    ("change", "hint"),
+    [(longer_prompts, "chat template"), (penalised, "a default penalty"), (unparsed, "a parser")],
+)
+def test_changes_that_leave_the_logprobs_alone(sim, compare, change, hint):
+    outcome = compare(sim(), sim(through=rewriting_replies(change)), "drift", *SAME)
+    assert (outcome.exit, outcome.codes) == (1, {"model-changed"})
+    assert hint in hints(outcome)
+
+
+def test_errors_that_could_hide_a_change_are_no_pass(sim, compare):
+    outcome = compare(sim(), sim(through=failing_on(0.3)), "drift", *SAME)
+    assert (outcome.exit, outcome.codes) == (3, {"drift-unknown"})
+    assert "overloaded" in hints(outcome)
+
+
+def test_a_response_cache_does_not_answer_for_the_serve(sim, compare):
+    outcome = compare(sim(), sim(through=Cache({"x-cache": "HIT"})), "drift", *SAME)
+    assert (outcome.exit, "cache-answered" in outcome.codes) == (3, True)
+    serve = sim()
+    compare(serve, serve, "drift", "--samples", 6)
+    assert len({json.dumps(each) for each in serve.requests}) == len(serve.requests)
+
+
+def test_lists_with_nothing_in_common_are_far_apart():
+    assert kl({"a": -0.1, "b": -3}, {"c": -0.1, "d": -3}) == 1
+    assert kl({"a": -0.1, "b": -3}, {"a": -0.1, "b": -3}) == pytest.approx(0, abs=1e-9)
+
+
+def test_the_prompts_are_those_of_their_version():
+    """A change to them needs a new VERSION, or stored evals would be refused."""
+    samples = drift_samples(512, Openings())
+    assert len({question_of(each) for each in samples}) == 512
+    assert (samples[0].id, digest(*map(question_of, samples))) == ("v1/prose/0", "2510e71526119b36")
