@@ -79,6 +79,8 @@ async def _varies(serve: Serve, prompt: str, stream: bool) -> bool:
             if _opening(reply, tokens // 4) != _opening(replies[0], tokens // 4):
                 return True
     message = f"even at temperature 1.8, all {len(replies)} replies were {reply}"
+    if len({each.raw for each in replies}) == 1:
+        message += ", with one id and time, as from a response cache"
     _ignored(serve, "sampling-ignored", "temperature", message, *replies)
     return False
 

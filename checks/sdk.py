@@ -42,8 +42,13 @@ async def _stream(serve: Serve) -> None:
         async with client.chat.completions.stream(
             model=serve.model, messages=_user(recall(order))
         ) as events:
-            said = (await events.get_final_completion()).choices[0].message.content or ""
+            message = (await events.get_final_completion()).choices[0].message
+        said = message.content or ""
         serve.expect(order in said, "wrong-answer", expected=order, seen=replies[-1])
+        # Clients put it into the next request as it is.
+        if message.role != "assistant":
+            told = f"the streamed message has the role {message.role!r}, and can't be sent back"
+            serve.report("sdk-rejected", told, replies[-1])
 
 
 async def _tool(serve: Serve, stream: bool) -> None:

@@ -22,6 +22,8 @@ async def tool_values(serve: Serve) -> None:
             "coupon": None,
             "shelf": plant.integer(12, 98),
             "balance": -int(plant.number()),
+            # Odd and over 2**53, so that a parser which goes by way of a float changes it.
+            "serial": 2**53 + 1 + 2 * plant.integer(0, 99),
         },
         "save_parcel": {
             "address": {"street": "Mill Lane", "floor": plant.integer(2, 9)},

@@ -2,7 +2,7 @@ from preflight import Serve, check
 
 from .answers import AnswerCheck, twin_of
 from .delivery import account_for_tokens, compare_twins
-from .offered import ask_every_pair
+from .offered import ask_counted, ask_every_pair
 from .prompt import PromptCheck
 from .space import PLAIN, Form
 from .trials import LONGEST_PROMPT, ServeFailed, Trial, Trials
@@ -36,9 +36,10 @@ async def _run(trials: Trials) -> None:
 
     asked = await ask_every_pair(trials)
     serve.metrics["forms"] = count = len(asked)
+    counted = await ask_counted(trials)
     # Where finding refusals has cost many requests, the forms that cover least go unpadded.
     padded = [each for each in asked if each.reply.ok][: max(_FEWEST_PADDED, trials.spare * 2 // 3)]
-    spoiled = await PromptCheck(trials).run(plain, padded)
+    spoiled = await PromptCheck(trials).run(plain, [*padded, *counted])
     asked = [each for each in asked if each.form not in spoiled]
     twins = await _ask_twins(trials, asked, answers)
     await answers.run(asked, twins)

@@ -176,7 +176,7 @@ class AnswerCheck:
         # No model can be counted on to copy every script, and a grammar has shown that they pass.
         is_script = code in _MAY_BE_THE_MODELS and not form.is_("script", "ascii")
         effect: Literal["warns"] | None = None
-        if is_script and code != "replacement-character":
+        if (is_script and code != "replacement-character") or code == "schema-reordered":
             effect = "warns"
         serve.report(code, faults(trial)[code] + when, trial.reply, *clean[-1:], effect=effect)
         for value in (

@@ -38,6 +38,8 @@ def compare_twins(trials: Trials, trial: Trial, twin: Trial) -> None:
     if len(less.choices) == 1 and _is_part_of(_delivered(less), _delivered(more)):
         modes = ["streamed" if reply.streamed else "unstreamed" for reply in (less, more)]
         message = f"of {one.output_tokens} tokens, {less} came {modes[0]}, and {more} {modes[1]}"
+        if unsent := len(more.reasoning.strip()) - len(less.reasoning.strip()):
+            message += f"; their reasoning differs by {abs(unsent)} characters"
         code = "tool-call-lost" if len(less.calls) < len(more.calls) else "output-lost"
         serve.accept(less, "all that the other mode delivers")
         serve.report(code, message, less, more)

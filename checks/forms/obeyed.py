@@ -38,6 +38,8 @@ def _grammar(trial: Trial, choice: Reply) -> Iterator[Breach]:
         if error := best_match(Draft202012Validator(schema).iter_errors(answer)):
             broken = "JSON" if answer is None else f"{error.validator!r} at {error.json_path}"
             yield "schema-violated", f"{choice} breaks {broken}"
+        elif (order := list(schema.get("properties", ()))) and list(answer) != order:
+            yield "schema-reordered", f"the schema has {', '.join(order)}, and {choice} came"
 
 
 def _tool_choice(trial: Trial, choice: Reply) -> Iterator[Breach]:
@@ -65,7 +67,7 @@ def _logprobs(trial: Trial, choice: Reply) -> Iterator[Breach]:
 
 
 def _impossible(trial: Trial, choice: Reply) -> Iterator[str]:
-    beaten = []
+    beaten, unlisted = [], []
     for each in choice.logprobs:
         if not each.logprob <= _ROUNDING:
             yield f"{each.token!r} has the logprob {each.logprob}"
@@ -73,6 +75,10 @@ def _impossible(trial: Trial, choice: Reply) -> Iterator[str]:
             yield f"the alternatives of {each.token!r} have a probability of {total:.3g} together"
         if any(value > each.logprob + _ROUNDING for _, value in each.top):
             beaten.append(each.token)
+        if _is_unlisted(each.token, each.logprob, each.top):
+            unlisted.append(each.token)
+    if len(unlisted) > max(2, len(choice.logprobs) / 4):
+        yield f"{len(unlisted)} tokens, such as {unlisted[0]!r}, are missing from their own lists"
     # Logprobs are told before a grammar or a default penalty has had its say.
     asked = trial.reply.asked
     is_free = trial.form.is_("sampling", "greedy") and not (asked.format or asked.tools)
@@ -83,3 +89,15 @@ def _impossible(trial: Trial, choice: Reply) -> Iterator[str]:
     order = trial.written.planted.order
     if order in choice.text and order not in spelled and not trial.written.fields.get("stop"):
         yield f"the tokens with logprobs spell {spelled[:80]!r}, and the reply is {choice}"
+
+
+def _is_unlisted(token: str, logprob: float, top: list[tuple[str, float]]) -> bool:
+    """Though likelier than one that is. Engines spell all but plain words in their own ways."""
+    word = token.strip()
+    belongs = any(logprob > each + _ROUNDING for _, each in top)
+    return (
+        belongs
+        and word.isascii()
+        and word.isalnum()
+        and not any(word in listed for listed, _ in top)
+    )

@@ -2,8 +2,9 @@
 
 import anyio.to_thread
 
-from .space import PLAIN, Cover, Form
+from .space import PLAIN, SPACE, Cover, Form
 from .trials import Trial, Trials
+from .writer import Planted
 
 _ROUNDS = 3
 _MOST_REFUSALS = 8
@@ -41,6 +42,24 @@ async def ask_every_pair(trials: Trials) -> list[Trial]:
         if any(each.form.has([value]) and each.reply.ok for each in accepted):
             serve.supports[repr(value)] = "yes"
     return accepted
+
+
+async def ask_counted(trials: Trials) -> list[Trial]:
+    """The values that only a token count can grade, each with content in both of its spellings."""
+    serve = trials.serve
+    values = [value for each in SPACE.values() for value in each.values() if value.counted]
+    asked = await serve.together(
+        trials.count(PLAIN.with_(value, SPACE["content"][content]), Planted.draw(serve))
+        for value in values
+        if serve.api == "chat" or not value.chat
+        for content in ("string", "two-parts")
+    )
+    for trial in asked:
+        if trial.form.is_("content", "string"):
+            serve.supports[repr(trial.form.special[0])] = "yes" if trial.reply.ok else "refused"
+        if (failure := trial.reply.failure) and not trial.was_refused:
+            serve.report("refusal-unclean", f"{failure.message}, with {trial.form}", trial.reply)
+    return [each for each in asked if each.reply.ok]
 
 
 def _alike(refused: list[Trial], accepted: list[Trial]) -> list[Form]:

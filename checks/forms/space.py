@@ -20,6 +20,7 @@ class Value:
     says: str
     same: bool = False
     chat: bool = False
+    counted: bool = False
     like: str | None = None
     needs: list[dict[str, list[str]]] = field(default_factory=list)
     fields: dict[str, Any] = field(default_factory=dict)
@@ -123,7 +124,7 @@ class Cover:
             value
             for values in SPACE.values()
             for value in values.values()
-            if api == "chat" or not value.chat
+            if (api == "chat" or not value.chat) and not value.counted
         ]
 
     def forms_beside(self, asked: Iterable[Form]) -> list[Form]:

@@ -104,6 +104,7 @@ class Written:
         history = {
             "none": [],
             "turns": ["an earlier user turn", "an earlier assistant turn"],
+            "prefill": [],
             "users": ["an earlier user turn"],
             "loop": ["a tool's result"],
             "open-loop": ["a tool's result", "a second tool's result"],
@@ -149,6 +150,9 @@ class Written:
         question = self._message("user", "the last user message", "prompt-part-lost", *self._task())
         if form.is_("history", "open-loop"):
             return [*system, question, *self._loop(2)]
+        if form.is_("history", "prefill"):
+            begun = self._message("assistant", "the last assistant turn", "history-dropped", "Yes.")
+            return [*system, question, begun]
         return (
             [*earlier, *system, question]
             if form.is_("system", "late")
@@ -164,7 +168,7 @@ class Written:
         ]
 
     def _earlier(self) -> list[Json]:
-        if self.form.is_("history", "none", "open-loop"):
+        if self.form.is_("history", "none", "open-loop", "prefill"):
             return []
         asked = self._message("user", "an earlier user turn", "history-dropped", "I have an order.")
         if self.form.is_("history", "users"):
@@ -262,6 +266,11 @@ class Written:
                 "a tool's $defs", "prompt-part-lost", nested["description"], optional=True
             )
             parameters["$defs"] = {name: nested | {"description": about}}
+        for name, outer in parameters["properties"].items():
+            if inner := dict(outer.get("properties", {})):
+                last, kind = inner.popitem()
+                inner[self._text("a nested parameter's name", "prompt-part-lost", last)] = kind
+                parameters["properties"][name] = outer | {"properties": inner}
         description = self._text("the tool's description", lost, "Find an order.")
         functions = [{"name": self._name, "description": description, "parameters": parameters}]
         if self.form.is_("tools", "many"):

@@ -1,5 +1,7 @@
 """The generated requests, and relations against faults that the simulator has no name for."""
 
+import copy
+import json
 import re
 from itertools import combinations
 
@@ -23,7 +25,7 @@ def faulty(sim, monkeypatch):
 @pytest.mark.parametrize("seed", [1, 2])
 def test_every_pair_that_can_be_asked_is(seed):
     forms = Cover(seed, "chat").forms_beside([])
-    values = [value for each in SPACE.values() for value in each.values()]
+    values = [value for each in SPACE.values() for value in each.values() if not value.counted]
     possible = [pair for pair in combinations(values, 2) if any(simplest_forms(*pair))]
     assert len(possible) > 1000
     assert [pair for pair in possible if not any(form.has(pair) for form in forms)] == []
@@ -100,6 +102,50 @@ def hot_garbage(exchange):
         exchange.content = re.sub(r"\d{6}", "ant of the", exchange.content)
 
 
+def prefill_as_parts_lost(exchange):
+    if (last := exchange.turns[-1]).role == "assistant" and last.as_parts:
+        last.text = ""
+
+
+def nested_parameters_lost(exchange):
+    exchange.tools = copy.deepcopy(exchange.tools)
+    for tool in exchange.tools:
+        for parameter in tool["parameters"]["properties"].values():
+            parameter.pop("properties", None)
+
+
+def keys_sorted(exchange):
+    if exchange.schema and exchange.content:
+        exchange.content = json.dumps(json.loads(exchange.content), sort_keys=True)
+
+
+def streamed_choices(exchange):
+    return [c for each in exchange.events if isinstance(each, dict) for c in each["choices"]]
+
+
+def first_alternatives_kept(exchange):
+    entries = [c["logprobs"]["content"][0] for c in streamed_choices(exchange) if "logprobs" in c]
+    for entry in entries:
+        entry["top_logprobs"] = entries[0]["top_logprobs"]
+
+
+def no_role(exchange):
+    for choice in streamed_choices(exchange):
+        choice["delta"].pop("role", None)
+
+
+def first_token_lost(exchange):
+    for choice in [c for c in streamed_choices(exchange) if c["delta"].get("content")][:1]:
+        choice["delta"]["content"] = ""
+
+
+def numbers_as_floats(exchange):
+    for call in exchange.calls:
+        call.arguments = {
+            k: int(float(v)) if type(v) is int else v for k, v in call.arguments.items()
+        }
+
+
 def setting(**forced):
     return lambda exchange: vars(exchange.sampling).update(forced)
 
@@ -118,6 +164,13 @@ def low_cap(exchange):
         ("model", bounds_ignored, "forms", "schema-violated", 1),
         ("model", forgetful, "forms", "answers-unsteady", 0),
         ("wire", probabilities, "forms", "logprobs-wrong", 1),
+        ("template", prefill_as_parts_lost, "forms", "history-dropped", 1),
+        ("template", nested_parameters_lost, "forms", "prompt-part-lost", 1),
+        ("model", keys_sorted, "forms", "schema-reordered", 0),
+        ("wire", first_alternatives_kept, "forms", "logprobs-wrong", 1),
+        ("wire", first_token_lost, "smoke,copy,forms", "output-lost", 1),
+        ("wire", no_role, "sdk", "sdk-rejected", 1),
+        ("model", numbers_as_floats, "tool-values", "tool-value-changed", 1),
         ("wire", no_usage, "forms", "parts-uncounted", 3),
         ("admission", template_raises, "forms", "refusal-unclean", 0),
         ("template", setting(n=1), "forms", "n-ignored", 1),
