@@ -1,5 +1,6 @@
 """Run one check once, and make a result of whatever becomes of it."""
 
+import asyncio
 import traceback
 from pathlib import Path
 from time import perf_counter
@@ -36,6 +37,10 @@ class Attempt:
         try:
             with self.scorecard.scope:
                 await step.check.function(serve, *filter(None, [step.options]))
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            self._explain(error)  # It awaited a task of its own that was cancelled.
         except (Exception, SystemExit) as error:
             self._explain(innermost(error))
         else:
@@ -45,8 +50,9 @@ class Attempt:
 
     def result(self, cut_short_by: Problem | None = None) -> Result:
         serve, findings = self._serve, self.scorecard.findings
-        if not self.has_ended and cut_short_by:
-            serve.report(*cut_short_by)
+        if not self.has_ended:
+            cancelled = Problem("plugin-crashed", f"the check {self.step.name!r} was cancelled")
+            serve.report(*(cut_short_by or cancelled))
         seconds = (self._ended or perf_counter()) - self._began
         clean = findings.is_clean
         detail = serve.detail or (self.scorecard.summary if clean else "")

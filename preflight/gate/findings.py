@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import get_args
 
 from pydantic import JsonValue
 
@@ -34,6 +35,9 @@ class Findings:
         fix: str | None = None,
         about: str = "",
     ) -> Finding:
+        # A misspelt "fails" would only warn.
+        if effect not in (None, *get_args(Effect)):
+            raise ValueError(f"effect {effect!r} is none of {', '.join(get_args(Effect))}")
         new = finding(code, self._redact(message), engine=self._engine, effect=effect, fix=fix)
         key = (code, about, new.verdict)
         new.waived, new.api = self._waivers.get(code), self._api

@@ -58,7 +58,9 @@ def latency_baseline(load: object, baseline: Night | None, history: History) -> 
 def pin(history: History, wanted: str | None) -> Baseline:
     """`wanted` is a run id, the start of one, or a run's folder. With none, the newest pass."""
     if wanted is None:
-        found = [run for run in history.runs if _gate_passed(run)][-1:]
+        found = [run for run in history.runs if _gate_passed(run) and not run.replicas_left_out][
+            -1:
+        ]
     else:
         names = Path(wanted).parts[-2:]
         found = [run for run in history.runs if run.run_id.startswith(names)]
@@ -67,6 +69,8 @@ def pin(history: History, wanted: str | None) -> Baseline:
         raise UsageError(f"the tier {history.tier} has no {which} on record")
     if not _gate_passed(found[0]):
         raise UsageError(f"the run {found[0].run_id} did not pass, so it can't be a baseline")
+    if found[0].replicas_left_out:
+        raise UsageError(f"the run {found[0].run_id} left replicas out, so it can't be a baseline")
     return Baseline(tier=history.tier, baseline_run_id=found[0].run_id)
 
 

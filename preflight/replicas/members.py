@@ -88,6 +88,10 @@ async def find_members(
 
     if tier.only_replicas:
         _narrow(members, unasked)
+        if routes:
+            members.findings += _added_unasked(
+                members, routes, live_routes(config.sections.router, tier)
+            )
     _withhold_key(members, found)
     covered = {address_of(url) for url in [*members.urls, *members.left_out]}
     if unchecked := [url for url in unasked if address_of(url) not in covered]:
@@ -151,6 +155,21 @@ def _narrow(members: Members, unasked: list[str]) -> None:
             raise UsageError(f"`only_replicas`: {wanted[key].base_url} is none of these: {has}")
     members.left_out = [each.base_url for key, each in known.items() if key not in wanted]
     members.asked = [known.get(key, each) for key, each in wanted.items()]
+
+
+def _added_unasked(members: Members, candidate: Routes, live: Routes | None) -> list[Finding]:
+    """A subset may leave out replicas that have traffic already, and none that is to get it."""
+    tier = members.tier
+
+    def ours(routes: Routes | None) -> set[object]:
+        rows = routes.of(tier.route or "") if routes else []
+        return {address_of(_at(tier, Found(e.base_url, True)).base_url) for e in rows if e.base_url}
+
+    new = ours(candidate) - ours(live)
+    added = [url for url in members.left_out if address_of(url) in new]
+    seen = f"the candidate adds {', '.join(added)}, which `only_replicas` leaves out"
+    fix = "Name every replica that the candidate adds."
+    return [finding("replicas-unchecked", seen, effect="fails", fix=fix)] if added else []
 
 
 def _withhold_key(members: Members, found: list[Found]) -> None:

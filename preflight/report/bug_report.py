@@ -25,7 +25,10 @@ _PRIVATE_NAME = (
     rf"(?:{_LABEL}\.){{1,8}}(?:internal|intranet|intra|local|localdomain|lan|corp|home|private|svc)"
     rf"(?:\.{_LABEL}){{0,8}}"
 )
-_IPV4 = re.compile(r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\w)")
+# Also within a word, after a percent escape, and with hyphens, as clouds name their machines.
+_IPV4 = re.compile(
+    r"(?:(?<=%[\dA-Fa-f]{2})|(?<![\d.]))\d{1,3}([.-])\d{1,3}(?:\1\d{1,3}){2}(?!\.?\d)"
+)
 # In a server's own words, any address may be that of a machine behind it.
 _ADDRESS = re.compile(
     r"(?<=://)[^\s/'\"]+|(?<=host=')[^']+|\[[\da-f]*:[\da-f:]+\]"
@@ -141,6 +144,6 @@ def _any_of(patterns: list[str]) -> re.Pattern[str]:
 
 def _without_private(match: re.Match[str]) -> str:
     try:
-        return match[0] if ipaddress.ip_address(match[0]).is_global else _HOST
+        return match[0] if ipaddress.ip_address(match[0].replace("-", ".")).is_global else _HOST
     except ValueError:
         return match[0]

@@ -78,8 +78,11 @@ def whole_history(store: Store, tiers: list[str]) -> Report:
     for history in histories:
         report.passed_over += history.unreadable.values()
         report.documents += history.nights[-1:]
-        if history.runs[-1:] != history.nights[-1:]:
-            report.documents += opened(Run, store.folder(history.runs[-1]) / Run.FILE_NAME)
+        # A pass of some replicas must not hide what is known of the others.
+        telling = [run for run in history.runs if not (run.passed and run.replicas_left_out)]
+        newest = (telling or history.runs)[-1:]
+        if newest and newest[0] not in history.nights:
+            report.documents += opened(Run, store.folder(newest[0]) / Run.FILE_NAME)
         for kind in (Canary, Capacity, Bench):
             report.appendix += opened(kind, store.newest_path(kind, history.tier))
     if not report.documents:

@@ -67,6 +67,12 @@ def test_a_check_loads_from_an_entry_point(sim, gate, monkeypatch):
             "plugin-crashed",
         ),
         (HEAD + "await serve.chat('hi')", "nothing-checked"),
+        (HEAD + "serve.report('bad-thing', 'broken', effect='fail')", "plugin-crashed"),
+        (
+            HEAD + "import asyncio; serve.accept(await serve.chat('hi')); "
+            "task = asyncio.create_task(asyncio.sleep(9)); task.cancel(); await task",
+            "plugin-crashed",
+        ),
     ],
 )
 def test_a_bad_plugin_stops_a_pass_and_names_itself(source, code, sim, with_plugin):

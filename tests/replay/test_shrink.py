@@ -115,8 +115,9 @@ def report_of(url, seen, prompt):
 
 def test_no_private_host_is_in_a_report():
     seen = "gpu-7.ml.acme.com: http://worker:9000/v1, 10.2.3.4, db.ml.acme.com, [fd00::1], kv:6379"
+    seen += ", http%3A%2F%2F10.2.3.4, node_10.2.3.4, ip-10-2-3-4"
     report = report_of("https://gpu-7.ml.acme.com/t/acme/v1", seen, "See wiki.corp and gpu-7.")
-    private = ("gpu-7", "acme", "worker", "10.2.3.4", "fd00", "kv:", "wiki")
+    private = ("gpu-7", "acme", "worker", "10.2.3.4", "10-2-3", "fd00", "kv:", "wiki")
     assert [each for each in private if each in report] == []
     assert "http://localhost:8000/v1/chat/completions" in report
 

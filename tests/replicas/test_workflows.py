@@ -51,6 +51,22 @@ def test_evidence_of_one_serve_or_of_a_subset_does_not_cover_the_set(fleet, cli)
     assert cli(*VERIFY).codes == {"replica-joined"}
 
 
+def test_a_pass_of_a_subset_hides_no_failure_and_is_no_baseline(fleet, cli):
+    fleet[2].settings.faults = ("nan-exclamations",)
+    assert (cli().exit, cli("--replica", fleet[0].url).exit) == (1, 0)
+    cli("report", "--textfile", "m.prom")
+    assert 'preflight_passed{kind="preflight",tier="fast"} 0.0' in Path("m.prom").read_text()
+    assert "has no passing run" in cli("baseline").err
+
+
+def test_a_subset_cannot_leave_out_a_replica_that_the_candidate_adds(site, sim):
+    site.configure(listing(bad := sim("nan-exclamations")))
+    site.propose(("fast", site.fast.url, "sim"), ("fast", bad.url, "sim"))
+    outcome = site.promote("--replica", site.fast.url)
+    assert (outcome.exit, site.is_as_before()) == (1, True)
+    assert "replicas-unchecked" in message(outcome, "gate-not-passed")
+
+
 def test_a_new_demand_to_match_needs_new_evidence(fleet, cli):
     assert cli().exit == 0
     write_config(fleet[0].url, QUICK + listing(*fleet[1:]) + 'replicas_must_match = "version"')
