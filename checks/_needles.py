@@ -6,15 +6,31 @@ from functools import partial
 from preflight import Serve
 
 from ._depth import Try, report_breaking_point, short_control
-from ._tasks import recall
+from ._tasks import CLOZE_TOKENS, ask_back, is_bare
 
 
 async def try_needles(serve: Serve, count: int, tokens: int, *, stream: bool = False) -> Try:
+    if is_bare(serve):
+        return await _try_bare(serve, count, tokens, stream)
     needles = serve.plant.needles(count)
     prompt = await serve.fit(needles.prompt, tokens)
     reply = await serve.chat(prompt, stream=stream)
     serve.score(reply, contains=list(needles.numbers.values()))
     return Try(prompt, reply, reply.ok and not needles.missing_from(reply.text))
+
+
+async def _try_bare(serve: Serve, count: int, tokens: int, stream: bool) -> Try:
+    """A sentence to finish asks for one needle, so the same text is sent with each in turn."""
+    needles = serve.plant.needles(count)
+    cues = {f"\n\nThe order number for the {k} is": v for k, v in needles.numbers.items()}
+    first = next(iter(cues))
+    prompt = await serve.fit(lambda prose: needles.hidden_in(prose) + first, tokens)
+    for cue, number in cues.items():
+        text = prompt.text.removesuffix(first) + cue
+        reply = await serve.chat(text, stream=stream, max_tokens=CLOZE_TOKENS)
+        if not serve.score(reply, contains=number):
+            return Try(prompt, reply, right=False)
+    return Try(prompt, reply, right=True)
 
 
 async def explain_miss(serve: Serve, count: int, deep: Try) -> None:
@@ -50,5 +66,5 @@ async def _can_answer(serve: Serve, short: Try) -> bool:
     tried = re.search(r"\d{6}", short.reply.text)
     if tried and {"smoke", "default", "all"}.isdisjoint(serve.tier.checks):
         return True
-    reply = await serve.chat(recall(order := serve.plant.number()))
+    reply = await ask_back(serve, order := serve.plant.number())
     return bool(serve.score(reply, "wrong-answer", contains=order))

@@ -9,12 +9,31 @@ from preflight_corpora import tool
 FIND_ORDER = tool("find_order")
 # Not "my order": some models then plead that they have no access to personal data.
 ASK_ORDER = "Question: What is the order number? Reply with ONLY the number."
+# For checks that can set their task as a bare prompt too.
+ANY_PROMPT = ("conversation", "completions")
+CLOZE_TOKENS = 12
 # Fewer tokens than this can't be the declaration of a tool.
 _SMALLEST_TOOL = 10
 
 
 def recall(order: str) -> str:
     return f"The order number is {order}.\n\n{ASK_ORDER}"
+
+
+def cloze(order: str) -> str:
+    """Any model that only continues text will copy what followed the same words before."""
+    return f"The order number is {order}.\nThe order number is {order}.\nThe order number is"
+
+
+def is_bare(serve: Serve) -> bool:
+    return serve.api == "completions"
+
+
+async def ask_back(serve: Serve, order: str, *, stream: bool = False) -> Reply:
+    """The shortest task, in the form that the API has for it."""
+    if is_bare(serve):
+        return await serve.chat(cloze(order), stream=stream, max_tokens=CLOZE_TOKENS)
+    return await serve.chat(recall(order), stream=stream)
 
 
 def recall_as_json(order: str) -> str:

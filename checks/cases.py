@@ -2,10 +2,12 @@ from anyio.lowlevel import checkpoint
 
 from preflight import Case, Serve, check
 
+from ._tasks import ANY_PROMPT
+
 _ENDLESS = "its schema refers to itself without end"
 
 
-@check("cases")
+@check("cases", apis=ANY_PROMPT)
 async def cases(serve: Serve) -> None:
     """The tier's own requests, from its `cases` file, get what they expect."""
     rows = serve.tier.read_cases()

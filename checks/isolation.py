@@ -4,7 +4,7 @@ from pydantic import BaseModel, Field
 
 from preflight import Serve, check
 
-from ._tasks import recall
+from ._tasks import ANY_PROMPT, ask_back
 
 
 class Options(BaseModel):
@@ -12,13 +12,13 @@ class Options(BaseModel):
     widths: list[Annotated[int, Field(ge=2, le=1024)]] = Field([2, 3, 5, 8, 16, 32], min_length=1)
 
 
-@check("isolation", exclusive=True, heavy=True)
+@check("isolation", exclusive=True, heavy=True, apis=ANY_PROMPT)
 async def isolation(serve: Serve, options: Options) -> None:
     """At several batch widths, no reply holds another request's marker, or garbage."""
     for width in options.widths:
         orders = [serve.plant.number() for _ in range(width)]
         replies = await serve.together(
-            serve.chat(recall(order), stream=index % 2 == 1) for index, order in enumerate(orders)
+            ask_back(serve, order, stream=index % 2 == 1) for index, order in enumerate(orders)
         )
         wrong = [
             (order, reply)
@@ -30,7 +30,7 @@ async def isolation(serve: Serve, options: Options) -> None:
         if not wrong:
             continue
         order, reply = wrong[0]
-        alone = await serve.chat(recall(order), stream=reply.streamed)
+        alone = await ask_back(serve, order, stream=reply.streamed)
         message = f"{len(wrong)} of {width} at once went wrong; for {order} it said {reply}"
         if order in alone.text and serve.is_clean(alone):
             serve.report("batch-corrupts", f"{message}, and alone it is right", reply, alone)

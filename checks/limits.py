@@ -1,6 +1,6 @@
 from preflight import Reply, Serve, check
 
-from ._tasks import FIND_ORDER, copy_out, count_to, recall
+from ._tasks import ANY_PROMPT, FIND_ORDER, copy_out, count_to, is_bare, recall
 
 _CAP = 16
 # Long enough to pass the cap on any tokenizer, and short enough to end if the cap is ignored.
@@ -9,19 +9,17 @@ _PREFIX_TOKENS = 400
 _PARSER_ERRORS = ("error-inside-200", "http-error")
 
 
-@check("limits")
+@check("limits", apis=ANY_PROMPT)
 async def limits(serve: Serve) -> None:
     """Token caps, stop strings, finish reasons and usage are true."""
-    # Other APIs have one name for the cap, and no stop strings.
-    is_chat = serve.api == "chat"
-    caps = ("max_tokens", "max_completion_tokens") if is_chat else ("max_tokens",)
-    stops = (3, 4, 5) if is_chat else ()
+    caps = filter(serve.takes, ("max_tokens", "max_completion_tokens"))
+    stops = (3, 4, 5) if serve.takes("stop") else ()
     await serve.together(
         [
             *(_cap(serve, field) for field in caps),
             *(_stop(serve, offset) for offset in stops),
             _usage(serve),
-            _cut_call(serve),
+            *([_cut_call(serve)] if serve.takes("tools") else []),
         ]
     )
     serve.summarise(f"caps, {'stop strings, ' if stops else ''}finish reasons and usage are true")
@@ -30,7 +28,8 @@ async def limits(serve: Serve) -> None:
 async def _cap(serve: Serve, field: str) -> None:
     # Whichever field is not under test is taken out, in case extra_body sets it.
     caps = {"max_tokens": None, "max_completion_tokens": None, field: _CAP}
-    for reply in await serve.both_ways(_COUNT, **caps):
+    prompt, stop = ("1, 2, 3, 4, 5, 6,", ["40"]) if is_bare(serve) else (_COUNT, None)
+    for reply in await serve.both_ways(prompt, **caps, **({"stop": stop} if stop else {})):
         tokens = reply.output_tokens
         if not serve.accept(reply, f"a cut at {_CAP} tokens") or reply.finish_reason == "length":
             continue
@@ -48,7 +47,10 @@ async def _stop(serve: Serve, offset: int) -> None:
     words = serve.plant.words(offset + 5)
     before, stop, after = words[offset - 1], ", ".join(words[offset : offset + 2]), words[-1]
     # With commas, because some models put them into a list that has none.
-    for reply in await serve.both_ways(copy_out(", ".join(words)), stop=[stop]):
+    listed = ", ".join(words)
+    prompt = f"{listed}\n{listed}\n{words[0]}," if is_bare(serve) else copy_out(listed)
+    cap = {"max_tokens": 4 * len(words)} if is_bare(serve) else {}
+    for reply in await serve.both_ways(prompt, stop=[stop], **cap):
         text, half = reply.text.rstrip(","), words[offset]
         serve.accept(reply, f"an end before {stop!r}")
         if stop in text or (before in text and half not in text and after in text):

@@ -1,13 +1,13 @@
 from preflight import Serve, check
 
 from ._needles import explain_miss, try_needles
-from ._tasks import expect_whole
+from ._tasks import ANY_PROMPT, expect_whole
 from ._window import window_to_prove
 
 _SHALLOWEST = 0.98
 
 
-@check("needle", heavy=True)
+@check("needle", heavy=True, apis=ANY_PROMPT)
 async def needle(serve: Serve) -> None:
     """Numbers planted from the start to the end of a prompt that fills needle_ctx come back."""
     window, limit = window_to_prove(serve), serve.identity.context_limit

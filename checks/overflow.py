@@ -1,12 +1,12 @@
 from preflight import Serve, check
 
-from ._tasks import recall
+from ._tasks import ANY_PROMPT, ask_back, recall
 
 _EXCESS = 1.1
 _REFUSALS = ("context-too-small", "http-error")
 
 
-@check("overflow", exclusive=True, heavy=True)
+@check("overflow", exclusive=True, heavy=True, apis=ANY_PROMPT)
 async def overflow(serve: Serve) -> None:
     """A prompt over the limit is refused with a 4xx, streamed and not, and the serve carries on."""
     limit = serve.identity.context_limit
@@ -27,6 +27,6 @@ async def overflow(serve: Serve) -> None:
         elif reply.status and reply.status >= 500:
             serve.report("overflow-unclean", f"{sent}, got {reply}", reply)
 
-    after = await serve.chat(recall(order))
+    after = await ask_back(serve, order)
     serve.score(after, "wrong-answer", contains=order)
     serve.summarise(f"a prompt over {limit:,} tokens is refused, streamed and not")

@@ -39,7 +39,7 @@ async def reasoning(serve: Serve) -> None:
                 for each in (True, False)
             ),
             *(_call(serve, thinking) for thinking in (True, False)),
-            _stop_string(serve),
+            *([_stop_string(serve)] if serve.takes("stop") else []),
         ]
     )
     serve.summarise("reasoning keeps to its field, with a schema and with tools too")

@@ -28,14 +28,18 @@ async def sampling(serve: Serve) -> None:
     varies = await serve.together(_varies(serve, prompt, stream) for stream in (False, True))
     if not all(varies):
         return
+    narrow = _NARROW | {"seed": serve.plant.integer(1, 10**6)}
     settings: list[dict[str, Any]] = [
         {"temperature": 0},
-        *(_HOT | {key: value} for key, value in _NARROW.items()),
+        *(_HOT | {key: value} for key, value in narrow.items() if serve.takes(key)),
     ]
-    settings.append(_HOT | {"seed": serve.plant.integer(1, 10**6)})
-    parts = [_readable(serve), _with_no_cap(serve)]
-    if serve.api == "chat":
-        parts += [_choices_differ(serve, prompt), _penalises(serve)]
+    parts = [_readable(serve)]
+    if serve.api != "messages":  # It has no request without a cap.
+        parts.append(_with_no_cap(serve))
+    if serve.takes("n"):
+        parts.append(_choices_differ(serve, prompt))
+    if serve.takes("frequency_penalty"):
+        parts.append(_penalises(serve))
     await serve.together([*(_repeats(serve, prompt, each) for each in settings), *parts])
     serve.summarise("it varies, stays readable, and follows its settings")
 

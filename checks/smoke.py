@@ -1,12 +1,14 @@
 from preflight import Serve, check
 
-from ._tasks import recall
+from ._tasks import ANY_PROMPT, ask_back, is_bare
 
 # The opening request has seven words and marks. Any chat template adds more than one token.
 _UNTEMPLATED_TOKENS = 9
+# One letter, and the marks that a tokenizer puts in front of any text.
+_MOST_FOR_A_LETTER = 4
 
 
-@check("smoke")
+@check("smoke", apis=ANY_PROMPT)
 async def smoke(serve: Serve) -> None:
     """The model is listed, answers a short question streamed and not, and stops by itself."""
     listed = ", ".join(serve.model_names) or "no models"
@@ -17,17 +19,28 @@ async def smoke(serve: Serve) -> None:
 
     orders = [serve.plant.number(), serve.plant.number()]
     replies = await serve.together(
-        serve.chat(recall(order), stream=stream)
+        ask_back(serve, order, stream=stream)
         for order, stream in zip(orders, (False, True), strict=True)
     )
     right = []
     for order, reply in zip(orders, replies, strict=True):
         right.append(bool(serve.score(reply, "wrong-answer", contains=order)))
-        stopped = reply.finish_reason != "length"
+        stopped = reply.finish_reason != "length" or is_bare(serve)
         right.append(serve.expect(stopped, "no-stop", expected="an end before the cap", seen=reply))
 
+    if is_bare(serve):
+        await _prompt_stays_bare(serve)
+        return
     tokens = serve.identity.template_tokens
     serve.summarise("answered streamed and not, and stopped")
     if not all(right) and tokens and tokens <= _UNTEMPLATED_TOKENS:
         message = f"a six-word chat became a prompt of {tokens} tokens, and the answers are wrong"
         serve.report("template-broken", message, *replies)
+
+
+async def _prompt_stays_bare(serve: Serve) -> None:
+    reply = await serve.chat("A", max_tokens=1)
+    if serve.accept(reply) and (reply.prompt_tokens or 0) > _MOST_FOR_A_LETTER:
+        message = f"a prompt of one letter became {reply.prompt_tokens} tokens"
+        serve.report("prompt-templated", message, reply)
+    serve.summarise("continued a bare prompt, streamed and not")

@@ -19,7 +19,7 @@ class Value:
     name: str
     says: str
     same: bool = False
-    chat: bool = False
+    apis: list[str] | None = None
     counted: bool = False
     like: str | None = None
     needs: list[dict[str, list[str]]] = field(default_factory=list)
@@ -124,7 +124,7 @@ class Cover:
             value
             for values in SPACE.values()
             for value in values.values()
-            if (api == "chat" or not value.chat) and not value.counted
+            if (value.apis is None or api in value.apis) and not value.counted
         ]
 
     def forms_beside(self, asked: Iterable[Form]) -> list[Form]:

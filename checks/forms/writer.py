@@ -66,6 +66,10 @@ class Written:
         self._holder = self._holders()[planted.place % len(self._holders())]
         self.messages = self._messages()
         self.fields = self._fields()
+        if form.is_("system", "instructions"):
+            content = self.messages.pop(0)["content"]
+            texts = [content] if isinstance(content, str) else [part["text"] for part in content]
+            self.fields["instructions"] = "".join(texts)
 
     @property
     def calls(self) -> list[Json]:
@@ -107,6 +111,7 @@ class Written:
             "prefill": [],
             "users": ["an earlier user turn"],
             "loop": ["a tool's result"],
+            "result-and-text": ["a tool's result"],
             "open-loop": ["a tool's result", "a second tool's result"],
         }
         places = (
@@ -116,11 +121,8 @@ class Written:
 
     @property
     def _system_name(self) -> str:
-        return (
-            "the developer message"
-            if self.form.is_("system", "developer")
-            else "the system message"
-        )
+        names = {"developer": "the developer message", "instructions": "the instructions"}
+        return names.get(self.form["system"].name, "the system message")
 
     def _text(self, name: str, code: str, text: str, *, optional: bool = False) -> str:
         self.parts.append(part := Part(name, code, optional))
@@ -142,8 +144,12 @@ class Written:
             texts = [self._text(name, code, f"{first}\n\n{last}")]
         parts = [{"type": "text", "text": text} for text in texts]
         content = texts[0] if self.form.is_("content", "string") else parts
-        named = self.form.is_("extras", "names") and role != "tool"
-        return {"role": role, "content": content} | ({"name": f"{role}_1"} if named else {})
+        message: Json = {"role": role, "content": content}
+        if self.form.is_("extras", "names") and role != "tool":
+            message["name"] = f"{role}_1"
+        if self.form.is_("extras", "cache-control") and role in ("user", "system"):
+            message["cache_control"] = {"type": "ephemeral"}
+        return message
 
     def _messages(self) -> list[Json]:
         form, system, earlier = self.form, self._system(), self._earlier()
@@ -173,6 +179,8 @@ class Written:
         asked = self._message("user", "an earlier user turn", "history-dropped", "I have an order.")
         if self.form.is_("history", "users"):
             return [asked]
+        if self.form.is_("history", "result-and-text"):
+            return [asked, *self._loop(1)]
         loop = self._loop(1) if self.form.is_("history", "loop") else []
         name = "an earlier assistant turn"
         return [

@@ -8,7 +8,7 @@ from functools import partial
 
 import anyio
 
-from ..evidence.codes import finding
+from ..evidence.codes import catalogue, finding
 from ..prompts.sizer import Sized
 from ..wire.reply import Problem, Reply
 from ..wire.request import Request, Turn, weighed
@@ -99,15 +99,20 @@ class Asker:
             self._scorecard.report(*reply.failure, reply)
         return reply
 
-    async def ask_in_own_words(self, body: Json, api: str) -> Reply:
-        """With the tier's sampling and budget. A serve that lacks the API is not reported."""
-        budget = self._with_headroom(self.target.tier.answer_tokens, _estimate(body))
-        usual = self.write([], {"max_tokens": budget})
+    def room(self, prompt_tokens: int) -> int:
+        return self._with_headroom(self.target.tier.answer_tokens, prompt_tokens)
+
+    async def ask_in_own_words(self, body: Json, api: str, tolerate: Container[str] = ()) -> Reply:
+        """With the tier's sampling and budget. Of an API that is not the tier's, less is asked."""
+        usual = self.write([], {"max_tokens": self.room(_estimate(body))})
         client = self.target.client
         reply = client.prepare_body(client.prepare(usual, api).request | body, api)
         await self._send(reply, self._sender())
-        if reply.status not in _NO_SUCH_ROUTE:
-            self._scan(reply, Manner())
+        if api == self.target.api:
+            self._scan(reply, Manner(tolerate=tolerate))
+        elif reply.status not in _NO_SUCH_ROUTE:
+            own_rules = {code.name for code in catalogue().values() if code.area == "apis"}
+            self._scan(reply, Manner(tolerate=own_rules))
         return reply
 
     async def fetch(self, path: str, body: Json | None) -> Reply:

@@ -14,6 +14,7 @@ from ..config.endpoint import Endpoint
 from ..config.secrets import MASK, is_secret_header
 from ..evidence.files import write_atomic
 from ..evidence.run import Observation, Timings
+from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Reply
 from ..wire.untrusted import excerpt
 
@@ -129,7 +130,8 @@ def _curl(entry: _Entry, body: Path) -> str:
     words = ["curl", "-sSN", entry.reply.url]
     if endpoint.ca_bundle:
         words += ["--cacert", str(endpoint.ca_bundle)]
-    for name, value in {"Content-Type": "application/json", **endpoint.headers}.items():
+    own = dict(PROTOCOLS[entry.reply.api].headers) if entry.reply.api else {}
+    for name, value in {"Content-Type": "application/json", **own, **endpoint.headers}.items():
         words += ["-H", f"{name}: {MASK if is_secret_header(name, value) else value}"]
     line = shlex.join([*words, "-d", f"@{body}"] if entry.reply.method == "POST" else words)
     if endpoint.api_key_env:

@@ -17,6 +17,7 @@ from ..evidence.store import Store
 from ..prompts.plant import seed_of
 from ..prompts.prefill import forecast, time_prefill
 from ..wire.apis import lacks_api, not_served, spoken_by
+from ..wire.protocols.base import CONVERSATION
 from ..wire.reply import Problem, Reply
 from ..wire.stand_ins import CACHED, FELL_BACK
 from ..wire.target import UnreachableError, discover, fresh_prompt, out_of_time
@@ -241,6 +242,8 @@ class Gate:
         return reply.ok
 
     async def _stuck(self, session: Session) -> Stuck | None:
+        if session.target.protocol.family != CONVERSATION:
+            return None  # Nothing says where a bare prompt ends.
         # A thinking model always runs into the closing request's cap, which is no sign of anything.
         results = [attempt.result() for attempt in self._attempts.values()]
         if self._openings[session.target.api].finish_reason != "stop" and all(

@@ -20,6 +20,7 @@ from .scan import scan
 from .scorecard import Scorecard
 
 T = TypeVar("T")
+_SHORT_REQUEST = 512
 _STATUSES = {"stop": "completed", "tool_calls": "completed", "length": "incomplete"}
 
 
@@ -53,6 +54,15 @@ class Serve:
     def thinks(self) -> bool:
         """Whether the model reasons before it answers, in this tier's thinking mode."""
         return self._asker.target.thinks
+
+    @property
+    def answer_room(self) -> int:
+        """The token cap for a short request, with headroom for thinking."""
+        return self._asker.room(_SHORT_REQUEST)
+
+    def takes(self, field: str) -> bool:
+        """Whether `api` has a word for this field of a chat request."""
+        return field not in self._asker.target.protocol.lacks
 
     @property
     def plant(self) -> Plant:
@@ -101,6 +111,10 @@ class Serve:
     async def together(self, work: Iterable[Awaitable[T]]) -> list[T]:
         """Await all at once, and return the results in order."""
         return await self._asker.branches.together(work)
+
+    async def send(self, body: Json, *, tolerate: Container[str] = ()) -> Reply:
+        """Send a body in the words of `api`. It gets the tier's model, sampling and budget."""
+        return await self._asker.ask_in_own_words(body, self.api, tolerate)
 
     async def respond(self, request: Json) -> Reply:
         """Send a body of the Responses API. Its `finish_reason` is the response's status."""

@@ -1,15 +1,18 @@
 """The simulator's routes, which are vLLM's."""
 
+from collections.abc import Callable
+from functools import partial
+
 import orjson
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from . import responses, tokenizer
+from . import completions, messages, responses, tokenizer
 from .delivery import Delivery
 from .engine import SimEngine
-from .exchange import Json, RefusalError
+from .exchange import Exchange, Json, RefusalError
 
 
 def make_app(engine: SimEngine) -> Starlette:
@@ -17,6 +20,7 @@ def make_app(engine: SimEngine) -> Starlette:
 
     def key_of(request: Request) -> str:
         key = request.headers.get("authorization", "").removeprefix("Bearer ")
+        key = key or request.headers.get("x-api-key", "")
         if settings.api_key and key != settings.api_key:
             raise RefusalError(401, f"The key {key!r} is not valid.")
         return key
@@ -39,12 +43,18 @@ def make_app(engine: SimEngine) -> Starlette:
         engine.answer(exchange)
         return Delivery(engine, exchange)
 
-    async def respond(request: Request) -> Response:
-        body = await _body(request)
-        exchange = engine.read(responses.as_chat(body), key_of(request))
-        engine.answer(exchange)
-        responses.frame_response(exchange, bool(body.get("stream")))
-        return Delivery(engine, exchange)
+    def adapted(path: str, answer: Callable[[Json, str], Exchange]) -> Route:
+        """An API that is a translation to and from chat, as it is in the engines."""
+
+        async def endpoint(request: Request) -> Response:
+            engine.tamper(exchange := answer(await _body(request), key_of(request)))
+            return Delivery(engine, exchange)
+
+        return Route(path, endpoint, methods=["POST"])
+
+    async def count_tokens(request: Request) -> Response:
+        count = messages.count_tokens(engine, await _body(request), key_of(request))
+        return JSONResponse({"input_tokens": count})
 
     async def tokenize(request: Request) -> Response:
         body = await _body(request)
@@ -68,12 +78,16 @@ def make_app(engine: SimEngine) -> Starlette:
     async def refuse(request: Request, error: Exception) -> Response:
         assert isinstance(error, RefusalError)
         engine.metrics.http.labels(request.url.path, f"{error.status // 100}xx").inc()
-        return JSONResponse(error.body, error.status)
+        is_anthropic = request.url.path.startswith("/v1/messages")
+        return JSONResponse(messages.error(error.body) if is_anthropic else error.body, error.status)
 
     routes = [
         Route("/v1/models", models),
         Route("/v1/chat/completions", chat, methods=["POST"]),
-        Route("/v1/responses", respond, methods=["POST"]),
+        adapted("/v1/responses", responses.Responder(engine).answer),
+        adapted("/v1/messages", partial(messages.answer, engine)),
+        Route("/v1/messages/count_tokens", count_tokens, methods=["POST"]),
+        adapted("/v1/completions", partial(completions.answer, engine)),
         Route("/tokenize", tokenize, methods=["POST"]),
         Route("/version", version),
         Route("/health", health),

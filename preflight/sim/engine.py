@@ -30,12 +30,13 @@ class SimEngine:
         self._recent: deque[Exchange] = deque(maxlen=_REMEMBERED)
         self._dead = False
 
-    def read(self, body: Json, api_key: str = "") -> Exchange:
+    def read(self, body: Json, api_key: str = "", api: str = "chat") -> Exchange:
         """The request after the chat template, with its token count."""
         exchange = read_request(body)
-        exchange.api_key = api_key
+        exchange.api_key, exchange.api = api_key, api
         exchange.context = self.settings.context
         exchange.thinks = self.settings.thinks and exchange.switch is not False
+        exchange.thinks &= api != "completions"
         self._faults("template", exchange)
         if exchange.model not in (None, self.settings.model):
             raise RefusalError(404, f"The model `{exchange.model}` does not exist.")
@@ -88,7 +89,7 @@ class SimEngine:
             for index, event in enumerate(exchange.events):
                 if gap and (wait := first + gap * min(index - 1, last) - clock()) > 0:
                     await asyncio.sleep(wait)
-                yield event if isinstance(event, str) else f"data: {json.dumps(event)}\n\n"
+                yield event if isinstance(event, str) else _written(event)
             await asyncio.sleep(first + gap * last - clock())
             self.metrics.output_tokens.inc(exchange.output_tokens)
             self.metrics.ended.labels(exchange.finish).inc()
@@ -102,5 +103,14 @@ class SimEngine:
         self.metrics.prompt_tokens.inc(exchange.prompt_tokens)
         self.metrics.cached_tokens.inc(exchange.cached_tokens)
 
+    def tamper(self, exchange: Exchange) -> None:
+        """Once an API other than chat has put the answer into its own words."""
+        self._faults("adapter", exchange)
+
     def _faults(self, stage: Stage, exchange: Exchange) -> None:
         apply_faults(self.settings.faults, stage, exchange)
+
+
+def _written(event: Json) -> str:
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n"

@@ -56,6 +56,7 @@ class Exchange:
     sampling: Sampling
     thinks: bool = False
     api_key: str = ""
+    api: str = "chat"
 
     # Set by the serve, before the model runs.
     number: int = 0
@@ -87,6 +88,8 @@ class Exchange:
         return bool(self.body.get("ignore_eos") and self.cap)
 
     def prompt(self) -> str:
+        if self.api == "completions":
+            return "".join(turn.text for turn in self.turns)
         declared = [("tools", json.dumps(self.tools))] if self.tools else []
         asked_at = max((i for i, turn in enumerate(self.turns) if turn.role == "user"), default=0)
         for index, turn in enumerate(self.turns):
@@ -98,6 +101,10 @@ class Exchange:
     def deltas(self) -> list[Json]:
         chunks = [event for event in self.events if isinstance(event, dict)]
         return [choice["delta"] for chunk in chunks for choice in chunk.get("choices", ())]
+
+    def of_type(self, *kinds: str) -> list[Json]:
+        """The events of an API whose events have a type."""
+        return [each for each in self.events if isinstance(each, dict) and each["type"] in kinds]
 
     def call_entries(self) -> list[Json]:
         """The tool-call objects on the wire, in whichever mode."""

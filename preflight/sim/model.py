@@ -20,6 +20,9 @@ _ATTENTION = 2000
 
 
 def answer(exchange: Exchange) -> None:
+    if exchange.api == "completions":
+        exchange.content = _continuation(exchange.prompt())
+        return
     spoken = [turn.text for turn in exchange.turns if turn.role == "user"]
     said = spoken[-1][-_ATTENTION:] if spoken else ""
     if exchange.thinks:
@@ -35,6 +38,17 @@ def answer(exchange: Exchange) -> None:
         exchange.content = json.dumps(instance(exchange.schema, recalled[0]), ensure_ascii=False)
     else:
         exchange.content = _prose(exchange, said)
+
+
+def _continuation(prompt: str) -> str:
+    """What followed the last line before, or the next numbers of a count."""
+    earlier, _, cue = prompt.rpartition("\n")
+    if cue and (at := earlier.rfind(cue)) >= 0:
+        rest = re.split(r"(?<=[.\n])", earlier[at + len(cue) :], maxsplit=1)[0]
+        return rest + "\nAnd there is more to say, which nobody has asked for."
+    if count := re.search(r"(\d{1,4}),$", cue):
+        return "".join(f" {int(count[1]) + step}," for step in range(1, 200))
+    return " The rest of this page was left blank."
 
 
 def _prose(exchange: Exchange, said: str) -> str:

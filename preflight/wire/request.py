@@ -60,6 +60,9 @@ class Turn:
     # Of the call that this turn is the result of.
     call_id: str | None = None
     reasoning: str = ""
+    # Reasoning as Messages or Responses gave it, with the signature or id that must go back too.
+    thoughts: list[Json] = field(default_factory=list)
+    cache_control: Json | None = None
 
     @property
     def text(self) -> str:
@@ -76,6 +79,8 @@ class Turn:
             [*map(_call_in, as_dicts(message.get("tool_calls")))],
             as_text(message.get("tool_call_id")),
             as_text(message.get("reasoning") or message.get("reasoning_content")) or "",
+            as_dicts(message.get("thinking_blocks")),
+            as_dict(message.get("cache_control")) or None,
         )
 
     @property

@@ -136,7 +136,9 @@ class Target:
         body |= tier.model_dump(include={"temperature", "top_p"}, exclude_none=True)
         body |= tier.extra_body | self.no_cache
         effort = None if thinking is False else tier.reasoning_effort
-        for key, value in self.engine.thinking_fields(thinking, effort).items():
+        if (switch := self.protocol.thinking_fields(thinking, effort)) is None:
+            switch = self.engine.thinking_fields(thinking, effort)
+        for key, value in switch.items():
             body[key] = as_dict(body.get(key)) | value if isinstance(value, dict) else value
         body["stream"] = stream
         if stream:

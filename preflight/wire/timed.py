@@ -116,7 +116,7 @@ class TimedReader:
 
     async def carry(self, exchange: Exchange) -> None:
         connection = self._open[exchange] = _Connection(exchange, deferred=self.defers)
-        parts = connection.request(self._headers)
+        parts = connection.request(exchange.headers | self._headers)
         exchange.reply.sent_at = perf_counter()
         try:
             socket, _ = await asyncio.get_running_loop().create_connection(

@@ -40,9 +40,9 @@ class HttpxTransport:
 
     async def _stream(self, exchange: Exchange) -> None:
         reply = exchange.reply
-        request = httpx.Request(
-            reply.method, reply.url, headers=self._headers, content=exchange.content
-        )
+        headers = httpx.Headers(exchange.headers)
+        headers.update(self._headers)
+        request = httpx.Request(reply.method, reply.url, headers=headers, content=exchange.content)
         # One each, because a shared pool slows down with every stream that it holds.
         async with httpx.AsyncHTTPTransport(verify=self._tls) as connection:
             response = await connection.handle_async_request(request)

@@ -22,6 +22,7 @@ AREAS = {
     "text": "The text of a reply",
     "tools": "Tool calls",
     "protocol": "Streams, limits and clients",
+    "apis": "Messages, Responses and Completions",
     "answers": "Wrong answers",
     "route": "Routes",
     "replicas": "Replicas",

@@ -13,16 +13,18 @@ from .text import scan_text
 def scan(reply: Reply, was_planted: Callable[[str], bool] = lambda _: False) -> list[Problem]:
     if reply.failure:
         return [reply.failure]
-    if reply.api and not PROTOCOLS[reply.api].generates:
+    protocol = PROTOCOLS[reply.api or "chat"]
+    if not protocol.generates:
         return [*reply.defects]
     asked = reply.sent_text
-    return [
+    found = [
         *reply.defects,
         *(each for choice in reply.choices for each in scan_text(choice, asked)),
         *(each for choice in reply.choices for each in scan_calls(choice, asked)),
         *scan_protocol(reply),
         *(each for choice in reply.choices for each in _foreign_values(choice, asked, was_planted)),
     ]
+    return [each for each in found if each.code not in protocol.natural]
 
 
 def _foreign_values(

@@ -1,11 +1,12 @@
 """Named faults, and harmless differences between engines, that the simulator can show."""
 
-from . import context, differences, forms, reasoning, text, tools, transport
+from . import apis, context, differences, forms, reasoning, text, tools, transport
 from .registry import FAULTS, Stage, apply_faults, require_known
 
 __all__ = [
     "FAULTS",
     "Stage",
+    "apis",
     "apply_faults",
     "context",
     "differences",

@@ -7,7 +7,7 @@ from typing import Literal
 from ...errors import UsageError, suggest
 from ..exchange import Exchange
 
-Stage = Literal["template", "admission", "model", "parser", "wire"]
+Stage = Literal["template", "admission", "model", "parser", "wire", "adapter"]
 Tamper = Callable[[Exchange], None]
 
 
@@ -17,6 +17,8 @@ class Fault:
     tamper: Tamper
     needs_thinking: bool
     harmless: bool
+    # The only API that shows it, where not all do.
+    api: str | None
 
     @property
     def summary(self) -> str:
@@ -27,12 +29,13 @@ FAULTS: dict[str, Fault] = {}
 
 
 def fault(
-    stage: Stage, *, needs_thinking: bool = False, harmless: bool = False
+    stage: Stage, *, needs_thinking: bool = False, harmless: bool = False, api: str | None = None
 ) -> Callable[[Tamper], Tamper]:
     """Register a fault under its function's name, with hyphens."""
 
     def register(tamper: Tamper) -> Tamper:
-        FAULTS[tamper.__name__.replace("_", "-")] = Fault(stage, tamper, needs_thinking, harmless)
+        name = tamper.__name__.replace("_", "-")
+        FAULTS[name] = Fault(stage, tamper, needs_thinking, harmless, api)
         return tamper
 
     return register
@@ -42,7 +45,7 @@ def apply_faults(names: Iterable[str], stage: Stage, exchange: Exchange) -> None
     for each in map(FAULTS.__getitem__, names):
         if stage == "template" and each.needs_thinking:
             exchange.thinks = exchange.switch is not False
-        if each.stage == stage:
+        if each.stage == stage and each.api in (None, exchange.api):
             each.tamper(exchange)
 
 

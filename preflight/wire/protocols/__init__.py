@@ -3,10 +3,14 @@
 from ...errors import UsageError, suggest
 from .base import Protocol
 from .chat import Chat
+from .completions import Completions
+from .messages import Messages
 from .responses import Responses
 
 # A serve that names no API is asked by the first of these that it has.
-PROTOCOLS: dict[str, Protocol] = {each.name: each for each in (Chat(), Responses())}
+PROTOCOLS: dict[str, Protocol] = {
+    each.name: each for each in (Chat(), Responses(), Messages(), Completions())
+}
 
 __all__ = ["PROTOCOLS", "Protocol", "protocol_named"]
 

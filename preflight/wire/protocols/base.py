@@ -28,6 +28,8 @@ class Reader(ABC):
         self.calls: list[ToolCall] = []
         # The stream said [DONE].
         self.done = False
+        # Of the event that is being read.
+        self.event_name = b""
         self.redact = redact
         self._events = EventReader()
         self._saw_event = False
@@ -77,6 +79,12 @@ class Reader(ABC):
             arguments = dumps(arguments)
         call.raw_arguments += arguments or ""
 
+    def keep_thoughts(self, thoughts: list[Json]) -> None:
+        """After `publish`: reasoning in the API's own form, for `reply.message` to send back."""
+        if thoughts:
+            message = self.reply.message | {"thinking_blocks": self.redact.tree(thoughts)}
+            self.reply.whole_message = message
+
     def _take(self, event: Event, at: float) -> None:
         self._saw_event = True
         if self.done or not self.reply.ok:
@@ -84,7 +92,7 @@ class Reader(ABC):
         if event.data.strip() == b"[DONE]":
             self.done = True
             return
-        body = untrusted.parse(event.data)
+        body, self.event_name = untrusted.parse(event.data), event.name
         if event.name == b"error" and not untrusted.error_message(body):
             self.fail("error-inside-200", "HTTP 200, then", event.data)
         elif not isinstance(body, dict):
@@ -137,6 +145,15 @@ class Protocol(ABC):
     default_checks: ClassVar[tuple[str, ...]] = DEFAULT_CHECKS
     # Its replies are text that a model wrote, with a finish reason and a count of tokens.
     generates: ClassVar[bool] = True
+    headers: ClassVar[tuple[tuple[str, str], ...]] = ()
+    # Of the chat fields that checks send, those that it has no word for.
+    lacks: ClassVar[frozenset[str]] = frozenset()
+    # Findings of the scan that are no fault here.
+    natural: ClassVar[frozenset[str]] = frozenset()
+
+    def thinking_fields(self, enabled: bool | None, effort: str | None) -> Json | None:
+        """The API's own switch; None where each engine has its own."""
+        return None
 
     @abstractmethod
     def body(self, request: Request) -> Json:
@@ -145,6 +162,10 @@ class Protocol(ABC):
     @abstractmethod
     def request(self, body: Json) -> Request:
         """What a body that someone else wrote asks for."""
+
+
+def given(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def _past_the_limits(text: str) -> str:

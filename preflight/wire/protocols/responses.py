@@ -7,8 +7,8 @@ from ...config.secrets import Redactor
 from .. import untrusted
 from ..reply import Reply
 from ..request import Image, Request, Tool, ToolCall, Turn
-from ..untrusted import Json, as_dict, as_dicts, as_text, dumps
-from .base import Protocol, Reader
+from ..untrusted import Json, as_dict, as_dicts, as_text, dumps, excerpt
+from .base import Protocol, Reader, given
 
 _USAGE_IN_CHAT = {
     "input_tokens": "prompt_tokens",
@@ -16,16 +16,20 @@ _USAGE_IN_CHAT = {
     "input_tokens_details": "prompt_tokens_details",
     "output_tokens_details": "completion_tokens_details",
 }
+_OPENINGS = ("response.created", "response.queued")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class ResponsesReader(Reader):
-    """A stream is read by its deltas, as clients do. Its last event fills in what they left out."""
+    """A stream is read by its deltas, as clients do. Its closing events have to agree with them."""
 
     def __init__(self, reply: Reply, redact: Redactor) -> None:
         super().__init__(reply, redact)
         self._by_item: dict[str, ToolCall] = {}
-        self._has_ended = False
+        self._thoughts: list[Json] = []
+        # By id, the items that the stream has begun, and whether each has ended.
+        self._is_done: dict[str, bool] = {}
+        self._has_begun = self._has_ended = False
 
     def read_whole(self, body: Json) -> bool:
         items = as_dicts(body.get("output"))
@@ -34,6 +38,7 @@ class ResponsesReader(Reader):
         if not self.calls:
             for item in (each for each in items if each.get("type") == "function_call"):
                 self.add_arguments(self._begin(item), item.get("arguments"))
+        self._thoughts = self._thoughts or [e for e in items if e.get("type") == "reasoning"]
         usage = as_dict(body.get("usage"))
         self.note_usage({_USAGE_IN_CHAT.get(key, key): value for key, value in usage.items()})
         self.reply.finish_reason = self._finish_reason(body)
@@ -42,6 +47,7 @@ class ResponsesReader(Reader):
     def read_event(self, event: Json) -> bool:
         delta, item = as_text(event.get("delta")), as_dict(event.get("item"))
         is_call = item.get("type") == "function_call"
+        self._follow_order(event, item)
         match event.get("type"):
             case "response.output_text.delta" if delta:
                 self.content.append(delta)
@@ -55,6 +61,13 @@ class ResponsesReader(Reader):
                 call = self._by_item.get(_key(item)) or self._begin(item)
                 if not call.raw_arguments:
                     self.add_arguments(call, item.get("arguments"))
+                closed = ToolCall(raw_arguments=as_text(item.get("arguments")) or "")
+                if call.arguments not in (None, closed.arguments):
+                    what = f"the deltas spell {call}, and output_item.done {closed.raw_arguments!r}"
+                    self._contradiction(what)
+                return False
+            case "response.output_item.done" if item.get("type") == "reasoning":
+                self._thoughts.append(item)
                 return False
             case "error":
                 self.fail("error-inside-200", "HTTP 200, then", dumps(event))
@@ -71,10 +84,54 @@ class ResponsesReader(Reader):
             what = "the stream ended with no response.completed"
             self.fail("stream-cut", what, self.reply.raw[-100:])
 
+    def publish(self) -> None:
+        super().publish()
+        self.keep_thoughts(self._thoughts)
+
+    def _follow_order(self, event: Json, item: Json) -> None:
+        kind = excerpt(str(event.get("type")), 60)
+        if not kind.startswith("response.") or kind == "response.failed":
+            return
+        if self._has_ended or not (self._has_begun or kind in _OPENINGS):
+            when = "after the last event" if self._has_ended else "before response.created"
+            self.defect("event-order-wrong", f"{kind} came {when}")
+        self._has_begun = True
+        if kind in ("response.output_item.added", "response.output_item.done"):
+            self._is_done[_key(item)] = kind.endswith("done")
+        elif kind.endswith(".delta"):
+            named = as_text(event.get("item_id"))
+            if not self._is_done or (named and named not in self._is_done):
+                self.defect("block-not-opened", f"{kind} came for an item that was never added")
+
+    def _contradiction(self, what: str) -> None:
+        self.defect("stream-contradicts-itself", excerpt(self.redact(what), 300))
+
+    def _compare_with(self, response: Json) -> None:
+        """Engines parse the whole text afresh for the last event, so small differences are many."""
+        items = as_dicts(response.get("output"))
+        ids = [each.get("call_id") for each in items if each.get("type") == "function_call"]
+        text = "".join(self.content).strip()
+        if len(ids) < len(self.calls):
+            self._contradiction(
+                f"{len(self.calls)} calls were streamed, and it ends with {len(ids)}"
+            )
+        elif text and not ids and not "".join(_texts(items, "message")).strip():
+            self._contradiction(f"{text!r} was streamed, and the final response has no text")
+        elif any(call.id not in ids for call in self.calls):
+            self.defect("call-id-changed", "a streamed call_id is not in the final response")
+        if not all(self._is_done.values()):
+            self.defect("block-not-closed", "an item got no response.output_item.done")
+        elif len(ids) > len(self.calls) == 0:
+            self.defect("block-not-opened", "a call is in the final response, and in no event")
+
     def _end(self, response: Json) -> None:
         self._has_ended = True
+        if not response.get("id"):
+            self.defect("event-incomplete", "the last event's response has no id")
         if message := untrusted.error_message(response):
             self.fail("error-inside-200", "HTTP 200, then", message)
+        if response.get("status") == "completed":
+            self._compare_with(response)
         self.read_whole(response)
 
     def _begin(self, item: Json) -> ToolCall:
@@ -101,26 +158,27 @@ class Responses(Protocol):
     name = "responses"
     path = "/responses"
     reader = ResponsesReader
+    lacks = frozenset(("max_completion_tokens", "stop", "n", "frequency_penalty"))
 
     def body(self, request: Request) -> Json:
         body = request.common_fields
         body["input"] = [item for turn in request.turns for item in _items(turn)]
         body["max_output_tokens"] = request.max_tokens
         if request.tools:
-            body["tools"] = [{"type": "function", **_given(asdict(t))} for t in request.tools]
+            body["tools"] = [{"type": "function", **given(asdict(t))} for t in request.tools]
         body["tool_choice"] = choice = request.tool_choice
         if isinstance(choice, Tool):
             body["tool_choice"] = {"type": "function", "name": choice.name}
         if wanted := request.format:
-            named = {"type": "json_schema", **_given(asdict(wanted))}
+            named = {"type": "json_schema", **given(asdict(wanted))}
             body["text"] = {"format": {"type": "json_object"} if wanted.schema is None else named}
         if request.reasoning_effort:
             body["reasoning"] = {"effort": request.reasoning_effort}
-        return _given(body)
+        return given(body)
 
     def request(self, body: Json) -> Request:
-        given = body.get("input")
-        items = [{"role": "user", "content": given}] if isinstance(given, str) else as_dicts(given)
+        said = body.get("input")
+        items = [{"role": "user", "content": said}] if isinstance(said, str) else as_dicts(said)
         wanted = as_dict(as_dict(body.get("text")).get("format"))
         choice = body.get("tool_choice")
         return Request({}).with_fields(
@@ -142,6 +200,10 @@ def _items(turn: Turn) -> Iterator[Json]:
         content = turn.text
     elif isinstance(turn.content, list):
         content = [*map(_part, turn.content)]
+    yield from turn.thoughts
+    if turn.reasoning and not turn.thoughts:
+        thought = {"type": "reasoning_text", "text": turn.reasoning}
+        yield {"type": "reasoning", "id": "rs_0", "summary": [], "content": [thought]}
     if turn.role == "tool":
         yield {"type": "function_call_output", "call_id": turn.call_id, "output": content}
     elif content or not turn.calls:
@@ -167,7 +229,3 @@ def _texts(items: list[Json], kind: str) -> list[str]:
 
 def _key(item: Json) -> str:
     return str(item.get("id") or item.get("call_id"))
-
-
-def _given(fields: Json) -> Json:
-    return {key: value for key, value in fields.items() if value is not None}

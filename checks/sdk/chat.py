@@ -1,11 +1,13 @@
+"""The openai client, by chat."""
+
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from preflight import Serve, check
+from preflight import Serve
 
-from ._openai import official_client
-from ._tasks import FIND_ORDER, expect_call, find_order, parsed, recall, recall_as_json
+from .._clients import openai_client
+from .._tasks import FIND_ORDER, expect_call, find_order, parsed, recall, recall_as_json
 
 
 class Order(BaseModel):
@@ -13,9 +15,7 @@ class Order(BaseModel):
     state: Literal["open"]
 
 
-@check("sdk", apis=["chat"])
-async def sdk(serve: Serve) -> None:
-    """The official openai client accepts the serve's chat, stream, tool and parsed replies."""
+async def try_client(serve: Serve) -> None:
     await serve.together(
         [_chat(serve), _stream(serve), _tool(serve, False), _tool(serve, True), _parse(serve)]
     )
@@ -28,7 +28,7 @@ def _user(text: str) -> Any:
 
 async def _chat(serve: Serve) -> None:
     order = serve.plant.number()
-    async with official_client(serve, "chat") as (client, replies):
+    async with openai_client(serve, "chat") as (client, replies):
         answer = await client.chat.completions.create(
             model=serve.model, messages=_user(recall(order))
         )
@@ -38,7 +38,7 @@ async def _chat(serve: Serve) -> None:
 
 async def _stream(serve: Serve) -> None:
     order = serve.plant.number()
-    async with official_client(serve, "stream") as (client, replies):
+    async with openai_client(serve, "stream") as (client, replies):
         async with client.chat.completions.stream(
             model=serve.model, messages=_user(recall(order))
         ) as events:
@@ -58,7 +58,7 @@ async def _tool(serve: Serve, stream: bool) -> None:
         "messages": _user(find_order(order)),
         "tools": [FIND_ORDER],
     }
-    async with official_client(serve, "tool call") as (client, replies):
+    async with openai_client(serve, "tool call") as (client, replies):
         if stream:
             async with client.chat.completions.stream(**request) as events:
                 answer: Any = await events.get_final_completion()
@@ -77,7 +77,7 @@ async def _tool(serve: Serve, stream: bool) -> None:
 
 async def _parse(serve: Serve) -> None:
     order = serve.plant.number()
-    async with official_client(serve, "parse") as (client, replies):
+    async with openai_client(serve, "parse") as (client, replies):
         answer = await client.chat.completions.parse(
             model=serve.model,
             messages=_user(recall_as_json(order)),

@@ -1,0 +1,301 @@
+"""Anthropic's Messages."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from ...config.secrets import Redactor
+from ..reply import Reply
+from ..request import Image, Request, Tool, ToolCall, Turn
+from ..untrusted import Json, as_count, as_dict, as_dicts, as_text, dumps, excerpt
+from .base import Protocol, Reader, given
+
+_FINISH_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "tool_use": "tool_calls",
+}
+# For each kind of delta: the kind of block that it extends, and the key that holds its piece.
+_DELTAS = {
+    "text_delta": ("text", "text"),
+    "thinking_delta": ("thinking", "thinking"),
+    "signature_delta": ("thinking", "signature"),
+    "input_json_delta": ("tool_use", "partial_json"),
+}
+_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_CHOICES = {"auto": "auto", "required": "any", "none": "none"}
+_SYSTEM_ROLES = ("system", "developer")
+_LEAST_THINKING = 1024  # The API takes no smaller budget.
+_ANSWER_ROOM = 128
+_USUAL_CAP = 4096  # It has no request without one.
+
+
+@dataclass
+class _Block:
+    start: Json
+    pieces: dict[str, list[str]] = field(default_factory=dict)
+    is_open: bool = True
+
+    @property
+    def whole(self) -> Json:
+        joined = {
+            k: (as_text(self.start.get(k)) or "") + "".join(v) for k, v in self.pieces.items()
+        }
+        return self.start | joined
+
+
+class MessagesReader(Reader):
+    """Puts blocks together as the official clients do, and notes where one of them would trip."""
+
+    def __init__(self, reply: Reply, redact: Redactor) -> None:
+        super().__init__(reply, redact)
+        self._blocks: list[_Block] = []
+        self._by_index: dict[int | None, _Block] = {}
+        self._usage: Json = {}
+        self._stop_reason: str | None = None
+        self._has_started = self._has_stopped = False
+
+    def read_whole(self, body: Json) -> bool:
+        self._blocks = [_Block(each, is_open=False) for each in as_dicts(body.get("content"))]
+        self._note_end(body, body.get("usage"))
+        return isinstance(body.get("content"), list)
+
+    def read_event(self, event: Json) -> bool:
+        kind = as_text(event.get("type"))
+        if kind in (None, "ping"):
+            return False
+        if not self.event_name:
+            self.defect("event-unnamed", f"{excerpt(str(kind))} came with no `event:` line")
+        if self._has_stopped or self._has_started == (kind == "message_start"):
+            first = "after message_start" if self._has_started else "before message_start"
+            when = "after message_stop" if self._has_stopped else first
+            self.defect("event-order-wrong", f"{excerpt(str(kind))} came {when}")
+        self._has_started = True
+        match kind:
+            case "message_start":
+                message = as_dict(event.get("message"))
+                self._require(message, kind, content=list, usage=dict)
+                self._note_end({}, message.get("usage"))
+            case "content_block_start":
+                return self._open(as_count(event.get("index")), as_dict(event.get("content_block")))
+            case "content_block_delta":
+                return self._extend(as_count(event.get("index")), as_dict(event.get("delta")))
+            case "content_block_stop":
+                if block := self._block_at(as_count(event.get("index")), kind):
+                    block.is_open = False
+            case "message_delta":
+                self._require(event, kind, delta=dict, usage=dict)
+                self._note_end(as_dict(event.get("delta")), event.get("usage"))
+            case "message_stop":
+                self._has_stopped = True
+        return False
+
+    def end_stream(self) -> None:
+        if not (self._has_stopped or self._stop_reason):
+            self.fail("stream-cut", "the stream ended with no stop_reason", self.reply.raw[-100:])
+        elif not self._has_stopped:
+            self.defect("done-missing", "the stream ended without message_stop")
+        for index, block in enumerate(self._blocks):
+            if block.is_open:
+                self.defect("block-not-closed", f"block {index} got no content_block_stop")
+
+    def publish(self) -> None:
+        thoughts = []
+        for block in (each.whole for each in self._blocks):
+            match block.get("type"):
+                case "text":
+                    self.content.append(as_text(block.get("text")) or "")
+                case "thinking" | "redacted_thinking":
+                    self.reasoning.append(as_text(block.get("thinking")) or "")
+                    thoughts.append(block)
+                case "tool_use":
+                    self.calls.append(_call_in(block))
+        self._settle_finish_reason()
+        self.note_usage(_usage_in_chat(self._usage))
+        super().publish()
+        self.keep_thoughts(thoughts)
+
+    def _open(self, index: int | None, start: Json) -> bool:
+        if index != len(self._blocks):
+            # Clients append each block to a list, and then look it up there by its index.
+            self.defect("block-index-wrong", f"block {len(self._blocks)} has the index {index}")
+        kind = start.get("type")
+        if kind in ("text", "thinking"):
+            self._require(start, "content_block_start", **{kind: str})
+        self._blocks.append(block := _Block(start))
+        self._by_index[index] = block
+        return kind == "tool_use" or bool(start.get("text") or start.get("thinking"))
+
+    def _extend(self, index: int | None, delta: Json) -> bool:
+        name = str(delta.get("type"))
+        if name not in _DELTAS:
+            return False
+        kind, key = _DELTAS[name]
+        block = self._block_at(index, name)
+        if block and block.start.get("type") != kind:
+            has = excerpt(str(block.start.get("type")))
+            self.defect("delta-in-wrong-block", f"a {name} came for block {index}, a {has} block")
+        # The fault has its finding. Keeping the piece spares a second one, for a wrong answer.
+        if block is None or block.start.get("type") != kind:
+            alike = (each for each in reversed(self._blocks) if each.start.get("type") == kind)
+            if (block := next(alike, None)) is None:
+                self._blocks.append(block := _Block({"type": kind}, is_open=False))
+        block.pieces.setdefault(key, []).append(piece := as_text(delta.get(key)) or "")
+        return bool(piece) and key != "signature"
+
+    def _block_at(self, index: int | None, event: str) -> _Block | None:
+        if index not in self._by_index:
+            self.defect("block-not-opened", f"a {event} came for block {index}, which never began")
+        return self._by_index.get(index)
+
+    def _require(self, holder: Json, event: str, **types: type) -> None:
+        for key in (key for key, kind in types.items() if not isinstance(holder.get(key), kind)):
+            self.defect("event-incomplete", f"{event} has no {key}")
+
+    def _note_end(self, holder: Json, usage: object) -> None:
+        self._stop_reason = as_text(holder.get("stop_reason")) or self._stop_reason
+        self._usage |= given(as_dict(usage))
+
+    def _settle_finish_reason(self) -> None:
+        reason = self._stop_reason
+        if reason and reason not in _FINISH_REASONS:
+            self.defect("finish-reason-invalid", f"stop_reason is {excerpt(reason)!r}")
+        # Agents run a call only on this reason, whether or not the call was forced.
+        elif self.calls and reason == "end_turn":
+            self.defect("tool-finish-wrong", "a tool_use block came with stop_reason 'end_turn'")
+        self.reply.finish_reason = _FINISH_REASONS.get(reason or "", reason)
+
+
+def _call_in(block: Json) -> ToolCall:
+    call_id, name = (as_text(block.get(key)) or "" for key in ("id", "name"))
+    arguments = as_text(block.get("partial_json")) or dumps(block.get("input", {}))
+    return ToolCall(call_id, "function", name, arguments)
+
+
+def _usage_in_chat(usage: Json) -> Json | None:
+    """Here `input_tokens` leaves out what was read from the cache, or written to it."""
+    if not usage:
+        return None
+    told: Json = {
+        "prompt_tokens": sum(as_count(usage.get(key)) or 0 for key in _INPUT_COUNTS),
+        "completion_tokens": usage.get("output_tokens"),
+    }
+    if "cache_read_input_tokens" in usage:
+        told["prompt_tokens_details"] = {"cached_tokens": usage["cache_read_input_tokens"]}
+    return told
+
+
+class Messages(Protocol):
+    name = "messages"
+    path = "/messages"
+    reader = MessagesReader
+    headers = (("anthropic-version", "2023-06-01"),)
+    lacks = frozenset(("max_completion_tokens", "n", "seed", "min_p", "frequency_penalty"))
+
+    def thinking_fields(self, enabled: bool | None, effort: str | None) -> Json:
+        switch = None if enabled is None else {"type": "enabled" if enabled else "disabled"}
+        return given({"thinking": switch, "reasoning_effort": effort})
+
+    def body(self, request: Request) -> Json:
+        body = request.common_fields
+        for key in ("stop", "store", "parallel_tool_calls"):
+            body.pop(key, None)
+        body["max_tokens"] = cap = request.max_tokens or _USUAL_CAP
+        body["system"] = _content([t for t in request.turns if t.role in _SYSTEM_ROLES]) or None
+        body["messages"] = [*_messages([t for t in request.turns if t.role not in _SYSTEM_ROLES])]
+        body["stop_sequences"] = request.stop or None
+        body["tools"] = [*map(_declared, request.tools)] or None
+        body["tool_choice"] = _tool_choice(request)
+        if user := body.pop("user", None):
+            body["metadata"] = {"user_id": user}
+        if body.get("thinking") == {"type": "enabled"}:
+            budget = {"budget_tokens": max(_LEAST_THINKING, cap - _ANSWER_ROOM)}
+            body["thinking"] = body["thinking"] | budget if cap > _LEAST_THINKING else None
+        wanted, effort = request.format, request.reasoning_effort
+        schema = wanted and {"type": "json_schema", "schema": wanted.schema or {"type": "object"}}
+        if config := given({"format": schema, "effort": effort}):
+            body["output_config"] = config
+        return given(body)
+
+    def request(self, body: Json) -> Request:
+        system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
+        choice = as_dict(body.get("tool_choice"))
+        modes = {own: chat for chat, own in _CHOICES.items()}
+        wanted = as_dict(as_dict(body.get("output_config")).get("format"))
+        tools = as_dicts(body.get("tools"))
+        return Request({}).with_fields(
+            {
+                "messages": [*system, *as_dicts(body.get("messages"))],
+                "tools": [{"function": t | {"parameters": t.get("input_schema")}} for t in tools],
+                "tool_choice": {"function": choice}
+                if choice.get("name")
+                else modes.get(str(choice.get("type"))),
+                "response_format": {"type": wanted.get("type"), "json_schema": wanted},
+                "stop": body.get("stop_sequences"),
+                **{key: body.get(key) for key in ("max_tokens", "temperature", "stream")},
+            }
+        )
+
+
+def _messages(turns: list[Turn]) -> Iterator[Json]:
+    """The results of a turn's calls, and what the user says after them, are one message."""
+    for is_assistant, group in groupby(turns, lambda turn: turn.role == "assistant"):
+        run = list(group)
+        together = [run] if run[0].role == "tool" else [[turn] for turn in run]
+        for each in together:
+            yield {"role": "assistant" if is_assistant else "user", "content": _content(each)}
+
+
+def _content(turns: list[Turn]) -> str | list[Json]:
+    blocks = [block for turn in turns for block in _blocks(turn)]
+    if len(turns) == 1 and blocks == [{"type": "text", "text": turns[0].content}]:
+        return turns[0].text
+    return blocks
+
+
+def _blocks(turn: Turn) -> list[Json]:
+    parts = [turn.content] if isinstance(turn.content, str) else turn.content
+    blocks: list[Json] = [_block(part) for part in parts if part]
+    if turn.role == "tool":
+        content = turn.content if isinstance(turn.content, str) else blocks
+        blocks = [{"type": "tool_result", "tool_use_id": turn.call_id, "content": content}]
+    thoughts = turn.thoughts
+    if turn.reasoning and not thoughts:
+        thoughts = [{"type": "thinking", "thinking": turn.reasoning, "signature": ""}]
+    calls = [
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments or {}}
+        for call in turn.calls
+    ]
+    blocks = [*thoughts, *blocks, *calls]
+    if turn.cache_control and blocks:
+        blocks[-1] = blocks[-1] | {"cache_control": turn.cache_control}
+    return blocks
+
+
+def _block(part: str | Image) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    if part.encoded is None:
+        return {"type": "image", "source": {"type": "url", "url": part.url}}
+    media_type, data = part.encoded
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+
+
+def _declared(tool: Tool) -> Json:
+    schema = tool.parameters or {"type": "object", "properties": {}}
+    about = {"name": tool.name, "description": tool.description, "strict": tool.strict}
+    return given(about | {"input_schema": schema})
+
+
+def _tool_choice(request: Request) -> Json | None:
+    choice, parallel = request.tool_choice, request.fields.get("parallel_tool_calls")
+    if choice is None and (parallel is None or not request.tools):
+        return None
+    told: Json = (
+        {"type": "tool", "name": choice.name}
+        if isinstance(choice, Tool)
+        else {"type": _CHOICES.get(choice or "auto", choice)}
+    )
+    return told if parallel is None else told | {"disable_parallel_tool_use": not parallel}
