@@ -33,11 +33,11 @@ async def _list_of_prompts(serve: Serve, stream: bool) -> None:
     told = {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
     if reply := await _ask(serve, "a list of prompts", prompt=[*map(cloze, orders)], **told):
         said = [choice.text for choice in reply.choices]
-        right = len(said) == len(orders) and all(map(str.__contains__, said, orders))
-        # A wrong number is the model's. One that is missing or misplaced is the serve's.
-        is_mixed = any(a in text for a in orders for b, text in zip(orders, said) if a != b)  # noqa: B905
-        code = "prompts-mixed-up" if is_mixed or len(said) != len(orders) else "wrong-answer"
-        if not right:
+        found = [[order for order in orders if order in text] for text in said]
+        if found != [[order] for order in orders]:
+            # A wrong number may be the model's. A choice that is missing or misplaced is not.
+            is_misplaced = any(set(each) - {orders[at]} for at, each in enumerate(found))
+            code = "prompts-mixed-up" if is_misplaced or len(said) < _PROMPTS else "wrong-answer"
             serve.report(code, f"expected a choice for each of {orders}, got {said}", reply)
 
 

@@ -1,12 +1,11 @@
 from preflight import Serve, check
 
-from . import chat, completions, messages, responses
+from . import chat, messages, responses
 
 _BY_API = {
     "chat": chat.try_client,
     "responses": responses.try_client,
     "messages": messages.try_client,
-    "completions": completions.try_client,
 }
 
 

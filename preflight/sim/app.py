@@ -79,7 +79,9 @@ def make_app(engine: SimEngine) -> Starlette:
         assert isinstance(error, RefusalError)
         engine.metrics.http.labels(request.url.path, f"{error.status // 100}xx").inc()
         is_anthropic = request.url.path.startswith("/v1/messages")
-        return JSONResponse(messages.error(error.body) if is_anthropic else error.body, error.status)
+        return JSONResponse(
+            messages.error(error.body) if is_anthropic else error.body, error.status
+        )
 
     routes = [
         Route("/v1/models", models),

@@ -9,7 +9,7 @@ from .tokenizer import split
 def decode(exchange: Exchange) -> None:
     for stop in exchange.stops:
         if stop in exchange.content:
-            exchange.content = exchange.content.partition(stop)[0]
+            exchange.content, exchange.stopped_at, _ = exchange.content.partition(stop)
 
     room = exchange.context - exchange.prompt_tokens
     budget = min(exchange.cap or room, room)

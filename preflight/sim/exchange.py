@@ -72,6 +72,7 @@ class Exchange:
     content: str = ""
     calls: list[Call] = field(default_factory=list)
     finish: str = "stop"
+    stopped_at: str | None = None
     output_tokens: int = 0
     # Which of the request's `n` this is.
     index: int = 0
@@ -101,6 +102,10 @@ class Exchange:
     def deltas(self) -> list[Json]:
         chunks = [event for event in self.events if isinstance(event, dict)]
         return [choice["delta"] for chunk in chunks for choice in chunk.get("choices", ())]
+
+    def bodies(self) -> list[Json]:
+        """The JSON that goes out, in whichever mode."""
+        return [each for each in self.events or [self.whole] if isinstance(each, dict)]
 
     def of_type(self, *kinds: str) -> list[Json]:
         """The events of an API whose events have a type."""

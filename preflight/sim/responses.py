@@ -1,88 +1,139 @@
 """The Responses API, as a translation to and from a chat request."""
 
+from collections import deque
 from collections.abc import Iterator
 
+from .adapter import Answer, Part, read_answer, refusing_bad_shapes
+from .engine import SimEngine
 from .exchange import Exchange, Json, RefusalError
-from .tokenizer import split
+
+_STORED = 64
+# For each kind of part: its events' prefix, and the key that holds the whole of it.
+_EVENTS = {
+    "reasoning": ("response.reasoning_text", "text"),
+    "text": ("response.output_text", "text"),
+    "call": ("response.function_call_arguments", "arguments"),
+}
 
 
-def as_chat(body: Json) -> Json:
-    try:
-        return _as_chat(body)
-    except (AttributeError, KeyError, TypeError) as error:
-        raise RefusalError(400, f"The request is not valid: {error!r}") from None
+class Responder:
+    def __init__(self, engine: SimEngine) -> None:
+        self._engine = engine
+        # The id of each response that was asked to be stored, and its items from the start.
+        self._stored: deque[tuple[str, list[Json]]] = deque(maxlen=_STORED)
+
+    def answer(self, body: Json, api_key: str) -> Exchange:
+        with refusing_bad_shapes():
+            said = body["input"]
+            new = [{"role": "user", "content": said}] if isinstance(said, str) else said
+            items = [*self._before(body.get("previous_response_id")), *new]
+            chat = _as_chat(body, items)
+        exchange = self._engine.read(chat, api_key, "responses")
+        self._engine.answer(exchange)
+        answer = read_answer(exchange)
+        exchange.whole = response = _response(exchange, answer)
+        events = enumerate(_events(response, answer) if exchange.streamed else ())
+        exchange.events = [event | {"sequence_number": number} for number, event in events]
+        if body.get("store"):
+            self._stored.append((response["id"], items + response["output"]))
+        return exchange
+
+    def _before(self, previous: str | None) -> list[Json]:
+        if previous and previous not in dict(self._stored):
+            raise RefusalError(404, f"No response has the id {previous!r}.")
+        return dict(self._stored)[previous] if previous else []
 
 
-def _as_chat(body: Json) -> Json:
-    given, choice = body["input"], body.get("tool_choice")
-    turns = [{"role": "user", "content": given}] if isinstance(given, str) else map(_turn, given)
-    if instructions := body.get("instructions"):
-        turns = [{"role": "system", "content": instructions}, *turns]
-    wanted = (body.get("text") or {}).get("format") or {}
+def _as_chat(body: Json, items: list[Json]) -> Json:
+    system = (
+        [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
+    )
+    wanted, choice = (body.get("text") or {}).get("format") or {}, body.get("tool_choice")
     return body | {
-        "messages": list(turns),
+        "messages": [*system, *_turns(items)],
         "tools": [{"function": tool} for tool in body.get("tools") or ()],
         "tool_choice": {"function": choice} if isinstance(choice, dict) else choice,
         "response_format": {"type": wanted.get("type"), "json_schema": wanted},
         "max_tokens": body.get("max_output_tokens"),
-        "stream": False,
+        "stream_options": {"include_usage": True},
     }
 
 
-def _turn(item: Json) -> Json:
-    match item.get("type"):
-        case "function_call":
-            function = {"name": item["name"], "arguments": item["arguments"]}
-            return {
-                "role": "assistant",
-                "tool_calls": [{"id": item["call_id"], "function": function}],
-            }
-        case "function_call_output":
-            return {"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]}
-    return item
+def _turns(items: list[Json]) -> Iterator[Json]:
+    for item in items:
+        match item.get("type"):
+            case "function_call":
+                function = {"name": item["name"], "arguments": item["arguments"]}
+                call = {"id": item["call_id"], "function": function}
+                yield {"role": "assistant", "tool_calls": [call]}
+            case "function_call_output":
+                yield {"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]}
+            case "reasoning":
+                thought = "".join(part["text"] for part in item.get("content") or ())
+                yield {"role": "assistant", "reasoning": thought}
+            case _:
+                yield item
 
 
-def frame_response(exchange: Exchange, streamed: bool) -> None:
-    exchange.whole, exchange.streamed = _response(exchange), streamed
-    exchange.events = list(_events(exchange)) if streamed else []
-
-
-def _events(exchange: Exchange) -> Iterator[Json]:
-    response = exchange.whole
-    yield {"type": "response.created", "response": response | {"output": [], "usage": None}}
-    for kind, text in (("reasoning", exchange.reasoning), ("output", exchange.content)):
-        yield from ({"type": f"response.{kind}_text.delta", "delta": t} for t in split(text))
-    for call in (item for item in response["output"] if item["type"] == "function_call"):
-        yield {"type": "response.output_item.added", "item": call | {"arguments": ""}}
-        for token in split(call["arguments"]):
-            kind = "response.function_call_arguments.delta"
-            yield {"type": kind, "item_id": call["id"], "delta": token}
-        yield {"type": "response.output_item.done", "item": call}
-    yield {"type": f"response.{response['status']}", "response": response}
-
-
-def _response(exchange: Exchange) -> Json:
-    output: list[Json] = []
-    if exchange.reasoning:
-        thought = {"type": "reasoning_text", "text": exchange.reasoning}
-        output.append({"type": "reasoning", "id": "rs_0", "summary": [], "content": [thought]})
-    if exchange.content or not exchange.calls:
-        text = {"type": "output_text", "text": exchange.content, "annotations": []}
-        output.append({"type": "message", "id": "msg_0", "role": "assistant", "content": [text]})
-    for index, call in enumerate(exchange.calls):
-        written = {"call_id": call.id, "name": call.name, "arguments": call.written}
-        output.append({"type": "function_call", "id": f"fc_{index}", **written})
+def _response(exchange: Exchange, answer: Answer) -> Json:
+    prompt, output = (answer.usage.get(key, 0) for key in ("prompt_tokens", "completion_tokens"))
+    was_cut = answer.finish == "length"
     return {
         "id": f"resp_{exchange.number:x}",
         "object": "response",
         "created_at": 1,
-        "model": exchange.body["model"],
-        "status": "incomplete" if exchange.finish == "length" else "completed",
-        "output": output,
+        "model": exchange.body.get("model"),
+        "status": "incomplete" if was_cut else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if was_cut else None,
+        "output": [_item(part, index, part.text) for index, part in enumerate(answer.parts)],
         "usage": {
-            "input_tokens": exchange.prompt_tokens,
-            "input_tokens_details": {"cached_tokens": exchange.cached_tokens},
-            "output_tokens": exchange.output_tokens,
-            "total_tokens": exchange.prompt_tokens + exchange.output_tokens,
+            "input_tokens": prompt,
+            "input_tokens_details": {"cached_tokens": answer.cached_tokens},
+            "output_tokens": output,
+            "total_tokens": answer.usage.get("total_tokens"),
         },
     }
+
+
+def _item(part: Part, index: int, text: str) -> Json:
+    """With no text, as it is announced."""
+    item: Json = {"id": f"item_{index}", "status": "completed" if text else "in_progress"}
+    if part.kind == "call":
+        written = {"call_id": part.call_id, "name": part.name, "arguments": text}
+        return item | {"type": "function_call", **written}
+    item["content"] = [_content(part, text)] if text else []
+    if part.kind == "reasoning":
+        return item | {"type": "reasoning", "summary": []}
+    return item | {"type": "message", "role": "assistant"}
+
+
+def _content(part: Part, text: str) -> Json:
+    if part.kind == "reasoning":
+        return {"type": "reasoning_text", "text": text}
+    return {"type": "output_text", "text": text, "annotations": []}
+
+
+def _events(response: Json, answer: Answer) -> Iterator[Json]:
+    if answer.error:
+        yield {"type": "error", "message": answer.error["error"]["message"]}
+        return
+    empty: Json = {"status": "in_progress", "output": [], "usage": None}
+    yield {"type": "response.created", "response": response | empty}
+    for index, part in enumerate(answer.parts):
+        yield from (event | {"output_index": index} for event in _events_of(part, index))
+    if answer.finish:
+        yield {"type": f"response.{response['status']}", "response": response}
+
+
+def _events_of(part: Part, index: int) -> Iterator[Json]:
+    prefix, key = _EVENTS[part.kind]
+    place = {"item_id": f"item_{index}", "content_index": 0}
+    yield {"type": "response.output_item.added", "item": _item(part, index, "")}
+    if part.kind == "text":
+        yield {"type": "response.content_part.added", **place, "part": _content(part, "")}
+    for piece in part.pieces:
+        yield {"type": f"{prefix}.delta", **place, "delta": piece, "logprobs": []}
+    yield {"type": f"{prefix}.done", **place, key: part.text, "logprobs": []}
+    if part.kind == "text":
+        yield {"type": "response.content_part.done", **place, "part": _content(part, part.text)}
+    yield {"type": "response.output_item.done", "item": _item(part, index, part.text)}

@@ -17,8 +17,8 @@ OTHERS = [api for api, each in PROTOCOLS.items() if each.family == "conversation
 @pytest.mark.parametrize("api", OTHERS)
 def test_every_check_passes_a_healthy_serve(api, thinks, sim, gate):
     outcome = gate(sim(thinks=thinks), "all", tier=f'api = "{api}"\nneedle_ctx = "4k"')
-    assert (outcome.exit, outcome.causes) == (0, [])
-    assert {each["api"] for each in outcome.json["observations"]} == {api, "responses"}
+    assert (outcome.exit, outcome.codes) == (0, set())
+    assert {each["api"] for each in outcome.json["observations"]} - {None} == {api}
 
 
 @pytest.mark.parametrize(
@@ -113,9 +113,9 @@ async def routes(serve):
 
 
 def test_a_tier_is_gated_over_each_of_its_apis(sim, gate):
-    outcome = gate(sim(), "smoke,sdk", tier='api = ["chat", "responses"]')
+    outcome = gate(sim(), "smoke,completions", tier='api = ["chat", "messages", "completions"]')
     named = [(each["name"], each["api"]) for each in outcome.json["results"]]
-    assert named == [("smoke", "chat"), ("sdk", "chat"), ("smoke@responses", "responses")]
+    assert named == [("smoke", "chat"), ("smoke@messages", "messages"), ("smoke@completions", "completions"), ("completions", "completions")]
     assert outcome.exit == 0
 
 

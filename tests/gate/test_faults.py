@@ -93,11 +93,11 @@ WARNS = {
     "cache-silently-off": ("cache", "cache-cold"),
     "reasoning-content-dropped": ("forms", "reasoning-dropped"),
 }
-HARMLESS = [name for name, fault in FAULTS.items() if fault.harmless]
+HARMLESS = [name for name, fault in FAULTS.items() if fault.harmless and not fault.api]
 
 
 def test_every_fault_has_a_row_here_and_in_the_docs():
-    assert {*FAILS, *WARNS, *HARMLESS} == set(FAULTS)
+    assert {*FAILS, *WARNS, *HARMLESS} == {name for name in FAULTS if not FAULTS[name].api}
     docs = (ROOT / "docs" / "faults.md").read_text()
     rows = {line.split("`")[1]: line for line in docs.splitlines() if line.startswith("| `")}
     for fault, (_, code, *_) in (FAILS | WARNS).items():

@@ -10,10 +10,6 @@ def _messages(exchange: Exchange) -> list[Json]:
     return exchange.deltas() if exchange.streamed else [exchange.whole["choices"][0]["message"]]
 
 
-def _bodies(exchange: Exchange) -> list[Json]:
-    return [each for each in exchange.events or [exchange.whole] if isinstance(each, dict)]
-
-
 @fault("parser", harmless=True)
 def named_choice_stop(exchange: Exchange) -> None:
     """Every forced call finishes with "stop"."""
@@ -45,14 +41,14 @@ def sse_comments(exchange: Exchange) -> None:
 @fault("wire", harmless=True)
 def usage_empty_choices(exchange: Exchange) -> None:
     """Usage is null on every chunk but a last one with no choices."""
-    for body in _bodies(exchange):
+    for body in exchange.bodies():
         body.setdefault("usage", None)
 
 
 @fault("wire", harmless=True)
 def usage_with_choices(exchange: Exchange) -> None:
     """The usage chunk has a choice."""
-    for body in _bodies(exchange):
+    for body in exchange.bodies():
         body["choices"] = body["choices"] or [{"index": 0, "delta": {}}]
 
 
@@ -112,7 +108,7 @@ def greedy_not_repeatable(exchange: Exchange) -> None:
 @fault("wire", harmless=True)
 def cached_tokens_absent(exchange: Exchange) -> None:
     """Usage says nothing about the cache."""
-    for body in _bodies(exchange):
+    for body in exchange.bodies():
         if body.get("usage"):
             body["usage"]["prompt_tokens_details"] = None
 
@@ -132,14 +128,14 @@ def any_model_name_ok(exchange: Exchange) -> None:
 @fault("wire", harmless=True)
 def alias_in_model_field(exchange: Exchange) -> None:
     """The reply names another model than the request did."""
-    for body in _bodies(exchange):
+    for body in exchange.bodies():
         body["model"] = "openai/backend"
 
 
 @fault("wire", harmless=True)
 def extra_fields(exchange: Exchange) -> None:
     """Bodies have vendor keys, and every chunk has its own id."""
-    for index, body in enumerate(_bodies(exchange)):
+    for index, body in enumerate(exchange.bodies()):
         body |= {"id": f"chunk-{index}", "timings": {"predicted_ms": 1.5}, "token_ids": None}
 
 

@@ -61,7 +61,7 @@ class ChatReader(Reader):
         if not 0 < index < _MOST_CHOICES or self.reply.asked.choices == 1:
             return self
         if index not in self._others:
-            self._others[index] = ChatReader(Reply(self.reply.request), self.redact)
+            self._others[index] = type(self)(Reply(self.reply.request), self.redact)
         return self._others[index]
 
     def _read_message(self, choice: Json) -> bool:

@@ -13,6 +13,12 @@ from .chat import ChatReader
 class CompletionsReader(ChatReader):
     """A choice has `text` where chat's has a message or a delta."""
 
+    def read_whole(self, body: Json) -> bool:
+        is_read = super().read_whole(body)
+        if is_read and self.reply.finish_reason is None and self._others:
+            self.fail("prompts-mixed-up", "the first prompt got no choice", self.reply.raw)
+        return is_read
+
     def _read_message(self, choice: Json) -> bool:
         self._read_delta(choice)
         return isinstance(choice.get("text"), str)
