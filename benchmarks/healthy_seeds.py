@@ -1,4 +1,7 @@
-"""False alarms of --checks all on the healthy simulator: python -m benchmarks.healthy_seeds 200"""
+"""False alarms of --checks all on the healthy simulator.
+
+python -m benchmarks.healthy_seeds 200 [API]
+"""
 
 import statistics
 import sys
@@ -12,14 +15,15 @@ from preflight import run_gate
 
 from .common import cost_of, simulator
 
+api = sys.argv[2] if sys.argv[2:] else "chat"
 with simulator() as url:
-    print("as a command:", cost_of("--base-url", url, "--checks", "all"))
+    print("as a command:", cost_of("--base-url", url, "--api", api, "--checks", "all"))
     seconds, passed = [], 0
     for seed in range(int(sys.argv[1])):
         with tempfile.TemporaryDirectory() as folder:
             began = time.perf_counter()
-            gate = partial(run_gate, base_url=url, checks="all", seed=seed, evidence_dir=folder)
-            run = anyio.run(gate)
+            gate = partial(run_gate, base_url=url, api=api, checks="all", evidence_dir=folder)
+            run = anyio.run(partial(gate, seed=seed))
         seconds.append(time.perf_counter() - began)
         passed += run.passed
         for finding in run.findings():

@@ -63,7 +63,7 @@ def _with_more(question: str, prose: str) -> dict[str, dict[str, Any]]:
 
 async def _count(serve: Serve, reply: Reply) -> Reply:
     below = "/v1" if serve.tier.base_url.endswith("/v1") else ""
-    body = {key: reply.request[key] for key in _COUNTED_FIELDS if key in reply.request}
+    body = {key: value for key, value in reply.request.items() if key in _COUNTED_FIELDS}
     return await serve.fetch(f"{below}/messages/count_tokens", body)
 
 

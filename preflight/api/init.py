@@ -1,21 +1,28 @@
 """A first preflight.toml, from a live serve or from a router's config."""
 
+import contextlib
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import anyio
 
 from ..config.env_file import read_env_file
 from ..config.file import DEFAULT_PATH, Config, Sections
 from ..config.text import read_text
+from ..config.tier import Tier
 from ..errors import UsageError
 from ..evidence.document import Finding
 from ..evidence.files import require_writable, write_atomic
 from ..report.text import printable
 from ..routers import read_routes
+from ..routers.base import Backend
 from ..routers.files import UnparsedError, load
-from ..routers.starter import starter_from
-from ..wire.target import Target, UnreachableError, connect
+from ..routers.starter import starter_from, why_left_out
+from ..wire.apis import api_in_place_of_chat, spoken_by
+from ..wire.protocols.base import CONVERSATION
+from ..wire.target import Target, UnreachableError, connect, discover
 from .observer import SILENT, Observer
 from .settings import seconds, warn_unused
 
@@ -26,18 +33,26 @@ _TEMPLATE = """\
 base_url = {base_url}
 model = {model}
 {api_key_env}
-# `preflight checks` lists the others; "all" runs every one.
-checks = ["smoke", "json", "needle", "tools"]
+# Name each API that your clients use. This serve answers by {spoken}.
+api = {api}
 
+# `preflight checks` lists the others; "all" runs every one.
+checks = {checks}
+"""
+_WINDOW = """
 # The window to prove, answer included. Set it to what your clients need; {window}.
 needle_ctx = {needle_ctx}
-
+"""
+_CONVERSATION = """
 # This many tool calls are asked for at once.
 tool_batch = 20
 
 # "enabled" or "disabled" sends the engine's switch. {thinks}
 thinking_mode = "default"
 """
+# For a serve that a router's config names, and that may be down or far away.
+_ROW_PATIENCE_S = 10
+_ROWS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -75,14 +90,20 @@ async def run_init(
         Config.require_known(settings)
         unused = settings | {"tier": None if tier == "fast" else tier, "wait": wait or None}
         warn_unused(observer, unused, unused, "the tiers come from the router's config")
-        return _from_router(Path(from_router), Path(env_file) if env_file else None, path, dry_run)
+        variables = Path(env_file) if env_file else None
+        return await _from_router(Path(from_router), variables, path, dry_run)
     warn_unused(observer, {"env_file": env_file}, ["env_file"], "it goes with `from_router`")
     chosen = Config(path, Sections(tiers={tier: {}})).tier(tier, settings | {"base_url": base_url})
     warn_unused(observer, settings, ["seed"], "init plants no value")
     if not dry_run:
         _require_new(path)
     try:
-        text = _config_text(await connect(chosen, wait=wait))
+        if "api" not in settings and (
+            api := await api_in_place_of_chat(await discover(chosen, wait=wait))
+        ):
+            chosen = chosen.over(api)
+        target = await connect(chosen, wait=wait)
+        text = _config_text(target, await spoken_by(target))
     except UnreachableError as error:
         given = {*chosen.given, "wait"} if wait else chosen.given
         return NewConfig(path, tier, "", [error.finding(given)])
@@ -91,7 +112,7 @@ async def run_init(
     return NewConfig(path, tier, text, [])
 
 
-def _from_router(source: Path, env_file: Path | None, path: Path, dry_run: bool) -> NewConfig:
+async def _from_router(source: Path, env_file: Path | None, path: Path, dry_run: bool) -> NewConfig:
     if not dry_run:
         _require_new(path)
     variables = read_env_file(env_file, dict(os.environ)) if env_file else os.environ
@@ -101,13 +122,33 @@ def _from_router(source: Path, env_file: Path | None, path: Path, dry_run: bool)
         raise UsageError(f"`from_router`: {error}") from None
     if routes is None:
         raise UsageError(f"{source} is no LiteLLM config, and has no [[router.tiers]]")
-    starter = starter_from(routes)
+    starter = starter_from(replace(routes, backends=await _with_modes(routes.backends)))
     if not starter.tables:
         raise UsageError(" ".join([f"{source} names no serve to gate.", *starter.notes[:5]]))
-    text, tiers = starter.text(os.path.relpath(source, path.parent)), tuple(starter.tables)
+    text, tiers = starter.text(source, path.parent), tuple(starter.tables)
     if not dry_run:
         write_atomic(path, text.encode())
     return NewConfig(path, tiers[0], text, [], tiers, tuple(starter.notes))
+
+
+async def _with_modes(rows: list[Backend]) -> list[Backend]:
+    """Most rows don't say what they are for, so their serves are asked. No key is sent."""
+    found, turns = list(rows), anyio.Semaphore(_ROWS_AT_ONCE)
+
+    async def ask(index: int, row: Backend) -> None:
+        tier = Tier(base_url=row.base_url or "", model=row.model)
+        async with turns:
+            with (
+                anyio.move_on_after(_ROW_PATIENCE_S),
+                contextlib.suppress(UnreachableError, UsageError),
+            ):
+                found[index] = replace(row, mode=await api_in_place_of_chat(await discover(tier)))
+
+    async with anyio.create_task_group() as group:
+        for index, row in enumerate(rows):
+            if row.mode is None and not why_left_out(row):
+                group.start_soon(ask, index, row)
+    return found
 
 
 def _require_new(path: Path) -> None:
@@ -116,12 +157,18 @@ def _require_new(path: Path) -> None:
     require_writable(path)
 
 
-def _config_text(target: Target) -> str:
+def _config_text(target: Target, spoken: list[str]) -> str:
     tier, limit = target.tier, target.identity.context_limit
     # A thinking model needs room to reason on top of the window.
     room = limit and limit - (min(tier.reasoning_tokens, limit // 4) if target.thinks else 0)
     key = f'api_key_env = "{tier.api_key_env}"' if tier.api_key_env else '# api_key_env = "API_KEY"'
-    return _TEMPLATE.format(
+    protocols = [target.over(api).protocol for api in tier.api]
+    template = _TEMPLATE + _WINDOW * any(each.generates for each in protocols)
+    template += _CONVERSATION * any(each.family == CONVERSATION for each in protocols)
+    return template.format(
+        api=json.dumps(tier.api),
+        spoken=", ".join(spoken or tier.api),
+        checks=json.dumps(target.protocol.default_checks if len(protocols) == 1 else ["default"]),
         engine=target.engine.name or "OpenAI-compatible",
         name=tier.name,
         key=_quoted(tier.name) if "." in tier.name else tier.name,

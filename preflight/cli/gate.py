@@ -51,6 +51,7 @@ def run(console: Console, **given: Any) -> int:
     flag("--from-router", "FILE", "write a tier for each of its routes"),
     flag("--env-file", "FILE", "the values of its os.environ/ names"),
     flags.MODEL,
+    flag("--api", "A,B", "default: chat, or else what the serve speaks"),
     flag("--tier", "NAME", "default: fast"),
     flags.config("--config --output config", "to write; default: preflight.toml"),
     flags.WAIT,

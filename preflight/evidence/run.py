@@ -11,6 +11,11 @@ Status = Literal["pass", "fail", "inconclusive", "skipped"]
 REPLICAS = "replicas"
 
 
+def check_of(name: str) -> str:
+    """The check of a result, whose name may be CHECK@API."""
+    return name.partition("@")[0]
+
+
 class Identity(Stored):
     """What a serve says about itself; null where it does not tell."""
 

@@ -18,11 +18,11 @@ from ..config.secrets import Redactor, secrets_in
 from ..config.tier import Tier
 from ..errors import UsageError, innermost
 from ..evidence.codes import finding
-from ..evidence.document import Finding, Verdict, now, verdict_of
+from ..evidence.document import Finding, Verdict, now, over, verdict_of
 from ..evidence.files import keeps_owner
 from ..evidence.lifecycle import lifecycle
 from ..evidence.promotion import Outcome, Receipt, Step
-from ..evidence.run import Run
+from ..evidence.run import Run, Status
 from ..evidence.store import Store
 from ..gate.recorder import Recorder
 from ..wire.commands import CommandError
@@ -30,7 +30,7 @@ from ..wire.reply import Reply
 from ..wire.target import out_of_time
 from .diff import masking_for
 from .journal import Change, Journal, LockedError, digest
-from .router import RouterControl
+from .router import RouterControl, Way, ways_of
 from .version import Version
 
 _log = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ class RouterChange(ABC):
         self._router = RouterControl(config, router, tier.timeout)
         self._recorder = Recorder()
         self._mask = tier.redactor() | router.redactor() | _secrets_of_the_environment()
-        self._routes = list(dict.fromkeys(each.route for each in config.tiers() if each.route))
+        self._ways = ways_of(config.tiers())
 
     async def run(self) -> None:
         receipt = self.receipt
@@ -132,13 +132,21 @@ class RouterChange(ABC):
     @abstractmethod
     async def _work(self) -> None: ...
 
-    def _note(self, name: str, findings: Iterable[Finding] = (), detail: str = "") -> bool:
+    def _note(
+        self,
+        name: str,
+        findings: Iterable[Finding] = (),
+        detail: str = "",
+        *,
+        skipped: bool = False,
+    ) -> bool:
         findings = list(findings)
         for each in findings:
             each.message = self._mask(each.message)
         self.receipt.findings += findings
-        status = verdict_of(findings)
-        detail = ", ".join(dict.fromkeys(each.code for each in findings)) or self._mask(detail)
+        status: Status = "skipped" if skipped else verdict_of(findings)
+        codes = "" if skipped else ", ".join(dict.fromkeys(each.code for each in findings))
+        detail = codes or self._mask(detail)
         self.receipt.steps.append(step := Step(name=name, status=status, detail=detail, at=now()))
         _log.debug("%s: step %s: %s %s", self._tier.name, name, status, detail)
         # Neither a full disk nor a closed pipe may stop a rollback halfway.
@@ -199,16 +207,17 @@ class RouterChange(ABC):
             ]
         return []
 
-    async def _restore(self, change: Change, working: dict[str, Reply]) -> bool:
-        """Go back to `change.old`, and see that `working` still do. No signal stops it."""
+    async def _restore(self, change: Change, survey: dict[Way, Reply]) -> bool:
+        """Go back to `change.old`, and see that what worked still does. No signal stops it."""
         _log.debug("%s: putting the old config back", self._tier.name)
         with anyio.CancelScope(shield=True):
             try:
                 self._journal.install(change.old)
                 trouble = [each.message for each in await self._reload()]
-                broken = {} if trouble else await self._router.broken_since(working)
+                broken = {} if trouble else await self._router.broken_since(survey)
                 trouble += [
-                    f"the route {route!r} is broken: {why}" for route, why in broken.items()
+                    f"the route {way.route!r}{over(way.api)} is broken: {why}"
+                    for way, why in broken.items()
                 ]
                 if not trouble:
                     self._journal.settle()

@@ -11,6 +11,7 @@ import anyio
 from ..config.text import read_text
 from ..errors import UsageError
 from ..evidence.codes import Effect, advise, finding
+from ..evidence.document import over
 from ..evidence.promotion import Ledger, Receipt, Verification
 from ..evidence.store import Store, UnreadableError, read
 from ..gate.attempt import Attempt
@@ -32,7 +33,9 @@ from .candidate import judge_candidate
 from .change import Operator, RouterChange, StepFailedError
 from .diff import masked_diff
 from .journal import Change, digest
+from .router import Way
 from .tenants import Tenants
+from .untiered import not_checked, untiered_routes
 from .verify import verify
 
 _log = logging.getLogger(__name__)
@@ -194,8 +197,8 @@ class Promotion(RouterChange):
         router = self._router.settings
         names_backends = any([await each.names_backends(self._router.client) for each in ROUTERS])
         names_backends |= "proof_header" in router.model_fields_set
-        for route in [] if names_backends else self._routes:
-            names_backends |= router.proof_header in (await self._router.probe(route)).headers
+        for way in [] if names_backends else self._ways:
+            names_backends |= router.proof_header in (await self._router.probe(way)).headers
         activity = await target.activity()
         counted = activity.output_tokens is not None or activity.prompt_tokens is not None
         if names_backends or (counted and not activity.requests):
@@ -210,9 +213,9 @@ class Promotion(RouterChange):
 
     async def _switch(self, target: Target) -> None:
         """Everything from here on is undone unless all of it passes."""
-        working = await self._router.working(self._routes)
-        others = {route: reply for route, reply in working.items() if route != self._route}
         old, new = self._old, self._new
+        untiered = untiered_routes(read_routes(old.tables), read_routes(new.tables), self._ways)
+        survey = await self._router.survey([*self._ways, *untiered.to_ask])
         edited = any(path.read_bytes() != data for path, data in new.included.items())
         if edited or self._live_digest() != old.digest:
             self._step("install", [self._edited_meanwhile()])
@@ -235,21 +238,28 @@ class Promotion(RouterChange):
             )
             self._step("reload", await self._reload())
             await self._prove_route(target)
-            await self._check_others(others)
+            await self._check_others(survey, untiered.unasked)
             self._step("tenants", await self._tenants.review(), "undisturbed")
             self._journal.commit()
         except BaseException:
-            await self._restore(change, working)
+            await self._restore(change, survey)
             raise
         self.receipt.outcome = "promoted"
 
     async def _prove_route(self, target: Target) -> None:
         await self._let_router_settle(target)
         session = Session(self._config, target, self._recorder, seed_of(self._tier))
-        attempt = Attempt(session, Step(Check(ROUTE_CHECK, prove_route), None, True))
-        await attempt.run()
-        result = attempt.result()
-        self._step("route", result.findings, result.detail)
+        for api in self._tier.api:
+            step = Step(
+                Check(ROUTE_CHECK, prove_route),
+                None,
+                True,
+                api=api,
+                is_one_of_several=len(self._tier.api) > 1,
+            )
+            await (attempt := Attempt(session.over(api), step)).run()
+            result = attempt.result()
+            self._step(step.name, result.findings, result.detail)
 
     async def _let_router_settle(self, target: Target) -> None:
         """A router may answer its health URL before it has read the new config."""
@@ -257,14 +267,29 @@ class Promotion(RouterChange):
         give_up = anyio.current_time() + self._router.settings.settle
         while anyio.current_time() < give_up:
             await proof.get_ready()
-            reply = await self._router.probe(self._route)
+            reply = await self._router.probe(Way(self._route, target.api))
             if reply.ok and (await proof.attribute(reply)).to == "this serve":
                 return
             await anyio.sleep(_POLL_S)
 
-    async def _check_others(self, others: dict[str, Reply]) -> None:
+    async def _check_others(self, survey: dict[Way, Reply], unasked: dict[str, str]) -> None:
+        """The step passes for the routes that it names. Any other is told as not checked."""
+        others = {way: reply for way, reply in survey.items() if way.route != self._route}
         broken = await self._router.broken_since(others)
         findings = [
-            finding("other-route-broken", f"{name!r}: {why}") for name, why in broken.items()
+            finding("other-route-broken", f"{way.route!r}: {why}{over(way.api)}").model_copy(
+                update={"api": way.api}
+            )
+            for way, why in broken.items()
         ]
-        self._step("other routes", findings, ", ".join(others) or "none worked before")
+        if working := [str(way) for way, reply in others.items() if reply.ok]:
+            self._step("other routes", findings, ", ".join(working))
+        silent = {
+            str(way): f"before the change too, it gave {reply}"
+            for way, reply in others.items()
+            if not reply.ok
+        }
+        if (unchecked := silent | unasked) or not working:
+            detail = f"not checked: {named(list(unchecked))}" if unchecked else "there are none"
+            name = "more routes" if working else "other routes"
+            self._note(name, not_checked(unchecked), detail, skipped=True)

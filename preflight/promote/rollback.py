@@ -5,7 +5,7 @@ from pathlib import Path
 from ..config.file import Config
 from ..config.tier import Tier
 from ..evidence.codes import finding
-from ..evidence.document import Finding
+from ..evidence.document import Finding, over
 from ..evidence.promotion import RollbackReceipt
 from ..evidence.store import Store
 from .change import Operator, RouterChange
@@ -50,14 +50,14 @@ class Rollback(RouterChange):
 
         # The promoted route may rightly go with the promotion; the others must stay.
         own = {each.route for each in self._config.tiers() if each.name == change.tier}
-        working = await self._router.working([route for route in self._routes if route not in own])
+        survey = await self._router.survey([way for way in self._ways if way.route not in own])
         journal.keep(self._old.data)
         if state.pending is None:
             journal.begin_undoing()
-        if await self._restore(change, working):
-            for route in filter(None, own):
-                if (reply := await self._router.probe(route)).failure:
-                    seen = f"with the old config, {route!r} gives {reply}"
+        if await self._restore(change, survey):
+            for way in (way for way in self._ways if way.route in own):
+                if (reply := await self._router.probe(way)).failure:
+                    seen = f"with the old config, {way.route!r} gives {reply}{over(way.api)}"
                     self._note("route", [finding("route-broken", seen, effect="warns")])
 
     def _require_includes(self, change: Change) -> None:

@@ -1,13 +1,18 @@
 """Reload the router, and see which routes work."""
 
+from collections.abc import Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 import anyio
 
 from ..config.deployment import Router
 from ..config.file import Config
+from ..config.tier import Tier
+from ..evidence.document import over
 from ..wire.client import Client
 from ..wire.commands import run_command
+from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Reply
 from ..wire.request import Request, Turn
 from ..wire.stand_ins import fell_back, stand_in
@@ -15,6 +20,26 @@ from ..wire.target import fresh_prompt
 from ..wire.watchdog import FIRST_REPLY_S
 
 _POLL_S = 0.1
+
+
+class Way(NamedTuple):
+    """A route, and the API by which it is asked. With none, by whichever answers."""
+
+    route: str
+    api: str | None
+
+    def __str__(self) -> str:
+        return self.route + over(self.api)
+
+
+def ways_of(tiers: Iterable[Tier]) -> list[Way]:
+    ways = (
+        Way(tier.route, api)
+        for tier in tiers
+        if tier.route
+        for api in (tier.api if "api" in tier.model_fields_set else [None])
+    )
+    return list(dict.fromkeys(ways))
 
 
 class RouterControl:
@@ -39,30 +64,43 @@ class RouterControl:
             return True
         return False
 
-    async def probe(self, route: str) -> Reply:
-        request = Request(self.settings.extra_body | {"model": route, "max_tokens": 8})
+    async def probe(self, way: Way) -> Reply:
+        """The first reply that is whole, or else the first."""
+        replies: list[Reply] = []
+        for api in [way.api] if way.api else PROTOCOLS:
+            replies.append(reply := await self._ask(way.route, api))
+            if reply.ok:
+                return reply
+            if reply.status is None:
+                break  # Silence is no sign of a wrong API, and each try would wait as long.
+        return replies[0]
+
+    async def _ask(self, route: str, api: str) -> Reply:
+        request = Request(self.settings.extra_body | {"model": route, "max_tokens": 16})
         request = request.with_turns([Turn("user", fresh_prompt())])
-        reply = await self.client.ask(request, self._timeout)
+        reply = await self.client.ask(request, self._timeout, api)
         # Whether a fallback counts depends on whether one answered before, which callers know.
         if not fell_back(reply):
             reply.failure = reply.failure or stand_in(reply)
         return reply
 
-    async def working(self, routes: list[str]) -> dict[str, Reply]:
-        replies = {route: await self.probe(route) for route in routes}
-        return {route: reply for route, reply in replies.items() if reply.ok}
+    async def survey(self, ways: list[Way]) -> dict[Way, Reply]:
+        """A way that answers is known from then on by the API that it answered by."""
+        replies = {way: await self.probe(way) for way in ways}
+        return {Way(way.route, r.api) if r.ok else way: r for way, r in replies.items()}
 
-    async def broken_since(self, before: dict[str, Reply]) -> dict[str, str]:
+    async def broken_since(self, survey: dict[Way, Reply]) -> dict[Way, str]:
         """A router may answer its health URL before it has read the new config, so it gets time."""
+        before = {way: reply for way, reply in survey.items() if reply.ok}
         give_up = anyio.current_time() + self.settings.settle
         while True:
             broken = {}
-            for route, earlier in before.items():
-                reply = await self.probe(route)
+            for way, earlier in before.items():
+                reply = await self.probe(way)
                 if not reply.ok:
-                    broken[route] = str(reply)
+                    broken[way] = str(reply)
                 elif fell_back(reply) and not fell_back(earlier):
-                    broken[route] = "a fallback now answers it"
+                    broken[way] = "a fallback now answers it"
             if not broken or anyio.current_time() >= give_up:
                 return broken
             await anyio.sleep(_POLL_S)

@@ -8,7 +8,7 @@ from ..config.tier import Tier
 from ..errors import UsageError
 from ..evidence.document import Finding
 from ..evidence.replay import Outcome
-from ..evidence.run import Run
+from ..evidence.run import Run, check_of
 from ..evidence.store import Store
 from ..gate.plan import Plan, demands_of, make_plan
 from ..gate.runner import Gate
@@ -53,7 +53,7 @@ class Checks:
         name, code = failure.result.name, failure.finding.code
         if code == "plugin-broken":
             return Recheck("cannot-tell", "its checks were never run; run the gate again")
-        if self._is_a_replica and name == ROUTE_CHECK:
+        if self._is_a_replica and check_of(name) == ROUTE_CHECK:
             return Recheck("cannot-tell", "the router may pick another replica; run the gate again")
         try:
             plan = self._plan(failure)
@@ -92,7 +92,7 @@ class Checks:
         steps = [
             replace(step, repeatable=False)
             for step in plan.steps
-            if not step.check.exclusive or step.check.name == name or name not in run.checks
+            if not step.check.exclusive or step.name == name or name not in run.checks
         ]
         return replace(plan, steps=steps)
 
@@ -128,7 +128,7 @@ class Checks:
         """Why a pass may not have tested what failed."""
         then, now = self._run.tier_settings, demands_of(plan.tier)
         name = failure.result.name
-        steps = [s for s in plan.steps if s.check.name == name or name not in self._run.checks]
+        steps = [s for s in plan.steps if s.name == name or name not in self._run.checks]
         matters = {
             "extra_body": True,
             "options": any(step.check.options for step in steps),

@@ -11,7 +11,7 @@ from ..config.cases import Expectation
 from ..config.secrets import Redactor
 from ..evidence.codes import depth_of
 from ..evidence.document import Finding
-from ..evidence.run import Observation, Result, Run, Sample
+from ..evidence.run import Observation, Result, Run, Sample, check_of
 from ..prompts.plant import PLANTED_NUMBER
 from ..routers.proof import ROUTE_CHECK
 from ..wire import untrusted
@@ -114,7 +114,7 @@ class StoredRun:
     @cached_property
     def _bodies(self) -> dict[int, untrusted.Json]:
         # Those of the route went to the router, and say nothing when they are sent to the serve.
-        sent = (each for each in self.run.observations if each.check != ROUTE_CHECK)
+        sent = (each for each in self.run.observations if check_of(each.check) != ROUTE_CHECK)
         return {e.id: untrusted.as_dict(untrusted.parse(self._kept(e.request_file))) for e in sent}
 
     @cached_property

@@ -13,7 +13,7 @@ from ..errors import UsageError
 from ..evidence.codes import depth_of, finding
 from ..evidence.document import Finding, Verdict, verdict_of, worst
 from ..evidence.lifecycle import lifecycle
-from ..evidence.run import REPLICAS, Cause, Replica, Result, Run
+from ..evidence.run import REPLICAS, Cause, Replica, Result, Run, check_of
 from ..evidence.store import Store
 from ..gate.check import Check
 from ..gate.diagnosis import diagnose
@@ -177,7 +177,7 @@ class ReplicaGate:
             if routed := proven.pop(direct.name, None):
                 findings = [*routed.findings, *direct.findings]
                 evidence.results[index] = routed.model_copy(update={"findings": findings})
-            elif direct.name == ROUTE_CHECK and direct.passed:
+            elif check_of(direct.name) == ROUTE_CHECK and direct.passed:
                 direct.status = "skipped"
                 direct.detail = "the router was not asked, since a replica does not pass"
         evidence.results += proven.values()

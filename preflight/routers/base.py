@@ -9,6 +9,8 @@ from ..wire.client import Client
 from ..wire.reply import Reply
 from ..wire.untrusted import Json
 
+_APIS = {"embedding": "embeddings", "completion": "completions"}
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -22,12 +24,17 @@ class Backend:
     takes_url_as_is: bool = False
     # Somebody else runs it, and charges for each request.
     hosted: bool = False
-    mode: str = "chat"
+    # What it is for, where the row says.
+    mode: str | None = None
     window: int | None = None
     # The variables that hold its address and its key. A key's value is never read.
     url_variable: str | None = None
     key_variable: str | None = None
     has_written_key: bool = False
+
+    @property
+    def api(self) -> str:
+        return _APIS.get(self.mode or "", self.mode or "chat")
 
 
 @dataclass(frozen=True)

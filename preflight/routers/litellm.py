@@ -101,7 +101,7 @@ class _Config:
             served,
             provider in _OPENAI_PROVIDERS,
             hosted=is_openai or is_cloud or url == _OWN_API,
-            mode=as_name(info.get("mode")) or "chat",
+            mode=as_name(info.get("mode")) or None,
             window=as_count(info.get("max_input_tokens")),
             url_variable=variable_in(written),
             key_variable=variable_in(key),

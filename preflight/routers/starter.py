@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ..config import units
 from ..config.secrets import is_secret_header
@@ -13,7 +14,6 @@ from ..config.urls import address_of
 from ..wire.protocols import PROTOCOLS
 from .base import Backend, Routes
 
-_APIS = {"embedding": "embeddings", "completion": "completions"}
 _SMALLEST_WINDOW = 512
 _HEAD = """\
 # Written by `preflight init --from-router`. Gate every tier with: preflight --all
@@ -33,10 +33,12 @@ class Starter:
     # What was left out, and what is left to do.
     notes: list[str] = field(default_factory=list)
 
-    def text(self, router_config: str) -> str:
+    def text(self, router_config: Path, folder: Path) -> str:
+        """For a file in `folder`."""
+        path = _quoted(os.path.relpath(router_config, folder))
         notes = "".join(f"# {note}\n" for note in self.notes)
         tables = "".join(f"\n{table}" for table in self.tables.values())
-        return _HEAD + notes + tables + _ROUTER.format(path=_quoted(router_config))
+        return _HEAD + notes + tables + _ROUTER.format(path=path)
 
 
 def starter_from(routes: Routes) -> Starter:
@@ -45,10 +47,10 @@ def starter_from(routes: Routes) -> Starter:
     # A tier has one model, one API and one key, so rows that differ in those are tiers apart.
     groups = defaultdict[object, list[Backend]](list)
     for row in routes.backends:
-        if why := _why_left_out(row):
+        if why := why_left_out(row):
             starter.notes.append(f"Left out a row of {_quoted(row.route)}: {why}.")
         else:
-            groups[row.route, row.model, _api(row), row.key_variable].append(row)
+            groups[row.route, row.model, row.api, row.key_variable].append(row)
     for rows in groups.values():
         _add_tier(starter, rows)
     if not routes.complete:
@@ -57,7 +59,7 @@ def starter_from(routes: Routes) -> Starter:
     return starter
 
 
-def _why_left_out(row: Backend) -> str | None:
+def why_left_out(row: Backend) -> str | None:
     if row.hosted:
         return "it goes to a hosted provider"
     if not row.route or "*" in row.route:
@@ -65,8 +67,8 @@ def _why_left_out(row: Backend) -> str | None:
     if not row.base_url:
         what = f"the variable {_quoted(row.url_variable)}" if row.url_variable else "its address"
         return f"{what} is not set here; export it, or pass --env-file"
-    if _api(row) not in PROTOCOLS:
-        return f"no check speaks its API, {_quoted(_api(row))}"
+    if row.api not in PROTOCOLS:
+        return f"no check speaks its API, {_quoted(row.api)}"
     try:
         path = units.base_url(row.base_url).split("/")[3:]
     except ValueError as error:
@@ -81,10 +83,6 @@ def _key(part: str) -> bool:
     return is_secret_header("", part)
 
 
-def _api(row: Backend) -> str:
-    return _APIS.get(row.mode, row.mode)
-
-
 def _add_tier(starter: Starter, rows: list[Backend]) -> None:
     row, name = rows[0], _free_name(rows[0].route, starter)
     urls = {address_of(url): url for url in (units.base_url(each.base_url) for each in rows)}
@@ -95,8 +93,8 @@ def _add_tier(starter: Starter, rows: list[Backend]) -> None:
     if row.model:
         lines.append(f"model = {_quoted(row.model)}")
     lines.append(f"route = {_quoted(row.route)}")
-    if _api(row) != "chat":
-        lines.append(f"api = {_quoted(_api(row))}")
+    if row.api != "chat":
+        lines.append(f"api = {_quoted(row.api)}")
     window = min((each.window for each in rows if each.window), default=0)
     if _SMALLEST_WINDOW <= window < Tier.model_fields["needle_ctx"].default:
         lines.append(f"needle_ctx = {window}")

@@ -36,6 +36,14 @@ async def spoken_by(target: Target) -> list[str]:
     return spoken
 
 
+async def api_in_place_of_chat(target: Target) -> str | None:
+    """For a serve that says it has no chat: the first API that it does have."""
+    with anyio.move_on_after(target.tier.timeout or _PATIENCE_S):
+        if lacks_api(await target.ask(target.short_request(fresh_prompt(), max_tokens=1))):
+            return next(iter(await spoken_by(target)), None)
+    return None
+
+
 def not_served(refused: Reply, spoken: list[str]) -> Problem:
     has = f"it answers by {', '.join(spoken)}"
     return Problem("api-not-served", f"the serve has no {refused.api} API ({refused}); {has}")

@@ -10,9 +10,10 @@ from .untrusted import Json, as_dict, as_dicts
 Place = tuple[str | int, ...]
 
 CONVERSATION = ("messages", "input")
-FORMAT = ("response_format", "text")
+FORMAT = ("response_format", "text", "output_config")
+_BESIDE_TURNS = ("instructions", "system", "prompt")
 CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_TEXTS = ("content", "text", "output", "input", "instructions", "system")
+_TEXTS = ("content", "text", "output", "input", "instructions", "system", "prompt")
 
 
 def at(body: Any, place: Place) -> Any:
@@ -48,14 +49,14 @@ def turns(body: Json) -> list[tuple[Place, Json]]:
 
 def texts(body: Json) -> list[tuple[Place, str]]:
     """All prose that is said to the model, outside its tools."""
-    spoken = {key: body[key] for key in (*CONVERSATION, "instructions", "system") if key in body}
+    spoken = {key: body[key] for key in (*CONVERSATION, *_BESIDE_TURNS) if key in body}
     return [(p, text) for p, text in walk(spoken) if isinstance(text, str) and p[-1] in _TEXTS]
 
 
 def question(body: Json) -> Place:
     """The user's last turn."""
     said = [place for place, turn in turns(body) if turn.get("role") == "user"]
-    return said[-1] if said else ("input",)
+    return said[-1] if said else ("prompt" if "prompt" in body else "input",)
 
 
 def tools(body: Json) -> list[tuple[Place, str]]:
@@ -76,6 +77,6 @@ def text_parts(body: Json) -> list[tuple[Place, str]]:
 
 def streamed(body: Json, api: str, stream: bool) -> Json:
     changed = {key: value for key, value in body.items() if key != "stream_options"}
-    if stream and api == "chat":
+    if stream and api in ("chat", "completions"):
         changed["stream_options"] = {"include_usage": True}
     return changed | {"stream": stream}

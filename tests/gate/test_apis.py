@@ -115,7 +115,12 @@ async def routes(serve):
 def test_a_tier_is_gated_over_each_of_its_apis(sim, gate):
     outcome = gate(sim(), "smoke,completions", tier='api = ["chat", "messages", "completions"]')
     named = [(each["name"], each["api"]) for each in outcome.json["results"]]
-    assert named == [("smoke", "chat"), ("smoke@messages", "messages"), ("smoke@completions", "completions"), ("completions", "completions")]
+    assert named == [
+        ("smoke", "chat"),
+        ("smoke@messages", "messages"),
+        ("smoke@completions", "completions"),
+        ("completions", "completions"),
+    ]
     assert outcome.exit == 0
 
 

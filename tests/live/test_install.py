@@ -26,4 +26,11 @@ def test_a_wheel_and_a_git_install_each_gate_a_serve(sim):
         run(pip, "install", "-q", "-c", ROOT / "constraints.txt", source)
         assert "Both serves were simulated" in run(preflight, "demo")
         assert "20/20 calls right" in run(preflight, "--base-url", url, "--html", "report.html")
+        messages = [preflight, "--base-url", url, "--api", "messages", "--checks"]
+        assert "20/20 calls right" in run(*messages, "default")
+        missing = subprocess.run([*messages, "sdk"], capture_output=True, text=True)
+        assert (missing.returncode, "serve-preflight[anthropic]" in missing.stdout) == (3, True)
         run(pip, "uninstall", "-qy", "serve-preflight")
+    [wheel] = Path("dist").glob("*.whl")
+    run(pip, "install", "-q", "-c", ROOT / "constraints.txt", f"{wheel}[anthropic]")
+    assert "the anthropic client accepted" in run(*messages, "sdk")

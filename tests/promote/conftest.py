@@ -23,11 +23,11 @@ def router_app(loaded, names_backends):
     """Routes as its last reload told it to. Rows of one name take turns; a failure falls back."""
     turns = count()
 
-    async def forward(row, body):
+    async def forward(path, row, body):
         given = row["litellm_params"]
         async with httpx.AsyncClient(trust_env=False, verify=False) as client:
             body = body | {"model": given["model"].removeprefix("openai/")}
-            return await client.post(f"{given['api_base']}/chat/completions", json=body), given
+            return await client.post(f"{given['api_base']}/{path}", json=body), given
 
     async def chat(request):
         body, config = await request.json(), yaml.safe_load(loaded.read_text())
@@ -36,7 +36,9 @@ def router_app(loaded, names_backends):
             config["model_list"] += more["model_list"]
         for route in (body["model"], config.get("fallback")):
             if rows := [row for row in config["model_list"] if row["model_name"] == route]:
-                reply, given = await forward(rows[next(turns) % len(rows)], body)
+                reply, given = await forward(
+                    request.path_params["api"], rows[next(turns) % len(rows)], body
+                )
                 if reply.status_code == 200:
                     named = {"x-litellm-model-api-base": given["api_base"]}
                     return Response(reply.content, headers=named if names_backends else {})
@@ -45,7 +47,7 @@ def router_app(loaded, names_backends):
     async def health(request):
         return Response(status_code=503 if "unhealthy" in loaded.read_text() else 200)
 
-    routes = [Route("/v1/chat/completions", chat, methods=["POST"]), Route("/health", health)]
+    routes = [Route("/v1/{api:path}", chat, methods=["POST"]), Route("/health", health)]
     return Starlette(routes=routes)
 
 

@@ -6,6 +6,9 @@ import yaml
 
 from preflight.config.env_file import read_env_file
 
+# A row that says what it is for is not asked.
+CHAT = {"mode": "chat"}
+
 
 def row(route, model, info=None, **params):
     return {"model_name": route, "litellm_params": {"model": model, **params}, "model_info": info}
@@ -60,7 +63,7 @@ def test_from_a_routers_config_to_a_verdict_in_two_commands(sim, cli, monkeypatc
 def test_what_is_left_out_gets_a_note(cli, left_out, why, monkeypatch):
     for name in ("OPENAI_BASE_URL", "OPENAI_API_BASE"):
         monkeypatch.delenv(name, raising=False)
-    kept = row("a\n[b]", "openai/m", api_base="http://a.invalid/llama-3.1-70b-instruct/v1")
+    kept = row("a\n[b]", "openai/m", CHAT, api_base="http://a.invalid/llama-3.1-70b-instruct/v1")
     write("r.yaml", kept, left_out)
     text = cli("init", "--from-router", "r.yaml", "--dry-run").out
     assert [tier["route"] for tier in tomllib.loads(text)["tiers"].values()] == ["a\n[b]"]
@@ -68,7 +71,7 @@ def test_what_is_left_out_gets_a_note(cli, left_out, why, monkeypatch):
 
 
 def test_rows_that_differ_in_their_model_are_tiers_apart(cli):
-    write("r.yaml", *(row("a.b", f"openai/{m}", api_base=f"http://{m}.invalid") for m in "xy"))
+    write("r.yaml", *(row("a.b", f"openai/{m}", CHAT, api_base=f"http://{m}.invalid") for m in "xy"))
     tiers = tomllib.loads(cli("init", "--from-router", "r.yaml", "--dry-run").out)["tiers"]
     assert {name: each["model"] for name, each in tiers.items()} == {"a.b": "x", "a.b-2": "y"}
 
