@@ -51,7 +51,7 @@ async def ask_counted(trials: Trials) -> list[Trial]:
     asked = await serve.together(
         trials.count(PLAIN.with_(value, SPACE["content"][content]), Planted.draw(serve))
         for value in values
-        if serve.api == "chat" or not value.chat
+        if value.is_in(serve.api)
         for content in ("string", "two-parts")
     )
     for trial in asked:

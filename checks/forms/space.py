@@ -30,6 +30,9 @@ class Value:
     def __repr__(self) -> str:
         return f"{self.dimension}={self.name}"
 
+    def is_in(self, api: str) -> bool:
+        return self.apis is None or api in self.apis
+
 
 SPACE = {
     dimension: {name: Value(dimension, name, **entry) for name, entry in values.items()}
@@ -124,7 +127,7 @@ class Cover:
             value
             for values in SPACE.values()
             for value in values.values()
-            if (value.apis is None or api in value.apis) and not value.counted
+            if value.is_in(api) and not value.counted
         ]
 
     def forms_beside(self, asked: Iterable[Form]) -> list[Form]:

@@ -58,7 +58,10 @@ async def _refuse_as_openai(scope, body):
     [
         (without_routes("/v1/messages/count_tokens"), "count-tokens-missing"),
         (rewriting(r'^(\{"input_tokens":\d+)', r"\g<1>0"), "count-tokens-inexact"),
-        (rewriting('"stop_reason": "stop_sequence"', '"stop_reason": "end_turn"'), "stop-sequence-unnamed"),
+        (
+            rewriting('"stop_reason": "stop_sequence"', '"stop_reason": "end_turn"'),
+            "stop-sequence-unnamed",
+        ),
         (intercepting(_crash), "error-unclean"),
         (intercepting(_refuse_as_openai), "error-unclean"),
     ],
@@ -114,7 +117,8 @@ def test_every_check_that_applies_passes_over_completions(sim, gate):
 
 
 @pytest.mark.parametrize(
-    ("fault", "code"), [("ctx-silent-truncation", "context-truncated"), ("stream-cut", "stream-cut")]
+    ("fault", "code"),
+    [("ctx-silent-truncation", "context-truncated"), ("stream-cut", "stream-cut")],
 )
 def test_a_fault_of_the_engine_shows_in_a_bare_prompt(fault, code, sim, gate):
     assert gate(sim(fault), tier='api = "completions"\nneedle_ctx = "8k"').causes[0] == code

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 import yaml
+from starlette.responses import Response
 
 from tests.conftest import write_config
-from tests.proxies import without_routes
+from tests.proxies import intercepting, without_routes
 
 BOTH = 'api = ["chat", "messages"]\nchecks = ["smoke", "tools"]\ntool_batch = 2\n'
 BOTH += "shared_prefix_tokens = 0\n"
@@ -35,12 +36,19 @@ def test_init_asks_the_serve_of_a_row_that_has_no_mode(sim, cli):
     ]
     Path("r.yaml").write_text(yaml.safe_dump({"model_list": rows}))
     tiers = tomllib.loads(cli("init", "--from-router", "r.yaml", "--dry-run").out)["tiers"]
-    assert {name: each.get("api") for name, each in tiers.items()} == {"chat": None, "base": "completions"}
+    assert {name: each.get("api") for name, each in tiers.items()} == {
+        "chat": None,
+        "base": "completions",
+    }
 
 
 def test_verify_wants_every_api_checked_and_answering(sim, gate, cli):
     gone = []
-    serve = sim(through=lambda app: lambda *call: without_routes(*gone)(app)(*call))
+
+    async def drop(scope, body):
+        return Response(status_code=404) if scope["path"] in gone else None
+
+    serve = sim(through=intercepting(drop))
     gate(serve, "smoke,tools@chat", tier=BOTH)
     [weaker] = cli("verify", "--allow-simulated", "--json").findings
     assert (weaker["code"], "tools@messages" in weaker["message"]) == ("evidence-weaker", True)
@@ -79,6 +87,6 @@ def test_a_night_tells_which_api_broke(sim, cli):
 def test_replay_shrinks_a_failure_of_any_api_and_sees_it_fixed(fault, tier, sim, gate, cli):
     run = "evidence/fast/" + gate(serve := sim(fault), tier=tier).json["run_id"]
     assert cli("replay", run, "--shrink", "--bug-report", "bug.md").exit == 1
-    assert f"/{fault.partition('-')[0]}" in Path("bug.md").read_text()
+    assert f"(over {fault.partition('-')[0]})" in Path("bug.md").read_text()
     serve.settings.faults = ()
     assert cli("replay", run).exit == 0

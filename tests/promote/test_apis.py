@@ -37,7 +37,9 @@ def test_a_router_that_lacks_one_of_the_tiers_apis_is_rolled_back(make_site):
     site = make_site(router_through=without_routes("/v1/messages"))
     site.configure('api = ["chat", "messages"]')
     outcome = site.promote()
-    assert [(each["code"], each["api"]) for each in outcome.findings] == [("route-broken", "messages")]
+    assert [(each["code"], each["api"]) for each in outcome.findings] == [
+        ("route-broken", "messages")
+    ]
     assert site.is_as_before()
 
 

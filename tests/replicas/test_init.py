@@ -71,7 +71,9 @@ def test_what_is_left_out_gets_a_note(cli, left_out, why, monkeypatch):
 
 
 def test_rows_that_differ_in_their_model_are_tiers_apart(cli):
-    write("r.yaml", *(row("a.b", f"openai/{m}", CHAT, api_base=f"http://{m}.invalid") for m in "xy"))
+    write(
+        "r.yaml", *(row("a.b", f"openai/{m}", CHAT, api_base=f"http://{m}.invalid") for m in "xy")
+    )
     tiers = tomllib.loads(cli("init", "--from-router", "r.yaml", "--dry-run").out)["tiers"]
     assert {name: each["model"] for name, each in tiers.items()} == {"a.b": "x", "a.b-2": "y"}
 
