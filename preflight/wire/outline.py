@@ -56,7 +56,26 @@ def texts(body: Json) -> list[tuple[Place, str]]:
 def question(body: Json) -> Place:
     """The user's last turn."""
     said = [place for place, turn in turns(body) if turn.get("role") == "user"]
+    said = [place for place in said if not _only_results(at(body, place))] or said
     return said[-1] if said else ("prompt" if "prompt" in body else "input",)
+
+
+def call_ids(turn: Json) -> tuple[set[str], set[str]]:
+    """Of the calls that a turn makes, and of those whose results it holds."""
+    made = [*as_dicts(turn.get("tool_calls")), *_blocks(turn, "tool_use")]
+    calls = {str(each.get("id")) for each in made}
+    results = {str(each.get("tool_use_id")) for each in _blocks(turn, "tool_result")}
+    if call_id := turn.get("tool_call_id") or turn.get("call_id"):
+        (calls if turn.get("type") == "function_call" else results).add(str(call_id))
+    return calls, results
+
+
+def _blocks(turn: Json, kind: str) -> list[Json]:
+    return [each for each in as_dicts(turn.get("content")) if each.get("type") == kind]
+
+
+def _only_results(turn: Json) -> bool:
+    return bool(_blocks(turn, "tool_result")) and not _blocks(turn, "text")
 
 
 def tools(body: Json) -> list[tuple[Place, str]]:

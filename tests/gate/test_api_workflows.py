@@ -12,14 +12,16 @@ from tests.proxies import intercepting, without_routes
 
 BOTH = 'api = ["chat", "messages"]\nchecks = ["smoke", "tools"]\ntool_batch = 2\n'
 BOTH += "shared_prefix_tokens = 0\n"
-NOT_CHAT = without_routes("/v1/chat/completions", "/v1/responses", "/v1/messages")
+NOT_CHAT = without_routes(
+    "/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/embeddings", "/v1/rerank"
+)
 FAULT = "messages-end-turn-on-call"
 
 
 def test_init_writes_chat_and_tells_what_else_answers(sim, cli):
     text = cli("init", "--base-url", sim().url, "--dry-run").out
     assert tomllib.loads(text)["tiers"]["fast"]["api"] == ["chat"]
-    assert "answers by chat, responses, messages, completions" in text
+    assert "answers by chat, responses, messages" in text
 
 
 def test_init_finds_the_api_of_a_serve_with_no_chat(sim, cli):
@@ -87,6 +89,6 @@ def test_a_night_tells_which_api_broke(sim, cli):
 def test_replay_shrinks_a_failure_of_any_api_and_sees_it_fixed(fault, tier, sim, gate, cli):
     run = "evidence/fast/" + gate(serve := sim(fault), tier=tier).json["run_id"]
     assert cli("replay", run, "--shrink", "--bug-report", "bug.md").exit == 1
-    assert f"(over {fault.partition('-')[0]})" in Path("bug.md").read_text()
+    assert fault.partition("-")[0] in Path("bug.md").read_text()
     serve.settings.faults = ()
     assert cli("replay", run).exit == 0

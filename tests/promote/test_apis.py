@@ -9,7 +9,9 @@ from tests.proxies import intercepting, without_routes
 
 from .conftest import CANDIDATE, LIVE, LOADED, rows
 
-NOT_CHAT = without_routes("/v1/chat/completions", "/v1/responses", "/v1/messages")
+NOT_CHAT = without_routes(
+    "/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/embeddings", "/v1/rerank"
+)
 
 
 def steps_of(outcome):

@@ -18,13 +18,14 @@ def scan(reply: Reply, was_planted: Callable[[str], bool] = lambda _: False) -> 
         return [*reply.defects]
     asked = reply.sent_text
     found = [
-        *reply.defects,
         *(each for choice in reply.choices for each in scan_text(choice, asked)),
         *(each for choice in reply.choices for each in scan_calls(choice, asked)),
         *scan_protocol(reply),
         *(each for choice in reply.choices for each in _foreign_values(choice, asked, was_planted)),
     ]
-    return [each for each in found if each.code not in protocol.natural]
+    # A reader tells a defect in its API's own words.
+    told = protocol.natural | {each.code for each in reply.defects}
+    return [*reply.defects, *(each for each in found if each.code not in told)]
 
 
 def _foreign_values(
