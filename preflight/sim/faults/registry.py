@@ -18,7 +18,7 @@ class Fault:
     needs_thinking: bool
     harmless: bool
     # The only API that shows it, where not all do.
-    api: str | None
+    api: str | None = None
 
     @property
     def summary(self) -> str:
