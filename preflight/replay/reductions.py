@@ -17,7 +17,15 @@ T = TypeVar("T")
 
 _SENTENCE = re.compile(r"(?s).{1,240}?(?:[.!?]\s+|\n+|\Z)|.{1,240}\s|.{1,240}")
 _SHORT_TEXT = 400
-_STRUCTURE = {"model", "stream", "stream_options", "tools", *outline.CONVERSATION, *outline.CAPS}
+_STRUCTURE = {
+    "model",
+    "prompt",
+    "stream",
+    "stream_options",
+    "tools",
+    *outline.CONVERSATION,
+    *outline.CAPS,
+}
 _DEMANDS = {"tool_choice", "system", "instructions", *outline.FORMAT}
 _ANNOTATIONS = ("description", "title", "default", "examples", "$schema")
 _KEYWORDS = (
@@ -246,7 +254,7 @@ def _question_in(text: str, sentences: list[str]) -> set[int]:
 
 def _kind_of(turn: Json) -> str:
     role = str(turn.get("role", "tool"))
-    if role == "tool" or turn.get("tool_calls"):
+    if role == "tool" or any(outline.call_ids(turn)):
         return "an earlier tool call"
     return f"a {role} message" if role in ("system", "developer") else "earlier turns"
 
@@ -255,9 +263,8 @@ def _has_orphan(body: Json) -> bool:
     """A call without its result, or a result without its call."""
     calls, results = set[str](), set[str]()
     for _, turn in outline.turns(body):
-        calls |= {str(as_dict(call).get("id")) for call in turn.get("tool_calls") or ()}
-        if call_id := turn.get("tool_call_id") or turn.get("call_id"):
-            (calls if turn.get("type") == "function_call" else results).add(str(call_id))
+        made, answered = outline.call_ids(turn)
+        calls, results = calls | made, results | answered
     return calls != results
 
 

@@ -160,6 +160,10 @@ async def _ask(
 ) -> tuple[Reply, str, bool]:
     # Not from the seed: a router's cache may hold the answers of a run with the same one.
     order = Plant(secrets.token_hex(8)).number()
+    if routed.api == "completions":
+        prompt = f"The order number is {order}.\n" * 2 + "The order number is"
+        reply = await routed.chat(prompt, stream=with_tool, max_tokens=12, tolerate=refusals)
+        return reply, order, order in reply.text
     if with_tool:
         prompt = f"Find the order with order_id {order}. Use the tool."
         reply = await routed.chat(

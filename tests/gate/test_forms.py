@@ -26,6 +26,7 @@ def faulty(sim, monkeypatch):
 def test_every_pair_that_can_be_asked_is(seed):
     forms = Cover(seed, "chat").forms_beside([])
     values = [value for each in SPACE.values() for value in each.values() if not value.counted]
+    values = [value for value in values if value.is_in("chat")]
     possible = [pair for pair in combinations(values, 2) if any(simplest_forms(*pair))]
     assert len(possible) > 1000
     assert [pair for pair in possible if not any(form.has(pair) for form in forms)] == []
