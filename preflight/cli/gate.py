@@ -88,7 +88,8 @@ def checks(console: Console, **given: Any) -> int:
     listed, rows = preflight.list_checks(**given), []
     for each in listed.checks:
         kind = "default" if each.default else "exclusive" if each.exclusive else ""
-        rows.append([each.name, kind, each.summary])
+        only = "" if "chat" in each.apis else f" Over {', '.join(each.apis)}."
+        rows.append([each.name, kind, each.summary + only])
     console.out.table(rows)
     console.out.findings(listed.findings)
     return 3 if listed.findings else 0

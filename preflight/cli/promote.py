@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     flags.tier(),
     *flags.SERVE,
     flags.REPLICA,
+    flag("--api", "A,B", "default: the tier's, or chat"),
     flag("--evidence", "FILE", "default: the tier's newest"),
     *flags.EVIDENCE_TERMS,
 )

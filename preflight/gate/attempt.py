@@ -26,7 +26,9 @@ class Attempt:
 
     @property
     def supports(self) -> dict[str, str]:
-        return {str(feature): str(status) for feature, status in self._serve.supports.items()}
+        """A feature is told apart by its API, as the check's name is."""
+        api = self.step.name.removeprefix(self.step.check.name)
+        return {f"{feature}{api}": str(status) for feature, status in self._serve.supports.items()}
 
     @property
     def has_ended(self) -> bool:

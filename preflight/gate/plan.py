@@ -80,19 +80,21 @@ def make_plan(config: Config, tier: Tier) -> Plan:
         if name not in plugins.checks and name not in ("all", "default"):
             raise UsageError(f"no check is named {name!r}; {suggest(name, plugins.checks)}")
     if tier.api_is_a_guess:
-        tier = _over_apis_of(tier, [plugins.checks[n] for n in asked if n in plugins.checks])
+        tier = _over_apis_of(tier, plugins.checks)
     steps = _steps(config, tier, plugins.checks)
     if any(step.check.name == "route" for step in steps) and tier.route and config.sections.router:
         config.sections.router.api_key()
     return Plan(config, tier, steps, plugins.broken)
 
 
-def _over_apis_of(tier: Tier, checks: list[Check]) -> Tier:
+def _over_apis_of(tier: Tier, checks: dict[str, Check]) -> Tier:
     """With no API named, a check that is asked for brings its own."""
-    needed = {next(filter(check.applies_to, PROTOCOLS)) for check in checks}
-    if not {"all", "default"}.isdisjoint(tier.checks):
-        needed.add("chat")
-    return tier if needed <= {"chat"} else tier.over(*(api for api in PROTOCOLS if api in needed))
+    needed = {
+        only or (next(filter(checks[name].applies_to, PROTOCOLS)) if name in checks else "chat")
+        for name, _, only in (asked.partition("@") for asked in tier.checks)
+    }
+    apis = [api for api in PROTOCOLS if api in needed]
+    return tier if apis in ([], ["chat"]) else tier.over(*apis)
 
 
 def _steps(config: Config, tier: Tier, checks: dict[str, Check]) -> list[Step]:

@@ -129,6 +129,17 @@ def test_a_check_that_is_for_another_api_is_refused_on_a_tier(sim, gate):
     assert (outcome.exit, "is for chat" in outcome.err, serve.requests) == (2, True, [])
 
 
-def test_on_a_bare_url_a_check_brings_its_api(sim, cli):
-    outcome = cli("--base-url", sim().url, "--checks", "messages", "--json")
-    assert (outcome.exit, outcome.result("messages")["api"]) == (0, "messages")
+@pytest.mark.parametrize("checks", ["messages", "smoke@messages"])
+def test_on_a_bare_url_a_check_brings_its_api(checks, sim, cli):
+    outcome = cli("--base-url", sim().url, "--checks", checks, "--json")
+    assert (outcome.exit, [each["api"] for each in outcome.json["results"]]) == (0, ["messages"])
+
+
+def test_what_a_serve_supports_is_told_for_each_api(sim, gate):
+    async def refuse(scope, body):
+        is_refused = "top_k" in body and scope["path"].endswith("/messages")
+        return JSONResponse({"error": {"message": "no top_k"}}, 400) if is_refused else None
+
+    outcome = gate(sim(through=intercepting(refuse)), "sampling", tier='api = "chat,messages"')
+    supports = outcome.json["supports"]
+    assert (supports["top_k"], supports["top_k@messages"]) == ("yes", "refused")

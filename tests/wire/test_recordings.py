@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse, Response
 from preflight.config.tier import Tier
 from preflight.gate.scan import scan
 from preflight.wire.client import Client
+from preflight.wire.protocols import PROTOCOLS
 from preflight.wire.target import discover
 from tests.conftest import ROOT
 
@@ -39,7 +40,8 @@ def replay(host):
         async def ask():
             client = Client(Tier(base_url=host(replayed(load(name)))))
             request = load(name)["request"]
-            api = "responses" if request["path"].endswith("/responses") else "chat"
+            route = request["path"].removeprefix("/v1/")
+            api = route if route in PROTOCOLS else "chat"
             return await client.send_within(client.prepare_body(request["body"], api), 5)
 
         return anyio.run(ask)
@@ -97,6 +99,35 @@ def test_responses_read_as_chat_does(engine, replay):
         assert [str(call) for call in reply.calls] == ['get_weather({"city": "Oslo"})']
         assert reply.cached_tokens > 0
     assert reply.ttft_ms > 0
+
+
+@pytest.mark.parametrize("mode", ["", "_stream"])
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_messages_read_as_chat_does(engine, mode, replay):
+    text, call = replay(f"{engine}/messages{mode}"), replay(f"{engine}/messages_tool{mode}")
+    assert (text.text, text.finish_reason) == ("Hello! How can I assist you today?", "stop")
+    assert (scan(text), text.prompt_tokens, text.output_tokens) == ([], 33, 10)
+    assert (scan(call), call.finish_reason) == ([], "tool_calls")
+    assert [(each.name, each.arguments) for each in call.calls] == [
+        ("get_weather", {"city": "Oslo"})
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("wrong_reasoning_parser", "answer-in-reasoning"),
+        ("no_auto_tool_choice", "tool-parser-missing"),
+    ],
+)
+def test_a_misconfigured_vllm_has_the_same_cause_over_messages(name, code, replay):
+    assert [each.code for each in scan(replay(f"vllm/messages_{name}"))] == [code]
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_a_streamed_completion(engine, replay):
+    reply = replay(f"{engine}/completions_stream")
+    assert (scan(reply), reply.content, reply.prompt_tokens) == ([], " Paris, which", 5)
 
 
 @pytest.mark.parametrize("mode", ["auto", "stream", "named"])

@@ -21,7 +21,8 @@ _OUTCOMES = {
 
 
 def run_view(run: Run) -> View:
-    about = f"{describe_serve(run)}, seed {run.seed}"
+    apis = str(run.tier_settings.get("api") or "").replace(",", ", ")
+    about = f"{describe_serve(run)}{apis and f', over {apis}'}, seed {run.seed}"
     view = View(f"{run.tier}: gate", [about], headline=about)
     view.notes = [Note.of(cause, _curl(cause.finding, run.observations)) for cause in run.causes]
     view.notes += map(Note.of, _side_notes(run))
