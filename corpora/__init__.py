@@ -13,6 +13,12 @@ def phrases() -> dict[str, list[str]]:
     return tomllib.loads(files(__name__).joinpath("words.toml").read_text("utf-8"))
 
 
+@cache
+def topics() -> dict[str, dict[str, str]]:
+    """The passages of retrieval.toml, each with a paraphrase and a question."""
+    return tomllib.loads(files(__name__).joinpath("retrieval.toml").read_text("utf-8"))
+
+
 def tool(name: str) -> dict[str, Any]:
     """A tool of tools.json, as a chat request declares it."""
     functions = json.loads(files(__name__).joinpath("tools.json").read_text("utf-8"))

@@ -37,5 +37,6 @@ from .routers.proof import prove_route as prove_route
 from .wire.engines import Engine as Engine
 from .wire.reply import Reply as Reply
 from .wire.reply import ToolCall as ToolCall
+from .wire.vector import Vector as Vector
 
 __version__: str

@@ -71,6 +71,8 @@ class Grid:
         result = self.result
         with measuring(result, store, self._tier.deadline, self._tier.given):
             target = await connect_idle(self._tier, allow_busy=allow_busy)
+            if not target.protocol.generates:
+                raise UsageError(f"a serve of {target.api} holds no sessions; `bench` measures it")
             self._warnings = note_serve(result, target)
             if self._earlier and _subject(self._earlier) != _subject(result):
                 raise UsageError("`resume`: the serve or the tier has changed since that grid")

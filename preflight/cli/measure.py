@@ -31,6 +31,7 @@ _FIGURES = [
     "measure latency and throughput under a load",
     flags.tier(),
     *flags.SERVE,
+    flag("--api", "API", "default: the tier's first, or what the serve speaks"),
     *flags.LOAD,
     flag("--records", "FILE", "write .jsonl or .csv here"),
     epilog=_OF_THE_LOAD,

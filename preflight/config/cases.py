@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ..errors import UsageError
 from .fields import Settings, Size, validate
+from .images import read_images_into
 from .nesting import MOST_DEPTH, require_sendable
 from .text import read_text
 
@@ -116,15 +117,14 @@ def _dangling_references(schema: dict[str, Any]) -> Iterator[str]:
 def read_cases(path: Path) -> list[Case]:
     # Only LF ends a row: splitlines() would also cut at U+2028 inside a string.
     rows = enumerate(read_text(path).split("\n"), start=1)
-    cases = [
-        _read_row(f"{path}: line {number}", number, row) for number, row in rows if row.strip()
-    ]
+    cases = [_read_row(path, number, row) for number, row in rows if row.strip()]
     if not cases:
         raise UsageError(f"{path}: it holds no cases")
     return cases
 
 
-def _read_row(place: str, number: int, row: str) -> Case:
+def _read_row(path: Path, number: int, row: str) -> Case:
+    place = f"{path}: line {number}"
     try:
         require_sendable(table := json.loads(row))
     except json.JSONDecodeError as error:
@@ -138,4 +138,9 @@ def _read_row(place: str, number: int, row: str) -> Case:
     if not isinstance(table, dict):
         raise UsageError(f"{place}: expected one JSON object on each line")
     table.setdefault("name", f"line {number}")
-    return validate(Case, table, lambda keys: f"{place}: {'.'.join(keys)}" if keys else place)
+    case = validate(Case, table, lambda keys: f"{place}: {'.'.join(keys)}" if keys else place)
+    try:
+        read_images_into(case.messages, path.parent)
+    except ValueError as error:
+        raise UsageError(f"{place}: {error}") from None
+    return case

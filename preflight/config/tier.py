@@ -112,7 +112,7 @@ class Tier(Replication, Placement, EvalTerms, CanaryTerms, Requirements, Generat
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.needle_ctx < self.answer_tokens + _SMALLEST_PROMPT:
+        if self.generates and self.needle_ctx < self.answer_tokens + _SMALLEST_PROMPT:
             raise ValueError(
                 f"needle_ctx must be at least {self.answer_tokens + _SMALLEST_PROMPT}: "
                 f"answer_tokens and {_SMALLEST_PROMPT} for the prompt"
@@ -132,6 +132,11 @@ class Tier(Replication, Placement, EvalTerms, CanaryTerms, Requirements, Generat
     def window_is_a_guess(self) -> bool:
         """True for a bare --base-url run with no --needle-ctx: nobody promised this window."""
         return not {"name", "needle_ctx"} & self.model_fields_set
+
+    @property
+    def generates(self) -> bool:
+        """False for embeddings and rerank alone, whose default window is the serve's own."""
+        return not {"embeddings", "rerank"}.issuperset(self.api)
 
     @property
     def api_is_a_guess(self) -> bool:

@@ -137,6 +137,8 @@ def _meant_by(asked: str, tier: Tier, checks: dict[str, Check]) -> list[tuple[st
 def demands_of(tier: Tier) -> dict[str, JsonValue]:
     """What the tier asks of a serve, for the evidence. What may hold a secret is a digest."""
     demands = tier.model_dump(mode="json", include=_RECORDED_SETTINGS)
+    if not tier.generates and "needle_ctx" not in tier.model_fields_set:
+        demands["needle_ctx"] = None
     demands["settings"] = without_secrets(tier.settings)
     demands["latency"] = tier.latency.model_dump() if tier.latency.limits else None
     demands["extra_body"] = digest(tier.extra_body) if tier.extra_body else None

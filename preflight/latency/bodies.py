@@ -1,5 +1,6 @@
 """The request bodies of a load, ready before the clock starts."""
 
+import math
 import random
 import secrets
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from .workload import Shape
 
 _PLACE = "@prose@"
 _SPARE_CHARACTERS = 200_000
+# A request of embeddings or rerank is a list of passages, which grow once there are this many.
+_PASSAGE_TOKENS, _MOST_PASSAGES = 100, 32
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ async def write_bodies(target: Target, shapes: list[Shape]) -> list[Body]:
     rng, sizer = random.Random(secrets.randbits(64)), PromptSizer(target, target.ask)
     sample = await sizer.filler(Filler(rng), 100_000)
     characters = len(sample.text) / sample.tokens
+    if not target.protocol.generates:
+        return _write_lists(target, shapes, characters, rng)
     bare = await sizer.fit(Filler(rng), 0, partial(_task, tokens=1), partial(_request, target, 1))
 
     def prose(tokens: int, spare: int = 0) -> memoryview:
@@ -59,10 +64,34 @@ async def write_bodies(target: Target, shapes: list[Shape]) -> list[Body]:
         common = round(min(shape.shared_tokens, room) * characters)
         rest = round(room * characters) - common
         start = rng.randrange(_SPARE_CHARACTERS // 2)
-        opening = " " + "".join(rng.choices("bcdfghjklmnpqrstvwxz", k=10)) + " "
-        pieces = (head, shared[:common], opening.encode(), own[start : start + rest], tail)
+        pieces = (head, shared[:common], _opening(rng), own[start : start + rest], tail)
         bodies.append(Body(shape, request, pieces, sample.method))
     return bodies
+
+
+def _write_lists(
+    target: Target, shapes: list[Shape], characters: float, rng: random.Random
+) -> list[Body]:
+    """`characters` is the length of a token. Passages share nothing, as those of an index don't."""
+    request = target.short_request(_PLACE)
+    head, tail = orjson.dumps(target.prepare(request).request).split(_PLACE.encode(), 1)
+    longest = round(max(shape.prompt_tokens for shape in shapes) * characters)
+    prose = memoryview(orjson.dumps(Filler(rng).take(longest + _SPARE_CHARACTERS))[1:-1])
+    bodies = []
+    for shape in shapes:
+        count = min(math.ceil(shape.prompt_tokens / _PASSAGE_TOKENS), _MOST_PASSAGES)
+        size = round(shape.prompt_tokens * characters / count)
+        pieces: list[bytes | memoryview] = []
+        for start in rng.sample(range(_SPARE_CHARACTERS // 2), count):
+            pieces += [b'","', _opening(rng), prose[start : start + size]]
+        # The reply is read against a request of as many inputs.
+        listed = request.with_turns([Turn("user", _PLACE)] * count)
+        bodies.append(Body(shape, listed, (head, *pieces[1:], tail), None))
+    return bodies
+
+
+def _opening(rng: random.Random) -> bytes:
+    return f" {''.join(rng.choices('bcdfghjklmnpqrstvwxz', k=10))} ".encode()
 
 
 def _task(prose: str, tokens: int) -> str:

@@ -13,6 +13,7 @@ from ..evidence.latency import Measurement, ServeMeasurement
 from ..evidence.lifecycle import lifecycle
 from ..evidence.store import Store
 from ..prompts.prefill import forecast
+from ..wire.apis import api_in_place_of_chat
 from ..wire.target import Target, UnreachableError, discover, out_of_time
 
 _WATCH_S = 0.2
@@ -39,6 +40,8 @@ async def connect_idle(tier: Tier, *, allow_busy: bool) -> Target:
             f"{tier.base_url} is busy: {sign}. This load would slow its users; "
             "pass `allow_busy` to send it anyway"
         )
+    if tier.api_is_a_guess and (api := await api_in_place_of_chat(target)):
+        target = target.over(api)
     await target.identify()
     return target
 

@@ -28,12 +28,15 @@ RAMP_S = 0.004
 _LAG_TICK_S = 0.01
 # Connecting, sending and reading each wait for the event loop, so a TTFT holds its lag many times.
 _TURNS_A_REQUEST = 4
+# The vectors for a token of input take as much memory as this many streamed tokens.
+_WEIGHT_OF_INPUT = 4
 _WALL_CLOCK = time.time() - perf_counter()
 
 
 def record_of(reply: Reply, due: float) -> Record:
     """`due` is when the request should have gone: a late send counts against its TTFT."""
-    times = reply.delta_times
+    is_whole = bool(reply.vectors or reply.ranking)
+    times = [reply.ended_at] if is_whole else reply.delta_times
     tokens = reply.output_tokens or len(times)
     failure = failure_of(reply)
     decoded = len(times) > 1 and tokens > 1
@@ -45,14 +48,14 @@ def record_of(reply: Reply, due: float) -> Record:
         gaps_ms=np.round(np.diff(times) * 1000, 2).tolist(),
         prompt_tokens=reply.prompt_tokens,
         cached_tokens=reply.cached_tokens,
-        output_tokens=reply.output_tokens,
+        output_tokens=0 if is_whole else reply.output_tokens,
     )
 
 
 def failure_of(reply: Reply) -> Problem | None:
     if other := stand_in(reply):
         return other
-    if reply.ok and not reply.delta_times:
+    if reply.ok and reply.streamed and not reply.delta_times:
         return Problem("empty-reply", "the stream ended without a token")
     return reply.failure
 
@@ -70,6 +73,8 @@ class LoadDriver:
         self.seconds = 0.0
         self.done = 0
         output_tokens = sum(each.output_tokens for each in workload.shapes)
+        if not target.protocol.generates:
+            output_tokens = _WEIGHT_OF_INPUT * sum(each.prompt_tokens for each in workload.shapes)
         self._reader = TimedReader(target.client, output_tokens)
         self._unread: deque[tuple[Reply, Shape, float]] = deque()
         self._lags: list[float] = []

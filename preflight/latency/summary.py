@@ -26,9 +26,11 @@ def estimates(records: Records, seconds: float) -> list[Estimate]:
         estimate(f"{kind}_p{percentile}", records.known(f"{kind}_ms"), percentile / 100)
         for kind, percentiles in PERCENTILES.items()
         for percentile in percentiles
+        if kind == "ttft" or records.has_output
     ]
-    stalls = records.known("stall_ms")
-    found.append(Estimate(name="stall_max", value=float(stalls.max()) if len(stalls) else None))
+    if records.has_output:
+        stalls = records.known("stall_ms")
+        found.append(Estimate(name="stall_max", value=float(stalls.max()) if len(stalls) else None))
     found += _throughput(records, seconds)
     return [*found, share_with_interval("error_rate", records.failed)]
 
@@ -41,7 +43,8 @@ def _throughput(records: Records, seconds: float) -> Iterator[Estimate]:
     lengths = np.maximum((done.ttft_ms + decoding) / 1000, 1e-6)
     edges = np.linspace(0, seconds, _WINDOWS + 1)
     shares = np.diff(np.clip((edges[:, None] - begins) / lengths, 0, 1), axis=0)
-    for name, work in (("requests", np.ones(len(done))), ("output_tokens", done.output_tokens)):
+    tokens = "output_tokens" if records.has_output else "prompt_tokens"
+    for name, work in (("requests", np.ones(len(done))), (tokens, getattr(done, tokens))):
         if len(done) and not np.isnan(work).any():
             yield mean_with_interval(f"{name}_per_s", shares @ work * _WINDOWS / seconds)
         else:
@@ -77,6 +80,8 @@ def judge_limits(
     metrics: list[Estimate], limits: Mapping[str, float], *, trusted: bool
 ) -> Iterator[Finding]:
     """A limit holds when all of the interval is within it. A slow client can only add to it."""
+    for name in sorted(limits.keys() - {each.name for each in metrics}) if metrics else ():
+        yield finding("latency-unproven", f"{name} has a limit, and this API generates no tokens")
     for metric in metrics:
         metric.limit = limit = limits.get(metric.name)
         if limit is None:

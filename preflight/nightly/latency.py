@@ -111,7 +111,8 @@ class LatencyWatch:
 
     def _compare(self, control: Records, measured: Measured, load: object) -> list[Metric]:
         arms = (_unsized(control), _unsized(Records.of(measured.records)))
-        ratios = [metric for metric, _ in judge_latencies(*arms, self._tier.max_ratio)]
+        judged = judge_latencies(*arms, self._tier.max_ratio, has_output=arms[1].has_output)
+        ratios = [metric for metric, _ in judged]
         nights = [night for night in self._history.nights if night.load == load]
         for metric in ratios:
             allow_for_spread(metric, nights, self._tier.max_ratio)

@@ -21,6 +21,7 @@ from ..gate.runner import Gate, new_run
 from ..latency.job import other_traffic
 from ..replicas.gate import ReplicaGate, gate_of
 from ..replicas.members import find_members
+from ..wire.protocols import PROTOCOLS
 from ..wire.target import UnreachableError, discover
 from .baseline import baseline_for
 from .changes import Comparison
@@ -39,7 +40,7 @@ def nightly_plan(config: Config, tier: Tier) -> tuple[Plan, bool]:
     routed = ["route"] if tier.route and config.sections.router else []
     wanted = tier.nightly_checks or (*tier.checks, *routed, LATENCY)
     checks = tuple(each for each in wanted if each != LATENCY or tier.latency.limits)
-    plan = make_plan(config, tier.model_copy(update={"checks": checks or ("smoke",)}))
+    plan = make_plan(config, tier.model_copy(update={"checks": checks or _least(tier)}))
     return plan, not {LATENCY, "all"}.isdisjoint(wanted)
 
 
@@ -146,11 +147,18 @@ async def _traffic_on_any(replicas: list[Tier]) -> str | None:
     return next(filter(None, signs), None)
 
 
+def _least(tier: Tier) -> tuple[str, ...]:
+    """The lightest check that shows each of its APIs to work."""
+    return tuple(dict.fromkeys(PROTOCOLS[api].default_checks[0] for api in tier.api))
+
+
 def _gentle(plan: Plan) -> Plan:
     """For a serve with users: no heavy check, and no alarm where their traffic hides the route."""
     light = [step for step in plan.steps if not step.check.heavy]
     if not light:
-        light = make_plan(plan.config, plan.tier.model_copy(update={"checks": ("smoke",)})).steps
+        light = make_plan(
+            plan.config, plan.tier.model_copy(update={"checks": _least(plan.tier)})
+        ).steps
     waive = {"route-unproven": "the serve is busy, so its counters prove nothing"}
     tier = plan.tier.model_copy(update={"waive": waive | plan.tier.waive})
     return replace(plan, tier=tier, steps=light)

@@ -38,7 +38,7 @@ def _is_as_hard(key: str, had: Any, wanted: Any) -> bool:
         return isinstance(had, dict) and had.keys() <= wanted.keys()
     if key == "replicas_must_match":
         return isinstance(had, list) and set(had) >= set(wanted)
-    if key == "max_concurrency" and had is None:
+    if (key, had) == ("max_concurrency", None) or (key, had, wanted) == ("needle_ctx", None, None):
         return True
     if key in (*_HARDER_WHEN_LARGER, "max_concurrency"):
         return isinstance(had, int) and wanted is not None and had >= wanted

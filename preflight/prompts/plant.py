@@ -3,8 +3,9 @@
 import random
 import re
 import secrets
+from typing import NamedTuple
 
-from preflight_corpora import phrases
+from preflight_corpora import phrases, topics
 
 from ..config.tier import Tier
 
@@ -14,6 +15,13 @@ PLANTED_NUMBER = re.compile(r"(?<!\d)\d{6}(?!\d)")
 
 def seed_of(tier: Tier) -> int:
     return secrets.randbelow(10**9) if tier.seed is None else tier.seed
+
+
+class Topic(NamedTuple):
+    passage: str
+    paraphrase: str
+    # The passage answers it.
+    question: str
 
 
 class Filler:
@@ -83,6 +91,17 @@ class Plant:
     def words(self, count: int) -> list[str]:
         """Different plural nouns, 16 at most."""
         return self._rng.sample(phrases()["things"], count)
+
+    def topics(self, count: int) -> list[Topic]:
+        """On different subjects, 16 at most. A fresh number in each text keeps caches out."""
+        return [
+            Topic(
+                f"Note {self.number()}: {each['passage']}",
+                f"Note {self.number()}: {each['paraphrase']}",
+                each["question"],
+            )
+            for each in self._rng.sample(list(topics().values()), count)
+        ]
 
     def filler(self) -> Filler:
         filler = Filler(random.Random(self._filler_rng.getrandbits(64)))

@@ -23,6 +23,7 @@ _GUESSED_RATE = 0.22  # Tokens a character of filler, where nothing can count.
 _SANE_RATES = (0.08, 1.2)
 _TEMPLATE_ALLOWANCE = 16  # tiktoken sees no chat template.
 _CORRECTIONS = 4
+_SHORT_SAMPLE = 400  # Characters. Some embedding models hold only 128 tokens.
 _KEPT: dict[Method | None, tuple[float, int]] = {"tokenize": (0.995, 8), "usage": (0.95, 32)}
 
 log = logging.getLogger(__name__)
@@ -99,6 +100,8 @@ class PromptSizer:
 
     async def _calibrate(self) -> tuple[Method | None, float]:
         sample = Filler(random.Random(0)).round(0)
+        if not self._target.protocol.generates:
+            sample = sample[:_SHORT_SAMPLE]
         short = self._target.short_request()
         longer = short.with_turns([Turn("user", FIXED_PROMPT + sample)])
         reported = self._target.identity.template_tokens

@@ -43,7 +43,8 @@ def tier_for(
     # A value that nobody chose stays unset, so that it still shrinks to a small window.
     differing = {key: value for key, value in demands.items() if value != getattr(tier, key)}
     was_lowered = any(each.code == "window-lowered" for each in run.findings())
-    if not was_lowered and (run.tier != BARE_TIER or "needle" in run.checks):
+    was_chosen = run.tier != BARE_TIER or not {"needle", "long-input"}.isdisjoint(run.checks)
+    if was_chosen and not was_lowered and "needle_ctx" in stored.model_fields_set:
         differing["needle_ctx"] = stored.needle_ctx
     return tier.model_copy(update=differing | {"seed": run.seed})
 

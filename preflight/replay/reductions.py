@@ -10,6 +10,7 @@ from ..config.cases import Expectation
 from ..prompts.plant import PLANTED_NUMBER
 from ..wire import outline
 from ..wire.outline import Place
+from ..wire.protocols import PROTOCOLS
 from ..wire.untrusted import Json, as_dict, dumps
 from .grading import Probe
 
@@ -17,14 +18,10 @@ T = TypeVar("T")
 
 _SENTENCE = re.compile(r"(?s).{1,240}?(?:[.!?]\s+|\n+|\Z)|.{1,240}\s|.{1,240}")
 _SHORT_TEXT = 400
+_LISTS = ("input", "documents")
 _STRUCTURE = {
-    "model",
-    "prompt",
-    "stream",
-    "stream_options",
-    "tools",
-    *outline.CONVERSATION,
-    *outline.CAPS,
+    *("model", "stream", "stream_options", "tools", "prompt", "query"),
+    *(*_LISTS, *outline.CONVERSATION, *outline.CAPS),
 }
 _DEMANDS = {"tool_choice", "system", "instructions", *outline.FORMAT}
 _ANNOTATIONS = ("description", "title", "default", "examples", "$schema")
@@ -57,6 +54,9 @@ class Reducer:
 
     def reductions(self, probe: Probe) -> Iterator[Reduction]:
         """Those that may save most come first."""
+        if not PROTOCOLS[probe.api].generates:
+            yield from (*_fewer_inputs(probe), *self._fields(probe))
+            return
         needed = _needed(probe)
         # An answer that the prompt does not spell out may rest on any part of it.
         if not self.by_answer or self._answer_is_in_sight(probe):
@@ -191,6 +191,15 @@ class Reducer:
         for key in (key for key in outline.FORMAT if key in probe.body):
             body = outline.without(probe.body, (key,))
             yield Reduction(f"with {key}", replace(ungraded, body=body), False)
+
+
+def _fewer_inputs(probe: Probe) -> Iterator[Reduction]:
+    """Of embeddings or rerank."""
+    for key in (key for key in _LISTS if isinstance(probe.body.get(key), list)):
+        places = [(key, index) for index in range(len(probe.body[key]))]
+        for group in (each for each in _groups(places) if len(each) < len(places)):
+            fewer = outline.without(probe.body, *group)
+            yield Reduction("with all of these inputs", replace(probe, body=fewer))
 
 
 def _ends(items: Sequence[T]) -> Iterator[Sequence[T]]:

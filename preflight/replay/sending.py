@@ -55,7 +55,7 @@ class Resender:
 
     async def send(self, probe: Probe, purpose: str, sample: str | None = None) -> Try:
         body, was_varied = self._body(probe), self._has_cache
-        if was_varied:
+        if was_varied and PROTOCOLS[probe.api].generates:
             top_p = body.get("top_p") or 1
             body["top_p"] = round(top_p * (1 - random.random() / 1e4), 12)
         reply = self._target.client.prepare_body(body, probe.api)

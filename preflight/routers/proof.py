@@ -18,6 +18,7 @@ from ..gate.serve import Serve, parts_of
 from ..prompts.plant import Plant
 from ..wire.client import Client
 from ..wire.metrics import Activity
+from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Reply
 from ..wire.stand_ins import CACHED, FELL_BACK, fell_back
 from ..wire.target import Target
@@ -159,7 +160,10 @@ async def _ask(
     routed: Serve, with_tool: bool, refusals: tuple[str, ...]
 ) -> tuple[Reply, str, bool]:
     # Not from the seed: a router's cache may hold the answers of a run with the same one.
-    order = Plant(secrets.token_hex(8)).number()
+    plant = Plant(secrets.token_hex(8))
+    if not PROTOCOLS[routed.api].generates:
+        return await _ask_for_the_nearest(routed, plant, refusals)
+    order = plant.number()
     if routed.api == "completions":
         prompt = f"The order number is {order}.\n" * 2 + "The order number is"
         reply = await routed.chat(prompt, stream=with_tool, max_tokens=12, tolerate=refusals)
@@ -178,6 +182,21 @@ async def _ask(
     return reply, order, order in reply.text
 
 
+async def _ask_for_the_nearest(
+    routed: Serve, plant: Plant, refusals: tuple[str, ...]
+) -> tuple[Reply, str, bool]:
+    """One request, since the serve's counters are held against one reply."""
+    stranger, topic = plant.topics(2)
+    texts = [stranger.passage, topic.passage]
+    if routed.api == "rerank":
+        reply = await routed.rerank(topic.question, texts, tolerate=refusals)
+        scores = [score for _, score in sorted(reply.ranking)]
+    else:
+        reply = await routed.embed([*texts, topic.paraphrase], tolerate=refusals)
+        scores = [-each.distance(reply.vectors[-1]) for each in reply.vectors[:-1]]
+    return reply, "the second text to be the nearer", reply.ok and scores[1] > scores[0]
+
+
 def _moved_by(reply: Reply, before: Activity, after: Activity) -> bool:
     # llama.cpp counts only the prompt tokens that it had to compute.
     prompt = reply.prompt_tokens or 0
@@ -185,6 +204,8 @@ def _moved_by(reply: Reply, before: Activity, after: Activity) -> bool:
         (before.prompt_tokens, after.prompt_tokens, {prompt, prompt - (reply.cached_tokens or 0)}),
         (before.output_tokens, after.output_tokens, {reply.output_tokens or 0}),
     ]
+    if reply.vectors or reply.ranking:
+        del moves[1]
     told = [(new - old, sizes) for old, new, sizes in moves if old is not None and new is not None]
     return bool(told) and all(move > 0 and move in sizes for move, sizes in told)
 

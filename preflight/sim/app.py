@@ -56,6 +56,10 @@ def make_app(engine: SimEngine) -> Starlette:
         count = messages.count_tokens(engine, await _body(request), key_of(request))
         return JSONResponse({"input_tokens": count})
 
+    async def pool(request: Request) -> Response:
+        api = request.url.path.rpartition("/")[2]
+        return Delivery(engine, engine.pool(await _body(request), api, key_of(request)))
+
     async def tokenize(request: Request) -> Response:
         body = await _body(request)
         if isinstance(body.get("prompt"), str):
@@ -90,6 +94,8 @@ def make_app(engine: SimEngine) -> Starlette:
         adapted("/v1/messages", partial(messages.answer, engine)),
         Route("/v1/messages/count_tokens", count_tokens, methods=["POST"]),
         adapted("/v1/completions", partial(completions.answer, engine)),
+        Route("/v1/embeddings", pool, methods=["POST"]),
+        Route("/v1/rerank", pool, methods=["POST"]),
         Route("/tokenize", tokenize, methods=["POST"]),
         Route("/version", version),
         Route("/health", health),

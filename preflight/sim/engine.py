@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from . import model, tokenizer
+from . import model, pooling, tokenizer
 from .decoding import decode
 from .exchange import Exchange, Json, RefusalError, read_request
 from .faults import Stage, apply_faults
@@ -53,11 +53,7 @@ class SimEngine:
         if exchange.events:
             return
         if exchange.prompt_tokens >= exchange.context:
-            raise RefusalError(
-                400,
-                f"This model's maximum context length is {exchange.context} tokens, "
-                f"and the prompt has {exchange.prompt_tokens}.",
-            )
+            raise _too_long(exchange.context, exchange.prompt_tokens)
         others = [replace(exchange, index=index) for index in range(1, exchange.sampling.n)]
         for each in (exchange, *others):
             model.answer(each)
@@ -71,6 +67,25 @@ class SimEngine:
         exchange.neighbours = []
         self._recent.append(exchange)
         self._dead |= exchange.delivery == "fatal"
+
+    def pool(self, body: Json, api: str, api_key: str = "") -> Exchange:
+        """A request of embeddings or rerank, answered. It takes a slot, as a prefill does."""
+        exchange = self.read({"model": body.get("model"), "messages": []}, api_key, api)
+        batch = pooling.Batch.of(body, api)
+        batch.number, batch.context = next(self._numbers), exchange.context
+        batch.others = len(self.scheduler.running)
+        sent = [len(tokenizer.split(batch.query + text)) for text in batch.texts]
+        self._faults("inputs", batch)
+        if max(len(tokenizer.split(batch.query + text)) for text in batch.texts) > batch.context:
+            raise _too_long(batch.context, max(sent))
+        batch.tokens = exchange.prompt_tokens = sum(min(each, batch.context) for each in sent)
+        compute, frame_reply = pooling.STEPS[api]
+        compute(batch)
+        self._faults("numbers", batch)
+        frame_reply(batch)
+        self._faults("results", batch)
+        exchange.whole = batch.whole
+        return exchange
 
     async def generate(self, exchange: Exchange) -> AsyncIterator[str]:
         """The events of a stream, each at its time. Unstreamed, it only takes that time."""
@@ -107,10 +122,15 @@ class SimEngine:
         """Once an API other than chat has put the answer into its own words."""
         self._faults("adapter", exchange)
 
-    def _faults(self, stage: Stage, exchange: Exchange) -> None:
+    def _faults(self, stage: Stage, exchange: Exchange | pooling.Batch) -> None:
         apply_faults(self.settings.faults, stage, exchange)
 
 
 def _written(event: Json) -> str:
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n"
+
+
+def _too_long(limit: int, tokens: int) -> RefusalError:
+    said = f"This model's maximum context length is {limit} tokens, and the prompt has {tokens}."
+    return RefusalError(400, said)

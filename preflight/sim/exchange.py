@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import tokenizer
+from .pictures import TOKENS, Picture, look_at
 from .sampling import Sampling
 
 Json = dict[str, Any]
@@ -30,6 +31,7 @@ class Turn:
     calls: str = ""
     # By the name of the field that held it.
     reasoning: dict[str, str] = field(default_factory=dict)
+    pictures: list[Picture] = field(default_factory=list)
 
 
 @dataclass
@@ -96,7 +98,9 @@ class Exchange:
         for index, turn in enumerate(self.turns):
             # As in most templates, reasoning is kept only within the tool loop that is under way.
             thought = next(iter(turn.reasoning.values()), "") if index > asked_at else ""
-            declared.append((turn.role, thought + turn.text + turn.calls))
+            # Every picture is the same tokens, as in a real prompt.
+            seen = " image" * TOKENS * len(turn.pictures)
+            declared.append((turn.role, thought + seen + turn.text + turn.calls))
         return tokenizer.render(declared)
 
     def deltas(self) -> list[Json]:
@@ -141,11 +145,15 @@ def read_request(body: Json) -> Exchange:
 def _read_turn(message: Json) -> Turn:
     content = message.get("content") or ""
     as_parts = not isinstance(content, str)
-    text = content if isinstance(content, str) else "".join(part["text"] for part in content)
+    parts = [{"text": content}] if isinstance(content, str) else content
+    text = "".join(part["text"] for part in parts if "image_url" not in part)
+    images = [part["image_url"] for part in parts if "image_url" in part]
+    pictures = [look_at(each if isinstance(each, str) else each["url"]) for each in images]
     calls = message.get("tool_calls") or ()
     written = "".join(json.dumps(call["function"]) for call in calls)
     thought = {key: message[key] for key in ("reasoning", "reasoning_content") if message.get(key)}
-    return Turn(message["role"], text, as_parts, [call["id"] for call in calls], written, thought)
+    ids = [call["id"] for call in calls]
+    return Turn(message["role"], text, as_parts, ids, written, thought, pictures)
 
 
 def _read_schema(response_format: Json) -> Json | None:

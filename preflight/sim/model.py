@@ -1,4 +1,4 @@
-"""A model with a handful of skills: recall, copy, count, fill a schema, call a tool, or invent."""
+"""A model of a few skills: recall, copy, count, read, fill a schema, call a tool, or invent."""
 
 import json
 import random
@@ -52,6 +52,8 @@ def _continuation(prompt: str) -> str:
 
 
 def _prose(exchange: Exchange, said: str) -> str:
+    if pictures := exchange.turns[-1].pictures if exchange.turns else None:
+        return ", ".join(each.shows or "I see no number" for each in pictures)
     if copy := _COPY.search(said):
         return "".join(penalised(split(copy[1]), exchange.sampling))
     if count := _COUNT.search(said):

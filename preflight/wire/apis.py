@@ -31,7 +31,8 @@ async def spoken_by(target: Target) -> list[str]:
     for api in PROTOCOLS:
         asked = target.over(api)
         with anyio.move_on_after(target.tier.timeout or _PATIENCE_S):
-            if (await asked.ask(asked.short_request(fresh_prompt(), max_tokens=1))).ok:
+            reply = await asked.ask(asked.short_request(fresh_prompt(), max_tokens=1))
+            if reply.failure is None or reply.failure.code == "numbers-invalid":
                 spoken.append(api)
     return spoken
 

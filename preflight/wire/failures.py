@@ -14,7 +14,8 @@ _REFUSALS = [
     (
         "context-too-small",
         r"maximum context|context (size|length|window)|ContextWindowExceeded|max_model_len"
-        r"|maximum (allowed|model) length|(prompt|input) (is )?too long",
+        r"|maximum (allowed|model) length|(prompt|input) (is )?too (long|large)"
+        r"|must have less than \d+ tokens",
     ),
     ("tool-parser-missing", r"tool-call-parser|requires --jinja|does not support tools"),
     ("template-broken", r"chat template"),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from . import untrusted
 from .request import Request, ToolCall, Turn
 from .untrusted import Json, as_count, as_dict, dumps, excerpt
+from .vector import Vector
 
 __all__ = ["Logprob", "Problem", "Ranked", "Reply", "ToolCall"]
 
@@ -72,7 +73,7 @@ class Reply:
     # Where `n` asked for more than one. `usage` is for all together.
     other_choices: list["Reply"] = field(default_factory=list, repr=False)
     # Of embeddings, in the order of the inputs; and of rerank, in the order of the reply.
-    vectors: list[list[float]] = field(default_factory=list, repr=False)
+    vectors: list[Vector] = field(default_factory=list, repr=False)
     ranking: list[Ranked] = field(default_factory=list)
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from preflight.sim import model
-from preflight.sim.faults import FAULTS
+from preflight.sim.faults import FAULTS, images, retrieval
 from tests.conftest import ROOT
 
 OFF = 'thinking_mode = "disabled"'
@@ -93,11 +93,17 @@ WARNS = {
     "cache-silently-off": ("cache", "cache-cold"),
     "reasoning-content-dropped": ("forms", "reasoning-dropped"),
 }
-HARMLESS = [name for name, fault in FAULTS.items() if fault.harmless and not fault.api]
+# The others have tests of their own, by API or by module.
+OURS = {
+    name: fault
+    for name, fault in FAULTS.items()
+    if not fault.api and fault.tamper.__module__ not in (images.__name__, retrieval.__name__)
+}
+HARMLESS = [name for name, fault in OURS.items() if fault.harmless]
 
 
 def test_every_fault_has_a_row_here_and_in_the_docs():
-    assert {*FAILS, *WARNS, *HARMLESS} == {name for name in FAULTS if not FAULTS[name].api}
+    assert {*FAILS, *WARNS, *HARMLESS} == set(OURS)
     docs = (ROOT / "docs" / "faults.md").read_text()
     rows = {line.split("`")[1]: line for line in docs.splitlines() if line.startswith("| `")}
     for fault, (_, code, *_) in (FAILS | WARNS).items():

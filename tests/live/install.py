@@ -118,6 +118,18 @@ def granite():
     return _once("granite", install)
 
 
+def small_model(name):
+    """The folder of a model of Hugging Face's, with its weights in one format."""
+
+    def install(folder):
+        from huggingface_hub import snapshot_download
+
+        wanted = ["*.json", "*.txt", "model.safetensors"]
+        snapshot_download(name, local_dir=folder, allow_patterns=wanted)
+
+    return _once(name.partition("/")[2].lower(), install)
+
+
 def model(size):
     """A GGUF file of SmolLM2 Instruct (135M, 360M or 1.7B), or of SmolLM3 (3B), which thinks."""
     name = "SmolLM3-3B" if size == "3B" else f"SmolLM2-{size}-Instruct"

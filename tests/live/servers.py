@@ -110,7 +110,15 @@ def ollama(*, size="360M", context=None):
 @contextmanager
 def vllm(*flags, tools=VLLM_TOOLS, under=()):
     command = [*under, install.vllm().with_name("vllm"), "serve", install.granite()]
-    with _granite_on([*command, "--enforce-eager", *tools, *flags]) as url:
+    with _torch_server([*command, "--enforce-eager", *tools, *flags]) as url:
+        yield url
+
+
+@contextmanager
+def vllm_with(folder, *flags):
+    """Another model than Granite."""
+    command = [install.vllm().with_name("vllm"), "serve", folder, "--enforce-eager", *flags]
+    with _torch_server(command, folder.name) as url:
         yield url
 
 
@@ -121,15 +129,15 @@ def sglang(*flags, tools=SGLANG_TOOLS, under=()):
     command += ["--attention-backend", "torch_native", "--sampling-backend", "pytorch"]
     # It ends itself when one batch takes over 300 s, as one does on half a core.
     command += ["--watchdog-timeout", "3600"]
-    with _granite_on([*command, "--disable-overlap-schedule", *tools, *flags]) as url:
+    with _torch_server([*command, "--disable-overlap-schedule", *tools, *flags]) as url:
         yield url
 
 
 @contextmanager
-def _granite_on(command):
+def _torch_server(command, name="granite"):
     root = f"http://127.0.0.1:{(port := free_port())}"
     # Without AVX-512's bf16 instructions, float32 prefills six times faster.
-    flags = ["--dtype", "float32", "--served-model-name", "granite"]
+    flags = ["--dtype", "float32", "--served-model-name", name]
     flags += ["--host", "127.0.0.1", "--port", str(port)]
     with running([*command, *flags], f"{root}/health", TORCH_ON_LOOPBACK):
         yield f"{root}/v1"

@@ -18,11 +18,13 @@ Effect = Literal["fails", "inconclusive", "warns"]
 
 AREAS = {
     "connection": "Reaching the serve",
+    "retrieval": "Embeddings and rerank",
     "prompt": "Templates and context",
     "text": "The text of a reply",
     "apis": "Messages, Responses and Completions",
     "tools": "Tool calls",
     "protocol": "Streams, limits and clients",
+    "images": "Pictures",
     "answers": "Wrong answers",
     "route": "Routes",
     "replicas": "Replicas",

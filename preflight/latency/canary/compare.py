@@ -29,8 +29,10 @@ def compare(result: Canary, control: Records, canary: Records) -> None:
     _describe(result.control, control)
     _describe(result.canary, canary)
     size = _size_column(control, canary)
+    # A log may say 0 tokens where it has no count.
+    has_output = result.source == "records" or control.has_output or canary.has_output
     judged = [
-        *judge_latencies(control, canary, result.max_ratio),
+        *judge_latencies(control, canary, result.max_ratio, has_output=has_output),
         judge_failures(control, canary, result),
     ]
     result.metrics = [metric for metric, _ in judged]
@@ -59,9 +61,11 @@ def note_confounds(result: Canary, control: Records, canary: Records) -> None:
             result.findings.append(finding("dates-ambiguous", f"in the {name}, {arm.doubt}"))
 
 
-def judge_latencies(control: Records, canary: Records, max_ratio: float) -> Iterator[Judged]:
+def judge_latencies(
+    control: Records, canary: Records, max_ratio: float, *, has_output: bool = True
+) -> Iterator[Judged]:
     size = _size_column(control, canary)
-    for column in ("ttft_ms", "itl_ms"):
+    for column in ("ttft_ms", "itl_ms") if has_output else ("ttft_ms",):
         wanted = {name: at for name, (of, at) in rule.METRICS.items() if of == column}
         ours, theirs = _sample(control, column, size), _sample(canary, column, size)
         have = min(len(ours), len(theirs))

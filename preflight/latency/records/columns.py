@@ -89,6 +89,12 @@ class Records:
         return newest if _EARLIEST_EPOCH_S < newest < 100 * _EARLIEST_EPOCH_S else self.dated
 
     @property
+    def has_output(self) -> bool:
+        """False for those of embeddings and rerank, whose whole time is their TTFT."""
+        counts = self.known("output_tokens")
+        return not len(counts) or bool(counts.any() or self.has("itl_ms").any())
+
+    @property
     def errors(self) -> int:
         return int(self.failed.sum())
 

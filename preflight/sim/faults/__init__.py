@@ -1,6 +1,17 @@
 """Named faults, and harmless differences between engines, that the simulator can show."""
 
-from . import apis, context, differences, forms, reasoning, text, tools, transport
+from . import (
+    apis,
+    context,
+    differences,
+    forms,
+    images,
+    reasoning,
+    retrieval,
+    text,
+    tools,
+    transport,
+)
 from .registry import FAULTS, Stage, apply_faults, require_known
 
 __all__ = [
@@ -11,8 +22,10 @@ __all__ = [
     "context",
     "differences",
     "forms",
+    "images",
     "reasoning",
     "require_known",
+    "retrieval",
     "text",
     "tools",
     "transport",

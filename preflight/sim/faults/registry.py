@@ -2,13 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from ...errors import UsageError, suggest
 from ..exchange import Exchange
+from ..pooling import Batch
 
-Stage = Literal["template", "admission", "model", "parser", "wire", "adapter"]
-Tamper = Callable[[Exchange], None]
+Stage = (
+    Literal["template", "admission", "model", "parser", "wire", "adapter"]
+    # Of embeddings and rerank, whose faults get a Batch.
+    | Literal["inputs", "numbers", "results"]
+)
+Tamper = Callable[[Any], None]
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,9 @@ def fault(
     return register
 
 
-def apply_faults(names: Iterable[str], stage: Stage, exchange: Exchange) -> None:
+def apply_faults(names: Iterable[str], stage: Stage, exchange: Exchange | Batch) -> None:
     for each in map(FAULTS.__getitem__, names):
-        if stage == "template" and each.needs_thinking:
+        if isinstance(exchange, Exchange) and stage == "template" and each.needs_thinking:
             exchange.thinks = exchange.switch is not False
         if each.stage == stage and each.api in (None, exchange.api):
             each.tamper(exchange)

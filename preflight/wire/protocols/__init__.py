@@ -4,12 +4,15 @@ from ...errors import UsageError, suggest
 from .base import Protocol
 from .chat import Chat
 from .completions import Completions
+from .embeddings import Embeddings
 from .messages import Messages
+from .rerank import Rerank
 from .responses import Responses
 
 # A serve that names no API is asked by the first of these that it has.
 PROTOCOLS: dict[str, Protocol] = {
-    each.name: each for each in (Chat(), Responses(), Messages(), Completions())
+    each.name: each
+    for each in (Chat(), Responses(), Messages(), Completions(), Embeddings(), Rerank())
 }
 
 __all__ = ["PROTOCOLS", "Protocol", "protocol_named"]

@@ -1,10 +1,10 @@
 """OpenAI's Embeddings."""
 
 import base64
-import math
 import struct
 
 from ..untrusted import Json, as_dicts, dumps
+from ..vector import Vector
 from .pooling import Pooling, PoolingReader
 
 # No index can store more: it is about the largest float32.
@@ -22,25 +22,27 @@ class EmbeddingsReader(PoolingReader):
 
     def read_entries(self, entries: list[Json], inputs: list[str]) -> None:
         if len(entries) != len(inputs):
-            self.fail("results-miscounted", f"vectors for {len(inputs)} inputs", str(len(entries)))
+            self.refuse("results-miscounted", f"{len(entries)} vectors for {len(inputs)} inputs")
         indices = self.indices_of(entries, inputs)
         vectors = [self._vector(each["embedding"]) for each in entries]
         if len(widths := sorted({len(each) for each in vectors})) > 1:
-            self.fail("numbers-invalid", "the vectors of one reply have the lengths", dumps(widths))
+            self.refuse("numbers-invalid", f"one reply has vectors of {widths[:4]} numbers")
         if self.reply.ok:
             self.reply.vectors = [
                 vector for _, vector in sorted(zip(indices, vectors, strict=True))
             ]
 
-    def _vector(self, sent: object) -> list[float]:
+    def _vector(self, sent: object) -> Vector:
         values = _decoded(sent) if isinstance(sent, str) else sent
         if not isinstance(values, list) or not {*map(type, values)} <= {int, float}:
             self.fail("numbers-invalid", "a vector is not a list of numbers", dumps(sent))
-            return []
-        if not 0 < math.hypot(*values) < _LONGEST:
+            return Vector()
+        vector = Vector(values)
+        vector.came_as_base64 = isinstance(sent, str)
+        if not 0 < vector.length < _LONGEST:
             what = "all zeros" if not any(values) else "not finite"
             self.fail("numbers-invalid", f"a vector is {what}", str(values[:8]))
-        return values
+        return vector
 
 
 def _decoded(text: str) -> list[float] | None:

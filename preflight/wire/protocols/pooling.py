@@ -3,6 +3,7 @@
 import re
 from abc import abstractmethod
 
+from ..reply import Problem
 from ..request import Request
 from ..untrusted import Json, as_count, dumps
 from .base import Protocol, Reader
@@ -34,6 +35,9 @@ class PoolingReader(Reader):
 
     def end_stream(self) -> None:
         self.fail("reply-malformed", "this API has no streams", self.reply.raw)
+
+    def refuse(self, code: str, message: str) -> None:
+        self.reply.failure = self.reply.failure or Problem(code, message)
 
     def indices_of(self, entries: list[Json], inputs: list[str]) -> list[int]:
         """The input that each entry says it is for. The reply fails unless they can be true."""

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from .. import untrusted
-from ..reply import Problem, Ranked
+from ..reply import Ranked
 from ..untrusted import Json, as_count, as_dict, as_dicts, as_text, dumps
 from .pooling import Pooling, PoolingReader
 
@@ -28,7 +28,7 @@ class RerankReader(PoolingReader):
             self.fail("numbers-invalid", "a score is not a number", dumps(scores))
         top_n = as_count(self.reply.request.get("top_n"))
         if len(entries) < (due := min(top_n or len(inputs), len(inputs))):
-            self.fail("results-miscounted", f"results, where {due} are due", str(len(entries)))
+            self.refuse("results-miscounted", f"{len(entries)} results, where {due} are due")
         if not self.reply.ok:
             return
         self.reply.ranking = [*map(Ranked, indices, numbers)]
@@ -41,7 +41,7 @@ class RerankReader(PoolingReader):
             echoed = as_text(echoed) or as_text(as_dict(echoed).get("text"))
             if echoed != inputs[index] and echoed in inputs:
                 seen = f"the result with index {index} holds document {inputs.index(echoed)}"
-                self.reply.failure = self.reply.failure or Problem("index-wrong", seen)
+                self.refuse("index-wrong", seen)
 
 
 class Rerank(Pooling):

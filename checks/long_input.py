@@ -1,0 +1,185 @@
+"""Whether all of a long input counts, shown by changing one end of it at a time."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from preflight import Reply, Serve, check
+
+_REFUSALS = ("context-too-small", "http-error")
+# Where neither the tier nor the serve names a window.
+_UNDECLARED = 2048
+_SHORTEST = 96
+_AIM, _STEP, _FULL = 0.97, 0.94, 0.9
+_FULL_BY_GUESS = 0.7
+_SIZINGS = 7
+_SPECIAL_TOKENS = 4
+_EXCESS = 1.25
+# Each end is this share of the input, so that it moves even the mean of a long one.
+_END = 0.04
+_OVER_NOISE = 4
+_LEAST_MOVE = {"embeddings": 1e-5, "rerank": 1e-3}
+
+
+@dataclass
+class Trial:
+    tokens: int
+    # The input; the same again; with another start; with another end. A failure is the last.
+    replies: list[Reply]
+
+    @property
+    def failed(self) -> Reply | None:
+        return None if self.replies[-1].ok else self.replies[-1]
+
+    @property
+    def counted(self) -> int | None:
+        return max(reply.prompt_tokens or 0 for reply in self.replies) or None
+
+    @property
+    def unread(self) -> tuple[str, Reply] | None:
+        """An end that makes no difference, and the reply that shows it."""
+        plain, again, *changed = self.replies
+        least = max(_OVER_NOISE * _apart(plain, again), _LEAST_MOVE[str(plain.api)])
+        ends = zip(("start", "end"), changed, strict=True)
+        return next(((end, reply) for end, reply in ends if _apart(plain, reply) <= least), None)
+
+    @property
+    def holds(self) -> bool:
+        return not (self.failed or self.unread)
+
+
+@check("long-input", apis=["embeddings", "rerank"], exclusive=True, heavy=True)
+async def long_input(serve: Serve) -> None:
+    """Both ends of an input that fills the window count."""
+    limit = serve.identity.context_limit
+    if "needle_ctx" in serve.tier.model_fields_set:
+        await _prove(serve, serve.tier.needle_ctx)
+    elif limit:
+        await _prove(serve, min(limit, serve.tier.needle_ctx))
+    else:
+        await _explore(serve)
+
+
+@check("input-overflow", apis=["embeddings", "rerank"], exclusive=True, heavy=True)
+async def input_overflow(serve: Serve) -> None:
+    """An input over the limit is refused with a 4xx, or else read whole."""
+    limit = serve.identity.context_limit
+    if limit is None:
+        serve.skip("the serve does not tell its context limit")
+    trial = await _try(serve, round(limit * _EXCESS) + 64)
+    sent = f"about {trial.tokens:,} tokens, against a limit of {limit:,}"
+    if refused := trial.failed:
+        if (refused.status or 0) >= 500:
+            serve.report("overflow-unclean", f"{sent}, got {refused}", refused)
+        serve.accept(await _ask(serve, "", serve.plant.topics(1)[0].passage), "life after it")
+        serve.summarise(f"an input over {limit:,} tokens is refused")
+    elif unread := trial.unread:
+        seen = f"HTTP 200 for {sent}, and its {unread[0]} makes no difference"
+        # Cohere's API, which rerank servers follow, cuts a document by design.
+        effect: Literal["warns"] | None = "warns" if serve.api == "rerank" else None
+        serve.report("overflow-accepted", seen, unread[1], trial.replies[0], effect=effect)
+    else:
+        serve.summarise(f"an input over {limit:,} tokens is read whole")
+
+
+async def _prove(serve: Serve, window: int) -> None:
+    trial = await _fill(serve, window)
+    tokens = trial.counted or trial.tokens
+    if refused := trial.failed:
+        seen = f"about {trial.tokens:,} tokens of a window of {window:,}: {refused}"
+        if refused.failure and refused.failure.code in _REFUSALS:
+            serve.report(refused.failure.code, seen, refused)
+    elif unread := trial.unread:
+        read = await _longest_read(serve, trial.tokens)
+        seen = f"the {unread[0]} of about {trial.tokens:,} tokens makes no difference"
+        seen += f"; both ends of about {read:,} do" if read else ""
+        code = "input-truncated" if read else "input-unheeded"
+        serve.report(code, seen, unread[1], trial.replies[0])
+    elif trial.counted and tokens < _FULL * window:
+        seen = f"only {tokens:,} tokens of a window of {window:,} were taken"
+        serve.report("context-too-small", seen, trial.replies[0])
+    else:
+        _note_proven(serve, trial)
+
+
+async def _fill(serve: Serve, window: int) -> Trial:
+    """Sizes are estimates, so a trial that may have missed the window is made again."""
+    tokens, may_grow = _AIM * window, True
+    for _ in range(_SIZINGS):
+        trial = await _try(serve, round(tokens))
+        counted = trial.counted
+        if trial.holds and counted and counted < _FULL * window and may_grow:
+            tokens *= _AIM * window / counted
+            continue
+        has_room = not trial.failed and counted and counted < window - _SPECIAL_TOKENS
+        is_broken = trial.failed and (trial.failed.status or 200) == 200
+        if trial.holds or has_room or is_broken or tokens * _STEP < _FULL_BY_GUESS * window:
+            break
+        tokens, may_grow = tokens * _STEP, False
+    return trial
+
+
+async def _explore(serve: Serve) -> None:
+    """Nothing was promised, so any length will do that the serve does not cut unseen."""
+    trial = first = await _try(serve, _UNDECLARED)
+    was_cut = None
+    while not trial.holds and trial.tokens > _SHORTEST:
+        was_cut = was_cut if trial.failed else trial
+        trial = await _try(serve, trial.tokens * 2 // 3)
+    if trial.failed:
+        serve.accept(trial.failed)
+    elif unread := trial.unread:
+        seen = f"the {unread[0]} of about {trial.tokens:,} tokens makes no difference"
+        serve.report("input-unheeded", seen, unread[1], trial.replies[0])
+    else:
+        _note_proven(serve, trial)
+        seen = f"about {trial.tokens:,} tokens were proven"
+        seen += f", and {was_cut.tokens:,} are cut with no error" if was_cut else ""
+        serve.report("window-undeclared", seen, (was_cut or first).replies[0])
+
+
+async def _longest_read(serve: Serve, too_long: int) -> int | None:
+    if not (await _try(serve, low := min(_SHORTEST, too_long // 2))).holds:
+        return None
+    while too_long > 1.2 * low:
+        middle = round((low * too_long) ** 0.5)
+        low, too_long = (middle, too_long) if (await _try(serve, middle)).holds else (low, middle)
+    return low
+
+
+def _note_proven(serve: Serve, trial: Trial) -> None:
+    serve.metrics["proven_tokens"] = tokens = trial.counted or trial.tokens
+    serve.summarise(f"both ends of {'' if trial.counted else 'about '}{tokens:,} tokens count")
+
+
+async def _try(serve: Serve, tokens: int) -> Trial:
+    wanted, other = serve.plant.topics(2)
+    prose = (await serve.filler(tokens)).text
+    size = min(max(round(len(prose) * _END), len(wanted.passage)), len(prose) // 3)
+    answer, stranger = (_repeated(topic.passage, size) for topic in (wanted, other))
+    middle = prose[: len(prose) - 2 * size - len(wanted.question)]
+    trial = Trial(tokens, [])
+    for start, end in [(stranger, stranger)] * 2 + [(answer, stranger), (stranger, answer)]:
+        reply = await _ask(serve, wanted.question, f"{start} {middle} {end}")
+        trial.replies.append(reply)
+        if not reply.ok:
+            break
+        serve.accept(reply, "numbers for all of the input")
+    return trial
+
+
+async def _ask(serve: Serve, question: str, text: str) -> Reply:
+    if serve.api == "rerank":
+        return await serve.rerank(question or text, [text], tolerate=_REFUSALS)
+    return await serve.embed(text, tolerate=_REFUSALS)
+
+
+def _repeated(sentence: str, characters: int) -> str:
+    return " ".join([sentence] * (1 + characters // len(sentence)))[:characters]
+
+
+def _apart(one: Reply, other: Reply) -> float:
+    if one.vectors:
+        return one.vectors[0].distance(other.vectors[0])
+    # As a share, since scores may be logits, or probabilities near 0.
+    first, second = one.ranking[0].score, other.ranking[0].score
+    return abs(first - second) / (max(abs(first), abs(second)) or 1)

@@ -1,0 +1,169 @@
+"""Embeddings and rerank: each simulated fault gives its own cause, and no difference fails."""
+
+import json
+from pathlib import Path
+
+import pytest
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Mount, Route
+
+from preflight.sim.faults import FAULTS, retrieval
+from tests.conftest import ROOT
+from tests.proxies import intercepting
+
+BOTH = "embeddings,rerank"
+# fault: its APIs, and its cause over each
+FAILS = {
+    "input-cut-at-512": (BOTH, "input-truncated"),
+    "input-keeps-its-end": (BOTH, "input-truncated"),
+    "input-over-batch-size": (BOTH, "context-too-small"),
+    "input-cut-to-fit": ("embeddings", "overflow-accepted"),
+    "embed-batch-shuffled": ("embeddings", "vectors-crossed"),
+    "embed-large-batch-degrades": ("embeddings", "batch-changes-vector"),
+    "embed-load-degrades": ("embeddings", "batch-changes-vector"),
+    "embed-nan-when-padded": ("embeddings", "numbers-invalid"),
+    "embed-constant": ("embeddings", "outputs-constant"),
+    "embed-wrong-weights": ("embeddings", "meaning-lost"),
+    "embed-dropout-on": ("embeddings", "vector-unsteady"),
+    "embed-duplicates-merged": ("embeddings", "results-miscounted"),
+    "embed-cut-after-scaling": ("embeddings", "form-changes-vector"),
+    "embed-base64-doubles": ("embeddings", "base64-wrong"),
+    "embed-index-restarts": ("embeddings", "index-wrong"),
+    "rerank-scores-tied": ("rerank", "outputs-constant"),
+    "rerank-head-missing": ("rerank", "meaning-lost"),
+    "rerank-batch-leaks": ("rerank", "batch-changes-score"),
+    "rerank-top-n-ignored": ("rerank", "top-n-wrong"),
+    "rerank-cut-before-sorting": ("rerank", "top-n-wrong"),
+    "rerank-unsorted": ("rerank", "results-unsorted"),
+    "rerank-index-is-rank": ("rerank", "index-wrong"),
+}
+WARNS = {
+    "embed-not-unit": ("embeddings", "vectors-not-unit"),
+    "embed-options-ignored": ("embeddings", "option-ignored"),
+    "input-cut-to-fit": ("rerank", "overflow-accepted"),
+}
+OURS = {name: each for name, each in FAULTS.items() if each.tamper.__module__ == retrieval.__name__}
+HARMLESS = [name for name, fault in OURS.items() if fault.harmless]
+
+
+def answering(change):
+    """`change` takes the body of a POST, and gives a reply, or None to pass it on."""
+
+    async def handle(scope, body):
+        return change(body) if body else None
+
+    return intercepting(handle)
+
+
+def telling_no_limit(app):
+    models = Route("/v1/models", JSONResponse({"data": [{"id": "sim"}]}))
+    return Starlette(routes=[models, Mount("/", app)])
+
+
+def test_every_fault_has_a_row_here_and_in_the_docs():
+    assert {*FAILS, *WARNS, *HARMLESS} == set(OURS)
+    docs = (ROOT / "docs" / "embeddings.md").read_text()
+    rows = {line.split("`")[1]: line for line in docs.splitlines() if line.startswith("| `")}
+    assert [fault for fault, (_, code) in (WARNS | FAILS).items() if code not in rows[fault]] == []
+
+
+@pytest.mark.parametrize("fault", FAILS)
+def test_a_fault_fails_with_its_own_cause_and_no_other(fault, sim, gate):
+    apis, code = FAILS[fault]
+    serve = sim(fault, context=1024, ttft_ms=10 * ("load" in fault))
+    for api in apis.split(","):
+        outcome = gate(serve, "all", "--api", api)
+        symptoms = {"overflow-accepted", "overflow-unclean"} if "input" in fault else set()
+        assert (outcome.exit, outcome.causes[0]) == (1, code)
+        assert set(outcome.causes) <= {code, *symptoms}
+
+
+@pytest.mark.parametrize("fault", WARNS)
+def test_stock_behaviour_warns_and_passes(fault, sim, gate):
+    api, code = WARNS[fault]
+    outcome = gate(sim(fault, context=1024), "all", "--api", api)
+    assert (outcome.exit, outcome.codes) == (0, {code})
+
+
+@pytest.mark.parametrize("difference", HARMLESS)
+def test_a_harmless_difference_passes_every_check(difference, sim, gate):
+    api = {"embed": "embeddings", "rerank": "rerank", "input": BOTH}[difference.split("-")[0]]
+    outcome = gate(sim(difference, context=1024), "all", "--api", api)
+    assert (outcome.exit, outcome.codes) == (0, set())
+
+
+@pytest.mark.parametrize("window", [128, 32768])
+def test_a_healthy_serve_proves_its_own_window(window, sim, gate):
+    outcome = gate(sim(context=window), "all", "--api", BOTH)
+    assert (outcome.exit, outcome.codes) == (0, set())
+    assert outcome.json["supports"] == {"base64": "yes", "dimensions": "yes"}
+    for api in BOTH.split(","):
+        proven = outcome.result(f"long-input@{api}")["metrics"]["proven_tokens"]
+        assert 0.9 * window <= proven <= window
+
+
+def test_a_tier_may_promise_a_small_window_and_no_more_than_its_serve_holds(sim, gate):
+    serve = sim(context=256)
+    assert gate(serve, tier='api = "embeddings"\nneedle_ctx = 256').exit == 0
+    assert gate(serve, tier='api = "embeddings"\nneedle_ctx = 320').causes == ["context-too-small"]
+
+
+def test_the_finding_says_where_an_input_is_cut(sim, gate):
+    outcome = gate(sim("input-cut-at-512", context=8192), "long-input", "--api", "embeddings")
+    [finding] = outcome.findings
+    read = int(finding["message"].split("both ends of about ")[1].split()[0])
+    assert 400 < read < 560
+
+
+@pytest.mark.parametrize(("faults", "cut"), [((), False), (("input-cut-at-512",), True)])
+def test_with_no_window_declared_a_short_one_is_proven(faults, cut, sim, gate):
+    outcome = gate(sim(*faults, context=1024, through=telling_no_limit), None, "--api", "rerank")
+    assert (outcome.exit, outcome.codes) == (0, {"window-undeclared"})
+    assert ("cut with no error" in outcome.findings[0]["message"]) == cut
+
+
+def test_a_serve_that_reads_no_input_is_not_said_to_cut_it(sim, gate):
+    outcome = gate(sim("embed-constant", context=1024), "long-input", "--api", "embeddings")
+    assert outcome.causes == ["input-unheeded"]
+
+
+def test_a_refusal_of_base64_fails_since_clients_ask_for_it(sim, gate):
+    def refuse(body):
+        return Response("no", 400) if body.get("encoding_format") == "base64" else None
+
+    outcome = gate(sim(through=answering(refuse)), "embeddings", "--api", BOTH)
+    assert (outcome.causes, outcome.json["supports"]["base64"]) == (["base64-wrong"], "broken")
+
+
+@pytest.mark.parametrize(
+    ("api", "body", "code"),
+    [
+        ("embeddings", '{"data": [{"embedding": [null, 1]}]}', "numbers-invalid"),
+        ("embeddings", '{"data": [{"embedding": [0, 0.0]}]}', "numbers-invalid"),
+        ("embeddings", '{"data": [{"embedding": []}]}', "numbers-invalid"),
+        ("embeddings", '{"data": [{"embedding": [[1, 2]]}]}', "numbers-invalid"),
+        ("embeddings", '{"data": [{"embedding": [1e300, 1e300]}]}', "numbers-invalid"),
+        ("embeddings", '{"data": [{"embedding": "not base64 é"}]}', "numbers-invalid"),
+        ("embeddings", '{"data": [{"embedding": [1], "index": 1}]}', "index-wrong"),
+        ("embeddings", '{"data": []}', "results-miscounted"),
+        ("embeddings", '{"choices": []}', "reply-malformed"),
+        ("rerank", '{"results": [{"index": 0, "relevance_score": NaN}]}', "numbers-invalid"),
+        ("rerank", '{"results": [{"index": 0, "relevance_score": null}]}', "numbers-invalid"),
+        ("rerank", '{"results": [{"index": -1, "relevance_score": 1}]}', "index-wrong"),
+        ("rerank", '{"results": []}', "results-miscounted"),
+        ("rerank", "<html>", "reply-malformed"),
+    ],
+)
+def test_a_reply_that_no_client_could_use(api, body, code, sim, gate):
+    serve = sim(through=answering(lambda _: Response(body)))
+    outcome = gate(serve, None, "--api", api)
+    assert (outcome.exit, outcome.causes) == (1, [code])
+
+
+def test_no_field_of_chat_is_sent_and_the_tiers_own_are(sim, gate):
+    tier = 'api = "embeddings"\nthinking_mode = "disabled"\nextra_body.input_type = "query"'
+    assert gate(sim(context=1024), tier=tier).exit == 0
+    sent = [json.loads(path.read_text()) for path in Path().rglob("requests/*.json")]
+    assert set().union(*sent) == {"model", "input", "input_type", "encoding_format", "dimensions"}
+    assert all(body["input_type"] == "query" for body in sent)

@@ -1,0 +1,76 @@
+"""Embeddings, rerank and pictures on real vLLM, and their routes through a real LiteLLM."""
+
+import pytest
+
+from tests.conftest import write_config
+
+from . import install, litellm
+from .litellm import CANDIDATE, LIVE, row
+from .servers import vllm_with
+
+pytestmark = pytest.mark.live
+
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+SEER = "HuggingFaceTB/SmolVLM-256M-Instruct"
+
+
+@pytest.mark.parametrize(
+    ("model", "api"),
+    [(EMBEDDER, "embeddings"), pytest.param(RERANKER, "rerank", marks=pytest.mark.deep)],
+)
+def test_a_bare_url_passes_every_check_and_is_measured(model, api, cli):
+    with vllm_with(install.small_model(model)) as url:
+        outcome = cli("--base-url", url, "--checks", "all", "--seed", 1, "--json")
+        bench = cli("bench", "--base-url", url, "--requests", 8, "--json")
+    assert (outcome.exit, outcome.codes) == (0, set())
+    passed = {each["name"] for each in outcome.json["results"] if each["passed"]}
+    assert passed >= {api, "long-input", "input-overflow"}
+    assert (bench.exit, bench.json["requests"], bench.json["errors"]) == (0, 8, 0)
+
+
+@pytest.mark.deep
+def test_smolvlm_reads_the_pictures(gate):
+    one_tile = ("--mm-processor-kwargs", '{"size": {"longest_edge": 512}}')
+    small = ("--max-model-len", "2048", "--limit-mm-per-prompt", '{"image": 2}')
+    with vllm_with(install.small_model(SEER), *one_tile, *small) as url:
+        outcome = gate(url, "vision")
+    assert outcome.exit == 0, outcome.findings
+    assert outcome.codes <= {"image-pair-unread"}
+    assert set(outcome.json["supports"].values()) == {"yes"}
+
+
+@pytest.mark.deep
+def test_a_candidate_that_breaks_only_the_embeddings_route_is_undone(sim, cli, monkeypatch):
+    old_chat, new_chat, embedder, reranker = (sim().url for _ in range(4))
+
+    def config(chat, embedding_model="sim"):
+        search = row("search", embedder, embedding_model) | {"model_info": {"mode": "embedding"}}
+        ranker = row("ranker", reranker, "sim") | {"model_info": {"mode": "rerank"}}
+        ranker["litellm_params"]["model"] = "hosted_vllm/sim"
+        return litellm.config(row("fast", chat, "sim"), search, ranker)
+
+    def promote(text):
+        CANDIDATE.write_text(text)
+        flags = ["--candidate", CANDIDATE, "--allow-simulated", "--yes", "--json"]
+        return cli("promote", "--tier", "fast", *flags)
+
+    others = f"""
+        [tiers.search]
+        base_url = "{embedder}"
+        api = "embeddings"
+        route = "search"
+        [tiers.ranker]
+        base_url = "{reranker}"
+        api = "rerank"
+        route = "ranker"
+        """
+    with litellm.proxy(old := config(old_chat), monkeypatch) as (_, router):
+        write_config(new_chat, 'route = "fast"\nchecks = ["smoke"]', others + router)
+        for tier in ("search", "ranker"):
+            assert cli("--tier", tier, "--checks", "route", "--json").codes == set()
+        outcome = promote(config(new_chat, "last-months-model"))
+    assert (outcome.exit, outcome.json["outcome"]) == (1, "rolled-back")
+    [finding] = outcome.findings
+    assert (finding["code"], finding["message"][:8]) == ("other-route-broken", "'search'")
+    assert LIVE.read_text() == old
