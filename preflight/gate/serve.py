@@ -1,5 +1,6 @@
 """What a check is given: a way to ask the serve, and a way to say what it found."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Container, Iterable, Sequence
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -188,6 +189,8 @@ class Serve:
         about: str = "",
     ) -> bool:
         """Report `code` unless `holds`. A reply that failed has its own finding already."""
+        if inspect.isawaitable(holds):
+            raise TypeError("`holds` was not awaited, and would always be true")
         self._scorecard.has_graded = True
         if isinstance(seen, Reply):
             self._scorecard.grade(seen, str(expected), held=seen.ok and bool(holds))

@@ -24,7 +24,7 @@ _SIGNS: dict[str, tuple[str, Callable[[Reply], object]]] = {
     ),
     "logprobs-missing": (
         "no logprobs came",
-        lambda reply: reply.request.get("logprobs") and reply.text and not reply.logprobs,
+        lambda reply: reply.asked.wants_logprobs and reply.text and not reply.logprobs,
     ),
 }
 

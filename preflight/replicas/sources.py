@@ -69,9 +69,16 @@ async def _from_router(config: Config, tier: Tier, candidate: Routes | None) -> 
 
 
 async def _running(client: Client, route: str | None) -> list[Backend] | None:
-    for kind in ROUTERS:
-        if (backends := await kind.backends(client, route)) is not None:
+    """None where the router keeps no list, or is not running."""
+    withheld = []
+    for kind in (each for each in ROUTERS if each.backends_path):
+        reply = await client.fetch(kind.backends_path)
+        if (backends := kind.backends(reply.json, route)) is not None:
             return backends
+        if reply.status in (401, 403, 429) or (reply.status or 0) >= 500:
+            withheld.append(f"{kind.backends_path} answers HTTP {reply.status}")
+    if withheld:
+        raise NotFoundError(f"the router's list can't be read: {withheld[0]}")
     return None
 
 

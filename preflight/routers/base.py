@@ -52,12 +52,15 @@ class Routes:
 
 
 class RouterKind:
+    # Where the running router lists its backends.
+    backends_path = ""
+
     def routes(self, tables: Json, variables: Mapping[str, str]) -> Routes | None:
         """Where a config sends each route; None where it is not in this router's format."""
         return None
 
-    async def backends(self, client: Client, route: str | None) -> list[Backend] | None:
-        """The route's rows in the running router; None where this kind does not run there."""
+    def backends(self, listing: Json, route: str | None) -> list[Backend] | None:
+        """The route's rows in what `backends_path` gave; None where this kind did not write it."""
         return None
 
     async def names_backends(self, client: Client) -> bool:

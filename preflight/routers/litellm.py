@@ -36,11 +36,13 @@ _HOSTED_URL = re.compile(
 
 
 class LiteLlmRouter(RouterKind):
+    backends_path = "/model/info"
+
     def routes(self, tables: Json, variables: Mapping[str, str]) -> Routes | None:
         return _Config(tables, variables).routes() if tables.keys() & _SECTIONS else None
 
-    async def backends(self, client: Client, route: str | None) -> list[Backend] | None:
-        rows = (await client.fetch("/model/info")).json.get("data")
+    def backends(self, listing: Json, route: str | None) -> list[Backend] | None:
+        rows = listing.get("data")
         if not isinstance(rows, list):
             return None
         # With none of our variables: what a server sends must not be able to read them.

@@ -2,14 +2,15 @@
 
 import re
 
-from ..wire.client import Client
-from ..wire.untrusted import as_dicts
+from ..wire.untrusted import Json, as_dicts
 from .base import Backend, RouterKind, as_name
 
 
 class SglangRouter(RouterKind):
-    async def backends(self, client: Client, route: str | None) -> list[Backend] | None:
-        listed = (await client.fetch("/workers")).json.get("workers")
+    backends_path = "/workers"
+
+    def backends(self, listing: Json, route: str | None) -> list[Backend] | None:
+        listed = listing.get("workers")
         if not isinstance(listed, list):
             return None
         # A prefill or a decode worker answers no request by itself.

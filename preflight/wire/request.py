@@ -188,6 +188,14 @@ class Request:
         return as_count(self.fields.get("n")) or 1
 
     @property
+    def model(self) -> str | None:
+        return as_text(self.fields.get("model"))
+
+    @property
+    def wants_logprobs(self) -> bool:
+        return bool(self.fields.get("logprobs"))
+
+    @property
     def top_logprobs(self) -> int:
         return as_count(self.fields.get("top_logprobs")) or 0
 

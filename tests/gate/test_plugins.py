@@ -67,6 +67,10 @@ def test_a_check_loads_from_an_entry_point(sim, gate, monkeypatch):
             "plugin-crashed",
         ),
         (HEAD + "await serve.chat('hi')", "nothing-checked"),
+        (
+            HEAD + "import asyncio; serve.expect(asyncio.Future(), 'x', expected=1, seen=2)",
+            "plugin-crashed",
+        ),
         (HEAD + "serve.report('bad-thing', 'broken', effect='fail')", "plugin-crashed"),
         (
             HEAD + "import asyncio; serve.accept(await serve.chat('hi')); "

@@ -25,7 +25,8 @@ def printing(text, status=0):
 def from_router(host, gate):
     def run(own, pages, *flags, section=""):
         def page(request):
-            return JSONResponse(pages[request.url.path])
+            shown = pages[request.url.path]
+            return JSONResponse({}, shown) if isinstance(shown, int) else JSONResponse(shown)
 
         url = host(Starlette(routes=[Route(path, page) for path in pages]))
         tier = f'route = "fast"\nreplicas_from = "router"\n[router]\nbase_url = "{url}"\n{section}'
@@ -69,6 +70,13 @@ def test_from_the_routers_file_where_the_router_lists_none(sim, from_router):
     Path("r.yaml").write_text(rows(("fast", own.url, "sim"), ("fast", bad.url, "sim")))
     outcome = from_router(own, {}, section='config = "r.yaml"')
     assert verdicts(outcome) == {own.url: "pass", bad.url: "fail"}
+
+
+@pytest.mark.parametrize("status", [401, 503])
+def test_the_file_does_not_stand_in_for_a_list_that_is_withheld(sim, from_router, status):
+    Path("r.yaml").write_text(rows(("fast", (own := sim()).url, "sim")))
+    outcome = from_router(own, {"/model/info": status}, section='config = "r.yaml"')
+    assert (outcome.exit, outcome.causes) == (3, ["replicas-not-found"])
 
 
 @pytest.mark.parametrize("pages", [{}, {"/workers": {"workers": []}}])
