@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from preflight import Serve
+from preflight import Reply, Serve
 
 from ._tasks import parsed
 
 _REFUSALS = ("http-error", "template-broken", "error-inside-200")
 
 
-async def expect_clean_refusal(serve: Serve, body: dict[str, Any], what: str) -> dict[str, Any]:
-    """Clients retry a 5xx, and show their user `error.message`. Returns a clean refusal's body."""
+async def expect_clean_refusal(serve: Serve, body: dict[str, Any], what: str) -> Reply | None:
+    """Clients retry a 5xx, and show their user `error.message`. Returns a clean refusal."""
     reply = await serve.send(body, tolerate=_REFUSALS)
     if reply.ok or (reply.failure and reply.failure.code not in _REFUSALS):
-        return {}
+        return None
     refusal = parsed(reply.raw)
     error = refusal.get("error") if isinstance(refusal, dict) else None
     if not 400 <= (reply.status or 0) < 500:
@@ -22,5 +22,5 @@ async def expect_clean_refusal(serve: Serve, body: dict[str, Any], what: str) ->
         message = f"{what} is refused with no error.message: {reply.raw[:200]!r}"
         serve.report("error-unclean", message, reply, about="body")
     else:
-        return dict(refusal)
-    return {}
+        return reply
+    return None

@@ -3,7 +3,7 @@ from typing import Any
 from preflight import Reply, Serve, check
 
 from ._errors import expect_clean_refusal
-from ._tasks import FIND_ORDER, copy_out, recall
+from ._tasks import FIND_ORDER, copy_out, parsed, recall
 
 _PROSE_TOKENS = 200
 _COUNTED_FIELDS = ("model", "system", "messages", "tools", "tool_choice", "thinking")
@@ -16,7 +16,7 @@ _NEAR_ENOUGH = 0.25
 async def messages(serve: Serve) -> None:
     """count_tokens agrees with usage, a stop sequence is named, and errors are Anthropic's."""
     await serve.together([_count_tokens(serve), _stop_sequence(serve), _errors(serve)])
-    serve.summarise("count_tokens, stop_sequence and errors follow the API")
+    serve.summarise("count_tokens, stop_sequence and errors will do for clients")
 
 
 async def _count_tokens(serve: Serve) -> None:
@@ -84,6 +84,6 @@ async def _stop_sequence(serve: Serve) -> None:
 async def _errors(serve: Serve) -> None:
     what = "a request whose messages are a number"
     refusal = await expect_clean_refusal(serve, {"messages": 7}, what)
-    if refusal and refusal.get("type") != "error":
+    if refusal and parsed(refusal.raw).get("type") != "error":
         message = f'{what} is refused in another API\'s words, with no "type": "error"'
-        serve.report("error-unclean", message)
+        serve.report("error-unclean", message, refusal)

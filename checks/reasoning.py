@@ -47,11 +47,13 @@ async def reasoning(serve: Serve) -> None:
 
 async def _ask(serve: Serve, thinking: bool) -> list[Reply]:
     order = serve.plant.number()
-    # Ollama refuses the switch for a model that can't think.
-    refusals = ["http-error"] if serve.tier.thinking_mode != "enabled" and not serve.thinks else []
+    # Ollama refuses the switch for a model that can't think. So does vLLM over Messages, where a
+    # stream has begun by then.
+    may_refuse = serve.tier.thinking_mode != "enabled" and not serve.thinks
+    refusals = ["http-error", "error-inside-200"] if may_refuse else []
     replies = await serve.both_ways(recall(order), thinking=thinking, tolerate=refusals)
     for reply in replies:
-        if reply.failure and reply.failure.code in refusals:
+        if reply.failure and reply.failure.code in refusals and replies[0].status != 200:
             continue
         serve.score(reply, "wrong-answer", contains=order)
         if len(reply.text) > _LONG_PREAMBLE and len(_DELIBERATION.findall(reply.text)) > 1:

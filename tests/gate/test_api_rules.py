@@ -102,6 +102,17 @@ def test_thinking_is_switched_in_the_words_of_messages(sim, gate):
     assert not any("chat_template_kwargs" in body for body in asked)
 
 
+def test_a_model_that_does_not_think_may_refuse_the_switch_inside_a_stream(sim, gate):
+    async def refuse(scope, body):
+        if body.get("thinking", {}).get("type") != "enabled":
+            return None
+        in_a_stream = Response('event: error\ndata: {"error": "no parser"}\n\n')
+        return in_a_stream if body["stream"] else JSONResponse({"error": "no parser"}, 400)
+
+    outcome = gate(sim(through=intercepting(refuse)), "reasoning", tier=MESSAGES)
+    assert outcome.codes == {"not-applicable"}
+
+
 def test_without_the_anthropic_client_sdk_says_what_to_install(sim, gate, monkeypatch):
     monkeypatch.setitem(sys.modules, "anthropic.resources.messages", None)
     outcome = gate(sim(), "sdk", tier=MESSAGES)

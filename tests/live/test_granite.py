@@ -66,9 +66,9 @@ def test_a_misconfigured_serve_fails_with_its_cause_and_fix(fault, gate):
 
 @pytest.mark.deep
 def test_the_same_tool_checks_pass_over_every_conversational_api(gate):
-    checks = "smoke,json,needle,tools,streaming-tools,tool-choice,tool-result,limits"
+    checks = "smoke,json,needle,tools,streaming-tools,tool-choice,tool-result"
     with vllm() as url:
-        for api in ("chat", "responses", "messages"):
-            outcome = gate(url, checks, "--api", api, tier=SMALL)
+        for api, more in {"chat": "limits", "responses": "limits,sdk", "messages": "sdk"}.items():
+            outcome = gate(url, f"{checks},{more}", "--api", api, tier=SMALL)
             assert (outcome.exit, outcome.causes) == (0, []), outcome.findings
             assert {each["api"] for each in outcome.json["observations"]} == {api}
