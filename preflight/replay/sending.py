@@ -31,7 +31,7 @@ class Try:
         expected, reply = self.probe.expected, self.reply
         return Example(
             path=PROTOCOLS[self.probe.api].path,
-            body=self.probe.body | {"model": reply.request.get("model")},
+            body=self.probe.body | {"model": reply.asked.model},
             expected=excerpt(describe(expected), 300) if expected else "",
             seen=self.faults.get(sign, str(reply)) if sign and sign != MISS else str(reply),
         )
