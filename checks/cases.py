@@ -13,12 +13,15 @@ async def cases(serve: Serve) -> None:
     rows = serve.tier.read_cases()
     if not rows:
         serve.skip("the tier names no cases file")
-    held = [await _run(serve, case) for case in rows]
+    held: list[bool] = []
+    for case in rows:
+        can_spare = (len(rows) - held.count(False) - 1) / len(rows) >= serve.tier.cases_pass_rate
+        held.append(await _run(serve, case, can_spare))
     serve.metrics |= {"cases": len(rows), "held": sum(held)}
     serve.detail = f"{sum(held)}/{len(rows)} cases held"
 
 
-async def _run(serve: Serve, case: Case) -> bool:
+async def _run(serve: Serve, case: Case, can_spare: bool) -> bool:
     replies = await serve.together(
         serve.chat(case.messages, tools=case.tools, stream=case.stream, extra_body=case.request)
         for _ in range(case.repeats)
@@ -41,5 +44,8 @@ async def _run(serve: Serve, case: Case) -> bool:
     if wrong := [(reply, lack) for reply, lack in misses if reply.ok]:
         tally = f"{passed} of {case.repeats} passed, and {case.pass_rate:.0%} must"
         message = f"{case.name}: {tally}; expected {wrong[0][1]}, got {wrong[0][0]}"
-        serve.report("case-failed", message, *(reply for reply, _ in wrong), about=case.name)
+        shown = (reply for reply, _ in wrong)
+        serve.report(
+            "case-failed", message, *shown, effect="warns" if can_spare else None, about=case.name
+        )
     return False

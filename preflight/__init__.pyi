@@ -27,6 +27,7 @@ from .api.sim import simulate as simulate
 from .config.cases import Case as Case
 from .config.tier import Tier as Tier
 from .errors import UsageError as UsageError
+from .evals.check import measure_drift as measure_drift
 from .evidence.codes import Code as Code
 from .evidence.run import Run as Run
 from .gate.check import check as check

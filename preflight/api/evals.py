@@ -1,5 +1,6 @@
 """Did the model change, and is it worse?"""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from ..config.units import size
 from ..errors import UsageError, suggest
 from ..evals.comparison import compare, shared_suites
 from ..evals.drift_prompts import DRIFT
-from ..evals.evaluation import Evaluation
+from ..evals.evaluation import Evaluation, earlier_evals
 from ..evals.live import OneServe, TwoServes, rules_for
 from ..evals.sources import kind_of, scores_in
 from ..evals.stored import StoredEval, open_eval
@@ -26,6 +27,7 @@ from ..wire.target import require_known
 from .observer import SILENT, Observer
 from .settings import choose_tier, open_config, warn_unused
 
+_URL = re.compile(r"\w+://|[\w.-]+:\d+(/|$)")
 Source = str | Path | Tier | Eval
 Suites = str | Sequence[str | Path] | None
 
@@ -49,9 +51,9 @@ async def run_eval(
     loaded, store = open_config(config, evidence_dir)
     chosen, wanted = _ready(choose_tier(loaded, tier, settings)), _listed(suites)
     if resume:
-        if (path := next(store.newest_first(Eval, chosen.name), None)) is None:
+        if (stored := next(earlier_evals(store, chosen.name), None)) is None:
             raise UsageError(f"`resume`: {store.root / chosen.name} holds no eval")
-        job = Evaluation(chosen, (stored := open_eval(path)).result.seed)
+        job = Evaluation(chosen, stored.result.seed)
         job.resume(stored)
         _require_as_begun(job.result, wanted, settings)
     elif like:
@@ -109,7 +111,8 @@ async def run_compare(
                 raise UsageError(f"{path} is another harness's log; compare it with a second one")
             warn_unused(observer, settings, ["seed"], f"the samples are those of {path}")
             result, stored = _result(tier, ours, theirs, expect), open_eval(path)
-            result.tier = stored.result.tier if tier is ours else tier.name
+            # A result is kept under its candidate.
+            result.tier = BARE_TIER if tier is ours else tier.name
             names = _stored_suites(stored, wanted, expect)
             job = OneServe(
                 result, tier, stored, names, _count(tier, settings), is_control=tier is ours
@@ -162,7 +165,7 @@ def _side(source: Source, config: Config, store: Store, settings: dict[str, obje
         return store.path(source)
     if isinstance(source, Tier) or (isinstance(source, str) and source in config.sections.tiers):
         return _ready(config.tier(source, settings))
-    if isinstance(source, str) and "://" in source:
+    if isinstance(source, str) and _URL.match(source):
         return _ready(config.tier(None, settings | {"base_url": source}))
     if (path := Path(source)).is_dir() and (path / Eval.FILE_NAME).exists():
         return path / Eval.FILE_NAME
@@ -170,7 +173,7 @@ def _side(source: Source, config: Config, store: Store, settings: dict[str, obje
         # With an @, it may be an address with a password.
         name = "a side" if "@" in str(source) else source
         known = suggest(str(source), config.sections.tiers)
-        raise UsageError(f"{name} is no file, no tier and no http:// URL; {known}")
+        raise UsageError(f"{name} is no file, no tier and no URL; {known}")
     return path
 
 
@@ -231,7 +234,7 @@ def _count(tier: Tier, settings: dict[str, object]) -> int | None:
 
 def _require_as_begun(result: Eval, wanted: list[str], settings: dict[str, object]) -> None:
     """The command that was interrupted may be given again, and no other."""
-    names = {Path(each).name for each in result.asked_for} | {s.name for s in result.suites}
+    names = result.asked_for.keys() | {each.name for each in result.suites}
     begun = {"seed": {result.seed}, "samples": set(result.asked_for.values())}
     differing = [k for k, v in begun.items() if k in settings and v and {size(settings[k])} != v]
     if wanted and {Path(each).name for each in wanted} != names:

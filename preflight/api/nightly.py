@@ -2,7 +2,11 @@
 
 from pathlib import Path
 
+from anyio.from_thread import start_blocking_portal
+
 from ..config.tier import Tier
+from ..errors import UsageError
+from ..evals.reference import NewReference
 from ..evidence.document import ALL_TIERS
 from ..evidence.files import require_writable
 from ..evidence.history import read_history
@@ -13,6 +17,7 @@ from ..latency.workload import drawn
 from ..nightly.baseline import pin
 from ..nightly.night import TierNight, nightly_plan
 from ..nightly.schedule import run_nights
+from ..promote.verify import identity_changes
 from ..replicas.members import find_members
 from .observer import SILENT, Observer
 from .settings import choose_tier, choose_tiers, open_config
@@ -58,16 +63,37 @@ def run_baseline(
     dry_run: bool = False,
     observer: Observer = SILENT,
 ) -> Baseline:
-    """Pin a run, by its id or its folder, for nights to be compared with; or the newest pass."""
+    """Pin a run, by its id or its folder, for nights to be compared with; or the newest pass.
+
+    Where the tier has `suites`, they are run, and the answers kept as its reference.
+    """
     loaded, store = open_config(config, evidence_dir)
-    history = read_history(store, choose_tier(loaded, tier, {}).name)
+    chosen = choose_tier(loaded, tier, {})
+    history = read_history(store, chosen.name)
     pinned = pin(history, None if run is None else str(run))
+    reference = NewReference(chosen) if chosen.suites else None
     if dry_run:
-        observer.planned([f"would pin the run {pinned.baseline_run_id}."])
+        asking = f", and keep what {chosen.base_url} answers" if reference else ""
+        observer.planned([f"would pin the run {pinned.baseline_run_id}{asking}."])
         return pinned
+    if reference:
+        pinned.has_reference = _recorded(reference, history.run(pinned.baseline_run_id), observer)
     with lifecycle(pinned, store):
         observer.began(pinned, store.root)
+        if reference and pinned.has_reference:
+            reference.keep(store.folder(pinned))
     return pinned
+
+
+def _recorded(reference: NewReference, run: Night | None, observer: Observer) -> bool:
+    # In a thread of its own, since the caller may be inside an event loop.
+    with observer.progress(reference.describe), start_blocking_portal() as portal:
+        if why := portal.call(reference.record, observer.tell):
+            raise UsageError(f"nothing was pinned, since the suites could not be run: {why}")
+    changes = identity_changes(run.serve, reference.result.serve) if run else ()
+    if other := [each.message for each in changes if each.code != "serve-restarted"]:
+        observer.warn(f"the reference stays as it was: since that run, {other[0]}")
+    return not other
 
 
 def _describe(plan: Plan, timed: bool) -> str:

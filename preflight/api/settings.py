@@ -1,6 +1,7 @@
 """The settings that the functions share."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,7 +20,10 @@ def open_config(config: Path | str | None, evidence_dir: Path | str | None) -> t
     loaded = load_config(Path(config) if config else None)
     # Any command may meet their engines and codes. Only a gate needs all of them to be there.
     load_plugins(path for path in loaded.sections.plugins if path.is_file())
-    return loaded, Store(Path(evidence_dir or loaded.evidence_dir))
+    if evidence_dir:
+        sections = loaded.sections.model_copy(update={"evidence_dir": Path(evidence_dir)})
+        loaded = replace(loaded, sections=sections)
+    return loaded, Store(loaded.evidence_dir)
 
 
 def choose_tier(config: Config, tier: str | Tier | None, settings: Mapping[str, object]) -> Tier:

@@ -137,6 +137,8 @@ def _read_row(path: Path, number: int, row: str) -> Case:
         raise UsageError(f"{place}: it is nested more than {MOST_DEPTH} deep") from None
     if not isinstance(table, dict):
         raise UsageError(f"{place}: expected one JSON object on each line")
+    if "expect" not in table and ("model" in table or "body" in table):
+        raise UsageError(f"{place}: a case needs `expect`; a log of requests goes under `suites`")
     table.setdefault("name", f"line {number}")
     case = validate(Case, table, lambda keys: f"{place}: {'.'.join(keys)}" if keys else place)
     try:

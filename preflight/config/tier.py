@@ -67,6 +67,7 @@ class Requirements(Settings):
     tool_batch: Annotated[Size, Field(le=1024)] = 20
     shared_prefix_tokens: Annotated[Count, Field(le=1024 * 1024)] = 5000
     cases: ConfigPath | None = None
+    cases_pass_rate: float = Field(1, gt=0, le=1)
     latency: Latency = Field(default_factory=Latency)
     options: dict[str, dict[str, JsonValue]] = Field({}, repr=False)
     waive: dict[str, Reason] = {}

@@ -1,6 +1,6 @@
 """The work of `eval`: plan the suites, ask one serve, and keep every answer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from ..config.tier import Tier
@@ -10,7 +10,7 @@ from ..evidence.store import Store, UnreadableError
 from ..latency.job import measuring
 from .recording import Recording
 from .stored import StoredEval, open_eval
-from .suites import choose_suites
+from .suites import SUITES
 from .suites.base import Suite
 
 # Not a random one, so that any two evals can be paired.
@@ -28,7 +28,7 @@ class Evaluation:
 
     def plan(self, suites: list[Suite], samples: int | None) -> None:
         for suite in suites:
-            self.result.asked_for[suite.source] = count = samples or suite.samples
+            self.result.asked_for[suite.name] = count = samples or suite.samples
             if suite.levels:
                 self._unfitted.append(suite)
             else:
@@ -36,24 +36,28 @@ class Evaluation:
 
     def resume(self, stored: StoredEval) -> None:
         self._resumed, self.result.asked_for = stored.result, stored.result.asked_for
+        # Until the serve has answered, so that a resumption that fails can be resumed in turn.
+        self.result.model, self.result.serve = stored.result.model, stored.result.serve
+        self._require_the_same_serve()
         # Its answers are as old as the first of them.
         self.result.began_at = stored.result.began_at or stored.result.started_at
         planned = [each.name for each in stored.result.suites]
         self.recording.copy(stored, planned, None, answers=True)
-        if unplanned := [each for each in list(self.result.asked_for) if not _is_in(each, planned)]:
-            for suite in choose_suites(unplanned):
-                self.plan([suite], self.result.asked_for[suite.source])
+        # Generated suites that it had not yet fitted.
+        asked = (suite for name, suite in SUITES.items() if name in self.result.asked_for)
+        self._unfitted = [suite for suite in asked if suite.name not in planned]
 
     def describe_plan(self) -> str:
         counts = {each.name: each.samples for each in self.result.suites}
         for sample in self.result.samples:
             counts[sample.suite] -= sample.is_answered
-        counts |= {each.name: self.result.asked_for[each.source] for each in self._unfitted}
+        counts |= {each.name: self.result.asked_for[each.name] for each in self._unfitted}
         return ", ".join(f"{name} ({count:,} samples)" for name, count in counts.items())
 
     async def run(self, store: Store, tell: Callable[[str], None]) -> None:
         recording, tier = self.recording, self.recording.tier
-        last = last_eval(store, tier.name) if self._unfitted else None
+        passed = (each.result for each in earlier_evals(store, tier.name) if each.result.passed)
+        last = next(passed, None) if self._unfitted else None
         with measuring(self.result, store, tier.deadline, tier.given):
             try:
                 await recording.connect()
@@ -69,7 +73,7 @@ class Evaluation:
             level = levels.get(suite.name) or await recording.fit(suite)
             how = "as in this tier's last eval" if suite.name in levels else "fitted to this serve"
             tell(f"{suite.name}: level {level} of {suite.levels}, {how}")
-            places = range(self.result.asked_for[suite.source])
+            places = range(self.result.asked_for[suite.name])
             recording.add(suite, recording.draw(suite, places, level), level)
         await recording.answer()
 
@@ -80,23 +84,18 @@ class Evaluation:
         return {each.name: each.level for each in last.suites if each.level}
 
     def _require_the_same_serve(self) -> None:
-        if (then := self._resumed) and then.model:
+        if then := self._resumed:
             facts = (_facts(then), _facts(self.result))
             if keys := [key for key, value in facts[0].items() if value != facts[1][key]]:
                 raise UsageError(f"`resume`: the serve is not the same: {', '.join(keys)} changed")
 
 
-def last_eval(store: Store, tier: str) -> Eval | None:
-    """The newest that passed, without its samples."""
+def earlier_evals(store: Store, tier: str) -> Iterator[StoredEval]:
+    """Those that reached their serve, newest first."""
     for path in store.newest_first(Eval, tier):
         with suppress(UnreadableError):
-            if (result := open_eval(path).result).passed:
-                return result
-    return None
-
-
-def _is_in(source: str, names: list[str]) -> bool:
-    return source.rpartition("/")[2] in names
+            if (stored := open_eval(path)).result.model:
+                yield stored
 
 
 def _facts(result: Eval) -> dict[str, object]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import fmean
 
 import zstandard
+from msgspec.structs import replace
 
 from ..errors import UsageError
 from ..evidence.evals import Side, SuiteResult
@@ -37,7 +38,8 @@ def read_inspect(path: Path) -> Scores:
     """A .eval file, or a log in JSON."""
     try:
         if not zipfile.is_zipfile(path):
-            log = as_dict(parsed(path.read_bytes()))
+            if not isinstance(log := parsed(path.read_bytes()), dict):
+                raise EOFError("it is cut short, or no log of Inspect")
             return _of_inspect(path, log, as_dicts(log.get("samples")))
         with zipfile.ZipFile(path) as archive:
             names = dict.fromkeys(archive.namelist())
@@ -119,7 +121,7 @@ def _collected(path: Path, samples: Iterable[Scored]) -> Scores:
     scores, others, failed = Scores(Side(source=str(path)), {}), set[str](), dict[str, Row]()
     for sample_id, row, values in samples:
         if row.errors or not values:
-            failed[sample_id] = row._replace(score=0, errors=1)
+            failed[sample_id] = replace(row, score=0, errors=1)
             continue
         for name, value in values.items():
             if sample_id in scores.rows[name]:
@@ -127,9 +129,9 @@ def _collected(path: Path, samples: Iterable[Scored]) -> Scores:
             if (share := _share(value)) is None:
                 others.add(name)
             elif math.isnan(share):
-                scores.rows[name][sample_id] = row._replace(score=0, errors=1)
+                scores.rows[name][sample_id] = replace(row, score=0, errors=1)
             else:
-                scores.rows[name][sample_id] = Row(row.question, share, *row[2:])
+                scores.rows[name][sample_id] = replace(row, score=share)
     for name, rows in scores.rows.items():
         if name not in others and not _LOWER_IS_BETTER.search(name):
             rows |= failed

@@ -11,6 +11,8 @@ from ..evidence.document import Verdict
 # A comparison's suites share the chance of a false alarm. A pass needs all, so it needs no sharing.
 _FALSE_ALARM = 0.0025
 _FALSE_PASS = 0.025
+# Where more samples are there for the asking, a pass can afford to be surer.
+_FALSE_PASS_SEQUENTIAL = 0.005
 # Shares of the wealth to bet on each sample. The bold ones win where answers seldom differ.
 _STAKES = (0.03, 0.1, 0.25, 0.45, 0.65, 0.8, 0.9, 0.97)
 _HALVINGS = 24
@@ -51,7 +53,8 @@ class Rule:
     def judge(self, seen: Tally, at_worst: Tally | None = None) -> Judgement:
         """`at_worst` takes the control's errors for right answers, so that they hide no drop."""
         low = -self._upper(seen.swapped(), _FALSE_ALARM / self.suites)
-        high = self._upper(at_worst or seen, _FALSE_PASS)
+        false_pass = _FALSE_PASS_SEQUENTIAL if self.sequential else _FALSE_PASS
+        high = self._upper(at_worst or seen, false_pass)
         if high <= self.max_drop:
             return Judgement(low, high, "pass")
         is_worse = seen.drop > self.max_drop and low > 0

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..errors import UsageError
 from ..evidence.evals import Flip, SuiteComparison, SuiteResult
 from .outcomes import ERROR
@@ -35,10 +37,13 @@ def pair(name: str, control: Scores, candidate: Scores, limit: int | None) -> Pa
             f"{name}: {control.side.source} and {candidate.side.source} were not asked the same "
             f"questions: {seen or 'they share no sample'}{_why(name, control, candidate)}"
         )
+    # A harness's log does not say how long it should be, so the other has to.
+    is_open_ended = control.seed is None and limit is None
+    unasked = len(theirs) - len(shared) if is_open_ended else 0
     answered = [each for each in shared if theirs[each].score is not None]
     return Pairing(
         [each for each in answered if ours[each].score is not None],
-        sum(ours[each].score is None for each in wanted),
+        sum(ours[each].score is None for each in wanted) + unasked,
         len(wanted) - len(answered),
     )
 
@@ -100,14 +105,16 @@ def _tally(drops: list[float]) -> Tally:
 
 def _scored(ours: Row, theirs: Row, counts: Counter[tuple[str, int]]) -> tuple[Row, Row]:
     """Each side's last answer against the control's first: it loses by a fault of its own."""
-    faults = [row.outcomes[-1].faults(ours.outcomes[0]) for row in (ours, theirs)]
+    usual = min(ours.outcomes, key=lambda each: ERROR in each.flaws)
+    faults = [row.outcomes[-1].faults(usual) for row in (ours, theirs)]
+    # A request that both always refuse is the client's fault, and hides nothing.
+    is_invalid = ours.refused and theirs.refused
     counts.update((name, side) for side in (0, 1) for name in faults[side])
 
     def scored(row: Row, own: frozenset[str], other: frozenset[str]) -> Row:
         is_sound = ERROR not in own and (ERROR in other or own <= other)
         said = f"[{', '.join(sorted(own))}] {row.said}" if own else row.said
-        # A request that the control always refuses is the client's fault, and hides nothing.
-        return row._replace(score=is_sound, errors=ERROR in own and not ours.refused, said=said)
+        return replace(row, score=is_sound, errors=ERROR in own and not is_invalid, said=said)
 
     return scored(ours, *faults), scored(theirs, *reversed(faults))
 

@@ -1,6 +1,6 @@
 """One live serve's answers, gathered into an eval that is saved as it grows."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from statistics import fmean
 from time import monotonic
@@ -163,6 +163,9 @@ class Recording:
     def _note_answer(self) -> None:
         self.requests += 1
         if (began := monotonic()) > self._save_at:
+            answered = Counter(each.suite for each in self.result.samples if each.is_answered)
+            for suite in self.result.suites:
+                suite.answered = answered[suite.name]
             self.save(self.result)
             self._save_at = monotonic() + max(_SAVE_EVERY_S, _SAVE_SHARE * (monotonic() - began))
 

@@ -3,17 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..evidence.evals import Answer, Eval, EvalSample, Side, SuiteResult
-from ..wire.request import Request
-from ..wire.untrusted import excerpt
+from ..wire.request import Request, Turn
+from ..wire.untrusted import Json, excerpt
 from .outcomes import Outcome
 from .samples import measures_drift, question_of
 
 
-class Row(NamedTuple):
-    """One sample. Its texts are excerpts."""
+class Row(Struct, frozen=True, gc=False):
+    """One sample, with excerpts of its texts. Untracked, so that 100,000 cost no collections."""
 
     question: str
     # None until it is answered.
@@ -64,13 +66,19 @@ def row_of(sample: EvalSample) -> Row:
         right += bool(each.correct and not each.error)
         errors += each.error is not None
         shown = shown if each.correct else each
-    request = Request(sample.request)
-    texts = excerpt(request.turns[-1].text.strip()), excerpt(sample.expected), _said(shown)
+    texts = _asked(sample.request), excerpt(sample.expected), _said(shown)
     row = Row(question, right / len(answers), errors / len(answers), *texts)
     if sample.expect is not None:
         return row
-    outcomes = tuple(Outcome.of(request, each) for each in answers)
-    return row._replace(outcomes=outcomes, refused=all(each.refused for each in answers))
+    outcomes = tuple(Outcome.of(Request(sample.request), each) for each in answers)
+    return replace(row, outcomes=outcomes, refused=all(each.refused for each in answers))
+
+
+def _asked(fields: Json) -> str:
+    last = fields["messages"][-1]
+    # Most turns are plain text, and to parse them all would take a fifth of the time.
+    text = content if type(content := last.get("content")) is str else Turn.of(last).text
+    return excerpt(text.strip())
 
 
 def _said(answer: Answer) -> str:

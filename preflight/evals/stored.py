@@ -25,6 +25,7 @@ class StoredEval(NamedTuple):
 
     def samples(self) -> Iterator[EvalSample]:
         suites = {each.name: set[str]() for each in self.result.suites}
+        graded = {e.name for e in self.result.suites if e.kind not in ("drift", "log")}
         for index, raw in enumerate(self.unread):
             try:
                 sample = EvalSample.model_validate_json(bytes(raw))
@@ -33,6 +34,8 @@ class StoredEval(NamedTuple):
             ids = suites.get(sample.suite)
             if ids is None or (sample.opening and sample.opening not in self.result.openings):
                 raise UnreadableError(f"{self.path}: damaged: samples.{index} refers to nothing")
+            if (sample.expect is not None) != (sample.suite in graded):
+                raise UnreadableError(f"{self.path}: damaged: samples.{index} is of another kind")
             if sample.id in ids:
                 raise UnreadableError(f"{self.path}: damaged: samples.{index} is there twice")
             ids.add(sample.id)

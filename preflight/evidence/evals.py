@@ -1,6 +1,6 @@
 """The results of eval and compare."""
 
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AwareDatetime, Field, JsonValue, field_validator
 
@@ -8,6 +8,7 @@ from .document import Stored, Verdict, worst
 from .latency import Measurement, ServeMeasurement
 from .run import Identity
 
+Logprob = Annotated[float, Field(ge=-100, le=0.1)]
 SuiteKind = Literal["drift", "generated", "cases", "log", "harness"]
 
 
@@ -15,7 +16,7 @@ class Position(Stored):
     """One token of an answer, and the tokens that the model would have taken in its place."""
 
     token: str = Field(description="Empty for a part of a character.")
-    top: dict[str, float] = Field(description="Logprobs; empty where they were implausible.")
+    top: dict[str, Logprob] = Field(description="Empty where they were implausible.")
     greedy: bool = Field(True, description="The token is the likeliest one.")
 
 
@@ -87,7 +88,7 @@ class Eval(ServeMeasurement):
     settings: dict[str, JsonValue] = Field({}, description="The tier's launch settings.")
     manner: dict[str, JsonValue] = Field({}, description="What the tier adds to each request.")
     began_at: AwareDatetime | None = Field(None, description="Of the run that it resumes.")
-    asked_for: dict[str, int] = Field({}, description="How many samples, by suite or file.")
+    asked_for: dict[str, int] = Field({}, description="How many samples, by suite.")
     suites: list[SuiteResult] = []
     openings: dict[str, Opening] = {}
     samples: list[EvalSample] = []

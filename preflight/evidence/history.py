@@ -25,6 +25,18 @@ class History:
     def run(self, run_id: str | None) -> Night | None:
         return next((run for run in self.runs if run.run_id == run_id), None)
 
+    def standing_decisions(self) -> list[Receipt | Baseline]:
+        """Pins and promotions, without the promotions that were rolled back."""
+        standing: list[Receipt | Baseline] = []
+        for decision in self.decisions:
+            if isinstance(decision, Baseline) or decision.outcome == "promoted":
+                standing.append(decision)
+            elif decision.kind == "rollback" and decision.outcome == "rolled-back":
+                promotions = (each for each in reversed(standing) if isinstance(each, Receipt))
+                undone = next((p for p in promotions if p.new_digest == decision.old_digest), None)
+                standing = [each for each in standing if each is not undone]
+        return standing
+
 
 def read_history(store: Store, tier: str) -> History:
     history = History(tier)

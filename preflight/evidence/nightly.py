@@ -5,6 +5,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import AwareDatetime, Field, JsonValue
 
 from .document import Document, Stored, Verdict
+from .evals import SuiteComparison
 from .latency import Estimate, Measurement, Metric
 from .run import Cause, Identity, Run, Status
 
@@ -55,6 +56,7 @@ class Night(Measurement):
     baseline_run_id: str | None = None
     changes: list[Change] = []
     flaky: list[str] = []
+    suites: list[SuiteComparison] = Field([], description="Run after a declared change.")
 
     load: dict[str, JsonValue] | None = Field(None, description="Null where none was measured.")
     latency: list[Estimate] = []
@@ -103,3 +105,4 @@ class Baseline(Document):
 
     kind: Literal["baseline"] = "baseline"
     baseline_run_id: str
+    has_reference: bool = Field(False, description="The serve's answers are kept beside it.")

@@ -80,6 +80,7 @@ class Receipt(Document):
     final_digest: str | None = None
     evidence_run_id: str | None = None
     canary_run_id: str | None = None
+    compare_run_id: str | None = None
     diff: str = Field("", description="With secrets masked.")
     gpus: list[GpuAccount] = []
     steps: list[Step] = []

@@ -144,6 +144,8 @@ def demands_of(tier: Tier) -> dict[str, JsonValue]:
     demands["extra_body"] = digest(tier.extra_body) if tier.extra_body else None
     demands["options"] = digest(tier.options) if tier.options else None
     cases = [_as_digested(case) for case in tier.read_cases()]
+    if cases and tier.cases_pass_rate < 1:
+        cases.append({"pass_rate": tier.cases_pass_rate})
     demands["cases"] = digest(cases) if cases else None
     demands["api"] = None if tier.api == ("chat",) else ",".join(tier.api)
     # A header can choose the backend, the adapter or the tenant.

@@ -61,7 +61,7 @@ def tell_of_deadline(target: Target, prompts: list[int], tell: Callable[[str], N
 
 @contextmanager
 def measuring(
-    result: Measurement, store: Store, deadline: float, given: Collection[str]
+    result: Measurement, store: Store | None, deadline: float, given: Collection[str]
 ) -> Iterator[None]:
     """The lifecycle of a measurement, which a deadline or an unreachable serve ends quietly."""
     cut_short = [finding("interrupted", "the measurement was interrupted")]

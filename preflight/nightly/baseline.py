@@ -28,17 +28,11 @@ def baseline_for(tonight: Night, history: History) -> Night | None:
 
 
 def chosen_run_ids(history: History) -> list[str | None]:
-    """Pins and promotions, oldest first, without the promotions that were rolled back."""
-    standing: list[tuple[str | None, str | None]] = []
-    for decision in history.decisions:
-        if isinstance(decision, Baseline):
-            standing.append((decision.baseline_run_id, None))
-        elif decision.outcome == "promoted":
-            standing.append((decision.evidence_run_id, decision.new_digest))
-        elif decision.kind == "rollback" and decision.outcome == "rolled-back":
-            undone = [each for each in standing if each[1] == decision.old_digest]
-            standing = [each for each in standing if each not in undone[-1:]]
-    return [run_id for run_id, _ in standing]
+    """Oldest first."""
+    return [
+        each.baseline_run_id if isinstance(each, Baseline) else each.evidence_run_id
+        for each in history.standing_decisions()
+    ]
 
 
 def nights_since(baseline: Night | None, history: History) -> list[Night]:

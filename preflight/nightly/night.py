@@ -10,11 +10,14 @@ import anyio
 from ..config.file import Config
 from ..config.tier import Tier
 from ..errors import UsageError
+from ..evals.drift_prompts import DRIFT
+from ..evals.reference import reference_of
 from ..evidence.codes import depth_of, finding
 from ..evidence.document import verdict_of, worst
 from ..evidence.history import read_history
 from ..evidence.lifecycle import lifecycle
 from ..evidence.nightly import Night
+from ..evidence.run import Run
 from ..evidence.store import Store
 from ..gate.plan import Plan, make_plan
 from ..gate.runner import Gate, new_run
@@ -25,6 +28,7 @@ from ..wire.protocols import PROTOCOLS
 from ..wire.target import UnreachableError, discover
 from .baseline import baseline_for
 from .changes import Comparison
+from .grades import declared_change_on, grade
 from .groups import share_hardware
 from .latency import LatencyWatch, Measured, NotMeasuredError, measure
 from .prune import prune
@@ -38,7 +42,9 @@ LATENCY = "latency"
 def nightly_plan(config: Config, tier: Tier) -> tuple[Plan, bool]:
     """The tier's gate for the night, and whether its latency is measured."""
     routed = ["route"] if tier.route and config.sections.router else []
-    wanted = tier.nightly_checks or (*tier.checks, *routed, LATENCY)
+    is_watched = tier.suites and reference_of(Store(config.evidence_dir), tier.name)
+    drift = [f"{DRIFT}@{tier.api[0]}"] if is_watched else []
+    wanted = tier.nightly_checks or (*tier.checks, *routed, *drift, LATENCY)
     checks = tuple(each for each in wanted if each != LATENCY or tier.latency.limits)
     plan = make_plan(config, tier.model_copy(update={"checks": checks or _least(tier)}))
     return plan, not {LATENCY, "all"}.isdisjoint(wanted)
@@ -80,6 +86,16 @@ class TierNight:
             if evidence.finished_at:
                 self.night = Night.of(evidence)
                 self.night.left_out = [name for name in self._plan.names if name not in plan.names]
+        await self._grade(evidence, tell)
+
+    async def _grade(self, run: Run, tell: Callable[[str], None]) -> None:
+        if self.night is None or not self.tier.suites:
+            return
+        if (reference := reference_of(self._store, self.tier.name)) is None:
+            self.night.findings.append(finding("reference-missing", "no pin or promotion kept one"))
+        elif url := declared_change_on(run):
+            changed = self.tier.model_copy(update={"base_url": url})
+            await grade(self.night, changed, reference, self._store.folder(run), tell)
 
     async def time(self, tell: Callable[[str], None]) -> None:
         night = self.night

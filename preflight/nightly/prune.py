@@ -46,5 +46,5 @@ def _needed(history: History, tonight: Night) -> set[str | None]:
         if isinstance(decision, Baseline):
             needed.add(decision.baseline_run_id)
         else:
-            needed |= {decision.evidence_run_id, decision.canary_run_id}
+            needed |= {decision.evidence_run_id, decision.canary_run_id, decision.compare_run_id}
     return needed

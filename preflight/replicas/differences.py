@@ -39,10 +39,10 @@ def differences(runs: Sequence[Run], our_lag_s: float) -> list[Difference]:
         # A count that a broken reply lacks is no other template.
         if trait == "template":
             values = {url: value for url, value in values.items() if value != _NOT_TOLD}
-        found += _split(trait, values)
+        found += split(trait, values)
     for feature in sorted({feature for run in runs for feature in run.supports}):
         tried = {run.base_url: run.supports[feature] for run in runs if feature in run.supports}
-        found += _split("supports", tried, feature)
+        found += split("supports", tried, feature)
     return [*found, *_slower(runs, our_lag_s)]
 
 
@@ -57,7 +57,7 @@ def findings_of(found: Sequence[Difference], must_match: Collection[str]) -> Ite
         yield finding("replicas-differ", seen, effect="fails" if demanded else None)
 
 
-def _split(trait: Trait, values: dict[str, str], feature: str | None = None) -> list[Difference]:
+def split(trait: Trait, values: dict[str, str], feature: str | None = None) -> list[Difference]:
     groups = defaultdict[str, list[str]](list)
     for url, value in values.items():
         groups[value].append(url)

@@ -22,6 +22,7 @@ from ..gate.recorder import Recorder
 from ..gate.runner import Gate, new_run
 from ..routers.proof import ROUTE_CHECK, ask_as_routed
 from .differences import differences, findings_of
+from .drift import ReplicaDrift, worth_measuring
 from .members import Members, find_members
 from .merge import merged_causes, merged_results
 from .turns import Turns
@@ -61,6 +62,7 @@ class ReplicaGate:
         self._running: dict[str, Gate] = {}
         self._runs: dict[str, Run] = {}
         self._route: Run | None = None
+        self._drift = ReplicaDrift(plan.tier)
         self._ran_to_end = False
 
     async def run(self, *, wait: float = 0, tell: Callable[[str], None] | None = None) -> Run:
@@ -75,6 +77,8 @@ class ReplicaGate:
                         group.start_soon(self._gate_replica, replica, turns, wait)
                 background.cancel_scope.cancel()
             await self._prove_route()
+            due = worth_measuring(self._plan.tier, list(self._runs.values()))
+            await self._drift.measure([r for r in self._members.asked if r.base_url in due], turns)
             self._ran_to_end = True
         return self.evidence
 
@@ -82,7 +86,7 @@ class ReplicaGate:
         """What the run is doing now."""
         running, asked = list(self._running.items()), len(self._members.asked)
         oldest = "".join(f"; {url}: {gate.describe()}" for url, gate in running[:1])
-        return f"{len(self._runs)} of {asked} replicas done{oldest}"
+        return self._drift.describe() or f"{len(self._runs)} of {asked} replicas done{oldest}"
 
     async def _gate_replica(self, replica: Tier, turns: Turns, wait: float) -> None:
         url = replica.base_url
@@ -148,10 +152,11 @@ class ReplicaGate:
             evidence.supports = first.supports
         self._add_route()
 
-        evidence.differences = differences(runs, self._our_lag_s)
+        evidence.differences = [*differences(runs, self._our_lag_s), *self._drift.differences()]
         found = [
             *self._members.findings,
             *findings_of(evidence.differences, tier.replicas_must_match),
+            *self._drift.findings(),
         ]
         # A killed run has not compared them, whatever each has shown by itself.
         if not self._ran_to_end and not evidence.causes:

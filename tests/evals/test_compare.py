@@ -1,20 +1,22 @@
 import json
+import subprocess
+import time
 from pathlib import Path
 
 import anyio
 import pytest
 
 from preflight import Tier, run_compare, run_eval
-from tests.conftest import write_config
+from tests.conftest import PREFLIGHT, write_config
 
 from .conftest import Mortal, asking, failing_on, sums, write_rows, wrong_on
 
 
 def test_equal_serves_are_asked_until_they_pass(sim, compare):
-    outcome = compare(sim(), sim(), "tools")
+    outcome = compare(sim(), sim(), "tools", "--max-drop", 0.15)
     [suite] = outcome.json["suites"]
     assert (outcome.exit, outcome.json["changed"]) == (0, None)
-    assert (suite["samples"], suite["level"], suite["control"], suite["lost"]) == (100, 2, 1, 0)
+    assert (suite["samples"], suite["level"], suite["control"], suite["lost"]) == (50, 2, 1, 0)
 
 
 def test_a_drop_fails_and_its_answers_are_shown(sim, cli):
@@ -92,6 +94,8 @@ def test_a_serve_that_dies_is_resumed(sim, keep, compare, cli):
     outcome = compare("a.json", "a.json", None, "--max-drop", 0.5)
     assert (outcome.exit, outcome.codes) == (3, {"samples-missing"})
 
+    # Neither a resumption nor a new eval that finds the serve dead loses anything.
+    assert [keep(serve, "a.json", cases, 80, *flags).exit for flags in (["--resume"], [])] == [3, 3]
     life.requests, serve.settings.version = 1000, "0.2.0"
     assert "version, fingerprint changed" in keep(serve, "a.json", cases, 80, "--resume").err
     serve.settings.version = "0.1.0"
@@ -139,6 +143,7 @@ def edited(change):
         (lambda text: text.replace("preflight/1", "preflight/9"), "upgrade preflight"),
         (lambda text: text.replace('"kind": "eval"', '"kind": "bench"'), "no eval"),
         (edited(lambda t: t["samples"][1].update(request={})), "samples.1.request"),
+        (edited(lambda t: t["suites"][0].update(kind="log")), "of another kind"),
         (edited(lambda t: t["samples"].append(t["samples"][0])), "twice"),
         (edited(lambda t: t["samples"][0].update(opening="x")), "refers to nothing"),
         (edited(lambda t: t["samples"][0].update(request=asking("Eh?"))), "not asked the same"),
@@ -178,6 +183,26 @@ def test_bad_usage_sends_nothing(sim, cli, words, message):
     write_config((serve := sim()).url)
     outcome = cli("compare", *words.split())
     assert (outcome.exit, message in outcome.err, serve.requests) == (2, True, [])
+
+
+def test_a_file_does_not_choose_where_evidence_goes(sim, keep, compare):
+    table = keep(serve := sim(), "a.json", write_rows("c.jsonl", sums(2)), 2).json
+    Path("a.json").write_text(json.dumps(table | {"tier": "../elsewhere"}))
+    for sides in ((serve.url.removeprefix("http://"), "a.json"), ("a.json", "a.json")):
+        assert compare(*sides, None).json["tier"] == "adhoc"
+
+
+def test_a_killed_eval_keeps_its_samples(sim, cli):
+    serve, cases = sim(ttft_ms=20), write_rows("c.jsonl", sums(1000))
+    words = ["eval", "--base-url", serve.url, "--suites", cases]
+    with subprocess.Popen([*PREFLIGHT, *words], stderr=subprocess.DEVNULL) as process:
+        while len(serve.requests) < 12 and process.poll() is None:
+            time.sleep(0.02)
+        process.kill()
+    [path] = Path("evidence/adhoc").glob("*/eval.json")
+    kept = json.loads(path.read_text())
+    assert (kept["finished_at"], kept["suites"][0]["answered"] > 0) == (None, True)
+    assert "would ask" in cli(*words, "--resume", "--dry-run").out
 
 
 def test_a_dry_run_sends_nothing(sim, cli):

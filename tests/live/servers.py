@@ -108,8 +108,8 @@ def ollama(*, size="360M", context=None):
 
 
 @contextmanager
-def vllm(*flags, tools=VLLM_TOOLS, under=()):
-    command = [*under, install.vllm().with_name("vllm"), "serve", install.granite()]
+def vllm(*flags, tools=VLLM_TOOLS, under=(), model=None):
+    command = [*under, install.vllm().with_name("vllm"), "serve", model or install.granite()]
     with _torch_server([*command, "--enforce-eager", *tools, *flags]) as url:
         yield url
 
@@ -123,9 +123,9 @@ def vllm_with(folder, *flags):
 
 
 @contextmanager
-def sglang(*flags, tools=SGLANG_TOOLS, under=()):
+def sglang(*flags, tools=SGLANG_TOOLS, under=(), model=None):
     command = [*under, install.sglang(), "-m", "sglang.launch_server", "--device", "cpu"]
-    command += ["--model-path", install.granite(), "--max-total-tokens", "16384"]
+    command += ["--model-path", model or install.granite(), "--max-total-tokens", "16384"]
     command += ["--attention-backend", "torch_native", "--sampling-backend", "pytorch"]
     # It ends itself when one batch takes over 300 s, as one does on half a core.
     command += ["--watchdog-timeout", "3600"]

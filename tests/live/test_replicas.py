@@ -97,7 +97,7 @@ def test_other_weights_under_the_same_name(cli):
         outcome = cli("--json")
     assert {each["model"] for each in outcome.json["replicas"]} == {"smol"}
     found = {each["trait"]: each["odd"] for each in outcome.json["differences"]}
-    assert found["fingerprint"] == [odd]
+    assert found["fingerprint"] == found["drift"] == [odd]
     assert "replicas-differ" in outcome.codes
 
 

@@ -32,11 +32,6 @@ class Suite:
     samples: int
     # A generated suite has levels of difficulty, from 1, and no last sample.
     levels: int = 0
-    path: str | None = None
-
-    @property
-    def source(self) -> str:
-        return self.path or self.name
 
 
 class Question(NamedTuple):

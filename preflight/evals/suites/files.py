@@ -21,10 +21,11 @@ from .base import Draw, Suite
 _CASES, _LOGGED = 2000, 300
 # Where the Batch API, gateways and LiteLLM's logs keep the body.
 _WRAPPERS = ("body", "request", "proxy_server_request")
+_CAPS = ("max_tokens", "max_completion_tokens")
 # The rest is the tier's to say, or may hold a key or another address.
 _KEPT = (
     *("messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "stream"),
-    *("max_tokens", "max_completion_tokens", "stop", "frequency_penalty", "presence_penalty"),
+    *(*_CAPS, "stop", "frequency_penalty", "presence_penalty"),
     *("reasoning_effort", "chat_template_kwargs", "structured_outputs"),
 )
 
@@ -35,10 +36,9 @@ def suite_in(path: Path) -> Suite:
         raise UsageError(f"{path}: a suite must be a plain file, since it is read twice")
     if (first := next(rows_in(path), None)) is None:
         raise UsageError(f"{path}: it holds no rows")
-    where = str(path.absolute())
     if "expect" in first[1]:
-        return Suite(path.name, "cases", partial(_cases, path), _CASES, path=where)
-    return Suite(path.name, "log", partial(_logged, path), _LOGGED, path=where)
+        return Suite(path.name, "cases", partial(_cases, path), _CASES)
+    return Suite(path.name, "log", partial(_logged, path), _LOGGED)
 
 
 def _cases(path: Path, draw: Draw, places: range) -> list[EvalSample]:
@@ -68,6 +68,10 @@ def _logged(path: Path, draw: Draw, places: range) -> list[EvalSample]:
     for number, body in _drawn(path, draw.seed, places.stop, has_expect=False):
         kept = {key: body[key] for key in _KEPT if body.get(key) is not None}
         request = _sendable(f"{path}: line {number}", kept)
+        for cap in request.keys() & _CAPS:
+            if not isinstance(value := request[cap], int | float) or value % 1:
+                raise UsageError(f"{path}: line {number}: {cap} is not a whole number")
+            request[cap] = int(value)
         if len(samples) < PROMPTS:
             request |= MEASURING | {"stream": False}
         sample = EvalSample(suite=path.name, id=f"line {number}", request=request, repeats=2)

@@ -42,11 +42,6 @@ def comparison_view(result: Comparison) -> View:
     ]
     view = View(f"{result.tier}: compare", lead, [*map(Note, result.findings)])
     view.caveat = _privacy(result.suites)
-    view.add_table(
-        f"Accuracy; a drop of {_points(result.max_drop)} points is allowed",
-        ["suite", "verdict", "samples", "control", "candidate", "drop", "lost", "gained"],
-        [*map(_suite_row, result.suites)],
-    )
     if drift := result.drift:
         _add_strata(view, "Drift", drift)
         codes = ("model-changed", "drift-unknown")
@@ -54,13 +49,21 @@ def comparison_view(result: Comparison) -> View:
         view.cases.append(Case("drift", verdict, drift.detail))
         view.lead += [drift.detail] if drift.changed is False else []
     for suite in result.suites:
-        view.cases.append(Case(suite.name, suite.verdict, f"a drop of {_drop(suite)} points"))
         if suite.drift and suite.drift != result.drift:
             _add_strata(view, f"Drift on {suite.name}", suite.drift)
+    allowed = f"Accuracy; a drop of {_points(result.max_drop)} points is allowed"
+    add_suites(view, allowed, result.suites)
+    return view
+
+
+def add_suites(view: View, title: str, suites: Sequence[SuiteComparison]) -> None:
+    header = ["suite", "verdict", "samples", "control", "candidate", "drop", "lost", "gained"]
+    view.add_table(title, header, [*map(_suite_row, suites)])
+    for suite in suites:
+        view.cases.append(Case(suite.name, suite.verdict, f"a drop of {_drop(suite)} points"))
         rows = [[name, *map(str, counts)] for name, counts in suite.outcomes.items()]
         view.add_table(f"Outcomes of {suite.name}", ["outcome", "control", "candidate"], rows)
         _add_flips(view, suite)
-    return view
 
 
 def _add_strata(view: View, title: str, drift: Drift) -> None:

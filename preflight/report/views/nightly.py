@@ -1,6 +1,7 @@
 """Views of a night and of a pinned baseline."""
 
 from ...evidence.nightly import Baseline, Night
+from .evals import add_suites
 from .latency import metric_row
 from .model import Case, Mark, Note, View, amount, describe_serve, interval, moment
 
@@ -42,6 +43,7 @@ def night_view(night: Night) -> View:
     for name, status in night.statuses.items():
         causes = (cause.finding for cause in night.causes if name in cause.checks)
         view.cases.append(Case(name, status, "; ".join(f"{f.code}: {f.message}" for f in causes)))
+    add_suites(view, "Accuracy against the baseline", night.suites)
     for metric in night.latency_ratios:
         # A night's unsettled ratio is no alarm.
         status = "skipped" if metric.verdict == "inconclusive" else metric.verdict
@@ -54,6 +56,8 @@ def baseline_view(pinned: Baseline) -> View:
         f"Nights are now compared with the run {pinned.baseline_run_id},",
         "and their latency with the first three passing nights since it.",
     ]
+    if pinned.has_reference:
+        lead.append("The serve's answers are kept as the reference for drift.")
     return View(f"{pinned.tier}: baseline", [" ".join(lead)])
 
 
