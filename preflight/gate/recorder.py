@@ -130,7 +130,7 @@ def _curl(entry: _Entry, body: Path) -> str:
     words = ["curl", "-sSN", entry.reply.url]
     if endpoint.ca_bundle:
         words += ["--cacert", str(endpoint.ca_bundle)]
-    own = dict(PROTOCOLS[entry.reply.api].headers) if entry.reply.api else {}
+    own = PROTOCOLS[entry.reply.api].headers(None) if entry.reply.api else {}
     for name, value in {"Content-Type": "application/json", **own, **endpoint.headers}.items():
         words += ["-H", f"{name}: {MASK if is_secret_header(name, value) else value}"]
     line = shlex.join([*words, "-d", f"@{body}"] if entry.reply.method == "POST" else words)

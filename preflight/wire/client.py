@@ -45,14 +45,22 @@ class Client:
                 "cache-control": "no-cache",
             }
         )
-        if key := endpoint.api_key():
-            self.headers["authorization"] = f"Bearer {key}"
+        self._key = endpoint.api_key()
+        if self._key:
+            self.headers["authorization"] = f"Bearer {self._key}"
         self.headers.update(endpoint.headers)
         # llama-server closes a connection after a stream without saying so, and the next request
         # on it would look like a crash. A retry would hide the real ones.
         self.headers["connection"] = "close"
         self.tls = tls_context(endpoint)
-        self._transport: Transport = HttpxTransport(self.headers, self.tls)
+        self._transport: Transport = HttpxTransport(self.headers_for, self.tls)
+
+    def headers_for(self, url: str) -> httpx.Headers:
+        """With an API's own, for its route and those below it."""
+        apis = (each for each in PROTOCOLS.values() if url.startswith(self.base_url + each.path))
+        headers = httpx.Headers(next((each.headers(self._key) for each in apis), {}))
+        headers.update(self.headers)
+        return headers
 
     def prepare(self, request: Request, api: str = "chat") -> Reply:
         """The reply that sending `request` will fill in."""

@@ -35,8 +35,6 @@ class Exchange:
         self._hang_up = hang_up
         self._chunks: list[bytes] = []
         self._reader = None
-        # The API's own, under the endpoint's.
-        self.headers = dict(PROTOCOLS[reply.api].headers) if reply.api else {}
         if reply.api:
             self._reader = PROTOCOLS[reply.api].reader(reply, redact)
             asked = reply.asked

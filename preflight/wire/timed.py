@@ -6,6 +6,7 @@ costs two appends, which is what lets one process time hundreds of streams truly
 
 import asyncio
 from collections import deque
+from functools import cache
 from time import perf_counter
 from urllib.parse import urlsplit
 
@@ -110,13 +111,13 @@ class TimedReader:
         self._tls = client.tls if url.scheme == "https" else None
         self._tls_name = url.hostname if self._tls else None
         self._address = (url.hostname or "", url.port or (443 if self._tls else 80))
-        self._headers = {"host": url.netloc, **client.headers}
+        self._headers = cache(lambda route: {"host": url.netloc, **client.headers_for(route)})
         self._open: dict[Exchange, _Connection] = {}
         self._unread: deque[_Connection] = deque()
 
     async def carry(self, exchange: Exchange) -> None:
         connection = self._open[exchange] = _Connection(exchange, deferred=self.defers)
-        parts = connection.request(exchange.headers | self._headers)
+        parts = connection.request(self._headers(exchange.reply.url))
         exchange.reply.sent_at = perf_counter()
         try:
             socket, _ = await asyncio.get_running_loop().create_connection(

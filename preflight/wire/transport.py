@@ -1,6 +1,7 @@
 """Bytes and clocks. `timed.py` has the other transport, for loads."""
 
 import ssl
+from collections.abc import Callable
 from contextlib import aclosing
 from time import perf_counter
 from typing import Protocol
@@ -18,8 +19,8 @@ class Transport(Protocol):
 
 
 class HttpxTransport:
-    def __init__(self, headers: httpx.Headers, tls: ssl.SSLContext) -> None:
-        self._headers = headers
+    def __init__(self, headers_for: Callable[[str], httpx.Headers], tls: ssl.SSLContext) -> None:
+        self._headers_for = headers_for
         self._tls = tls
 
     async def carry(self, exchange: Exchange) -> None:
@@ -40,8 +41,7 @@ class HttpxTransport:
 
     async def _stream(self, exchange: Exchange) -> None:
         reply = exchange.reply
-        headers = httpx.Headers(exchange.headers)
-        headers.update(self._headers)
+        headers = self._headers_for(reply.url)
         request = httpx.Request(reply.method, reply.url, headers=headers, content=exchange.content)
         # One each, because a shared pool slows down with every stream that it holds.
         async with httpx.AsyncHTTPTransport(verify=self._tls) as connection:

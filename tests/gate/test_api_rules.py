@@ -82,6 +82,14 @@ def test_a_tool_loop_sends_thinking_back_with_its_signature(sim, gate):
         assert (result["tool_use_id"], head[b"anthropic-version"]) == (call["id"], b"2023-06-01")
 
 
+def test_the_key_goes_as_the_anthropic_client_sends_it(sim, gate, monkeypatch):
+    monkeypatch.setenv("KEY", "sk-only-for-this-test")
+    sent = []
+    outcome = gate(sim(through=watching(sent)), "messages", tier=f'{MESSAGES}\napi_key_env = "KEY"')
+    keys = {head.get(b"x-api-key") for head, body in sent if "messages" in body}
+    assert (outcome.exit, keys) == (0, {b"sk-only-for-this-test"})
+
+
 def test_a_serve_that_refuses_its_own_reasoning_items_fails_the_loop(sim, gate):
     async def refuse(scope, body):
         if any(item.get("type") == "reasoning" for item in body.get("input", ())):

@@ -145,11 +145,14 @@ class Protocol(ABC):
     default_checks: ClassVar[tuple[str, ...]] = DEFAULT_CHECKS
     # Its replies are text that a model wrote, with a finish reason and a count of tokens.
     generates: ClassVar[bool] = True
-    headers: ClassVar[tuple[tuple[str, str], ...]] = ()
     # Of the chat fields that checks send, those that it has no word for.
     lacks: ClassVar[frozenset[str]] = frozenset()
     # Findings of the scan that are no fault here.
     natural: ClassVar[frozenset[str]] = frozenset()
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        """What its own clients send, beside a bearer token."""
+        return {}
 
     def thinking_fields(self, enabled: bool | None, effort: str | None) -> Json | None:
         """The API's own switch; None where each engine has its own."""

@@ -191,8 +191,10 @@ class Messages(Protocol):
     name = "messages"
     path = "/messages"
     reader = MessagesReader
-    headers = (("anthropic-version", "2023-06-01"),)
     lacks = frozenset(("max_completion_tokens", "n", "seed", "min_p", "frequency_penalty"))
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return given({"anthropic-version": "2023-06-01", "x-api-key": key or None})
 
     def thinking_fields(self, enabled: bool | None, effort: str | None) -> Json:
         switch = None if enabled is None else {"type": "enabled" if enabled else "disabled"}
