@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from ..evals.comparison import compare, shared_suites
 from ..evals.drift_prompts import DRIFT
 from ..evals.evaluation import Evaluation, earlier_evals
 from ..evals.live import OneServe, TwoServes, rules_for
+from ..evals.recording import require_comparable
 from ..evals.sources import kind_of, scores_in
 from ..evals.stored import StoredEval, open_eval
 from ..evals.suites import choose_suites
@@ -22,8 +24,8 @@ from ..evidence.lifecycle import lifecycle
 from ..evidence.store import Store
 from ..latency.job import measuring
 from ..prompts.plant import seed_of
-from ..wire.protocols import PROTOCOLS
-from ..wire.target import require_known
+from ..wire.apis import api_in_place_of_chat
+from ..wire.target import UnreachableError, discover, require_known
 from .observer import SILENT, Observer
 from .settings import choose_tier, open_config, warn_unused
 
@@ -50,6 +52,7 @@ async def run_eval(
     """
     loaded, store = open_config(config, evidence_dir)
     chosen, wanted = _ready(choose_tier(loaded, tier, settings)), _listed(suites)
+    chosen = chosen if dry_run else await _over_its_own_api(chosen)
     if resume:
         if (stored := next(earlier_evals(store, chosen.name), None)) is None:
             raise UsageError(f"`resume`: {store.root / chosen.name} holds no eval")
@@ -62,7 +65,7 @@ async def run_eval(
         job.recording.copy(stored, _stored_suites(stored, wanted), _count(chosen, settings))
     else:
         job = Evaluation(chosen, chosen.seed)
-        job.plan(choose_suites(wanted or chosen.suites), chosen.samples)
+        job.plan(choose_suites(wanted or chosen.suites, chosen.api[0]), chosen.samples)
     if dry_run:
         observer.planned([f"would ask {chosen.base_url} {job.describe_plan()}."])
         return job.result
@@ -94,6 +97,10 @@ async def run_compare(
     if expect not in (None, "same"):
         raise UsageError("`expect` can only be same")
     ours, theirs = (_side(each, loaded, store, settings) for each in (control, candidate))
+    if not dry_run:
+        ours, theirs = [
+            await _over_its_own_api(e) if isinstance(e, Tier) else e for e in (ours, theirs)
+        ]
     wanted = _listed(suites)
     job: OneServe | TwoServes
     match ours, theirs:
@@ -104,7 +111,9 @@ async def run_compare(
             return files.compare(first, second, dry_run=dry_run)
         case Tier() as first_tier, Tier() as tier:
             result = _result(tier, ours, theirs, expect)
-            chosen = choose_suites(_with_drift(wanted or tier.suites or first_tier.suites, expect))
+            require_comparable(first_tier.api[0], tier.api[0])
+            names = _with_drift(wanted or tier.suites or first_tier.suites, expect)
+            chosen = choose_suites(names, tier.api[0])
             job = TwoServes(result, (first_tier, tier), seed_of(tier), chosen, tier.samples)
         case (Path() as path, Tier() as tier) | (Tier() as tier, Path() as path):
             if kind_of(path) != "eval":
@@ -179,9 +188,15 @@ def _side(source: Source, config: Config, store: Store, settings: dict[str, obje
 
 def _ready(tier: Tier) -> Tier:
     require_known(tier)
-    if not PROTOCOLS[tier.api[0]].generates:
-        raise UsageError(f"the suites need a model that writes, and `api` is {tier.api[0]}")
     tier.api_key()
+    return tier
+
+
+async def _over_its_own_api(tier: Tier) -> Tier:
+    """A bare URL may have no chat. One that can't be reached is reported when it is asked."""
+    with suppress(UnreachableError):
+        if tier.api_is_a_guess and (api := await api_in_place_of_chat(await discover(tier))):
+            return tier.over(api)
     return tier
 
 

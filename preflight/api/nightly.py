@@ -71,7 +71,7 @@ def run_baseline(
     chosen = choose_tier(loaded, tier, {})
     history = read_history(store, chosen.name)
     pinned = pin(history, None if run is None else str(run))
-    reference = NewReference(chosen) if chosen.suites else None
+    reference = NewReference(chosen) if chosen.keeps_reference else None
     if dry_run:
         asking = f", and keep what {chosen.base_url} answers" if reference else ""
         observer.planned([f"would pin the run {pinned.baseline_run_id}{asking}."])

@@ -140,6 +140,11 @@ class Tier(Replication, Placement, EvalTerms, CanaryTerms, Requirements, Generat
         return not {"embeddings", "rerank"}.issuperset(self.api)
 
     @property
+    def keeps_reference(self) -> bool:
+        """Whether its baseline keeps answers, to measure drift by."""
+        return bool(self.suites) or not self.generates
+
+    @property
     def api_is_a_guess(self) -> bool:
         """True for a bare --base-url run with no --api: the serve may speak another."""
         return not {"name", "api"} & self.model_fields_set

@@ -43,7 +43,10 @@ async def measure_drift(serve: Serve) -> None:
 def _report(serve: Serve, drift: Drift, declared: list[str]) -> None:
     serve.metrics |= drift.model_dump(mode="json") | {"declared": [*declared]}
     serve.summarise(drift.detail)
-    if drift.changed and declared:
+    if drift.changed and drift.method == "vectors":
+        # No declaration makes them fit the index again.
+        serve.report("vectors-moved", drift.detail)
+    elif drift.changed and declared:
         serve.report("model-changed", f"with another {', '.join(declared)}: {drift.detail}")
     elif drift.changed:
         serve.report("drift-undeclared", drift.detail)

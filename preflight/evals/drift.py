@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from ..evidence.evals import Answer, Drift, EvalSample, Stratum
 from ..wire.untrusted import excerpt
 from .divergence import Distance, Mean, by_logprobs, by_text, mean, rate
+from .pooled import by_scores, by_vectors, suggestion_for_vectors
 from .signs import FEWEST_PROMPTS, Pair, counted, signs_of_change
 
 _TIMES_NOISE = 3
@@ -19,7 +20,7 @@ _SUGGESTIONS = {
 
 
 class Method(NamedTuple):
-    name: Literal["logprobs", "text"]
+    name: Literal["logprobs", "text", "vectors", "scores"]
     distance: Callable[[Answer, Answer], Distance]
     # Harmless changes stay under `floor`. With a limit over `ceiling`, real ones would too.
     floor: float
@@ -28,6 +29,8 @@ class Method(NamedTuple):
 
 LOGPROBS = Method("logprobs", by_logprobs, 0.005, 0.1)
 TEXT = Method("text", by_text, 0.045, 0.2)
+VECTORS = Method("vectors", by_vectors, 0.002, 0.03)
+SCORES = Method("scores", by_scores, 0.02, 0.2)
 
 
 def judge_drift(control: Sequence[EvalSample], candidate: Sequence[EvalSample]) -> Drift:
@@ -92,7 +95,8 @@ def _measure(pairs: list[Pair]) -> Drift:
             unsettled |= max(each.low for each in own) > _STRATUM_ALONE * own_limit
     if alone or all(each.low > limit for each in passes):
         drift.changed = True
-        drift.hints.append(_suggestion(drift.strata))
+        hint = suggestion_for_vectors(pairs) if method is VECTORS else _suggestion(drift.strata)
+        drift.hints.append(hint)
     elif limit > method.ceiling:
         drift.hints.append("the control differs too much from itself for a change to show")
     elif unsettled or any(each.low > limit for each in passes):
@@ -108,6 +112,9 @@ def _measure(pairs: list[Pair]) -> Drift:
 
 
 def _method_for(pairs: list[Pair]) -> Method:
+    for method in (VECTORS, SCORES):
+        if any(method.distance(each.control[0], each.control[0]).positions for each in pairs):
+            return method
     covered = sum(by_logprobs(each.control[0], each.candidate[0]).positions > 0 for each in pairs)
     return LOGPROBS if covered > len(pairs) / 2 else TEXT
 

@@ -14,7 +14,7 @@ from .samples import Openings, asking, function, texts
 DRIFT = "drift"
 VERSION = 1
 PROMPTS = 64
-_MOST_PROMPTS = 512
+MOST_PROMPTS = 512
 MEASURING = {"temperature": 0, "logprobs": True, "top_logprobs": 20}
 _ANSWER_TOKENS = 32
 _PREFIX_CHARACTERS = 6000
@@ -24,7 +24,7 @@ def drift_samples(count: int, openings: Openings) -> list[EvalSample]:
     """The strata take turns, so a shorter list is the start of a longer one."""
     prefix = Filler(random.Random(f"drift {VERSION}")).take(_PREFIX_CHARACTERS)
     samples = []
-    for index, (stratum, write) in zip(range(min(count, _MOST_PROMPTS)), cycle(_STRATA.items())):
+    for index, (stratum, write) in zip(range(min(count, MOST_PROMPTS)), cycle(_STRATA.items())):
         turn = index // len(_STRATA)
         name = f"v{VERSION}/{stratum}/{turn}"
         request = write(random.Random(name), turn) | MEASURING | {"max_tokens": _ANSWER_TOKENS}

@@ -28,6 +28,8 @@ def answer_of(sample: EvalSample, reply: Reply) -> Answer:
         prompt_tokens=reply.prompt_tokens,
         output_tokens=reply.output_tokens,
         correct=None if sample.expect is None else _is_correct(sample.expect, reply),
+        vector=reply.vectors[0].as_base64() if reply.vectors else "",
+        score=reply.ranking[0].score if reply.ranking else None,
         positions=tuple(map(_position, reply.logprobs[:MOST_POSITIONS])),
     )
 

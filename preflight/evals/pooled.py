@@ -32,7 +32,9 @@ def pooled_samples(count: int, api: str) -> list[EvalSample]:
         if api == "rerank":
             request["query"] = topic["question"]
         samples.append(
-            EvalSample(suite=DRIFT, id=name, stratum=stratum, request=request, repeats=2, pooled=True)
+            EvalSample(
+                suite=DRIFT, id=name, stratum=stratum, request=request, repeats=2, pooled=True
+            )
         )
     return samples
 
@@ -89,7 +91,9 @@ def suggestion_for_vectors(pairs: Sequence[Pair]) -> str:
     ours, theirs = _vector(pairs[0].control[0]), _vector(pairs[0].candidate[0])
     if len(ours) != len(theirs):
         return f"vectors have {len(theirs):,} numbers, and had {len(ours):,}"
-    if all(_vector(p.control[0]).distance(_vector(p.candidate[0])) < _SAME_DIRECTION for p in pairs):
+    if all(
+        _vector(p.control[0]).distance(_vector(p.candidate[0])) < _SAME_DIRECTION for p in pairs
+    ):
         return f"only their length moved, from {ours.length:.3g} to {theirs.length:.3g}"
     return "vectors point elsewhere, which suggests the pooling, the weights or a prompt prefix"
 

@@ -11,10 +11,12 @@ from pydantic import JsonValue, ValidationError
 from ..config.secrets import digest, without_secrets
 from ..config.tier import Generation, Tier
 from ..config.units import spoken_duration
+from ..errors import UsageError
 from ..evidence.codes import finding
 from ..evidence.document import verdict_of
 from ..evidence.evals import Eval, EvalSample, SuiteResult
 from ..latency.job import note_serve
+from ..wire.protocols import PROTOCOLS
 from ..wire.target import Target, connect
 from .drift import noise_of
 from .grading import expectation_in
@@ -34,6 +36,12 @@ def manner_of(tier: Tier) -> dict[str, JsonValue]:
     manner = tier.model_dump(mode="json", include=set(Generation.model_fields))
     extra_body = digest(tier.extra_body) if tier.extra_body else None
     return manner | {"api": tier.api[0], "extra_body": extra_body}
+
+
+def require_comparable(api: str, other: str) -> None:
+    """Any two APIs that write can be asked the same."""
+    if api != other and not all(PROTOCOLS[each].generates for each in {api, other} & {*PROTOCOLS}):
+        raise UsageError(f"one side is asked by {api}, and the other by {other}; see `api`")
 
 
 async def at_once(*work: Awaitable[object]) -> None:
@@ -83,6 +91,7 @@ class Recording:
         self, stored: StoredEval, names: Iterable[str], limit: int | None, *, answers: bool = False
     ) -> None:
         """Plan what another eval asked, in these of its suites."""
+        require_comparable(str(stored.result.manner.get("api")), self.tier.api[0])
         chosen: dict[str, list[EvalSample]] = {name: [] for name in names}
         for sample in stored.samples():
             own = chosen.get(sample.suite)

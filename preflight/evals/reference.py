@@ -31,7 +31,7 @@ class NewReference:
 
     def __init__(self, tier: Tier) -> None:
         self._job = Evaluation(tier, tier.seed)
-        self._job.plan(choose_suites([DRIFT, *tier.suites]), tier.samples)
+        self._job.plan(choose_suites([DRIFT, *tier.suites], tier.api[0]), tier.samples)
         self.result = self._job.result
         self.describe = self._job.recording.describe
 

@@ -30,7 +30,7 @@ def question_of(sample: EvalSample) -> str:
 
 
 def measures_drift(sample: EvalSample) -> bool:
-    return sample.expect is None and "top_logprobs" in sample.request
+    return sample.pooled or (sample.expect is None and "top_logprobs" in sample.request)
 
 
 @cache

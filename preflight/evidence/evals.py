@@ -31,6 +31,8 @@ class Answer(Stored):
     output_tokens: int | None = None
     correct: bool | None = Field(None, description="Null where nothing is expected.")
     positions: tuple[Position, ...] = ()
+    vector: str = Field("", description="Of embeddings: little-endian float32, in base64.")
+    score: float | None = Field(None, description="Of rerank.")
 
 
 class Opening(Stored):
@@ -52,6 +54,7 @@ class EvalSample(Stored):
     expect: dict[str, Any] | None = Field(None, description="A case's `expect`, or `no_call`.")
     expected: str = ""
     repeats: int = Field(1, ge=1, le=1000)
+    pooled: bool = Field(False, description="Its turn is a text to embed or to rank.")
     answers: list[Answer] = Field(default_factory=list)
 
     @field_validator("request")
@@ -105,10 +108,13 @@ class Stratum(Stored):
 
 
 class Drift(Stored):
-    """With `logprobs`, mean KL divergence a token. With `text`, the share of tokens that split."""
+    """With `logprobs`, mean KL divergence a token. With `text`, the share of tokens that split.
+
+    With `vectors`, the mean cosine distance. With `scores`, their mean difference.
+    """
 
     changed: bool | None = None
-    method: Literal["logprobs", "text"] | None = None
+    method: Literal["logprobs", "text", "vectors", "scores"] | None = None
     value: float | None = None
     low: float | None = None
     high: float | None = None

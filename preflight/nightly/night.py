@@ -42,7 +42,7 @@ LATENCY = "latency"
 def nightly_plan(config: Config, tier: Tier) -> tuple[Plan, bool]:
     """The tier's gate for the night, and whether its latency is measured."""
     routed = ["route"] if tier.route and config.sections.router else []
-    is_watched = tier.suites and reference_of(Store(config.evidence_dir), tier.name)
+    is_watched = tier.keeps_reference and reference_of(Store(config.evidence_dir), tier.name)
     drift = [f"{DRIFT}@{tier.api[0]}"] if is_watched else []
     wanted = tier.nightly_checks or (*tier.checks, *routed, *drift, LATENCY)
     checks = tuple(each for each in wanted if each != LATENCY or tier.latency.limits)

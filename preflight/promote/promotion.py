@@ -72,7 +72,7 @@ class Promotion(RouterChange):
         # Nor has drift anything to be held against before the first promotion.
         later = [ROUTE_CHECK] if reference_of(store, plan.tier.name) else [ROUTE_CHECK, DRIFT]
         steps = [step for step in plan.steps if step.check.name not in later]
-        self._reference = NewReference(plan.tier) if plan.tier.suites else None
+        self._reference = NewReference(plan.tier) if plan.tier.keeps_reference else None
         self._plan = replace(plan, steps=steps)
         self._terms = terms
         self._tenants = Tenants(plan.config)

@@ -9,14 +9,15 @@ import anyio
 from ..config.tier import Tier
 from ..errors import UsageError, innermost
 from ..evals.drift import judge_drift
-from ..evals.drift_prompts import DRIFT, drift_samples
+from ..evals.drift_prompts import DRIFT
 from ..evals.samples import Openings
 from ..evals.sender import SampleSender
+from ..evals.suites import drift_over
+from ..evals.suites.base import Draw
 from ..evidence.codes import catalogue, finding
 from ..evidence.document import Finding
 from ..evidence.evals import EvalSample
 from ..evidence.run import Difference, Run
-from ..wire.protocols import PROTOCOLS
 from ..wire.target import UnreachableError, connect
 from .differences import split
 from .merge import named
@@ -39,8 +40,9 @@ def worth_measuring(tier: Tier, runs: Sequence[Run]) -> list[str]:
     alive = [run for run in runs if _is_alive(run)]
     told = {(r.model, r.serve.version, r.serve.fingerprint, r.serve.template_tokens) for r in alive}
     is_wanted = DRIFT in (*tier.suites, *tier.replicas_must_match) or len(told) > 1
-    is_possible = len(alive) > 1 and PROTOCOLS[tier.api[0]].generates
-    return [run.base_url for run in alive] if is_wanted and is_possible else []
+    # Vectors are cheap to compare, and those of all replicas go into one index.
+    is_wanted |= not tier.generates
+    return [run.base_url for run in alive] if is_wanted and len(alive) > 1 else []
 
 
 class ReplicaDrift:
@@ -94,7 +96,8 @@ class ReplicaDrift:
         ]
 
     async def _answers(self, replica: Tier) -> list[EvalSample]:
-        samples = drift_samples(self._tier.samples or _PROMPTS, openings := Openings())
+        draw, places = Draw("", 1, openings := Openings()), range(self._tier.samples or _PROMPTS)
+        samples = drift_over(replica.api[0]).write(draw, places)
         with anyio.move_on_after(replica.deadline):
             sender = SampleSender(await connect(replica), openings)
             for _ in range(2):

@@ -1,11 +1,26 @@
 """An embedding. A gate compares too few to be worth loading numpy for."""
 
+import base64
 import math
 import operator
+import struct
 
 
 class Vector(list[float]):
     came_as_base64 = False
+
+    @classmethod
+    def of_base64(cls, text: str) -> "Vector":
+        """As clients read it: little-endian float32. It is empty where the text is no such thing."""
+        try:
+            vector = cls(value for (value,) in struct.iter_unpack("<f", base64.b64decode(text)))
+        except (ValueError, struct.error):
+            return cls()
+        vector.came_as_base64 = True
+        return vector
+
+    def as_base64(self) -> str:
+        return base64.b64encode(struct.pack(f"<{len(self)}f", *self)).decode()
 
     @property
     def length(self) -> float:

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.conftest import write_config
+from tests.proxies import without_routes
 
 SMALL = "samples = 20\nlatency = { requests = 2, prompt_tokens = 100 }\n"
 
@@ -44,6 +45,13 @@ def test_a_stored_eval_tells_a_change_from_noise(api, fault, changed, hint, sim,
     outcome = compare("before.json", sim(fault), None, "--api", api, "--expect", "same")
     assert (outcome.exit, outcome.json["changed"]) == (int(changed), changed)
     assert hint in "".join(outcome.json["drift"]["hints"])
+
+
+def test_a_bare_url_with_no_chat_is_asked_by_what_it_has(sim, compare, cli, tolerates_lag):
+    paths = (f"/v1/{each}" for each in ("chat/completions", "responses", "messages", "completions"))
+    serve = sim(through=without_routes(*paths))
+    assert compare(serve, serve, None, "--samples", 10).json["drift"]["method"] == "vectors"
+    assert cli("bench", "--base-url", serve.url, "--requests", 2).exit == 0
 
 
 def test_fewer_dimensions_are_named(sim, cli):

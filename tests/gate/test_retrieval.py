@@ -43,6 +43,8 @@ WARNS = {
     "embed-options-ignored": ("embeddings", "option-ignored"),
     "input-cut-to-fit": ("rerank", "overflow-accepted"),
 }
+# Only a baseline shows these, in tests/evals/test_pooled.py.
+MOVES = ["embed-wrong-pooling"]
 OURS = {name: each for name, each in FAULTS.items() if each.tamper.__module__ == retrieval.__name__}
 HARMLESS = [name for name, fault in OURS.items() if fault.harmless]
 
@@ -62,7 +64,7 @@ def telling_no_limit(app):
 
 
 def test_every_fault_has_a_row_here_and_in_the_docs():
-    assert {*FAILS, *WARNS, *HARMLESS} == set(OURS)
+    assert {*FAILS, *WARNS, *HARMLESS, *MOVES} == set(OURS)
     docs = (ROOT / "docs" / "embeddings.md").read_text()
     rows = {line.split("`")[1]: line for line in docs.splitlines() if line.startswith("| `")}
     assert [fault for fault, (_, code) in (WARNS | FAILS).items() if code not in rows[fault]] == []

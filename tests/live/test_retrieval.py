@@ -12,6 +12,7 @@ pytestmark = pytest.mark.live
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+CLS = '{"pooling_type": "CLS"}'
 SEER = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
@@ -27,6 +28,22 @@ def test_a_bare_url_passes_every_check_and_is_measured(model, api, cli):
     passed = {each["name"] for each in outcome.json["results"] if each["passed"]}
     assert passed >= {api, "long-input", "input-overflow"}
     assert (bench.exit, bench.json["requests"], bench.json["errors"]) == (0, 8, 0)
+
+
+@pytest.mark.deep
+def test_a_restart_with_the_wrong_pooling_is_caught_against_the_baseline(cli):
+    def gated(url):
+        write_config(url, 'api = "embeddings"')
+        return cli("--tier", "fast", "--checks", "all", "--seed", 1, "--json")
+
+    with vllm_with(install.small_model(EMBEDDER)) as url:
+        assert gated(url).codes == set()
+        assert cli("baseline", "--json").json["has_reference"]
+        assert gated(url).result("drift")["passed"]
+        assert cli("bench", "--tier", "fast", "--requests", 8).exit == 0
+    with vllm_with(install.small_model(EMBEDDER), "--pooler-config", CLS) as url:
+        outcome = gated(url)
+    assert (outcome.exit, outcome.causes) == (1, ["vectors-moved"])
 
 
 @pytest.mark.deep

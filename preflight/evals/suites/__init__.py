@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ...errors import UsageError, suggest
+from ...wire.protocols import PROTOCOLS
 from ..drift_prompts import DRIFT, PROMPTS, drift_samples
+from ..pooled import pooled_samples
 from .base import Suite
 from .chains import chains
 from .files import suite_in
@@ -17,8 +19,18 @@ drift = Suite(DRIFT, "drift", lambda draw, at: drift_samples(at.stop, draw.openi
 SUITES = {suite.name: suite for suite in (drift, recall, tools, language, chains)}
 
 
-def choose_suites(sources: Iterable[str]) -> list[Suite]:
+def drift_over(api: str) -> Suite:
+    if PROTOCOLS[api].generates:
+        return drift
+    return Suite(DRIFT, "drift", lambda _, at: pooled_samples(at.stop, api), PROMPTS)
+
+
+def choose_suites(sources: Iterable[str], api: str = "chat") -> list[Suite]:
     """Each source is a suite's name or a file. With none, all that are built in."""
+    if not PROTOCOLS[api].generates:
+        for source in (each for each in sources if each != DRIFT):
+            raise UsageError(f"`suites`: {source} needs a model that writes, and `api` is {api}")
+        return [drift_over(api)]
     chosen: dict[str, Suite] = {}
     for source in dict.fromkeys(sources) or SUITES:
         if source not in SUITES and not Path(source).exists():

@@ -108,6 +108,12 @@ def embed_not_unit(batch: Batch) -> None:
     batch.vectors = [[7 * value for value in each] for each in batch.vectors]
 
 
+@fault("numbers", api="embeddings")
+def embed_wrong_pooling(batch: Batch) -> None:
+    """The first token stands in for the mean. Paraphrases are still nearest."""
+    batch.vectors = [_moved(each, "first token", 1) for each in batch.vectors]
+
+
 @fault("results", api="embeddings")
 def embed_base64_doubles(batch: Batch) -> None:
     """Base64 holds float64, which clients read as twice as many float32."""

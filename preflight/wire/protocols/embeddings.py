@@ -1,8 +1,5 @@
 """OpenAI's Embeddings."""
 
-import base64
-import struct
-
 from ..untrusted import Json, as_dicts, dumps
 from ..vector import Vector
 from .pooling import Pooling, PoolingReader
@@ -33,24 +30,15 @@ class EmbeddingsReader(PoolingReader):
             ]
 
     def _vector(self, sent: object) -> Vector:
-        values = _decoded(sent) if isinstance(sent, str) else sent
-        if not isinstance(values, list) or not {*map(type, values)} <= {int, float}:
+        vector = Vector.of_base64(sent) if isinstance(sent, str) else Vector()
+        if isinstance(sent, list) and {*map(type, sent)} <= {int, float}:
+            vector = Vector(sent)
+        if not vector:
             self.fail("numbers-invalid", "a vector is not a list of numbers", dumps(sent))
-            return Vector()
-        vector = Vector(values)
-        vector.came_as_base64 = isinstance(sent, str)
-        if not 0 < vector.length < _LONGEST:
-            what = "all zeros" if not any(values) else "not finite"
-            self.fail("numbers-invalid", f"a vector is {what}", str(values[:8]))
+        elif not 0 < vector.length < _LONGEST:
+            what = "not finite" if any(vector) else "all zeros"
+            self.fail("numbers-invalid", f"a vector is {what}", str(vector[:8]))
         return vector
-
-
-def _decoded(text: str) -> list[float] | None:
-    """As clients read base64: little-endian float32."""
-    try:
-        return [value for (value,) in struct.iter_unpack("<f", base64.b64decode(text))]
-    except (ValueError, struct.error):
-        return None
 
 
 class Embeddings(Pooling):

@@ -59,7 +59,7 @@ class Pooling(Protocol):
         """The turns of a request, where it has any, are its inputs."""
         fields = {k: v for k, v in request.common_fields.items() if k not in _OF_GENERATING}
         texts = [turn.text for turn in request.turns]
-        return fields | self.fields_for(texts) if texts else fields
+        return self.fields_for(texts) | fields if texts else fields
 
     def request(self, body: Json) -> Request:
         return Request(body)
