@@ -11,7 +11,7 @@ class Vector(list[float]):
 
     @classmethod
     def of_base64(cls, text: str) -> "Vector":
-        """As clients read it: little-endian float32. It is empty where the text is no such thing."""
+        """As clients read it: little-endian float32. Empty where the text is no such thing."""
         try:
             vector = cls(value for (value,) in struct.iter_unpack("<f", base64.b64decode(text)))
         except (ValueError, struct.error):
