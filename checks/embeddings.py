@@ -114,6 +114,11 @@ async def _in_batches(reference: Reference, size: int) -> None:
     }.items():
         if not reference.holds(batch, await serve.embed(batch), code, how):
             return
+    # Serves may refuse an empty text, or have no vector for it. Dropped, it shifts the others.
+    gapped = [texts[0], "", texts[1]]
+    reply = await serve.embed(gapped, tolerate=("http-error", "numbers-invalid"))
+    if reply.ok:
+        reference.holds(gapped, reply, code, "beside an empty text")
     replies = await serve.together(serve.embed(text) for text in texts)
     for text, reply in zip(texts, replies, strict=True):
         reference.holds([text], reply, code, f"among {len(texts)} requests at once")

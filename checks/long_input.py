@@ -1,11 +1,12 @@
-"""Whether all of a long input counts, shown by changing one end of it at a time."""
+"""Whether all of a long input counts, shown by changing one part of it at a time."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from preflight import Reply, Serve, check
 
-_REFUSALS = ("context-too-small", "http-error")
+from ._pooled import REFUSALS, apart, ask, least_move
+
 # Where neither the tier nor the serve names a window.
 _UNDECLARED = 2048
 _SHORTEST = 96
@@ -14,16 +15,17 @@ _FULL_BY_GUESS = 0.7
 _SIZINGS = 7
 _SPECIAL_TOKENS = 4
 _EXCESS = 1.25
-# Each end is this share of the input, so that it moves even the mean of a long one.
-_END = 0.04
-_OVER_NOISE = 4
-_LEAST_MOVE = {"embeddings": 1e-5, "rerank": 1e-3}
+# A serve that counts too few tokens would have the input grow without end.
+_MOST_GROWTH = 2
+_PLACES = ("start", "middle", "end")
+# Each is this share of the input, so that it moves even the mean of a long one.
+_PART = 0.04
 
 
 @dataclass
 class Trial:
     tokens: int
-    # The input; the same again; with another start; with another end. A failure is the last.
+    # The input; the same again; then with each place changed. A failure is the last.
     replies: list[Reply]
 
     @property
@@ -36,11 +38,12 @@ class Trial:
 
     @property
     def unread(self) -> tuple[str, Reply] | None:
-        """An end that makes no difference, and the reply that shows it."""
+        """A place that makes no difference, and the reply that shows it."""
         plain, again, *changed = self.replies
-        least = max(_OVER_NOISE * _apart(plain, again), _LEAST_MOVE[str(plain.api)])
-        ends = zip(("start", "end"), changed, strict=True)
-        return next(((end, reply) for end, reply in ends if _apart(plain, reply) <= least), None)
+        least, places = least_move(plain, again), zip(_PLACES, changed, strict=True)
+        # The ends come first, since a cut there takes the middle along.
+        unread = [(place, reply) for place, reply in places if apart(plain, reply) <= least]
+        return min(unread, key=lambda each: each[0] == "middle", default=None)
 
     @property
     def holds(self) -> bool:
@@ -49,7 +52,7 @@ class Trial:
 
 @check("long-input", apis=["embeddings", "rerank"], exclusive=True, heavy=True)
 async def long_input(serve: Serve) -> None:
-    """Both ends of an input that fills the window count."""
+    """The start, the middle and the end of an input that fills the window all count."""
     limit = serve.identity.context_limit
     if "needle_ctx" in serve.tier.model_fields_set:
         await _prove(serve, serve.tier.needle_ctx)
@@ -70,7 +73,8 @@ async def input_overflow(serve: Serve) -> None:
     if refused := trial.failed:
         if (refused.status or 0) >= 500:
             serve.report("overflow-unclean", f"{sent}, got {refused}", refused)
-        serve.accept(await _ask(serve, "", serve.plant.topics(1)[0].passage), "life after it")
+        [topic] = serve.plant.topics(1)
+        serve.accept(await ask(serve, topic.question, topic.passage), "life after it")
         serve.summarise(f"an input over {limit:,} tokens is refused")
     elif unread := trial.unread:
         seen = f"HTTP 200 for {sent}, and its {unread[0]} makes no difference"
@@ -86,12 +90,12 @@ async def _prove(serve: Serve, window: int) -> None:
     tokens = trial.counted or trial.tokens
     if refused := trial.failed:
         seen = f"about {trial.tokens:,} tokens of a window of {window:,}: {refused}"
-        if refused.failure and refused.failure.code in _REFUSALS:
+        if refused.failure and refused.failure.code in REFUSALS:
             serve.report(refused.failure.code, seen, refused)
     elif unread := trial.unread:
         read = await _longest_read(serve, trial.tokens)
         seen = f"the {unread[0]} of about {trial.tokens:,} tokens makes no difference"
-        seen += f"; both ends of about {read:,} do" if read else ""
+        seen += f"; all of about {read:,} does" if read else ""
         code = "input-truncated" if read else "input-unheeded"
         serve.report(code, seen, unread[1], trial.replies[0])
     elif trial.counted and tokens < _FULL * window:
@@ -99,6 +103,17 @@ async def _prove(serve: Serve, window: int) -> None:
         serve.report("context-too-small", seen, trial.replies[0])
     else:
         _note_proven(serve, trial)
+        await _in_a_list(serve, trial)
+
+
+async def _in_a_list(serve: Serve, trial: Trial) -> None:
+    """A serve may cut the inputs of a list shorter than one that comes alone, or refuse them."""
+    plain, again, *_, other_end = trial.replies
+    query = str(plain.asked.fields.get("query", ""))
+    reply = await ask(serve, query, *plain.asked.inputs, *other_end.asked.inputs)
+    if reply.ok and apart(reply, reply) <= least_move(plain, again):
+        seen = f"in a list of two, the end of about {trial.tokens:,} tokens makes no difference"
+        serve.report("input-truncated", f"{seen}; alone it does", reply, other_end)
 
 
 async def _fill(serve: Serve, window: int) -> Trial:
@@ -108,7 +123,8 @@ async def _fill(serve: Serve, window: int) -> Trial:
         trial = await _try(serve, round(tokens))
         counted = trial.counted
         if trial.holds and counted and counted < _FULL * window and may_grow:
-            tokens *= _AIM * window / counted
+            tokens = min(tokens * _AIM * window / counted, _MOST_GROWTH * window)
+            may_grow = tokens < _MOST_GROWTH * window
             continue
         has_room = not trial.failed and counted and counted < window - _SPECIAL_TOKENS
         is_broken = trial.failed and (trial.failed.status or 200) == 200
@@ -148,18 +164,20 @@ async def _longest_read(serve: Serve, too_long: int) -> int | None:
 
 def _note_proven(serve: Serve, trial: Trial) -> None:
     serve.metrics["proven_tokens"] = tokens = trial.counted or trial.tokens
-    serve.summarise(f"both ends of {'' if trial.counted else 'about '}{tokens:,} tokens count")
+    serve.summarise(f"all of {'' if trial.counted else 'about '}{tokens:,} tokens count")
 
 
 async def _try(serve: Serve, tokens: int) -> Trial:
     wanted, other = serve.plant.topics(2)
     prose = (await serve.filler(tokens)).text
-    size = min(max(round(len(prose) * _END), len(wanted.passage)), len(prose) // 3)
+    size = min(max(round(len(prose) * _PART), len(wanted.passage)), len(prose) // 5)
     answer, stranger = (_repeated(topic.passage, size) for topic in (wanted, other))
-    middle = prose[: len(prose) - 2 * size - len(wanted.question)]
+    half = (len(prose) - len(_PLACES) * size - len(wanted.question)) // 2
     trial = Trial(tokens, [])
-    for start, end in [(stranger, stranger)] * 2 + [(answer, stranger), (stranger, answer)]:
-        reply = await _ask(serve, wanted.question, f"{start} {middle} {end}")
+    for changed in (None, None, *_PLACES):
+        start, middle, end = (answer if place == changed else stranger for place in _PLACES)
+        text = f"{start} {prose[:half]} {middle} {prose[half : 2 * half]} {end}"
+        reply = await ask(serve, wanted.question, text)
         trial.replies.append(reply)
         if not reply.ok:
             break
@@ -167,19 +185,5 @@ async def _try(serve: Serve, tokens: int) -> Trial:
     return trial
 
 
-async def _ask(serve: Serve, question: str, text: str) -> Reply:
-    if serve.api == "rerank":
-        return await serve.rerank(question or text, [text], tolerate=_REFUSALS)
-    return await serve.embed(text, tolerate=_REFUSALS)
-
-
 def _repeated(sentence: str, characters: int) -> str:
     return " ".join([sentence] * (1 + characters // len(sentence)))[:characters]
-
-
-def _apart(one: Reply, other: Reply) -> float:
-    if one.vectors:
-        return one.vectors[0].distance(other.vectors[0])
-    # As a share, since scores may be logits, or probabilities near 0.
-    first, second = one.ranking[0].score, other.ranking[0].score
-    return abs(first - second) / (max(abs(first), abs(second)) or 1)

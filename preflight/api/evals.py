@@ -153,6 +153,8 @@ class _Files:
         wanted = [whole] if (whole := ",".join(wanted)) in ours.suites else wanted
         names = shared_suites(ours, theirs, wanted)
         if self.expect and not any(ours.measured[each] for each in names):
+            if DRIFT not in ours.suites:
+                raise UsageError(f"`expect` needs the suite drift, which {control} does not hold")
             names = shared_suites(ours, theirs, [*names, DRIFT])
         # With no tier there is no serve, but max_drop and [defaults] are still a tier's keys.
         name = theirs.side.tier if theirs.side.tier in self.config.sections.tiers else None

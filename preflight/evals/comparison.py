@@ -59,7 +59,7 @@ def compare(
     # A log's prompts may show a change that ours do not.
     result.drift = next((d for d in drifts if d.changed), result.drift or next(iter(drifts), None))
     result.changed = result.drift.changed if result.drift else None
-    result.findings += [*_about_drift(result), *_about_manner(result)]
+    result.findings += [*_about_drift(result), *_about_the_sides(result)]
 
 
 def _drift(name: str, control: Scores, candidate: Scores, limit: int | None) -> Drift | None:
@@ -111,7 +111,12 @@ def _about_drift(result: Comparison) -> Iterator[Finding]:
         yield finding("drift-unknown", seen, effect=None if matters else "warns")
 
 
-def _about_manner(result: Comparison) -> Iterator[Finding]:
-    ours, theirs = result.control.manner, result.candidate.manner
+def _about_the_sides(result: Comparison) -> Iterator[Finding]:
+    one, other = result.control, result.candidate
+    ours, theirs = one.manner, other.manner
+    is_one_serve = (one.base_url, one.model, ours) == (other.base_url, other.model, theirs)
+    is_one_time = one.measured_at == other.measured_at or bool(one.requests and other.requests)
+    if one.source == other.source or (one.base_url and is_one_serve and is_one_time):
+        yield finding("sides-alike", f"{one.source} and {other.source} are one and the same")
     if ours and theirs and (keys := [key for key in ours if ours[key] != theirs.get(key)]):
         yield finding("asked-differently", f"the two tiers differ in {', '.join(keys)}")

@@ -40,18 +40,26 @@ def judge_drift(control: Sequence[EvalSample], candidate: Sequence[EvalSample]) 
         for ours, theirs in zip(control, candidate, strict=True)
     ]
     pairs = [each for each in asked if each.is_whole]
-    drift = _measure(pairs)
-    if signs := signs_of_change(asked):
+    method = _method_for(pairs)
+    drift = _measure(pairs, method)
+    signs = signs_of_change(asked)
+    lost = [e for e in asked if not e.is_whole and not any(a.refused for a in e.control)]
+    if method is LOGPROBS and (untold := [e for e in pairs if not _is_measured(e, method)]):
+        without = f"{counted(untold)} have no logprobs"
+        by_words = _measure(untold, TEXT).changed
+        signs += [f"{without}, and other answers"] if by_words else []
+        if by_words is None and (unlike := [each for each in untold if each.differs]):
+            drift.hints.append(f"{without}, and {len(unlike)} of them got another answer")
+            lost += unlike
+    if signs:
         drift.hints = [*signs, *(drift.hints if drift.changed else [])]
         drift.changed = True
     elif left_out := [each for each in asked if not each.is_whole]:
         why = next((a.text for p in left_out for a in (*p.candidate, *p.control) if a.error), "")
         drift.hints.append(f"left out {counted(left_out)}: {excerpt(why) or 'not answered'}")
-        # A change could hide in what is missing.
-        lost = [each for each in left_out if not any(a.refused for a in each.control)]
-        is_thin = len(left_out) > len(asked) / 2 or len(lost) > len(asked) / 20
-        if drift.changed is False and is_thin:
-            drift.changed = None
+    # A change could hide in what is missing.
+    if drift.changed is False and (len(pairs) < len(asked) / 2 or len(lost) > len(asked) / 20):
+        drift.changed = None
     if drift.method == TEXT.name:
         drift.hints.append("there are no logprobs to compare, and text is the weaker method")
     return drift
@@ -64,11 +72,12 @@ def noise_of(samples: Sequence[EvalSample]) -> float | None:
     return _noise(pairs, _method_for(pairs)) if pairs else None
 
 
-def _measure(pairs: list[Pair]) -> Drift:
-    method = _method_for(pairs)
-    pairs = [
-        each for each in pairs if method.distance(each.control[0], each.candidate[0]).positions
-    ]
+def _is_measured(pair: Pair, method: Method) -> bool:
+    return all(method.distance(*answers).positions for answers in pair.passes)
+
+
+def _measure(pairs: list[Pair], method: Method) -> Drift:
+    pairs = [each for each in pairs if _is_measured(each, method)]
     if len(pairs) < FEWEST_PROMPTS:
         few = f"{len(pairs)} prompts could be compared, and it takes {FEWEST_PROMPTS}"
         return Drift(prompts=len(pairs), hints=[few])
@@ -115,7 +124,7 @@ def _method_for(pairs: list[Pair]) -> Method:
     for method in (VECTORS, SCORES):
         if any(method.distance(each.control[0], each.control[0]).positions for each in pairs):
             return method
-    covered = sum(by_logprobs(each.control[0], each.candidate[0]).positions > 0 for each in pairs)
+    covered = sum(_is_measured(each, LOGPROBS) for each in pairs)
     return LOGPROBS if covered > len(pairs) / 2 else TEXT
 
 

@@ -39,7 +39,8 @@ def expectation_in(expect: Json) -> Expectation:
 
 
 def _is_correct(expect: Json, reply: Reply) -> bool:
-    if expect.get("no_call") and reply.calls:
+    # Saying nothing would meet every expectation that only forbids.
+    if not (reply.text or reply.calls) or (expect.get("no_call") and reply.calls):
         return False
     try:
         return bool(expectation.score(expectation_in(expect), reply))

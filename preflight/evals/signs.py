@@ -1,14 +1,17 @@
 """Changes that show beside the logprobs, and not in them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..evidence.evals import Answer
+from ..evidence.evals import Answer, Position
 from ..wire.untrusted import excerpt
 from .divergence import spelled
 from .grading import MOST_POSITIONS
 
 FEWEST_PROMPTS = 6
+# With the next token as likely as this, rounding can't make the model end in its place.
+_SURE = math.log(0.75)
 
 
 class Pair(NamedTuple):
@@ -23,11 +26,26 @@ class Pair(NamedTuple):
         sides = (self.control, self.candidate)
         return all(len(side) > 1 and not any(each.error for each in side) for side in sides)
 
+    @property
+    def passes(self) -> list[tuple[Answer, Answer]]:
+        return list(zip(self.control, self.candidate, strict=False))
+
+    @property
+    def differs(self) -> bool:
+        return any(spelled(ours) != spelled(theirs) for ours, theirs in self.passes)
+
 
 def signs_of_change(asked: list[Pair]) -> list[str]:
     pairs = [each for each in asked if each.is_whole]
     signs = [*_template_signs(pairs), *_sampler_signs(pairs), *_parser_signs(pairs)]
-    return [*signs, *_refusal_signs(asked)]
+    return [*signs, *_ending_signs(pairs), *_refusal_signs(asked)]
+
+
+def _where(shows: Callable[[Answer, Answer], bool], pairs: list[Pair]) -> list[Pair]:
+    """The prompts on which either pass shows it, if it is far rarer between the control's two."""
+    found = [each for each in pairs if any(shows(*answers) for answers in each.passes)]
+    usual = sum(shows(*each.control[:2]) or shows(*each.control[1::-1]) for each in pairs)
+    return found if len(found) > 1 + 3 * usual else []
 
 
 def _template_signs(pairs: list[Pair]) -> list[str]:
@@ -79,13 +97,40 @@ def _parser_signs(pairs: list[Pair]) -> list[str]:
         is_spelled = all(tokens[0]) and tokens[0] == tokens[1]
         return is_whole and is_spelled and spelled(ours) != spelled(theirs)
 
-    reworded = [each for each in pairs if all(map(is_reworded, each.control, each.candidate))]
-    if len(reworded) > 1:
+    if reworded := _where(is_reworded, pairs):
         return [f"{counted(reworded)} got another reply from the same tokens: a parser differs"]
     called = [each for each in pairs if all(answer.calls for answer in each.control)]
     if len(called) > 1 and not any(answer.calls for each in pairs for answer in each.candidate):
         return [f"only the control makes tool calls, in {counted(called)}: see the tool parser"]
     return []
+
+
+def _ending_signs(pairs: list[Pair]) -> list[str]:
+    """Where one answer only ends sooner, no position of the two differs."""
+
+    def is_emptied(ours: Answer, theirs: Answer) -> bool:
+        # Some engines hold back a call that the cap cut.
+        return bool(spelled(ours)) and not spelled(theirs) and theirs.finish_reason != "length"
+
+    def is_cut_for_sure(ours: Answer, theirs: Answer) -> bool:
+        unsaid = _unsaid(ours, theirs)
+        return unsaid is not None and max(unsaid.top.values(), default=_SURE) > _SURE
+
+    if emptied := _where(is_emptied, pairs):
+        return [f"only the candidate's answer is empty, in {counted(emptied)}"]
+    cut = _where(lambda *answers: _unsaid(*answers) is not None, pairs)
+    if len(cut) > len(pairs) / 4 or (cut := _where(is_cut_for_sure, pairs)):
+        return [f"one side ends sooner in {counted(cut)}: a stop token, a stop or a cap differs"]
+    return []
+
+
+def _unsaid(ours: Answer, theirs: Answer) -> Position | None:
+    """The next token of the longer answer, where the shorter is its start."""
+    short, long = sorted((ours.positions, theirs.positions), key=len)
+    is_start = all(one.token == other.token for one, other in zip(short, long, strict=False))
+    # Only some engines tell the token that ends an answer.
+    goes_on = len(long) > len(short) + 1 and spelled(ours) != spelled(theirs)
+    return long[len(short)] if short and is_start and goes_on else None
 
 
 def _refusal_signs(asked: list[Pair]) -> list[str]:

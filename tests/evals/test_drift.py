@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 from starlette.responses import JSONResponse
@@ -48,7 +49,11 @@ def test_noise_raises_the_limit_and_too_much_of_it_is_no_pass(sim, compare):
     assert (outcome.exit, outcome.json["drift"]["value"] > 0.005) == (0, True)
     wild = sim(through=other_weights(4, steady=False))
     outcome = compare(wild, wild, "drift", *SAME)
-    assert (outcome.exit, outcome.json["changed"], outcome.codes) == (3, None, {"drift-unknown"})
+    assert (outcome.exit, outcome.json["changed"], outcome.findings[0]["code"]) == (
+        3,
+        None,
+        "drift-unknown",
+    )
 
 
 def test_lost_logprobs_are_no_drift_and_text_stands_in(sim, compare):
@@ -125,3 +130,60 @@ def test_the_prompts_are_those_of_their_version():
     samples = drift_samples(512, Openings())
     assert len({question_of(each) for each in samples}) == 512
     assert (samples[0].id, digest(*map(question_of, samples))) == ("v1/prose/0", "2510e71526119b36")
+
+
+def say(reply, text, *, tokens=None):
+    """With no `tokens`, the logprobs go too."""
+    [choice] = reply["choices"]
+    choice["message"] |= {"content": text, "tool_calls": None}
+    choice["finish_reason"] = "stop"
+    choice["logprobs"] = tokens and {
+        "content": choice.get("logprobs", {}).get("content", [])[tokens]
+    }
+
+
+def when_warm(change):
+    seen = set()
+
+    def edit(request, reply):
+        if (prompt := json.dumps(request["messages"])) in seen and request.get("logprobs"):
+            change(reply)
+        seen.add(prompt)
+
+    return edit
+
+
+def where(word, change):
+    return lambda request, reply: word in json.dumps(request) and change(reply)
+
+
+@pytest.mark.parametrize(
+    ("change", "hint"),
+    [
+        (when_warm(lambda reply: say(reply, "")), "answer is empty"),
+        (when_warm(lambda reply: say(reply, "Sorry.", tokens=slice(None))), "from the same tokens"),
+        (where("in stock", lambda reply: say(reply, "")), "empty, in 6 prompts (numbers)"),
+        (where("in stock", lambda reply: say(reply, "No.")), "no logprobs, and other answers"),
+        (where("logprobs", lambda reply: say(reply, "The", tokens=slice(1))), "ends sooner"),
+    ],
+)
+def test_other_answers_that_no_logprob_explains_are_a_change(sim, compare, change, hint):
+    candidate = sim(through=rewriting_replies(change))
+    outcome = compare(sim(), candidate, "drift", "--expect", "same", "--samples", 36)
+    assert (outcome.exit, outcome.codes) == (1, {"model-changed"})
+    assert hint in hints(outcome)
+
+
+def test_a_few_other_answers_with_no_logprobs_are_no_pass(sim, compare):
+    refusing = rewriting_replies(where("in stock", lambda reply: say(reply, "No.")))
+    outcome = compare(sim(), sim(through=refusing), "drift", *SAME)
+    assert (outcome.exit, outcome.codes) == (3, {"drift-unknown"})
+
+
+def test_a_side_against_itself_passes_with_a_warning(sim, keep, compare):
+    keep(serve := sim(), "a.json", "drift", 12)
+    shutil.copy("a.json", "b.json")
+    for sides in ((serve, serve), ("a.json", "b.json")):
+        outcome = compare(*sides, "drift", "--samples", 12)
+        assert (outcome.exit, outcome.codes) == (0, {"sides-alike"})
+    assert compare("a.json", serve, "drift").codes == set()

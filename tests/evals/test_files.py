@@ -123,3 +123,13 @@ def test_a_tiers_files_lie_beside_its_config_and_a_log_is_no_cases_file(cli):
     config = ("--config", Path("preflight.toml").rename("site/preflight.toml"), "--dry-run")
     assert "log.jsonl (3 samples)" in cli("eval", *config).out
     assert "a log of requests goes under" in cli(*config).err
+
+
+def test_an_empty_answer_loses_a_case_that_only_forbids(sim, compare):
+    def silence(request, reply):
+        if "+ 7" in json.dumps(request):
+            reply["choices"][0]["message"]["content"] = ""
+
+    write_rows("cases.jsonl", [each | {"expect": {"not_contains": "rude"}} for each in sums(20)])
+    outcome = compare(sim(), sim(through=rewriting_replies(silence)), "cases.jsonl")
+    assert (outcome.exit, outcome.codes) == (1, {"suite-worse"})

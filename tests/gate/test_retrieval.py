@@ -17,6 +17,12 @@ BOTH = "embeddings,rerank"
 FAILS = {
     "input-cut-at-512": (BOTH, "input-truncated"),
     "input-keeps-its-end": (BOTH, "input-truncated"),
+    "input-middle-dropped": (BOTH, "input-truncated"),
+    "input-cut-in-a-list": (BOTH, "input-truncated"),
+    "input-first-line-only": (BOTH, "input-part-lost"),
+    "input-ascii-only": (BOTH, "input-part-lost"),
+    "rerank-query-cut": ("rerank", "input-part-lost"),
+    "embed-empty-dropped": ("embeddings", "results-miscounted"),
     "input-over-batch-size": (BOTH, "context-too-small"),
     "input-cut-to-fit": ("embeddings", "overflow-accepted"),
     "embed-batch-shuffled": ("embeddings", "vectors-crossed"),
@@ -114,7 +120,7 @@ def test_a_tier_may_promise_a_small_window_and_no_more_than_its_serve_holds(sim,
 def test_the_finding_says_where_an_input_is_cut(sim, gate):
     outcome = gate(sim("input-cut-at-512", context=8192), "long-input", "--api", "embeddings")
     [finding] = outcome.findings
-    read = int(finding["message"].split("both ends of about ")[1].split()[0])
+    read = int(finding["message"].split("all of about ")[1].split()[0])
     assert 400 < read < 560
 
 
@@ -123,6 +129,15 @@ def test_with_no_window_declared_a_short_one_is_proven(faults, cut, sim, gate):
     outcome = gate(sim(*faults, context=1024, through=telling_no_limit), None, "--api", "rerank")
     assert (outcome.exit, outcome.codes) == (0, {"window-undeclared"})
     assert ("cut with no error" in outcome.findings[0]["message"]) == cut
+
+
+def test_a_count_that_never_rises_does_not_make_the_input_grow_without_end(sim, gate, monkeypatch):
+    monkeypatch.setattr(
+        "preflight.sim.pooling._envelope", lambda _: {"usage": {"prompt_tokens": 9}}
+    )
+    outcome = gate(sim("input-read-in-chunks", context=1024), "long-input", "--api", "embeddings")
+    assert outcome.causes == ["context-too-small"]
+    assert max(path.stat().st_size for path in Path().rglob("requests/*.json")) < 20_000
 
 
 def test_a_serve_that_reads_no_input_is_not_said_to_cut_it(sim, gate):

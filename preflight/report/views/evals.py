@@ -38,7 +38,7 @@ def comparison_view(result: Comparison) -> View:
     changed = _CHANGED[result.changed] if result.drift else "not asked"
     lead = [
         f"{sides}; simulated" if result.simulated else sides,
-        f"Did it change: {changed}. Is it worse: {_WORSE[result.graded]}.",
+        f"Did it change: {changed}. Is it worse: {_is_worse(result)}.",
     ]
     view = View(f"{result.tier}: compare", lead, [*map(Note, result.findings)])
     view.caveat = _privacy(result.suites)
@@ -54,6 +54,15 @@ def comparison_view(result: Comparison) -> View:
     allowed = f"Accuracy; a drop of {_points(result.max_drop)} points is allowed"
     add_suites(view, allowed, result.suites)
     return view
+
+
+def _is_worse(result: Comparison) -> str:
+    if result.graded != "pass":
+        return _WORSE[result.graded]
+    if any(each.code == "samples-missing" for each in result.findings):
+        return _WORSE["inconclusive"]
+    is_graded = any(each.kind != "log" for each in result.suites)
+    return _WORSE["pass"] + ("" if is_graded else ", in what shows with no expected answer")
 
 
 def add_suites(view: View, title: str, suites: Sequence[SuiteComparison]) -> None:

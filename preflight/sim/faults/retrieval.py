@@ -29,6 +29,45 @@ def input_keeps_its_end(batch: Batch) -> None:
 
 
 @fault("inputs")
+def input_middle_dropped(batch: Batch) -> None:
+    """Only the first and the last 256 tokens of an input are read."""
+    for index, tokens in enumerate(map(tokenizer.split, batch.texts)):
+        del tokens[_HIDDEN_LIMIT // 2 : -_HIDDEN_LIMIT // 2]
+        batch.texts[index] = "".join(tokens)
+
+
+@fault("inputs")
+def input_cut_in_a_list(batch: Batch) -> None:
+    """The same as `input-cut-at-512`, but only where a request has several inputs."""
+    if len(batch.texts) > 1:
+        input_cut_at_512(batch)
+
+
+@fault("inputs")
+def input_first_line_only(batch: Batch) -> None:
+    """An input ends at its first line break."""
+    batch.texts = [text.partition("\n")[0] for text in batch.texts]
+
+
+@fault("inputs")
+def input_ascii_only(batch: Batch) -> None:
+    """What is not ASCII is left out."""
+    batch.texts = [text.encode("ascii", "ignore").decode() for text in batch.texts]
+
+
+@fault("inputs", api="rerank")
+def rerank_query_cut(batch: Batch) -> None:
+    """Only the first 128 characters of the query are read."""
+    batch.query = batch.query[:128]
+
+
+@fault("inputs", api="embeddings")
+def embed_empty_dropped(batch: Batch) -> None:
+    """An empty text in a list gets no vector, and no error."""
+    batch.texts = [text for text in batch.texts if text]
+
+
+@fault("inputs")
 def input_over_batch_size(batch: Batch) -> None:
     """An input of over 512 tokens gets HTTP 500, whatever the window."""
     if any(len(tokenizer.split(text)) > _HIDDEN_LIMIT for text in batch.texts):

@@ -45,7 +45,7 @@ class Embeddings(Pooling):
     name = family = "embeddings"
     path = "/embeddings"
     reader = EmbeddingsReader
-    default_checks = ("embeddings", "long-input")
+    default_checks = ("embeddings", "input-parts", "long-input")
 
     def fields_for(self, texts: list[str]) -> Json:
         return {"input": texts}

@@ -48,7 +48,7 @@ class Rerank(Pooling):
     name = family = "rerank"
     path = "/rerank"
     reader = RerankReader
-    default_checks = ("rerank", "long-input")
+    default_checks = ("rerank", "input-parts", "long-input")
 
     def fields_for(self, texts: list[str]) -> Json:
         return {"query": _QUERY, "documents": texts}
