@@ -1,7 +1,7 @@
 """Whether all of a long input counts, shown by changing one part of it at a time."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from preflight import Reply, Serve, check
 
@@ -12,7 +12,9 @@ _UNDECLARED = 2048
 _SHORTEST = 96
 _AIM, _STEP, _FULL = 0.97, 0.94, 0.9
 _FULL_BY_GUESS = 0.7
-_SIZINGS = 7
+# What the query and the special tokens may add to an estimate.
+_OVERHEAD = 24
+_SIZINGS = 10
 _SPECIAL_TOKENS = 4
 _EXCESS = 1.25
 # A serve that counts too few tokens would have the input grow without end.
@@ -20,6 +22,12 @@ _MOST_GROWTH = 2
 _PLACES = ("start", "middle", "end")
 # Each is this share of the input, so that it moves even the mean of a long one.
 _PART = 0.04
+
+
+class Planted(NamedTuple):
+    question: str
+    answer: str
+    stranger: str
 
 
 @dataclass
@@ -118,19 +126,26 @@ async def _in_a_list(serve: Serve, trial: Trial) -> None:
 
 async def _fill(serve: Serve, window: int) -> Trial:
     """Sizes are estimates, so a trial that may have missed the window is made again."""
-    tokens, may_grow = _AIM * window, True
+    aim, may_grow = _AIM, True
+    tokens = aim * window
+    # One text for all, or the counts of a small window vary by more than the steps do.
+    longest = (await serve.filler(_MOST_GROWTH * window)).text
+    planted = _plant(serve)
     for _ in range(_SIZINGS):
-        trial = await _try(serve, round(tokens))
+        prose = longest[: round(len(longest) * tokens / (_MOST_GROWTH * window))]
+        trial = await _try_with(serve, round(tokens), prose, planted)
         counted = trial.counted
         if trial.holds and counted and counted < _FULL * window and may_grow:
-            tokens = min(tokens * _AIM * window / counted, _MOST_GROWTH * window)
+            tokens = min(tokens * aim * window / counted, _MOST_GROWTH * window)
             may_grow = tokens < _MOST_GROWTH * window
             continue
         has_room = not trial.failed and counted and counted < window - _SPECIAL_TOKENS
         is_broken = trial.failed and (trial.failed.status or 200) == 200
-        if trial.holds or has_room or is_broken or tokens * _STEP < _FULL_BY_GUESS * window:
+        is_far_below = tokens * _STEP + _OVERHEAD < _FULL_BY_GUESS * window
+        if trial.holds or has_room or is_broken or is_far_below:
             break
-        tokens, may_grow = tokens * _STEP, False
+        # The step may be too long, so growing back aims at the middle of what counts as full.
+        tokens, aim = tokens * _STEP, (1 + _FULL) / 2
     return trial
 
 
@@ -167,17 +182,24 @@ def _note_proven(serve: Serve, trial: Trial) -> None:
     serve.summarise(f"all of {'' if trial.counted else 'about '}{tokens:,} tokens count")
 
 
-async def _try(serve: Serve, tokens: int) -> Trial:
+def _plant(serve: Serve) -> Planted:
     wanted, other = serve.plant.topics(2)
-    prose = (await serve.filler(tokens)).text
-    size = min(max(round(len(prose) * _PART), len(wanted.passage)), len(prose) // 5)
-    answer, stranger = (_repeated(topic.passage, size) for topic in (wanted, other))
-    half = (len(prose) - len(_PLACES) * size - len(wanted.question)) // 2
+    return Planted(wanted.question, wanted.passage, other.passage)
+
+
+async def _try(serve: Serve, tokens: int) -> Trial:
+    return await _try_with(serve, tokens, (await serve.filler(tokens)).text, _plant(serve))
+
+
+async def _try_with(serve: Serve, tokens: int, prose: str, planted: Planted) -> Trial:
+    size = min(max(round(len(prose) * _PART), len(planted.answer)), len(prose) // 5)
+    answer, stranger = _repeated(planted.answer, size), _repeated(planted.stranger, size)
+    half = (len(prose) - len(_PLACES) * size - len(planted.question)) // 2
     trial = Trial(tokens, [])
     for changed in (None, None, *_PLACES):
         start, middle, end = (answer if place == changed else stranger for place in _PLACES)
         text = f"{start} {prose[:half]} {middle} {prose[half : 2 * half]} {end}"
-        reply = await ask(serve, wanted.question, text)
+        reply = await ask(serve, planted.question, text)
         trial.replies.append(reply)
         if not reply.ok:
             break

@@ -1,5 +1,6 @@
 import json
 import math
+import random
 import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -26,6 +27,11 @@ PREFLIGHT = [sys.executable, "-m", "preflight"]
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def drawn_seeds_repeat(monkeypatch):
+    monkeypatch.setattr("secrets.randbelow", random.Random(0).randrange)
 
 
 @pytest.fixture(autouse=True)

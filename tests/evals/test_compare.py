@@ -51,8 +51,7 @@ def test_errors_are_wrong_answers_and_hide_no_drop(sim, compare):
 
 
 def test_a_control_that_gets_nothing_right_proves_nothing(sim, compare):
-    broken = sim("nan-exclamations")
-    outcome = compare(broken, broken, "chains")
+    outcome = compare(sim("nan-exclamations"), sim("nan-exclamations"), "chains")
     assert (outcome.exit, outcome.codes) == (3, {"suite-too-hard"})
 
 
@@ -90,9 +89,9 @@ def test_a_serve_that_dies_is_resumed(sim, keep, compare, cli):
     cases = write_rows("c.jsonl", sums(80))
     died = keep(serve, "a.json", cases, 80)
     assert (died.exit, died.codes) == (3, {"serve-died"})
-    assert died.json["suites"][0]["answered"] == 28
+    assert died.json["suites"][0]["answered"] == 27
     outcome = compare("a.json", "a.json", None, "--max-drop", 0.5)
-    assert (outcome.exit, outcome.codes) == (3, {"samples-missing"})
+    assert (outcome.exit, outcome.codes) == (3, {"samples-missing", "sides-alike"})
 
     # Neither a resumption nor a new eval that finds the serve dead loses anything.
     assert [keep(serve, "a.json", cases, 80, *flags).exit for flags in (["--resume"], [])] == [3, 3]
@@ -103,7 +102,7 @@ def test_a_serve_that_dies_is_resumed(sim, keep, compare, cli):
     serve.requests.clear()
     resumed = keep(serve, "a.json", cases, 80, "--resume")
     assert (resumed.exit, resumed.json["suites"][0]["accuracy"]) == (0, 1)
-    assert len(serve.requests) == 80 - 28 + 2
+    assert len(serve.requests) == 80 - 27 + 3
 
 
 def test_an_eval_that_died_while_fitting_is_resumed(sim, keep, cli):
@@ -165,7 +164,7 @@ def test_a_file_that_was_saved_again_is_read_and_one_with_samples_taken_out_is_n
     del table["samples"][3]
     Path("b.json").write_text(json.dumps(table))
     for sides in (("a.json", "b.json"), ("b.json", "a.json")):
-        assert compare(*sides, None, "--max-drop", 0.5).codes == {"samples-missing"}
+        assert compare(*sides, None, "--max-drop", 0.5).codes == {"samples-missing", "sides-alike"}
 
 
 @pytest.mark.parametrize(

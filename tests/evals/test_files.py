@@ -110,10 +110,12 @@ GOOD = json.dumps(asking("Hi")) + "\n"
     ],
     ids=range(11),
 )
-def test_a_bad_row_is_refused_before_anything_is_sent(sim, keep, data, message):
+def test_a_bad_row_is_refused_before_any_row_is_sent(sim, keep, data, message):
     Path("log.jsonl").write_bytes(data.encode(errors="surrogateescape"))
     outcome = keep(serve := sim(), "a.json", "log.jsonl", 9)
-    assert (outcome.exit, message in outcome.err, serve.requests) == (2, True, [])
+    assert (outcome.exit, message in outcome.err) == (2, True)
+    # A bare URL is asked for one token, to learn its API.
+    assert [each["max_tokens"] for each in serve.requests] == [1]
 
 
 def test_a_tiers_files_lie_beside_its_config_and_a_log_is_no_cases_file(cli):

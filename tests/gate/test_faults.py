@@ -136,7 +136,8 @@ def test_a_healthy_serve_passes_every_check(thinks, sim, gate):
     outcome = gate(sim(thinks=thinks, context=40_000), "all")
     assert (outcome.exit, outcome.codes) == (0, set())
     skipped = {each["name"] for each in outcome.json["results"] if each["status"] == "skipped"}
-    assert skipped == {"cases", "latency", "route"} | (set() if thinks else {"reasoning"})
+    assert skipped - {"reasoning"} == {"cases", "drift", "latency", "route"}
+    assert ("reasoning" in skipped) != thinks
 
 
 def test_a_cold_prefill_under_way_is_not_taken_for_abandoned_work(sim, gate, monkeypatch):

@@ -111,6 +111,13 @@ def test_a_healthy_serve_proves_its_own_window(window, sim, gate):
         assert 0.9 * window <= proven <= window
 
 
+@pytest.mark.parametrize("api", BOTH.split(","))
+def test_a_small_window_is_filled_whatever_the_text(api, sim, gate):
+    serve = sim(context=128)
+    for seed in range(12):
+        assert gate(serve, "long-input", "--api", api, "--seed", seed).codes == set()
+
+
 def test_a_tier_may_promise_a_small_window_and_no_more_than_its_serve_holds(sim, gate):
     serve = sim(context=256)
     assert gate(serve, tier='api = "embeddings"\nneedle_ctx = 256').exit == 0
