@@ -9,7 +9,7 @@ from .space import PLAIN, SPACE, Form, simplest_forms, spoken
 from .writer import Part, Planted, Written
 
 # The first keeps `--checks all` within 400 requests. The rest is for tracing what was found.
-_USUAL_REQUESTS = 178
+_USUAL_REQUESTS = 166
 _MOST_REQUESTS = 260
 _ANSWER_TOKENS = 160
 # The longest form, padded, on a tokenizer that is poor at JSON.

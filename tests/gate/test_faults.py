@@ -138,6 +138,7 @@ def test_a_healthy_serve_passes_every_check(thinks, sim, gate):
     skipped = {each["name"] for each in outcome.json["results"] if each["status"] == "skipped"}
     assert skipped - {"reasoning"} == {"cases", "drift", "latency", "route"}
     assert ("reasoning" in skipped) != thinks
+    assert len(outcome.json["observations"]) <= 400
 
 
 def test_a_cold_prefill_under_way_is_not_taken_for_abandoned_work(sim, gate, monkeypatch):
