@@ -8,7 +8,8 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 TEST_TOOLS = ("hypothesis", "pytest", "pytest-xdist", "trustme")
 
-for dependency in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
+project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+for dependency in project["dependencies"] + project["optional-dependencies"]["anthropic"]:
     if not re.fullmatch(r"[\w.-]+>=[\d.]+", dependency):
         sys.exit(f"pyproject.toml: write {dependency!r} as NAME>=VERSION, so that it can be tested")
     print(dependency.replace(">=", "=="))
