@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LOWEST := .venv-lowest
 
-.PHONY: demo test test-lowest test-live test-deep live lint generate constraints
+.PHONY: demo test test-slow test-lowest test-live test-deep live lint generate constraints
 
 demo: $(READY)
 	$(BIN)/preflight demo
@@ -12,7 +12,10 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -q -n 4 --dist worksteal
 
-# The same tests, with each dependency at the lower bound that pyproject.toml declares.
+test-slow: $(READY)
+	$(BIN)/pytest -q -n 4 --dist worksteal -m slow
+
+# The quick tests, with each dependency at the lower bound that pyproject.toml declares.
 # An older pydantic spells the same JSON schemas another way, so they are not compared.
 test-lowest: $(LOWEST)/.ready
 	$(LOWEST)/bin/pytest -q -n 4 --dist worksteal --ignore tests/live -k 'not generated_files'

@@ -61,6 +61,7 @@ def test_they_fail_with_the_cause_on_a_broken_one(sim):
     assert Path(re.search(r"Evidence: (.*)", fixture)[1]).exists()
 
 
+@pytest.mark.slow
 def test_other_kinds_of_test(sim):
     _, said = run_pytest(OTHERS, "--preflight-url", sim().url)
     assert "1 failed, 2 passed, 1 skipped, 1 error" in said, said

@@ -52,6 +52,7 @@ def router(names_backends):
     return Starlette(routes=routes)
 
 
+@pytest.mark.slow
 @each_api
 @pytest.mark.parametrize("names_backends", [True, False])
 def test_a_route_is_proven_by_its_own_api(api, names_backends, tier, sim, host, cli, monkeypatch):

@@ -157,6 +157,7 @@ def where(word, change):
     return lambda request, reply: word in json.dumps(request) and change(reply)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "hint"),
     [

@@ -13,6 +13,7 @@ from tests.proxies import intercepting, without_routes
 OTHERS = [api for api, each in PROTOCOLS.items() if each.family == "conversation" and api != "chat"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("thinks", [False, True])
 @pytest.mark.parametrize("api", OTHERS)
 def test_every_check_passes_a_healthy_serve(api, thinks, sim, gate):

@@ -125,6 +125,7 @@ def test_stock_behaviour_warns_and_passes(fault, sim, gate):
     assert (outcome.exit, outcome.codes) == (0, {code})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("difference", HARMLESS)
 def test_a_harmless_difference_passes_every_check(difference, sim, gate):
     outcome = gate(sim(difference, context=9000), "all", "--needle-ctx", "8k")

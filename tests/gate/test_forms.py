@@ -34,6 +34,7 @@ def test_every_pair_that_can_be_asked_is(seed):
     assert forms == Cover(seed, "chat").forms_beside([])
 
 
+@pytest.mark.slow
 def test_a_refusal_is_a_fact_and_the_budget_holds(sim, gate):
     outcome = gate(sim("refuses-what-it-lacks", context=9000), "all", "--needle-ctx", "8k")
     supports = outcome.json["supports"]
@@ -155,6 +156,7 @@ def low_cap(exchange):
     exchange.cap = exchange.cap or 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "tamper", "check", "code", "exit"),
     [

@@ -76,6 +76,7 @@ def test_every_fault_has_a_row_here_and_in_the_docs():
     assert [fault for fault, (_, code) in (WARNS | FAILS).items() if code not in rows[fault]] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAILS)
 def test_a_fault_fails_with_its_own_cause_and_no_other(fault, sim, gate):
     apis, code = FAILS[fault]
@@ -94,6 +95,7 @@ def test_stock_behaviour_warns_and_passes(fault, sim, gate):
     assert (outcome.exit, outcome.codes) == (0, {code})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("difference", HARMLESS)
 def test_a_harmless_difference_passes_every_check(difference, sim, gate):
     api = {"embed": "embeddings", "rerank": "rerank", "input": BOTH}[difference.split("-")[0]]

@@ -54,6 +54,7 @@ def test_a_sample_says_what_was_expected_and_what_came(sim, gate):
     assert call["request"] in outcome.result("tools")["findings"][0]["requests"]
 
 
+@pytest.mark.slow
 def test_every_check_that_asks_leaves_samples(sim, gate):
     run = gate(sim(thinks=True), "all", tier='needle_ctx = "4k"').json
     ran = {result["name"] for result in run["results"] if result["status"] != "skipped"}

@@ -63,6 +63,7 @@ def test_with_no_counts_a_second_picture_that_is_not_named_proves_nothing(sim, g
     assert "model-limit" in outcome.causes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "status"), [("text-only", "refused"), ("image-dropped", "ignored")]
 )

@@ -18,6 +18,7 @@ def cells(outcome):
     return {(c["concurrency"], c["depth"] // 1024): c for c in outcome.json["cells"]}
 
 
+@pytest.mark.slow
 def test_the_grid_finds_the_edge_of_a_bounded_pool(sim, capacity):
     serve = sim(context=204_800, pool_tokens=1_228_816, itl_ms=3)
     outcome = capacity(serve, "200k", "6,7,8")

@@ -2,6 +2,8 @@ import json
 from datetime import timedelta
 from pathlib import Path
 
+import pytest
+
 from preflight.evidence.document import now
 from preflight.evidence.promotion import Receipt, RollbackReceipt
 from preflight.evidence.store import Store
@@ -10,6 +12,7 @@ from preflight.nightly import prune
 FAST = Path("evidence/fast")
 
 
+@pytest.mark.slow
 def test_thirty_ordinary_nights_raise_no_alarm(nights):
     seen = [nights() for _ in range(30)]
     assert {

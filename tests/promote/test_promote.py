@@ -188,6 +188,7 @@ def test_a_promotion_that_a_fallback_answers_is_undone(names_backends, make_site
     assert_undone(site, site.promote(), "route-fell-back")
 
 
+@pytest.mark.slow
 def test_counters_that_other_traffic_moves_prove_nothing(make_site):
     scrapes = iter(range(1, 10**9, 1000))
     noisy = rewriting(

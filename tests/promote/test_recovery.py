@@ -63,6 +63,7 @@ def test_the_kill_points_cover_every_step(site):
     assert {step["name"] for step in site.promote().json["steps"]} <= {*UNTOUCHED, *HALFWAY}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", [*UNTOUCHED, *HALFWAY, "after commit"])
 def test_the_next_promotion_recovers_from_a_kill(moment, site):
     kill_at(moment)

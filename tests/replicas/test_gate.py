@@ -147,6 +147,7 @@ def test_the_routers_own_addresses_are_not_tried_until_ours_are_given(sim, gate)
     assert "replicas-unchecked" not in outcome.codes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trait", "how"),
     [

@@ -107,6 +107,7 @@ def test_the_route_check_names_the_bad_replica_and_no_other(site, sim, cli):
     assert set(verdicts(outcome).values()) == {"pass"}
 
 
+@pytest.mark.slow
 def test_nights_say_which_replica_and_since_when(fleet, cli):
     def night(*flags):
         [told] = cli("nightly", "--json", *flags).json["tiers"]
