@@ -179,12 +179,11 @@ class AnswerCheck:
         if (is_script and code != "replacement-character") or code == "schema-reordered":
             effect = "warns"
         serve.report(code, faults(trial)[code] + when, trial.reply, *clean[-1:], effect=effect)
-        for value in (
-            form.essential if comes_again and len(form.essential) == 1 and not effect else ()
-        ):
-            serve.supports[repr(value)] = (
-                "ignored" if code.endswith(("ignored", "missing")) else "broken"
-            )
+        # An ignored choice shows only where the model leans away, so the rest is not to blame.
+        blamed = [form["tool-choice"]] if code == "tool-choice-ignored" else form.essential
+        if comes_again and len(blamed) == 1 and not effect:
+            ignored = code.endswith(("ignored", "missing"))
+            serve.supports[repr(blamed[0])] = "ignored" if ignored else "broken"
         return form
 
 

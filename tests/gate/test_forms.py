@@ -53,6 +53,16 @@ def test_a_finding_names_what_it_takes(sim, gate):
     assert found["message"].endswith("a call to make, a hyphen in the tool's name and no stream")
 
 
+def test_a_choice_that_shows_as_ignored_in_few_forms_is_not_listed_as_supported(faulty, gate):
+    def leans_away(exchange):
+        if exchange.choice == "required" and exchange.body.get("stream"):
+            exchange.calls, exchange.content = [], "I would rather not."
+
+    outcome = gate(faulty("parser", leans_away), "forms")
+    assert "tool-choice-ignored" in outcome.codes
+    assert outcome.json["supports"]["tool-choice=required"] == "ignored"
+
+
 def first_part_only(exchange):
     last = next(turn for turn in reversed(exchange.turns) if turn.role == "user")
     if last.as_parts and "\n\n" in last.text:
