@@ -22,7 +22,8 @@ def test_a_wrong_tool_parser_is_reported_and_then_seen_fixed(gate, cli):
         curl = re.search(r"(?m)^curl .*", report)[0]
         said = subprocess.run(["sh", "-c", curl], capture_output=True, text=True, check=True).stdout
     message = json.loads(said)["choices"][0]["message"]
-    assert "<tool_call>" in message["content"]
+    # That parser strips the opening tag, and leaves the rest as text.
+    assert "</tool_call>" in message["content"]
     assert not message.get("tool_calls")
     stored = next((run / "requests").glob("*-tools.json"))
     assert len(report.encode()) < 4096 < stored.stat().st_size
