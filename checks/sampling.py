@@ -62,7 +62,8 @@ def _opening(reply: Reply, words: int = _OPENING_WORDS) -> tuple[str, ...]:
 def _is_refused(serve: Serve, reply: Reply, setting: str) -> bool:
     """A clean refusal is a fact about the serve. Any other failure is reported."""
     refused = reply.status in (400, 422)
-    serve.supports[setting] = "refused" if refused else "yes"
+    if reply.status:  # A request that got no answer shows nothing about its setting.
+        serve.supports[setting] = "refused" if refused else "yes" if reply.ok else "broken"
     return refused or not serve.accept(reply, f"a reply that follows {setting}")
 
 

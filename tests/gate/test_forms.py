@@ -63,6 +63,15 @@ def test_a_choice_that_shows_as_ignored_in_few_forms_is_not_listed_as_supported(
     assert outcome.json["supports"]["tool-choice=required"] == "ignored"
 
 
+def test_a_setting_that_crashes_its_request_is_not_listed_as_supported(faulty, gate):
+    def crashes(exchange):
+        if "seed" in exchange.body:
+            raise RefusalError(500, "no kernel for seeded sampling")
+
+    outcome = gate(faulty("template", crashes), "sampling")
+    assert (outcome.exit, outcome.json["supports"]["seed"]) == (1, "broken")
+
+
 def first_part_only(exchange):
     last = next(turn for turn in reversed(exchange.turns) if turn.role == "user")
     if last.as_parts and "\n\n" in last.text:
