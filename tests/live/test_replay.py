@@ -25,8 +25,8 @@ def test_a_wrong_tool_parser_is_reported_and_then_seen_fixed(gate, cli):
     # That parser strips the opening tag, and leaves the rest as text.
     assert "</tool_call>" in message["content"]
     assert not message.get("tool_calls")
-    stored = next((run / "requests").glob("*-tools.json"))
-    assert len(report.encode()) < 4096 < stored.stat().st_size
+    largest = max(file.stat().st_size for file in (run / "requests").glob("*-tools.json"))
+    assert len(report.encode()) < 4096 < largest
     assert f"vllm {failed.json['serve']['version']}" in report
 
     with vllm() as url:
