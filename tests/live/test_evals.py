@@ -38,7 +38,7 @@ def test_drift_on_vllm(changed):
 
 def test_heavy_quantisation_is_worse(cli):
     with smol() as url:
-        wanted = ["--suites", "recall", "--samples", 80, "--output", "before.json"]
+        wanted = ["--suites", "recall", "--output", "before.json"]
         assert cli("eval", "--base-url", url, *wanted).exit == 0
         assert cli("compare", "before.json", url).exit == 0
     with smol("-m", quantised("135M", "Q2_K")) as url:
