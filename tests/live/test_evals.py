@@ -41,5 +41,6 @@ def test_heavy_quantisation_is_worse(cli):
         wanted = ["--suites", "recall", "--output", "before.json"]
         assert cli("eval", "--base-url", url, *wanted).exit == 0
         assert cli("compare", "before.json", url).exit == 0
-    with smol("-m", quantised("135M", "Q2_K")) as url:
+    # Only one tensor of each layer is wide enough for under 4 bits, so Q2_K costs too little.
+    with smol("-m", quantised("135M", "TQ2_0")) as url:
         assert cli("compare", "before.json", url, "--json").codes == {"suite-worse"}

@@ -14,11 +14,11 @@ _OTHER_TEMPLATE = (
 
 
 def quantised(size, kind):
-    """Every tensor at this type where its width allows, and the rest at 4 bits."""
+    """The model at this type, with its embeddings at 4 bits."""
     source = install.model(size)
     if not (target := source.with_name(f"{kind}.gguf")).exists():
         program = install.program("llama-server").with_name("llama-quantize")
-        flags = ["--allow-requantize", "--pure", "--token-embedding-type", "q4_0"]
+        flags = ["--allow-requantize", "--token-embedding-type", "q4_0"]
         command = [program, *flags, source, f"{target}.part", kind, "1"]
         subprocess.run(command, check=True, capture_output=True)
         Path(f"{target}.part").rename(target)
