@@ -161,6 +161,6 @@ def shared_core():
     pinned = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
     with subprocess.Popen([*pinned, sys.executable, "-c", "while True: pass"]) as loop:
         try:
-            yield pinned
+            yield ["env", "OMP_NUM_THREADS=1", *pinned]
         finally:
             loop.kill()
