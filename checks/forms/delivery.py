@@ -13,6 +13,7 @@ _PIECES = re.compile(r"[A-Za-z]{1,7}|\S")
 # White space that a parser trims, an end token, and a tokenizer's other ways to split one text.
 _UNEXPLAINED_TOKENS = 8
 _MOST_MEASURED = 3
+_QUOTED = 300
 _TAG = re.compile(r"</?[\w|:]{1,30}>")
 
 
@@ -100,14 +101,30 @@ async def _measure(trials: Trials, trial: Trial) -> None:
         message = f"{reply.output_tokens} tokens were made, and about {lost} are not in {reply}"
         # Parsers drop what follows a call, and the client still gets the call.
         is_aside = reply.calls and not lacks_call
+        told = f"{control.output_tokens} were made for {control}"
+        if written := await _unparsed(trials, trial):
+            told = f"asked again with logprobs, the model wrote {written[-_QUOTED:]!r}"
         serve.accept(reply, "text and calls that account for its tokens")
         serve.report(
             "tool-call-lost" if lacks_call else "output-lost",
-            f"{message}; {control.output_tokens} were made for {control}",
+            f"{message}; {told}",
             reply,
             control,
             effect="warns" if is_aside else None,
         )
+
+
+async def _unparsed(trials: Trials, trial: Trial) -> str | None:
+    """What the model wrote. Some engines give logprobs for what their parsers drop too."""
+    logprobs = SPACE["logprobs"]["on"]
+    if not logprobs.is_in(trials.serve.api) or trials.left <= 0:
+        return None
+    form = trial.form.with_(logprobs, PLAIN["stream"], PLAIN["sampling"])
+    reply = (await trials.answer(form, trial.written.planted)).reply
+    written = "".join(each.token for each in reply.logprobs)
+    is_alike = reply.ok and _delivered(reply) == _delivered(trial.reply)
+    unsent = len(_PIECES.findall(written)) - len(_PIECES.findall(_as_written(reply)))
+    return written if is_alike and unsent > _UNEXPLAINED_TOKENS else None
 
 
 def _control_of(trial: Trial) -> Form:
