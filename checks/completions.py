@@ -1,6 +1,7 @@
 from preflight import Reply, Serve, check
 
 from ._errors import expect_clean_refusal
+from ._support import is_refusal, note_support
 from ._tasks import CLOZE_TOKENS, cloze
 
 _PROMPTS = 3
@@ -23,9 +24,9 @@ async def completions(serve: Serve) -> None:
 async def _ask(serve: Serve, feature: str, **body: object) -> Reply | None:
     """None where there is nothing to grade. A clean refusal is a fact about the serve."""
     reply = await serve.send({"max_tokens": CLOZE_TOKENS, **body}, tolerate=["http-error"])
-    is_refused = reply.status in (400, 422, 501)
-    serve.supports[feature] = "refused" if is_refused else "yes"
-    return None if is_refused or not serve.accept(reply, f"a reply with {feature}") else reply
+    note_support(serve, feature, reply)
+    is_whole = not is_refusal(reply) and serve.accept(reply, f"a reply with {feature}")
+    return reply if is_whole else None
 
 
 async def _list_of_prompts(serve: Serve, stream: bool) -> None:

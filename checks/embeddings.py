@@ -6,6 +6,8 @@ from pydantic import BaseModel, Field
 
 from preflight import Reply, Serve, Vector, check
 
+from ._support import note_support, warn_if_unclean
+
 _TOPICS = 8
 _FEWEST_NEARER = 0.9
 # A vector may move by this share of the distance between strangers, within these bounds.
@@ -148,7 +150,8 @@ async def _with_fewer_dimensions(reference: Reference, text: str) -> None:
     fewer = max(1, len(whole) // 2)
     reply = await serve.embed(text, dimensions=fewer, tolerate=("http-error",))
     if reply.failure and reply.failure.code == "http-error":
-        serve.supports["dimensions"] = "refused"
+        note_support(serve, "dimensions", reply)
+        warn_if_unclean(serve, "dimensions", reply)
     elif serve.accept(reply, f"the first {fewer} numbers of its vector"):
         [vector] = reply.vectors
         is_obeyed = len(vector) == fewer

@@ -4,6 +4,7 @@ from preflight import Serve, check
 
 from ._clients import openai_client
 from ._errors import expect_clean_refusal
+from ._support import note_support, warn_if_unclean
 from ._tasks import ASK_ORDER, FIND_ORDER, find_order, parsed, recall
 
 _NO_SUCH_ROUTE = (404, 405, 501)
@@ -33,7 +34,12 @@ async def _previous_response(serve: Serve) -> None:
     follow_up = {"input": ASK_ORDER, "previous_response_id": first.json.get("id")}
     # It holds a number that its own request does not, and rightly.
     second = await serve.send(follow_up, tolerate=[*refusals, "cross-request-leak"])
-    serve.supports["previous_response_id"] = "yes" if first.ok and second.ok else "refused"
+    telling = second if first.ok else first
+    if telling.status == 404:  # It has not kept the first.
+        serve.supports["previous_response_id"] = "refused"
+    else:
+        note_support(serve, "previous_response_id", telling)
+        warn_if_unclean(serve, "previous_response_id", telling)
     if first.ok and second.ok and order not in second.text:
         alone = await serve.send({"input": ASK_ORDER, "max_output_tokens": 16})
         if alone.prompt_tokens and alone.prompt_tokens >= (second.prompt_tokens or 0):

@@ -1,7 +1,9 @@
+from contextlib import suppress
 from typing import Any
 
 from preflight import Reply, Serve, check
 
+from ._support import is_refusal, note_support
 from ._tasks import copy_out, count_to, recall
 
 _TOKENS = 24
@@ -20,35 +22,58 @@ _ANY_TEXT = (
 _LOWEST_DEFAULT_CAP = 64
 
 
+class _SettingFailed(Exception):
+    """It has been reported. If the serve died of it, later settings would share the blame."""
+
+
 # Exclusive, because what shares a batch with a request can tip its choices.
 @check("sampling", exclusive=True)
 async def sampling(serve: Serve) -> None:
     """Sampling varies, stays readable, and follows its settings."""
     prompt = f"Invent the first sentence of a strange story about {serve.plant.words(1)[0]}."
-    varies = await serve.together(_varies(serve, prompt, stream) for stream in (False, True))
-    if not all(varies):
-        return
+    if all(await serve.together(_varies(serve, prompt, stream) for stream in (False, True))):
+        with suppress(_SettingFailed):
+            await _follows_settings(serve, prompt)
+
+
+async def _follows_settings(serve: Serve, prompt: str) -> None:
     narrow = _NARROW | {"seed": serve.plant.integer(1, 10**6)}
-    settings: list[dict[str, Any]] = [
-        {"temperature": 0},
-        *(_HOT | {key: value} for key, value in narrow.items() if serve.takes(key)),
+    settings: dict[str, dict[str, Any]] = {"greedy": {"temperature": 0}}
+    settings |= {key: _HOT | {key: value} for key, value in narrow.items() if serve.takes(key)}
+    if serve.takes("n"):
+        await _choices_differ(serve, prompt)
+    if serve.takes("frequency_penalty"):
+        await _penalises(serve)
+    firsts = {name: await _alone(serve, name, prompt, **each) for name, each in settings.items()}
+    # Together, since a batch of unlike settings takes another path through the sampler.
+    parts = [
+        _repeats(serve, prompt, name, settings[name], first)
+        for name, first in firsts.items()
+        if first
     ]
-    parts = [_readable(serve)]
+    parts.append(_readable(serve))
     if serve.api != "messages":  # It has no request without a cap.
         parts.append(_with_no_cap(serve))
-    if serve.takes("n"):
-        parts.append(_choices_differ(serve, prompt))
-    if serve.takes("frequency_penalty"):
-        parts.append(_penalises(serve))
-    await serve.together([*(_repeats(serve, prompt, each) for each in settings), *parts])
+    await serve.together(parts)
     serve.summarise("it varies, stays readable, and follows its settings")
 
 
-async def _sample(serve: Serve, prompt: str, **fields: Any) -> Reply:
+async def _sample(serve: Serve, prompt: str, *tolerate: str, **fields: Any) -> Reply:
     # Reasoning opens in much the same way every time.
     thinking = False if serve.thinks else None
     fields.setdefault("max_tokens", _TOKENS)
-    return await serve.chat(prompt, thinking=thinking, tolerate=[*_ANY_TEXT, *_REFUSALS], **fields)
+    tolerated = [*_ANY_TEXT, *_REFUSALS, *tolerate]
+    return await serve.chat(prompt, thinking=thinking, tolerate=tolerated, **fields)
+
+
+async def _alone(serve: Serve, setting: str, prompt: str, **fields: Any) -> Reply | None:
+    """With nothing else in flight, so that a setting which kills the serve is named."""
+    reply = await _sample(serve, prompt, "connection-lost", **fields)
+    if reply.failure and not is_refusal(reply):
+        serve.report(reply.failure.code, f"with {setting} set, {reply}", reply)
+        note_support(serve, setting, reply)
+        raise _SettingFailed
+    return reply if _is_whole(serve, reply, setting) else None
 
 
 def _written(reply: Reply) -> str:
@@ -59,12 +84,10 @@ def _opening(reply: Reply, words: int = _OPENING_WORDS) -> tuple[str, ...]:
     return tuple(_written(reply).split()[:words])
 
 
-def _is_refused(serve: Serve, reply: Reply, setting: str) -> bool:
+def _is_whole(serve: Serve, reply: Reply, setting: str) -> bool:
     """A clean refusal is a fact about the serve. Any other failure is reported."""
-    refused = reply.status in (400, 422)
-    if reply.status:  # A request that got no answer shows nothing about its setting.
-        serve.supports[setting] = "refused" if refused else "yes" if reply.ok else "broken"
-    return refused or not serve.accept(reply, f"a reply that follows {setting}")
+    note_support(serve, setting, reply)
+    return not is_refusal(reply) and serve.accept(reply, f"a reply that follows {setting}")
 
 
 def _ignored(serve: Serve, code: str, setting: str, message: str, *replies: Reply) -> None:
@@ -78,7 +101,7 @@ async def _varies(serve: Serve, prompt: str, stream: bool) -> bool:
         replies: list[Reply] = []
         for _ in range(tries):
             replies.append(reply := await _sample(serve, prompt, stream=stream, **settings))
-            if _is_refused(serve, reply, "temperature"):
+            if not _is_whole(serve, reply, "temperature"):
                 return False
             # Batching alone can change a late word of a greedy reply.
             if _opening(reply, tokens // 4) != _opening(replies[0], tokens // 4):
@@ -90,48 +113,45 @@ async def _varies(serve: Serve, prompt: str, stream: bool) -> bool:
     return False
 
 
-async def _repeats(serve: Serve, prompt: str, settings: dict[str, Any]) -> None:
+async def _repeats(
+    serve: Serve, prompt: str, name: str, settings: dict[str, Any], first: Reply
+) -> None:
     """Under these settings two replies open alike. It takes several, all different, to deny it."""
-    setting, value = [(k, v) for k, v in settings.items() if _HOT.get(k) != v][-1]
-    name = "greedy" if setting == "temperature" else setting
-    replies: dict[tuple[str, ...], Reply] = {}
-    for _ in range(_TRIES):
+    replies = {_opening(first): first}
+    for _ in range(_TRIES - 1):
         reply = await _sample(serve, prompt, **settings)
         opening = _opening(reply)
-        if _is_refused(serve, reply, name) or opening in replies:
+        if not _is_whole(serve, reply, name) or opening in replies:
             return
         replies[opening] = reply
-    first, second, *_ = replies.values()
-    message = f"with {setting} {value}, {_TRIES} replies all open differently: {first}, {second}"
+    setting = "temperature" if name == "greedy" else name
+    seen = f"{_TRIES} replies all open differently: {first}, {reply}"
     code = "sampling-ignored" if setting in ("temperature", "top_p") else "setting-ignored"
-    _ignored(serve, code, name, message, *replies.values())
+    _ignored(serve, code, name, f"with {setting} {settings[setting]}, {seen}", *replies.values())
 
 
 async def _choices_differ(serve: Serve, prompt: str) -> None:
+    tried: list[Reply] = []
     for _ in range(2):
-        reply = await _sample(serve, prompt, n=3, **_HOT)
-        if _is_refused(serve, reply, "n"):
+        if not (reply := await _alone(serve, "n", prompt, n=3, **_HOT)):
             return
+        tried.append(reply)
         if len(reply.choices) != 3:
-            _ignored(
-                serve,
-                "n-ignored",
-                "n",
-                f"n is 3, and {len(reply.choices)} choices came back",
-                reply,
-            )
+            message = f"n is 3, and {len(reply.choices)} choices came back"
+            _ignored(serve, "n-ignored", "n", message, reply)
             return
         if len(set(map(_written, reply.choices))) > 1:
             return
-    _ignored(serve, "sampling-ignored", "n", f"all 3 choices are {reply}, twice over", reply)
+    _ignored(serve, "sampling-ignored", "n", f"all 3 choices are {tried[0]}, twice over", *tried)
 
 
 async def _penalises(serve: Serve) -> None:
     """Each repeat of a word costs it two more nats, which no model's certainty outlasts."""
     word = serve.plant.words(1)[0]
     prompt = copy_out(" ".join([word] * 30))
-    reply = await _sample(serve, prompt, temperature=0, frequency_penalty=2, max_tokens=96)
-    if not _is_refused(serve, reply, "frequency_penalty") and f"{word} " * 25 in reply.text:
+    settings = {"temperature": 0, "frequency_penalty": 2, "max_tokens": 96}
+    reply = await _alone(serve, "frequency_penalty", prompt, **settings)
+    if reply and f"{word} " * 25 in reply.text:
         message = f"with frequency_penalty 2, one word came 25 times in a row: {reply}"
         _ignored(serve, "setting-ignored", "frequency_penalty", message, reply)
 
@@ -143,7 +163,7 @@ async def _readable(serve: Serve) -> None:
         replies.append(
             reply := await _sample(serve, recall(order), temperature=0.8, top_p=0.95, max_tokens=64)
         )
-        if not reply.ok or serve.score(reply, contains=order):
+        if is_refusal(reply) or not serve.accept(reply) or serve.score(reply, contains=order):
             return
     greedy = await _sample(serve, recall(order), temperature=0, max_tokens=64)
     if order in greedy.text:

@@ -19,7 +19,7 @@ async def tool_choice(serve: Serve) -> None:
 async def _required(serve: Serve) -> bool:
     prompt = f"My order_id {serve.plant.number()} is fine. Just say hello, and use no tool."
     replies = await serve.both_ways(prompt, tools=[FIND_ORDER], tool_choice="required")
-    return _held(serve, replies, {"find_order"}, "a call under tool_choice 'required'")
+    return _held(serve, "required", replies, {"find_order"}, "a call under tool_choice 'required'")
 
 
 async def _named(serve: Serve) -> bool:
@@ -27,24 +27,26 @@ async def _named(serve: Serve) -> bool:
     prompt = find_order(serve.plant.number())
     replies = await serve.both_ways(prompt, tools=_TOOLS, tool_choice=choice)
     return _held(
-        serve, replies, {"reserve_stock"}, "the call that tool_choice names, reserve_stock"
+        serve, "named", replies, {"reserve_stock"}, "the call that tool_choice names, reserve_stock"
     )
 
 
 async def _none(serve: Serve) -> bool:
     prompt = find_order(serve.plant.number())
     replies = await serve.both_ways(prompt, tools=[FIND_ORDER], tool_choice="none")
-    return _held(serve, replies, set(), "no call under tool_choice 'none'")
+    return _held(serve, "none", replies, set(), "no call under tool_choice 'none'")
 
 
-def _held(serve: Serve, replies: list[Reply], names: set[str], expected: str) -> bool:
+def _held(serve: Serve, choice: str, replies: list[Reply], names: set[str], expected: str) -> bool:
     """Engines keep some choices and not others, so each has a finding of its own."""
-    held = True
-    for reply in filter(serve.accept, replies):
+    held, whole = True, [*filter(serve.accept, replies)]
+    for reply in whole:
         obeyed = {call.name for call in reply.calls} == names
         held &= serve.expect(
             obeyed, "tool-choice-ignored", expected=expected, seen=reply, about=expected
         )
+    if not held or whole == replies:
+        serve.supports[f"tool-choice={choice}"] = "yes" if held else "ignored"
     return held
 
 

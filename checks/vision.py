@@ -4,6 +4,7 @@ from typing import Any
 from preflight import Reply, Serve, check
 
 from ._pictures import Picture
+from ._support import note_support
 
 _ONE = "What number is written in the picture? Reply with ONLY the number."
 _TWO = "What numbers are written in the two pictures? Give them in order."
@@ -83,8 +84,11 @@ class Viewing:
     async def _two(self, known: Picture, single: Reply) -> None:
         serve, one, other = self._serve, self._draw(), self._draw()
         reply = await serve.chat([_user(one, other, _TWO)], tolerate=_REFUSALS)
-        serve.supports["two images"] = "refused" if _is_refused(reply) else "yes"
-        if _is_refused(reply) or not serve.accept(reply, f"{one.number} and then {other.number}"):
+        if _is_refused(reply):
+            serve.supports["two images"] = "refused"
+            return
+        note_support(serve, "two images", reply)
+        if not serve.accept(reply, f"{one.number} and then {other.number}"):
             return
         if _order_in(reply, one, other) != [0, 1]:
             await self._explain_pair(one, other, reply)

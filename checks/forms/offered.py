@@ -2,6 +2,7 @@
 
 import anyio.to_thread
 
+from .._support import note_support
 from .space import PLAIN, SPACE, Cover, Form
 from .trials import Trial, Trials
 from .writer import Planted
@@ -56,7 +57,7 @@ async def ask_counted(trials: Trials) -> list[Trial]:
     )
     for trial in asked:
         if trial.form.is_("content", "string"):
-            serve.supports[repr(trial.form.special[0])] = "yes" if trial.reply.ok else "refused"
+            note_support(serve, repr(trial.form.special[0]), trial.reply)
         if (failure := trial.reply.failure) and not trial.was_refused:
             serve.report("refusal-unclean", f"{failure.message}, with {trial.form}", trial.reply)
     return [each for each in asked if each.reply.ok]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from preflight import Reply, Serve
 
+from .._support import UNHEARD, is_refusal
 from .space import PLAIN, SPACE, Form, simplest_forms, spoken
 from .writer import Part, Planted, Written
 
@@ -14,8 +15,6 @@ _MOST_REQUESTS = 260
 _ANSWER_TOKENS = 160
 # The longest form, padded, on a tokenizer that is poor at JSON.
 LONGEST_PROMPT = 2048
-_CLEAN_REFUSALS = (400, 413, 415, 422, 501)
-_ABOUT_THE_REQUEST = ("http-error", "tool-parser-missing", "template-broken", "context-too-small")
 
 
 class _EveryCode(Container[str]):
@@ -38,10 +37,7 @@ class Trial:
 
     @property
     def was_refused(self) -> bool:
-        failure = self.reply.failure
-        return bool(
-            failure and failure.code in _ABOUT_THE_REQUEST and self.reply.status in _CLEAN_REFUSALS
-        )
+        return is_refusal(self.reply)
 
 
 Shows = Callable[[Form], Awaitable[bool]]
@@ -112,7 +108,7 @@ class Trials:
         reply = await self.serve.chat(
             written.messages, stream=stream, tolerate=_EveryCode(), extra_body=fields
         )
-        if reply.failure and reply.status in (None, 401, 403, 429):
+        if reply.failure and reply.status in UNHEARD:
             self.serve.accept(reply)
             raise ServeFailed
         return Trial(written, reply)

@@ -288,7 +288,9 @@ class Gate:
                 self._note("opening", opening, [opening.failure])
         evidence.results += self._own_results
         attempts = self._attempts.values()
-        evidence.supports = dict(sorted(row for each in attempts for row in each.supports.items()))
+        rows = [row for each in attempts for row in each.supports.items()]
+        # Where two checks tried one feature, a "yes" gives way to what the other found.
+        evidence.supports = dict(sorted(rows, key=lambda row: (row[0], row[1] != "yes")))
         evidence.samples = [sample for each in attempts for sample in each.scorecard.samples()]
         if stopped and not self._own_results and evidence.verdict_from_results() == "pass":
             evidence.results.append(self._result_of("survival", [stopped]))

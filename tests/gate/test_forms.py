@@ -15,8 +15,8 @@ from preflight_checks.forms.space import SPACE, Cover, simplest_forms
 
 @pytest.fixture
 def faulty(sim, monkeypatch):
-    def start(stage, tamper):
-        monkeypatch.setitem(FAULTS, "made-up", Fault(stage, tamper, False, False))
+    def start(stage, tamper, api=None):
+        monkeypatch.setitem(FAULTS, "made-up", Fault(stage, tamper, False, False, api))
         return sim("made-up")
 
     return start
@@ -63,13 +63,74 @@ def test_a_choice_that_shows_as_ignored_in_few_forms_is_not_listed_as_supported(
     assert outcome.json["supports"]["tool-choice=required"] == "ignored"
 
 
-def test_a_setting_that_crashes_its_request_is_not_listed_as_supported(faulty, gate):
+@pytest.mark.parametrize(
+    ("api", "check", "stage", "field", "code", "exit"),
+    [
+        ("chat", "sampling", "template", "seed", "http-error", 1),
+        ("completions", "completions", "template", "echo", "http-error", 1),
+        ("responses", "responses", "template", "previous_response_id", "error-unclean", 0),
+        ("embeddings", "embeddings", "inputs", "dimensions", "error-unclean", 0),
+    ],
+)
+def test_a_field_that_crashes_its_request_is_listed_as_broken(
+    api, check, stage, field, code, exit, faulty, gate
+):
     def crashes(exchange):
-        if "seed" in exchange.body:
-            raise RefusalError(500, "no kernel for seeded sampling")
+        if field in exchange.body:
+            raise RefusalError(500, "no kernel for that")
+
+    outcome = gate(faulty(stage, crashes, api), check, "--api", api)
+    assert (outcome.exit, outcome.codes) == (exit, {code})
+    assert outcome.json["supports"][field] == "broken"
+
+
+def test_a_setting_that_kills_the_serve_is_named_and_no_other(faulty, gate):
+    dead = []
+
+    def dies(exchange):
+        dead.extend(exchange.body.keys() & {"top_k"})
+        if dead:
+            exchange.delivery = "reset"
+
+    outcome = gate(faulty("wire", dies), "sampling")
+    [found] = outcome.result("sampling")["findings"]
+    assert (outcome.causes, found["code"]) == (["serve-died"], "connection-lost")
+    assert found["message"].startswith("with top_k set, ")
+    assert not outcome.json["supports"].keys() & {"min_p", "seed"}
+
+
+def test_a_server_error_at_a_mild_temperature_fails(faulty, gate):
+    def crashes(exchange):
+        if 0 < exchange.sampling.temperature < 1:
+            raise RefusalError(500, "the probabilities hold a NaN")
 
     outcome = gate(faulty("template", crashes), "sampling")
-    assert (outcome.exit, outcome.json["supports"]["seed"]) == (1, "broken")
+    assert (outcome.exit, outcome.codes) == (1, {"http-error"})
+
+
+def test_a_choice_that_one_check_finds_ignored_is_not_listed_as_supported(faulty, gate):
+    def follows_the_prompt(exchange):
+        for call in (each for each in exchange.calls if each.name == "reserve_stock"):
+            call.name = "find_order"
+
+    supports = gate(faulty("parser", follows_the_prompt), "tool-choice,forms").json["supports"]
+    assert (supports["tool-choice=named"], supports["tool-choice=none"]) == ("ignored", "yes")
+
+
+def test_lost_output_is_quoted_where_logprobs_have_it(faulty, gate):
+    call = '<tool_call>{"name": "count_boxes", "arguments": {"text": "green boxes"}}</tool_call>'
+
+    def drops_a_call(exchange):
+        if len(exchange.tools) > 2 and not exchange.schema and not exchange.calls:
+            for body in (each for each in exchange.bodies() if each.get("usage")):
+                body["usage"]["completion_tokens"] += 40
+                body["usage"]["total_tokens"] += 40
+            for choice in (c for c in exchange.whole.get("choices", ()) if "logprobs" in c):
+                choice["logprobs"]["content"].append({"token": call, "logprob": 0})
+
+    outcome = gate(faulty("wire", drops_a_call), "forms")
+    assert (outcome.exit, outcome.causes) == (1, ["output-lost"])
+    assert call in outcome.json["causes"][0]["finding"]["message"]
 
 
 def first_part_only(exchange):
