@@ -1,3 +1,4 @@
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
@@ -46,12 +47,14 @@ async def _follows_settings(serve: Serve, prompt: str) -> None:
         await _penalises(serve)
     firsts = {name: await _alone(serve, name, prompt, **each) for name, each in settings.items()}
     # Together, since a batch of unlike settings takes another path through the sampler.
-    parts = [
+    parts: list[Awaitable[object]] = [
         _repeats(serve, prompt, name, settings[name], first)
         for name, first in firsts.items()
         if first
     ]
     parts.append(_readable(serve))
+    if firsts.get("seed"):
+        parts.append(_varies(serve, prompt, stream=False, by="seed"))
     if serve.api != "messages":  # It has no request without a cap.
         parts.append(_with_no_cap(serve))
     await serve.together(parts)
@@ -95,21 +98,24 @@ def _ignored(serve: Serve, code: str, setting: str, message: str, *replies: Repl
     serve.report(code, message, *replies, about=setting)
 
 
-async def _varies(serve: Serve, prompt: str, stream: bool) -> bool:
+async def _varies(serve: Serve, prompt: str, stream: bool, by: str = "temperature") -> bool:
     for temperature, tokens, tries in [(1, _TOKENS, 2), (1.8, 4 * _TOKENS, _TRIES)]:
         settings = {"temperature": temperature, "top_p": 1, "max_tokens": tokens}
         replies: list[Reply] = []
         for _ in range(tries):
+            if by == "seed":
+                settings["seed"] = serve.plant.integer(1, 10**6)
             replies.append(reply := await _sample(serve, prompt, stream=stream, **settings))
-            if not _is_whole(serve, reply, "temperature"):
+            if not _is_whole(serve, reply, by):
                 return False
             # Batching alone can change a late word of a greedy reply.
             if _opening(reply, tokens // 4) != _opening(replies[0], tokens // 4):
                 return True
-    message = f"even at temperature 1.8, all {len(replies)} replies were {reply}"
+    seeds = ", each with a seed of its own," if by == "seed" else ""
+    message = f"even at temperature 1.8, all {len(replies)} replies{seeds} were {reply}"
     if len({each.raw for each in replies}) == 1:
         message += ", with one id and time, as from a response cache"
-    _ignored(serve, "sampling-ignored", "temperature", message, *replies)
+    _ignored(serve, "sampling-ignored", by, message, *replies)
     return False
 
 
