@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..config.cases import Expectation
 from ..evidence.codes import finding
@@ -15,16 +16,47 @@ MISS = "expectation"
 # By code, or MISS: what was seen.
 Faults = dict[str, str]
 
+
+class Sign(NamedTuple):
+    expected: str
+    seen: str
+    shows: Callable[[Reply], object]
+
+
+def _ends_in_half_a_stop(reply: Reply) -> bool:
+    """With a whole word of it, since any text may end in a stop string's first letter."""
+    words = [stop.split() for stop in reply.asked.stop]
+    return any(
+        len(each) > 1 and reply.text.rstrip(",").endswith(each[0].rstrip(",")) for each in words
+    )
+
+
 # Checks report these, and one reply is enough to show them.
-_SIGNS: dict[str, tuple[str, Callable[[Reply], object]]] = {
-    "no-stop": ("it ran to the token cap", lambda reply: reply.finish_reason == "length"),
-    "stop-ignored": (
+SIGNS = {
+    "no-stop": Sign(
+        "an end before the token cap",
+        "it ran to the token cap",
+        lambda reply: reply.finish_reason == "length",
+    ),
+    "stop-ignored": Sign(
+        "an end before the stop string",
         "it holds a stop string",
         lambda reply: any(stop in reply.text for stop in reply.asked.stop),
     ),
-    "logprobs-missing": (
+    "stop-prefix-leak": Sign(
+        "an end before the stop string",
+        "it ends with the start of a stop string",
+        _ends_in_half_a_stop,
+    ),
+    "logprobs-missing": Sign(
+        "logprobs",
         "no logprobs came",
         lambda reply: reply.asked.wants_logprobs and reply.text and not reply.logprobs,
+    ),
+    "n-ignored": Sign(
+        "n choices, each under its own index",
+        "the number of choices is not n",
+        lambda reply: len(reply.choices) != reply.asked.choices,
     ),
 }
 
@@ -51,9 +83,9 @@ class Probe:
         }
         if reply.streamed and "stream_options" not in reply.request and self.api == "chat":
             found.pop("usage-missing", None)
-        for code, (seen, shows) in _SIGNS.items():
-            if code in self.charged and shows(reply):
-                found[code] = f"{seen}: {reply}"
+        for code, sign in SIGNS.items():
+            if code in self.charged and sign.shows(reply):
+                found[code] = f"{sign.seen}: {reply}"
         return found | self._miss(reply)
 
     def _miss(self, reply: Reply) -> Faults:

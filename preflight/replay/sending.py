@@ -14,7 +14,7 @@ from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Problem, Reply
 from ..wire.stand_ins import CACHED
 from ..wire.untrusted import Json, as_dict, dumps, excerpt
-from .grading import MISS, Faults, Probe
+from .grading import MISS, SIGNS, Faults, Probe
 from .stored import StoredRun
 
 _ID = re.compile(r'"id": ?"([^"]+)"')
@@ -29,11 +29,15 @@ class Try:
     def example(self, sign: str | None = None) -> Example:
         """A probe's body is as it was stored, so its secrets are masked."""
         expected, reply = self.probe.expected, self.reply
+        wanted = excerpt(describe(expected), 300) if expected else ""
+        # A request for one token was sent for its count.
+        is_count = reply.asked.max_tokens == 1 and reply.prompt_tokens
+        came = f"usage.prompt_tokens {reply.prompt_tokens}" if is_count else str(reply)
         return Example(
             path=PROTOCOLS[self.probe.api].path,
             body=self.probe.body | {"model": reply.asked.model},
-            expected=excerpt(describe(expected), 300) if expected else "",
-            seen=self.faults.get(sign, str(reply)) if sign and sign != MISS else str(reply),
+            expected=SIGNS[sign].expected if sign in SIGNS else wanted,
+            seen=self.faults.get(sign, came) if sign and sign != MISS else came,
         )
 
 

@@ -110,14 +110,23 @@ class ServeReplay:
     async def show(self, stored: StoredFailure, *, shrink: bool) -> None:
         """Give it an example from today's replies, where one of them shows it."""
         failure, tally = self._failures[stored], self._tallies.get(stored, Tally(None))
-        if failure.outcome != "still-failing" or not (showing := tally.showing(tally.tried)):
+        if failure.outcome != "still-failing":
+            return
+        code = failure.finding.code
+        if not (showing := tally.showing(tally.tried)):
+            if shrink:
+                self._tell(f"{code} is not shrunk: it takes its check to show it")
             return
         request, first = min(showing, key=lambda tried: len(tried[1].reply.sent_text))
         failure.example = first.example(stored.sign)
-        # A request that gets no reply may take the serve down each time that it is sent.
-        if not shrink or tally.loaded or first.reply.status is None:
+        if not shrink:
             return
-        self._tell(f"shrinking {failure.finding.code}")
+        # A request that gets no reply may take the serve down each time that it is sent.
+        if tally.loaded or first.reply.status is None:
+            why = "it needs load" if tally.loaded else "its request gets no reply"
+            self._tell(f"{code} is not shrunk: {why}")
+            return
+        self._tell(f"shrinking {code}")
         own = [tried for tried in tally.alone if tried[0] is request]
         sign, rate = str(stored.sign), len(tally.showing(own)) / len(own)
         is_a_case = stored.result.name == "cases"

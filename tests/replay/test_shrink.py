@@ -42,6 +42,19 @@ def test_a_long_request_becomes_a_short_one_and_names_what_matters(failed, repla
     assert failure["works"]["body"]["stream"] is False
 
 
+def test_half_a_stop_string_is_shrunk_and_set_beside_a_request_that_works(failed, replay):
+    failure = replay(failed("limits", "stop-prefix-leak").run, "--shrink").failures[0]
+    assert failure["example"]["expected"] == "an end before the stop string"
+    assert "when streamed" in failure["shrunk"]["conditions"]
+    assert failure["works"]["body"] != failure["example"]["body"]
+
+
+def test_a_fault_in_the_counts_is_shown_by_its_counts(failed, replay):
+    outcome = replay(failed("limits", "usage-wrong").run, "--bug-report", "bug.md")
+    assert "usage-wrong is not shrunk: it takes its check to show it" in outcome.err
+    assert re.search(r"which gives `usage.prompt_tokens \d+`", Path("bug.md").read_text())
+
+
 def test_a_users_case_loses_all_that_does_not_matter(failed, replay):
     ask = 'Call get-item with exactly these arguments:\n{"id": "481516"}'
     chatter = [{"role": role, "content": "Nice day."} for role in ("user", "assistant")] * 4
