@@ -4,6 +4,7 @@ from typing import Any
 
 from preflight import Reply, Serve
 
+from ._counts import counts_hold
 from ._tasks import recall
 
 _PADDING = " Nothing else in these notes matters, and they go on for a while." * 3
@@ -34,7 +35,7 @@ async def explain_unused_message(
     )
     before, after = reply.prompt_tokens, longer.prompt_tokens
     missed = f"{value} in {what} did not come back: {reply}"
-    if before and after and after - before < _PADDING_TOKENS:
+    if before and after and after - before < _PADDING_TOKENS and await counts_hold(serve):
         proof = f"40 more words there take the prompt from {before} to {after} tokens"
         serve.report(dropped, f"{missed}; {proof}", reply, longer)
     elif reply.calls and before and after and reply.asked.turns[index].role != "tool":

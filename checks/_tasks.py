@@ -3,8 +3,10 @@
 import json
 from typing import Any
 
-from preflight import Reply, Serve, Sized
+from preflight import Reply, Serve
 from preflight_corpora import tool
+
+from ._counts import counts_hold
 
 FIND_ORDER = tool("find_order")
 # Not "my order": some models then plead that they have no access to personal data.
@@ -83,15 +85,6 @@ def expect_call(serve: Serve, reply: Reply, name: str, arguments: dict[str, Any]
     return bool(serve.score(reply, code, calls=[{"name": name, "arguments": arguments}]))
 
 
-def expect_whole(serve: Serve, prompt: Sized, reply: Reply) -> bool:
-    """Silent truncation fails even where the answer is right."""
-    if prompt.was_cut(reply):
-        about = "" if prompt.method == "tokenize" else "about "
-        counted = f"the serve counted {reply.prompt_tokens:,} of {about}{prompt.tokens:,}"
-        serve.report("context-truncated", f"{counted} prompt tokens sent, and answered 200", reply)
-    return not prompt.was_cut(reply)
-
-
 async def explain_missing_calls(serve: Serve, replies: list[Reply]) -> None:
     """Where no reply has a call, find out whether the model was ever shown the tools."""
     answered = [reply for reply in replies if reply.ok]
@@ -101,6 +94,6 @@ async def explain_missing_calls(serve: Serve, replies: list[Reply]) -> None:
         serve.chat(find_order("1"), tools=tools, max_tokens=1) for tools in ([FIND_ORDER], None)
     )
     shown, bare = with_tools.prompt_tokens, without.prompt_tokens
-    if shown and bare and shown - bare < _SMALLEST_TOOL:
+    if shown and bare and shown - bare < _SMALLEST_TOOL and await counts_hold(serve):
         message = f"a prompt has {shown} tokens with a tool and {bare} without it"
         serve.report("tools-not-in-prompt", message, with_tools, without)

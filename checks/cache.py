@@ -1,8 +1,8 @@
 from preflight import Reply, Serve, check
 
+from ._counts import expect_whole
 from ._depth import Try
 from ._needles import explain_miss
-from ._tasks import expect_whole
 from ._window import window_to_prove
 
 _PREFIX_TOKENS = 8192
@@ -21,7 +21,7 @@ async def cache(serve: Serve) -> None:
 
     cold = await serve.chat(prompt, stream=True)
     found = serve.score(cold, contains=number)
-    if not cold.ok or not expect_whole(serve, prompt, cold):
+    if not cold.ok or not await expect_whole(serve, prompt, cold):
         return
     if not found:
         await explain_miss(serve, 1, Try(prompt, cold, right=False))

@@ -2,8 +2,9 @@ from functools import partial
 
 from preflight import Serve, Sized, check
 
+from ._counts import expect_whole
 from ._depth import Try, report_breaking_point, short_control
-from ._tasks import FIND_ORDER, expect_call, expect_whole, explain_missing_calls, find_order
+from ._tasks import FIND_ORDER, expect_call, explain_missing_calls, find_order
 from ._window import window_to_prove
 
 
@@ -15,7 +16,7 @@ async def long_tools(serve: Serve) -> None:
     # One after the other, so that the second can be served from the cache.
     for stream in (True, False):
         reply = await serve.chat(prompt, tools=[FIND_ORDER], stream=stream)
-        if not expect_whole(serve, prompt, reply) or not reply.ok:
+        if not await expect_whole(serve, prompt, reply) or not reply.ok:
             return
         if not expect_call(serve, reply, "find_order", {"order_id": order}):
             await _explain_miss(serve, Try(prompt, reply, right=False))

@@ -1,7 +1,8 @@
 from preflight import Serve, check
 
+from ._counts import expect_whole
 from ._needles import explain_miss, try_needles
-from ._tasks import ANY_PROMPT, expect_whole
+from ._tasks import ANY_PROMPT
 from ._window import window_to_prove
 
 _SHALLOWEST = 0.98
@@ -22,7 +23,7 @@ async def needle(serve: Serve) -> None:
         deep = await try_needles(serve, count, target * deep.prompt.tokens // deep.tokens)
     serve.metrics |= {"prompt_tokens": deep.tokens, "counted_by": deep.prompt.method}
 
-    if not deep.reply.ok or not expect_whole(serve, deep.prompt, deep.reply):
+    if not deep.reply.ok or not await expect_whole(serve, deep.prompt, deep.reply):
         return
     if not deep.right:
         await explain_miss(serve, count, deep)

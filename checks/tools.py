@@ -1,6 +1,7 @@
 from preflight import Serve, check
 
-from ._tasks import FIND_ORDER, expect_call, expect_whole, explain_missing_calls, find_order
+from ._counts import expect_whole
+from ._tasks import FIND_ORDER, expect_call, explain_missing_calls, find_order
 
 # What a request needs beside the prefix and the answer.
 _TOOL_TOKENS = 512
@@ -33,7 +34,7 @@ async def tools(serve: Serve) -> None:
         serve.metrics["cache_hits"] = hits
         serve.detail += f", {hits} from the cached prefix"
 
-    expect_whole(serve, prefix, max(replies, key=lambda reply: reply.prompt_tokens or 0))
+    await expect_whole(serve, prefix, max(replies, key=lambda reply: reply.prompt_tokens or 0))
     await explain_missing_calls(serve, replies)
 
 

@@ -43,7 +43,8 @@ async def _run(trials: Trials) -> None:
     asked = [each for each in asked if each.form not in spoiled]
     twins = await _ask_twins(trials, asked, answers)
     await answers.run(asked, twins)
-    await account_for_tokens(trials, asked)
+    if not trials.counts_are_wrong:
+        await account_for_tokens(trials, asked)
 
     refused = [name for name, status in serve.supports.items() if status == "refused"]
     told = f"; refused: {', '.join(refused)}" if refused else ""

@@ -26,6 +26,7 @@ def compare_twins(trials: Trials, trial: Trial, twin: Trial) -> None:
     if (
         one.prompt_tokens
         and other.prompt_tokens
+        and not trials.counts_are_wrong
         and abs(one.prompt_tokens - other.prompt_tokens) > slack
     ):
         spelling = PLAIN.with_(*(value for value in trial.form.special if value.same))

@@ -27,9 +27,13 @@ class PromptCheck:
             return set()
         self._padding = after - before
         if self._padding < _LEAST_TOKENS:
+            if await trials.doubt_the_counts():
+                return set()
             self._report(plain.written.parts[0], plain, longer, "")
             return {each.form for each in asked}
         missing = await serve.together(self._missing(each, each.written.parts) for each in asked)
+        if any(missing) and await trials.doubt_the_counts():
+            return set()
         for trial, count in zip(asked, missing, strict=True):
             if not count:
                 self._kept.update(trial.written.parts)

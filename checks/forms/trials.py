@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from preflight import Reply, Serve
 
+from .._counts import counts_hold
 from .._support import UNHEARD, is_refusal
 from .space import PLAIN, SPACE, Form, simplest_forms, spoken
 from .writer import Part, Planted, Written
@@ -47,6 +48,7 @@ class Trials:
     def __init__(self, serve: Serve) -> None:
         self.serve = serve
         self.left = _MOST_REQUESTS
+        self.counts_are_wrong = False
         room = (serve.identity.context_limit or serve.tier.needle_ctx) - LONGEST_PROMPT
         headroom = max(0, min(serve.tier.reasoning_tokens, room - _ANSWER_TOKENS))
         self._cap = _ANSWER_TOKENS + (headroom if serve.thinks else 0)
@@ -64,6 +66,14 @@ class Trials:
         """For the length of its prompt alone."""
         counted = form.with_(SPACE["stream"]["on"]) if form.is_("stream", "bare") else form
         return await self._send(Written(counted, planted, padded), 1)
+
+    async def doubt_the_counts(self) -> bool:
+        """Whether a count that falls short is the count's own fault."""
+        self.left -= 2
+        if not await counts_hold(self.serve):
+            self.counts_are_wrong = True
+            self.serve.report("parts-uncounted", "the serve's prompt_tokens can't be trusted")
+        return self.counts_are_wrong
 
     async def require_life(self, asked: list[Trial]) -> None:
         """Errors that the plainest request now gets too are the serve's, and no form's."""

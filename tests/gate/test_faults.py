@@ -171,6 +171,14 @@ def test_one_cause_is_reported_once_however_many_checks_it_breaks(sim, gate):
     assert cause["symptoms"] == ["tool-not-called"]
 
 
+@pytest.mark.parametrize(
+    ("check", "untold"), [("long-tools", "depth-unproven"), ("forms", "parts-uncounted")]
+)
+def test_a_count_without_the_cached_tokens_is_not_blamed_on_the_prompt(check, untold, sim, gate):
+    outcome = gate(sim("usage-wrong"), check)
+    assert (outcome.exit, outcome.causes) == (1, ["usage-wrong", untold])
+
+
 def test_a_key_that_the_model_adds_is_not_laid_at_the_parser(sim, gate, monkeypatch):
     dictated = model._arguments
 

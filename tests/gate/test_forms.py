@@ -232,6 +232,11 @@ def setting(**forced):
     return lambda exchange: vars(exchange.sampling).update(forced)
 
 
+def greedy_if_seeded(exchange):
+    if exchange.sampling.seed is not None:
+        exchange.sampling.temperature = 0
+
+
 def low_cap(exchange):
     exchange.cap = exchange.cap or 16
 
@@ -263,6 +268,7 @@ def low_cap(exchange):
         ("template", setting(seed=5), "sampling", "sampling-ignored", 1),
         ("template", setting(seed=None), "sampling", "setting-ignored", 0),
         ("template", setting(frequency_penalty=0), "sampling", "setting-ignored", 0),
+        ("template", greedy_if_seeded, "sampling", "sampling-ignored", 1),
         ("model", hot_garbage, "sampling", "sampling-garbles", 1),
         ("template", low_cap, "sampling", "default-cap-low", 1),
     ],

@@ -1,0 +1,33 @@
+"""What token counts can show of a prompt, where they can be trusted."""
+
+from preflight import Reply, Serve, Sized
+
+_PROBE_TOKENS = 400
+# A template may print the time, which moves a count a little.
+_SLACK = 8
+
+
+async def counts_hold(serve: Serve) -> bool:
+    """Ask before blaming a low count on the prompt: some serves leave cached tokens out of it."""
+    prompt = (await serve.filler(_PROBE_TOKENS)).text
+    replies = [await serve.chat(prompt, max_tokens=1) for _ in range(2)]
+    cold, warm = (reply.prompt_tokens for reply in replies)
+    if not cold or not warm or warm >= cold - _SLACK:
+        return True
+    serve.report(
+        "usage-wrong", f"one prompt counts as {cold} tokens cold and {warm} warm", *replies
+    )
+    return False
+
+
+async def expect_whole(serve: Serve, prompt: Sized, reply: Reply) -> bool:
+    """Silent truncation fails even where the answer is right."""
+    if not prompt.was_cut(reply):
+        return True
+    about = "" if prompt.method == "tokenize" else "about "
+    counted = f"the serve counted {reply.prompt_tokens:,} of {about}{prompt.tokens:,}"
+    if await counts_hold(serve):
+        serve.report("context-truncated", f"{counted} prompt tokens sent, and answered 200", reply)
+    else:
+        serve.report("depth-unproven", f"{counted} prompt tokens, and its counts are wrong", reply)
+    return False
