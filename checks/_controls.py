@@ -47,6 +47,21 @@ async def explain_unused_message(
         serve.report("model-limit", f"{missed}; nor does it from a user's message", reply, plain)
 
 
+async def is_system_dropped(serve: Serve, tools: list[dict[str, Any]]) -> bool:
+    """A long system message that is left out looks like a prompt that was cut."""
+    short, longer = await serve.together(
+        serve.chat("Hello.", system=f"You help.{more}", tools=tools, max_tokens=1)
+        for more in ("", _PADDING)
+    )
+    before, after = short.prompt_tokens, longer.prompt_tokens
+    if not (before and after and after - before < _PADDING_TOKENS and await counts_hold(serve)):
+        return False
+    proof = f"40 more words there take it from {before} to {after} tokens"
+    message = f"beside tools, the prompt lacks the system message: {proof}"
+    serve.report("system-dropped", message, longer, short)
+    return True
+
+
 def _padded(message: dict[str, Any]) -> dict[str, Any]:
     content = message["content"]
     more = _PADDING if isinstance(content, str) else [{"type": "text", "text": _PADDING}]

@@ -36,7 +36,9 @@ async def _copy(serve: Serve, kind: str, text: str) -> None:
         copied = serve.score(reply, contains=text)
         ran_on = tolerate and reply.ok and reply.finish_reason == "length"
         if ran_on and not _is_stuck_within(text, reply.text):
-            serve.report("repetition", f"{kind}: the copy ran on to the cap: {reply}", reply)
+            loops = "repetition" in dict(serve.scan(reply))
+            code = "no-stop" if copied and not loops else "repetition"
+            serve.report(code, f"{kind}: the copy ran on to the cap: {reply}", reply)
         elif reply.ok and not copied:
             await _explain(serve, f"{kind}: {_first_change(text, reply.text)}", text, reply)
 

@@ -1,5 +1,6 @@
 from preflight import Serve, check
 
+from ._controls import is_system_dropped
 from ._counts import expect_whole
 from ._tasks import FIND_ORDER, expect_call, explain_missing_calls, find_order
 
@@ -34,7 +35,9 @@ async def tools(serve: Serve) -> None:
         serve.metrics["cache_hits"] = hits
         serve.detail += f", {hits} from the cached prefix"
 
-    await expect_whole(serve, prefix, max(replies, key=lambda reply: reply.prompt_tokens or 0))
+    longest = max(replies, key=lambda reply: reply.prompt_tokens or 0)
+    if not (prefix.was_cut(longest) and await is_system_dropped(serve, [FIND_ORDER])):
+        await expect_whole(serve, prefix, longest)
     await explain_missing_calls(serve, replies)
 
 

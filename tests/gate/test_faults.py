@@ -179,6 +179,18 @@ def test_a_count_without_the_cached_tokens_is_not_blamed_on_the_prompt(check, un
     assert (outcome.exit, outcome.causes) == (1, ["usage-wrong", untold])
 
 
+@pytest.mark.parametrize(
+    ("fault", "checks"),
+    [
+        ("system-dropped-with-tools", "tools"),
+        ("tools-dropped", "forms"),
+        ("eos-not-stopping", "copy"),
+    ],
+)
+def test_another_check_names_the_same_cause_first(fault, checks, sim, gate):
+    assert gate(sim(fault), checks).causes[0] == FAILS[fault][1]
+
+
 def test_a_key_that_the_model_adds_is_not_laid_at_the_parser(sim, gate, monkeypatch):
     dictated = model._arguments
 
