@@ -27,6 +27,8 @@ PROBE_S = 30.0
 POLL_S = 5.0
 # A serve that answers the tiny request gets this long for each prompt token, on top.
 _PASSED_OVER_S_A_TOKEN = 0.01
+# Abandoned work runs deeper, and under more load, than the quickest reply that timed it.
+_ABANDONED_SLACK = 3
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +95,7 @@ class Watchdog:
                 and reply.failure.code == "abandoned"
                 and not pending.scope.cancel_called
             ):
-                writing = self.speed.decode_s(reply.asked.max_tokens or 0)
+                writing = _ABANDONED_SLACK * self.speed.decode_s(reply.asked.max_tokens or 0)
                 self._abandoned_until = max(self._abandoned_until, perf_counter()) + writing
         if pending.scope.cancelled_caught:
             reply.failure = pending.verdict or self._timed_out(pending)

@@ -1,12 +1,15 @@
 """A slow serve is waited for, and a dead one is not. Every wait is scaled down to a moment."""
 
 import asyncio
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import pytest
 
 from preflight.wire import watchdog
+from preflight.wire.exchange import ABANDONED
+from preflight.wire.metrics import Activity
 from preflight.wire.reply import Reply
 from preflight.wire.speed import Speed, Work
 from tests.proxies import intercepting, rewriting, without_routes
@@ -150,6 +153,22 @@ def test_a_serve_that_works_off_abandoned_requests_is_not_dead(quick, sim, gate)
     outcome = gate(serve, "stream")
     assert outcome.result("stream")["metrics"]["after_abandoning_ms"] > 1000 * SILENCE_S
     assert outcome.codes <= {"abandoned-work-blocks"}
+
+
+@pytest.mark.parametrize(("busy_s", "code"), [(4.5, None), (60, "serve-died")])
+def test_abandoned_work_may_be_slower_than_the_quickest_reply(busy_s, code, quick):
+    """At the speed that the serve has shown, that work takes 2 s."""
+    dog = watchdog.Watchdog(None, partial(asyncio.sleep, 0, Activity()), partial(asyncio.sleep, 60))
+    usage = {"prompt_tokens": 10, "completion_tokens": 100}
+    dog.speed.note(Reply({}, status=200, usage=usage, ended_at=0.2))
+    after = Reply({"max_tokens": 1})
+
+    async def leave_and_ask_again():
+        await dog.run(Reply({"max_tokens": 1000}, failure=ABANDONED), partial(asyncio.sleep, 0))
+        await dog.run(after, partial(asyncio.sleep, busy_s))
+
+    asyncio.run(leave_and_ask_again())
+    assert (after.failure and after.failure.code) == code
 
 
 @pytest.mark.parametrize(
