@@ -143,7 +143,7 @@ async def _choices_differ(serve: Serve, prompt: str) -> None:
             return
         tried.append(reply)
         if len(reply.choices) != 3:
-            message = f"n is 3, and {len(reply.choices)} choices came back"
+            message = f"n is 3, and {len(reply.choices)} came back"
             _ignored(serve, "n-ignored", "n", message, reply)
             return
         if len(set(map(_written, reply.choices))) > 1:

@@ -19,7 +19,7 @@ def breaches(trial: Trial) -> Iterator[Breach]:
     """Each is a finding code and its message. None of them can be the model's doing."""
     reply, fields = trial.reply, trial.written.fields
     if (wanted := fields.get("n", 1)) != len(reply.choices):
-        yield "n-ignored", f"n is {wanted}, and {len(reply.choices)} choices came back"
+        yield "n-ignored", f"n is {wanted}, and {len(reply.choices)} came back"
     for choice in reply.choices:
         yield from _grammar(trial, choice)
         yield from _tool_choice(trial, choice)
