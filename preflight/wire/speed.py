@@ -75,9 +75,12 @@ class Speed:
         prompts = distinct_prompts(works)
         # An engine that counts its steps is heard while it writes an unstreamed reply.
         unheard = 0 if counts_steps else max((work.unstreamed_tokens for work in works), default=0)
+        # Some backends attend over a cached prefix anew. Only the slowest serve gets all that time.
+        uncached_s = sum(work.prompt_tokens for work in works) / self.prompt_tokens_a_second
         return self.slack * max(
             self.prefill_s([max(prompts, default=0)]),
             sum(prompts) / self.prompt_tokens_a_second,
+            uncached_s / _MOST_SLACK,
             self.decode_s(unheard),
         )
 
