@@ -12,6 +12,7 @@ from ..evidence.files import require_writable
 from ..evidence.history import read_history
 from ..evidence.lifecycle import lifecycle
 from ..evidence.nightly import Baseline, Night, Nightly
+from ..evidence.run import Run
 from ..gate.plan import Plan
 from ..latency.workload import drawn
 from ..nightly.baseline import pin
@@ -56,21 +57,22 @@ async def run_nightly(
 
 def run_baseline(
     tier: str | Tier | None = None,
-    run: str | Path | None = None,
+    run: Run | str | Path | None = None,
     *,
     config: Path | str | None = None,
     evidence_dir: Path | str | None = None,
     dry_run: bool = False,
     observer: Observer = SILENT,
 ) -> Baseline:
-    """Pin a run, by its id or its folder, for nights to be compared with; or the newest pass.
+    """Pin a run, or its id or folder, for nights to be compared with; or the newest pass.
 
     Where the tier has `suites`, they are run, and the answers kept as its reference.
     """
     loaded, store = open_config(config, evidence_dir)
     chosen = choose_tier(loaded, tier, {})
     history = read_history(store, chosen.name)
-    pinned = pin(history, None if run is None else str(run))
+    wanted = run.run_id if isinstance(run, Run) else run
+    pinned = pin(history, None if wanted is None else str(wanted))
     reference = NewReference(chosen) if chosen.keeps_reference else None
     if dry_run:
         asking = f", and keep what {chosen.base_url} answers" if reference else ""

@@ -62,7 +62,10 @@ Scalar = bool | int | float | str
 class Settings(BaseModel):
     """A frozen table in which an unknown key is an error that names the nearest known one."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+    # An error must not repeat its input, which may be a key.
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, defer_build=True, hide_input_in_errors=True
+    )
 
     @model_validator(mode="before")
     @classmethod

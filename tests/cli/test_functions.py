@@ -59,6 +59,22 @@ def test_a_gate_takes_a_tier_of_the_callers_own_and_prints_nothing(sim, capsys):
     assert capsys.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize(
+    ("key", "complaint"),
+    [("api_key_env", "not the key itself"), ("api_key", "unknown key 'api_key'")],
+)
+def test_a_tier_does_not_repeat_a_key_that_it_refuses(key, complaint):
+    with pytest.raises(ValueError, match=complaint) as refusal:
+        Tier(base_url="127.0.0.1:1", **{key: "sk-4f9a/7c1e"})
+    assert "4f9a" not in f"{refusal.value} {refusal.value!r}"
+
+
+def test_a_run_can_be_pinned_as_it_was_returned(sim):
+    write_config(sim().url, SMOKE)
+    first, _ = (call(preflight.run_gate, "fast") for _ in range(2))
+    assert preflight.run_baseline("fast", first).baseline_run_id == first.run_id
+
+
 def test_such_a_tier_is_whole_and_its_cases_are_checked():
     write_config("127.0.0.1:1", top="[defaults]\ntool_batch = 3")
     Path("c.jsonl").write_text(
