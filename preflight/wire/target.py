@@ -203,9 +203,10 @@ class Target:
 
     async def count_tokens(self, request: Request) -> int | None:
         """Engines' tokenize routes lay a prompt out as chat does, and other APIs may not."""
-        if self.api != "chat":
-            return None
-        return await self.engine.count_tokens(self.client, request.fields)
+        if self.api == "chat":
+            with self.watchdog.while_alive():
+                return await self.engine.count_tokens(self.client, request.fields)
+        return None
 
     async def identify(self) -> None:
         """Send the first request, and learn from it who the serve is. It must be answered."""

@@ -7,7 +7,8 @@ on one of them, or a move of the engine's counters, winds it back.
 import asyncio
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter
 
@@ -58,6 +59,7 @@ class Watchdog:
         self._activity = activity
         self._probe = probe
         self._pending: dict[PendingRequest, None] = {}
+        self._asides: set[anyio.CancelScope] = set()
         self._watcher: asyncio.Task[None] | None = None
         self._counters = Activity()
         self._death: Problem | None = None
@@ -102,6 +104,18 @@ class Watchdog:
             self._gave_up = True
         elif reply.ok:
             self._answered_at = perf_counter()
+
+    @contextmanager
+    def while_alive(self) -> Iterator[None]:
+        """Ends a call with a timeout of its own as soon as the serve is called dead."""
+        with anyio.CancelScope() as scope:
+            if self._death:
+                scope.cancel()
+            self._asides.add(scope)
+            try:
+                yield
+            finally:
+                self._asides.remove(scope)
 
     @property
     def prompts(self) -> list[int]:
@@ -193,6 +207,8 @@ class Watchdog:
         code = "serve-died" if self.speed.timed_tokens else "timeout"
         self._death = Problem(code, seen + "got no answer")
         self._end_all(self._death)
+        for scope in self._asides:
+            scope.cancel()
 
     def _end_all(self, verdict: Problem) -> None:
         log.debug("giving up on %d requests: %s: %s", len(self._pending), *verdict)

@@ -163,6 +163,18 @@ def test_a_serve_that_dies_before_it_is_timed_is_not_waited_for(impatient, sim, 
     assert (outcome.exit, outcome.causes) == (1, ["serve-died"])
 
 
+def test_a_dead_serve_is_not_waited_for_to_count_tokens(quick, sim, gate):
+    is_dead = asyncio.Event()
+
+    async def hang(scope, body):
+        if "tokenize" in scope["path"]:
+            is_dead.set()
+        await asyncio.sleep(60 * is_dead.is_set())
+
+    outcome = gate(sim(ttft_ms=300, through=intercepting(hang)), "needle,smoke", "--deadline", 45)
+    assert (outcome.exit, outcome.causes) == (1, ["serve-died"])
+
+
 def test_a_serve_that_works_off_abandoned_requests_is_not_dead(quick, sim, gate):
     serve = sim("abort-holds-slot", slots=1, itl_ms=0.5, through=without_routes("/metrics"))
     outcome = gate(serve, "stream")
