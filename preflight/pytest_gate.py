@@ -24,6 +24,7 @@ def gated(item: pytest.Item, test: Test, options: Mapping[str, str]) -> Test:
         __tracebackhide__ = True
         raised: list[BaseException] = []
 
+        @wraps(test)
         async def as_check(serve: Serve) -> None:
             parts_of(serve)[1].has_graded = True  # Plain asserts grade too.
             try:
@@ -33,7 +34,7 @@ def gated(item: pytest.Item, test: Test, options: Mapping[str, str]) -> Test:
                 serve.skip(str(error))
             except pytest.fail.Exception as error:
                 raised.append(error)
-                raise AssertionError(str(error)) from None
+                raise AssertionError(str(error)).with_traceback(error.__traceback__) from None
             except Exception as error:
                 raised.append(innermost(error))
                 raise

@@ -69,6 +69,15 @@ def test_other_kinds_of_test(sim):
     assert "`serve` is for an `async def` test" in said
 
 
+@pytest.mark.parametrize("line", ["pytest.fail('mine')", "json.loads('')"])
+def test_a_failure_inside_a_library_names_the_line_of_the_test(line, sim):
+    source = f"import json, pytest\nasync def test_it(serve):\n    {line}\n"
+    code, _ = run_pytest(source, "--preflight-url", sim().url)
+    [cause] = json.loads(Path("evidence/_pytest/adhoc/preflight.json").read_text())["causes"]
+    assert code == 1
+    assert "test_mine.py:3" in cause["finding"]["message"]
+
+
 def test_a_serve_that_is_not_there_fails_the_test():
     code, said = run_pytest(FIXTURE, "--preflight-url", "127.0.0.1:1")
     assert (code, "INCONCLUSIVE unreachable" in said) == (1, True)

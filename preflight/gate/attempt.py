@@ -1,6 +1,7 @@
 """Run one check once, and make a result of whatever becomes of it."""
 
 import asyncio
+import inspect
 import traceback
 from pathlib import Path
 from time import perf_counter
@@ -69,14 +70,18 @@ class Attempt:
 
     def _explain(self, error: BaseException) -> None:
         serve, name = self._serve, self.step.check.name
-        frame = traceback.extract_tb(error.__traceback__)[-1]
+        frames = traceback.extract_tb(error.__traceback__)
+        code = getattr(inspect.unwrap(self.step.check.function), "__code__", None)
+        # Its author can mend the check's own line, and not a library's.
+        own = [each for each in frames if code and each.filename == code.co_filename]
+        frame = (own or frames)[-1]
         place = f"{Path(frame.filename).name}:{frame.lineno}"
         if isinstance(error, SkipCheck) and self.step.asked_by_name:
             serve.report("not-applicable", str(error))
         elif isinstance(error, SkipCheck):
             self._skipped = str(error)
         elif isinstance(error, AssertionError):
-            serve.report("assertion-failed", f"{place}: {str(error) or frame.line}")
+            serve.report("assertion-failed", f"{place}: {str(error) or frames[-1].line}")
         else:
             crash = f"{type(error).__name__}: {error}"
             serve.report("plugin-crashed", f"the check {name!r} crashed at {place}: {crash}")
