@@ -164,14 +164,11 @@ def test_a_serve_that_dies_before_it_is_timed_is_not_waited_for(impatient, sim, 
 
 
 def test_a_dead_serve_is_not_waited_for_to_count_tokens(quick, sim, gate):
-    is_dead = asyncio.Event()
-
     async def hang(scope, body):
-        if "tokenize" in scope["path"]:
-            is_dead.set()
-        await asyncio.sleep(60 * is_dead.is_set())
+        is_a_check = "chat" in scope["path"] and body["max_tokens"] != 16
+        await asyncio.sleep(60 * (is_a_check or "tokenize" in scope["path"]))
 
-    outcome = gate(sim(ttft_ms=300, through=intercepting(hang)), "needle,smoke", "--deadline", 45)
+    outcome = gate(sim(ttft_ms=20, through=intercepting(hang)), "needle,smoke", "--deadline", 45)
     assert (outcome.exit, outcome.causes) == (1, ["serve-died"])
 
 
