@@ -1,4 +1,4 @@
-"""`make live`: start llama.cpp with SmolLM2, and gate it."""
+"""`make live`: start llama.cpp with Granite, and gate it."""
 
 import sys
 

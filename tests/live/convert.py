@@ -1,4 +1,4 @@
-"""Turn a SmolLM2 or SmolLM3 safetensors folder into a Q8_0 GGUF file, without torch."""
+"""Turn a Granite 4.0 or SmolLM3 safetensors folder into a Q8_0 GGUF file, without torch."""
 
 import json
 import struct
@@ -7,20 +7,21 @@ import gguf
 import numpy as np
 
 Q8_0 = gguf.GGMLQuantizationType.Q8_0
-# By the config's model_type: llama.cpp's name for the way that its tokenizer splits text.
-SPLITTERS = {"llama": "smollm", "smollm3": "llama-bpe"}
+# By the config's model_type: llama.cpp's names for the architecture and for the pre-tokenizer.
+FAMILIES = {"granitemoehybrid": ("granite", "dbrx"), "smollm3": ("smollm3", "llama-bpe")}
 
 
 def convert(folder, target):
-    config, tokenizer, chat = (
-        json.loads((folder / f"{name}.json").read_text())
-        for name in ("config", "tokenizer", "tokenizer_config")
+    config, tokenizer = (
+        json.loads((folder / f"{name}.json").read_text()) for name in ("config", "tokenizer")
     )
-    writer = gguf.GGUFWriter(target, config["model_type"])
+    architecture, pre_tokenizer = FAMILIES[config["model_type"]]
+    writer = gguf.GGUFWriter(target, architecture)
+    writer.add_name(architecture)
     _add_architecture(writer, config)
     _add_tokenizer(writer, config, tokenizer)
-    template = chat.get("chat_template") or (folder / "chat_template.jinja").read_text()
-    writer.add_chat_template(template)
+    writer.add_tokenizer_pre(pre_tokenizer)
+    writer.add_chat_template((folder / "chat_template.jinja").read_text())
     for shard in sorted(folder.glob("model*.safetensors")):
         _add_tensors(writer, config, shard)
     writer.write_header_to_file()
@@ -30,7 +31,6 @@ def convert(folder, target):
 
 
 def _add_architecture(writer, config):
-    writer.add_name("SmolLM")
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -43,6 +43,11 @@ def _add_architecture(writer, config):
     writer.add_vocab_size(config["vocab_size"])
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+    if "logits_scaling" in config:
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
 
 
 def _add_tokenizer(writer, config, tokenizer):
@@ -54,7 +59,6 @@ def _add_tokenizer(writer, config, tokenizer):
     }
     merges = tokenizer["model"]["merges"]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(SPLITTERS[config["model_type"]])
     writer.add_token_list(sorted(ids, key=ids.get))
     writer.add_token_types([kinds.get(i, gguf.TokenType.NORMAL) for i in range(len(ids))])
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in merges])
@@ -67,7 +71,7 @@ def _add_tokenizer(writer, config, tokenizer):
 def _add_tensors(writer, config, path):
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     rotary = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    for name, tensor in _read_bf16(path):
+    for name, tensor in _as_llama(_read_bf16(path)):
         if heads := rotary.get(name.split(".")[-2]):
             # Transformers rotates the halves of a head; ggml rotates neighbouring pairs.
             halves = tensor.reshape(heads, 2, tensor.shape[0] // heads // 2, -1)
@@ -77,6 +81,16 @@ def _add_tensors(writer, config, path):
             writer.add_tensor(gguf_name, tensor)
         else:
             writer.add_tensor(gguf_name, gguf.quants.quantize(tensor, Q8_0), raw_dtype=Q8_0)
+
+
+def _as_llama(tensors):
+    """Granite stores the gate and the up projection of a layer as one tensor."""
+    for name, tensor in tensors:
+        if "shared_mlp.input_linear" in name:
+            for part, half in zip(("gate_proj", "up_proj"), np.split(tensor, 2), strict=True):
+                yield name.replace("shared_mlp.input_linear", f"mlp.{part}"), half
+        else:
+            yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), tensor
 
 
 def _read_bf16(path):

@@ -11,6 +11,8 @@ from importlib.metadata import PathDistribution
 from pathlib import Path
 from zipfile import Path as ZipPath
 
+import pytest
+
 CACHE = Path(os.environ.get("PREFLIGHT_LIVE_DIR", Path.home() / ".cache" / "serve-preflight"))
 CONDA_PACKAGES = {
     "llama-server": "llama.cpp=9222=cpu*",
@@ -29,6 +31,7 @@ SGLANG_NEEDS = (
     *("openai-harmony", "python-dateutil", "soundfile", "xxhash", "zstandard"),
 )
 GRANITE = "ibm-granite/granite-4.0-350m"
+THINKER = "HuggingFaceTB/SmolLM3-3B"
 
 
 def program(name):
@@ -109,44 +112,48 @@ def sglang():
 
 def granite():
     """The folder of a model that calls tools by its own template, and has a window of 32k."""
+    return model_folder(GRANITE)
+
+
+def model_folder(name):
+    """Download a model with its weights in one format. Skip the test if the hub refuses it."""
 
     def install(folder):
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import errors, snapshot_download
 
-        snapshot_download(GRANITE, local_dir=folder)
-
-    return _once("granite", install)
-
-
-def small_model(name):
-    """The folder of a model of Hugging Face's, with its weights in one format."""
-
-    def install(folder):
-        from huggingface_hub import snapshot_download
-
-        wanted = ["*.json", "*.txt", "model.safetensors"]
-        snapshot_download(name, local_dir=folder, allow_patterns=wanted)
+        wanted = ["*.json", "*.txt", "*.jinja", "model*.safetensors"]
+        try:
+            snapshot_download(name, local_dir=folder, allow_patterns=wanted)
+        except (errors.HfHubHTTPError, errors.EntryNotFoundError) as error:
+            pytest.skip(f"the model hub does not serve {name}: {str(error).splitlines()[0]}")
 
     return _once(name.partition("/")[2].lower(), install)
 
 
-def model(size):
-    """A GGUF file of SmolLM2 Instruct (135M, 360M or 1.7B), or of SmolLM3 (3B), which thinks."""
-    name = "SmolLM3-3B" if size == "3B" else f"SmolLM2-{size}-Instruct"
+def gguf(name=GRANITE):
+    """A Q8_0 GGUF file of Granite, or of the model that thinks."""
+    source = model_folder(name)
 
     def install(folder):
-        from huggingface_hub import snapshot_download
-
         from .convert import convert
 
-        source = snapshot_download(
-            f"HuggingFaceTB/{name}",
-            allow_patterns=["config.json", "tokenizer*.json", "*.jinja", "model*.safetensors"],
-        )
         folder.mkdir()
-        convert(Path(source), folder / "smol.gguf")
+        convert(source, folder / "Q8_0.gguf")
 
-    return _once(name.lower().removesuffix("-instruct"), install) / "smol.gguf"
+    return _once(f"{source.name}-gguf", install) / "Q8_0.gguf"
+
+
+def quantised(kind):
+    """Granite at another quantisation, with its embeddings at 4 bits."""
+    source, quantize = gguf(), program("llama-server").with_name("llama-quantize")
+
+    def install(folder):
+        folder.mkdir()
+        flags = ["--allow-requantize", "--token-embedding-type", "q4_0"]
+        command = [quantize, *flags, source, folder / f"{kind}.gguf", kind, "1"]
+        subprocess.run(command, check=True, capture_output=True)
+
+    return _once(f"granite-{kind.lower()}", install) / f"{kind}.gguf"
 
 
 def _pip(folder, verb, *words):

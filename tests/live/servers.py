@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -12,12 +13,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import jinja2
 
 from . import install
 
 HERE = Path(__file__).parent
-# Two worked examples in the template teach these small models to make tool calls.
-TOOL_TEMPLATE = ("--jinja", "--chat-template-file", HERE / "fewshot.jinja")
 # Two threads are faster on an idle machine, and collapse as soon as anything else runs.
 THREADS = os.environ.get("PREFLIGHT_LIVE_THREADS", "1")
 VLLM_TOOLS = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
@@ -67,23 +67,23 @@ def running(command, ready_url, env=None):
 
 
 @contextmanager
-def llama_server(*flags, size="360M", template=TOOL_TEMPLATE, port=None):
+def llama_server(*flags, port=None):
     """Later flags override earlier ones, so `flags` can misconfigure it."""
     port = port or free_port()
-    command = [install.program("llama-server"), "--offline", "-m", install.model(size)]
-    command += ["--host", "127.0.0.1", "--port", str(port), "-a", "smol", "-t", THREADS]
+    command = [install.program("llama-server"), "--offline", "-m", install.gguf(), "--jinja"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "-a", "granite", "-t", THREADS]
     command += ["-c", "8192", "-np", "1", "-fa", "on", "-ctk", "q8_0", "-ctv", "q8_0", "--metrics"]
-    with running([*command, *template, *flags], f"http://127.0.0.1:{port}/health"):
+    with running([*command, *flags], f"http://127.0.0.1:{port}/health"):
         yield f"http://127.0.0.1:{port}/v1"
 
 
 @contextmanager
 def llama_router():
-    """Router mode, with the models `smol` and `tiny`, which load when they are asked for."""
+    """Router mode, with the models `granite` and `spare`, which load when they are asked for."""
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
-        for name, size in (("smol", "360M"), ("tiny", "135M")):
-            Path(folder, f"{name}.gguf").symlink_to(install.model(size))
+        for name in ("granite", "spare"):
+            Path(folder, f"{name}.gguf").symlink_to(install.gguf())
         command = [install.program("llama-server"), "--offline", "--models-dir", folder]
         command += ["--host", "127.0.0.1", "--port", str(port), "-t", THREADS, "-c", "2048"]
         with running([*command, "-np", "1"], f"http://127.0.0.1:{port}/health"):
@@ -91,20 +91,35 @@ def llama_router():
 
 
 @contextmanager
-def ollama(*, size="360M", context=None):
+def ollama(*, context=None):
     """With no `context`, Ollama keeps its default window of 4,096 tokens."""
     host, program = f"127.0.0.1:{free_port()}", install.program("ollama")
     with tempfile.TemporaryDirectory() as home:
         env = {"HOME": home, "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
         env |= {"OLLAMA_FLASH_ATTENTION": "0", "OLLAMA_CONTEXT_LENGTH": str(context or "")}
-        template = (HERE / "ollama-fewshot.tmpl").read_text()
         modelfile = Path(home, "Modelfile")
-        head = f"FROM {install.model(size)}\nPARAMETER num_thread {THREADS}\n"
-        modelfile.write_text(f'{head}TEMPLATE """{template}"""\n')
+        head = f"FROM {install.gguf()}\nPARAMETER num_thread {THREADS}\n"
+        modelfile.write_text(f'{head}TEMPLATE """{_granite_in_go()}"""\n')
         with running([program, "serve"], f"http://{host}/api/version", env):
-            create = [program, "create", "smol", "-f", modelfile]
+            create = [program, "create", "granite", "-f", modelfile]
             subprocess.run(create, env=os.environ | env, check=True, capture_output=True)
             yield f"http://{host}/v1"
+
+
+def _granite_in_go():
+    """Ollama reads no Jinja. This lays out turns as Granite's template does, in its own words."""
+    environment = jinja2.Environment()
+    environment.filters["tojson"] = json.dumps  # Jinja's own would escape the marks for HTML.
+    own = environment.from_string((install.granite() / "chat_template.jinja").read_text())
+    marks = r"(?s)system<\|end_of_role\|>(.*?)<\|end_of_text"
+    plain, with_tools = (
+        re.search(marks, own.render(messages=[{"role": "user", "content": ""}], tools=tools))[1]
+        for tools in (None, ["TOOL"])
+    )
+    before, after = with_tools.split('\n"TOOL"')
+    words = {"DEFAULT_SYSTEM": plain, "BEFORE_TOOLS": before, "AFTER_TOOLS": after}
+    layout = (HERE / "granite.tmpl").read_text().removesuffix("\n")
+    return re.sub("|".join(words), lambda name: words[name[0]], layout)
 
 
 @contextmanager

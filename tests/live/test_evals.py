@@ -2,7 +2,8 @@
 
 import pytest
 
-from .variants import CHANGES, HARMLESS, ON_TORCH, quantised, smol
+from .servers import llama_server
+from .variants import CHANGES, HARMLESS, ON_TORCH, quantised
 
 pytestmark = [pytest.mark.live, pytest.mark.deep]
 
@@ -26,7 +27,7 @@ def changed(cli):
 
 
 def test_drift_on_llama_cpp(changed):
-    compare = changed(smol, 24)
+    compare = changed(llama_server, 24)
     exits = {name: compare(server) for name, server in (HARMLESS | CHANGES).items()}
     assert exits == dict.fromkeys(HARMLESS, 0) | dict.fromkeys(CHANGES, 1)
 
@@ -37,10 +38,9 @@ def test_drift_on_vllm(changed):
 
 
 def test_heavy_quantisation_is_worse(cli):
-    with smol() as url:
+    with llama_server() as url:
         wanted = ["--suites", "recall", "--output", "before.json"]
         assert cli("eval", "--base-url", url, *wanted).exit == 0
         assert cli("compare", "before.json", url).exit == 0
-    # Only one tensor of each layer is wide enough for under 4 bits, so Q2_K costs too little.
-    with smol("-m", quantised("135M", "TQ2_0")) as url:
+    with quantised("TQ2_0") as url:
         assert cli("compare", "before.json", url, "--json").codes == {"suite-worse"}

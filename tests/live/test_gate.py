@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from .servers import llama_router, llama_server, ollama
+from .variants import BARE_TEMPLATE
 
 pytestmark = pytest.mark.live
 
@@ -12,21 +13,25 @@ TOOLS = ["--checks", "tools", "--tool-batch", "4"]
 NEEDLE = ["--checks", "needle"]
 MISCONFIGURED = {
     "ollama-default-window": (
-        partial(ollama, size="135M"),
+        ollama,
         [*NEEDLE, "--needle-ctx", "5k"],
         "context-truncated",
     ),
     "window-split": (partial(llama_server, "-np", "20"), NEEDLE, "context-too-small"),
-    "own-template": (partial(llama_server, template=["--jinja"]), TOOLS, "tools-not-in-prompt"),
+    "template-without-tools": (
+        partial(llama_server, "--chat-template", BARE_TEMPLATE),
+        TOOLS,
+        "tools-not-in-prompt",
+    ),
     "no-tool-parser": (partial(llama_server, "--skip-chat-parsing"), TOOLS, "tool-markup-leak"),
-    "no-jinja": (partial(llama_server, template=["--no-jinja"]), TOOLS, "tool-parser-missing"),
+    "no-jinja": (partial(llama_server, "--no-jinja"), TOOLS, "tool-parser-missing"),
     "name-as-template": (
-        partial(llama_server, template=["--chat-template", "llama3"]),
+        partial(llama_server, "--chat-template", "llama3"),
         ["--checks", "smoke,json"],
         "template-broken",
     ),
     "rope-base-wrong": (
-        partial(llama_server, "--rope-freq-base", "10000", size="135M"),
+        partial(llama_server, "--rope-freq-base", "10000"),
         [*NEEDLE, "--needle-ctx", "4k"],
         "context-degrades",
     ),
@@ -50,10 +55,10 @@ def test_llama_cpp_in_router_mode_tells_the_model_asked_for(gate_real, cli):
         outcome = gate_real(
             url, "--checks", "smoke,needle", "--thinking-mode", "disabled", tier="small"
         )
-        pool = cli("pool", "--base-url", url, "--model", "smol", "--json").json
+        pool = cli("pool", "--base-url", url, "--model", "granite", "--json").json
     assert (outcome.exit, outcome.json["serve"]["context_limit"]) == (0, 2048)
     assert outcome.result("needle")["metrics"]["counted_by"] == "tokenize"
-    assert (pool["pool_tokens"], pool["model_context"]) == (2048, 8192)
+    assert (pool["pool_tokens"], pool["model_context"]) == (2048, 32768)
 
 
 @pytest.mark.deep

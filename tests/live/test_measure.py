@@ -18,9 +18,10 @@ SMALL_MODEL = "seed = 1\nneedles = 1\nanswer_tokens = 32\n"
 @pytest.mark.deep
 def test_a_slower_serve_fails_a_live_canary(cli):
     load = ["--requests", 36, "--concurrency", 1, "--prompt-tokens", 64, "--output-tokens", 4]
-    with llama_server(size="135M") as small, llama_server() as large:
-        write_config(small, SMALL_MODEL, f'[tiers.larger]\nbase_url = "{large}"\n{SMALL_MODEL}')
-        outcome = cli("canary", "--control", "fast", "--canary", "larger", *load, "--json")
+    # A batch of one token makes a prefill as slow as decoding.
+    with llama_server() as usual, llama_server("-ub", "1") as slow:
+        write_config(usual, SMALL_MODEL, f'[tiers.slower]\nbase_url = "{slow}"\n{SMALL_MODEL}')
+        outcome = cli("canary", "--control", "fast", "--canary", "slower", *load, "--json")
     assert (outcome.exit, outcome.findings[0]["code"]) == (1, "canary-slower")
     assert outcome.json["metrics"][0]["low"] > 1.25
 
@@ -42,7 +43,7 @@ def test_a_second_night_with_a_broken_template_gives_the_regression_and_its_caus
     with llama_server(port=port) as url:
         write_config(url, f'checks = ["smoke", "json"]\n{SMALL_MODEL}{load}')
         assert cli("nightly").exit == 0
-    with llama_server(port=port, template=["--chat-template", "llama3"]):
+    with llama_server("--chat-template", "llama3", port=port):
         outcome = cli("nightly", "--json")
     [night] = outcome.json["tiers"]
     assert (outcome.exit, night["causes"][0]["finding"]["code"]) == (1, "template-broken")

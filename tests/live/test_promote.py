@@ -27,7 +27,7 @@ def promote(serves, cli, monkeypatch):
     """LiteLLM sends both routes to the heavy serve, until a promotion says otherwise."""
     fast, heavy = serves
     tier = """
-        model = "smol"
+        model = "granite"
         route = "fast"
         seed = 1
         checks = ["smoke", "tools"]
@@ -44,7 +44,7 @@ def promote(serves, cli, monkeypatch):
 
 
 def test_a_serve_is_promoted_and_rolled_back(serves, promote, cli):
-    old, new = LIVE.read_text(), config(serves[0], "smol", serves[1])
+    old, new = LIVE.read_text(), config(serves[0], "granite", serves[1])
     outcome = promote(new)
     assert (outcome.exit, outcome.json["outcome"], LIVE.read_text()) == (0, "promoted", new)
     assert cli("verify", "--tier", "fast").exit == 0
@@ -64,6 +64,6 @@ def test_a_stale_model_name_is_refused(serves, promote):
 def test_a_promotion_that_a_fallback_answers_is_undone(serves, promote):
     old = LIVE.read_text()
     # The candidate reads well, but no reply of the new serve can meet its timeout.
-    outcome = promote(config(serves[0], "smol", serves[1], timeout=0.001))
+    outcome = promote(config(serves[0], "granite", serves[1], timeout=0.001))
     assert (outcome.exit, outcome.json["outcome"]) == (1, "rolled-back")
     assert (outcome.codes, LIVE.read_text()) == ({"route-fell-back"}, old)

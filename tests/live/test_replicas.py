@@ -17,6 +17,7 @@ from tests.conftest import ROOT, write_config
 from . import install, litellm
 from .litellm import CANDIDATE, LIVE, row
 from .servers import free_port, llama_server, running
+from .variants import quantised
 
 pytestmark = [pytest.mark.live, pytest.mark.deep]
 
@@ -91,11 +92,11 @@ def test_behind_sglang_router(three, cli):
 
 def test_other_weights_under_the_same_name(cli):
     with ExitStack() as servers:
-        sizes = ("360M", "135M", "360M")
-        own, odd, other = (servers.enter_context(llama_server(size=size)) for size in sizes)
+        starts = llama_server(), quantised("Q4_0"), llama_server()
+        own, odd, other = map(servers.enter_context, starts)
         write_config(own, f'replicas = ["{odd}", "{other}"]\nchecks = ["smoke"]\nseed = 1')
         outcome = cli("--json")
-    assert {each["model"] for each in outcome.json["replicas"]} == {"smol"}
+    assert {each["model"] for each in outcome.json["replicas"]} == {"granite"}
     found = {each["trait"]: each["odd"] for each in outcome.json["differences"]}
     assert found["fingerprint"] == found["drift"] == [odd]
     assert "replicas-differ" in outcome.codes

@@ -21,7 +21,7 @@ SEER = "HuggingFaceTB/SmolVLM-256M-Instruct"
     [(EMBEDDER, "embeddings"), pytest.param(RERANKER, "rerank", marks=pytest.mark.deep)],
 )
 def test_a_bare_url_passes_every_check_and_is_measured(model, api, cli):
-    with vllm_with(install.small_model(model)) as url:
+    with vllm_with(install.model_folder(model)) as url:
         outcome = cli("--base-url", url, "--checks", "all", "--seed", 1, "--json")
         bench = cli("bench", "--base-url", url, "--requests", 8, "--json")
     assert (outcome.exit, outcome.codes) == (0, set())
@@ -36,12 +36,12 @@ def test_a_restart_with_the_wrong_pooling_is_caught_against_the_baseline(cli):
         write_config(url, 'api = "embeddings"')
         return cli("--tier", "fast", "--checks", "all", "--seed", 1, "--json")
 
-    with vllm_with(install.small_model(EMBEDDER)) as url:
+    with vllm_with(install.model_folder(EMBEDDER)) as url:
         assert gated(url).codes == set()
         assert cli("baseline", "--json").json["has_reference"]
         assert gated(url).result("drift")["passed"]
         assert cli("bench", "--tier", "fast", "--requests", 8).exit == 0
-    with vllm_with(install.small_model(EMBEDDER), "--pooler-config", CLS) as url:
+    with vllm_with(install.model_folder(EMBEDDER), "--pooler-config", CLS) as url:
         outcome = gated(url)
     assert (outcome.exit, outcome.causes) == (1, ["vectors-moved"])
 
@@ -50,7 +50,7 @@ def test_a_restart_with_the_wrong_pooling_is_caught_against_the_baseline(cli):
 def test_smolvlm_reads_the_pictures(gate):
     one_tile = ("--mm-processor-kwargs", '{"size": {"longest_edge": 512}}')
     small = ("--max-model-len", "2048", "--limit-mm-per-prompt", '{"image": 2}')
-    with vllm_with(install.small_model(SEER), *one_tile, *small) as url:
+    with vllm_with(install.model_folder(SEER), *one_tile, *small) as url:
         outcome = gate(url, "vision")
     assert outcome.exit == 0, outcome.findings
     assert outcome.codes <= {"image-pair-unread"}
