@@ -11,37 +11,32 @@ _PADDING = " Nothing else in these notes matters, and they go on for a while." *
 _PADDING_TOKENS = 20  # Fewer than any tokenizer makes of it.
 
 
-async def explain_unused_message(
-    serve: Serve,
-    reply: Reply,
-    messages: list[dict[str, Any]],
-    tools: list[dict[str, Any]] | None,
-    index: int,
-    value: str,
-    *,
-    dropped: str,
-    what: str,
-) -> None:
-    """`value` stood in message `index` of the request and did not come back. Find out why."""
-    if not reply.ok:
-        return
-    messages = list(messages)
+async def is_dropped(serve: Serve, reply: Reply, index: int, code: str, what: str) -> bool:
+    """Report `code` if making message `index` of the reply's request longer adds no tokens."""
+    messages = list(reply.asked.messages)
     messages[index] = _padded(messages[index])
-    longer, plain = await serve.together(
-        [
-            serve.chat(messages, tools=tools, max_tokens=1),
-            serve.chat(recall(value)),
-        ]
-    )
+    longer = await serve.chat(messages, tools=reply.asked.tool_definitions or None, max_tokens=1)
     before, after = reply.prompt_tokens, longer.prompt_tokens
+    if not (before and after and after - before < _PADDING_TOKENS and await counts_hold(serve)):
+        return False
+    proof = f"40 more words there take the prompt from {before} to {after} tokens"
+    serve.report(code, f"{what}; {proof}", reply, longer)
+    return True
+
+
+async def explain_unused_message(
+    serve: Serve, reply: Reply, index: int, value: str, *, dropped: str, what: str
+) -> None:
+    """Find out why `value`, which stood in message `index` of the request, did not come back."""
     missed = f"{value} in {what} did not come back: {reply}"
-    if before and after and after - before < _PADDING_TOKENS and await counts_hold(serve):
-        proof = f"40 more words there take the prompt from {before} to {after} tokens"
-        serve.report(dropped, f"{missed}; {proof}", reply, longer)
-    elif reply.calls and before and after and reply.asked.turns[index].role != "tool":
+    if not reply.ok or await is_dropped(serve, reply, index, dropped, missed):
+        return
+    if reply.calls and reply.prompt_tokens and reply.asked.turns[index].role != "tool":
         why = "it is in the prompt, and the model chose to call a tool and not to answer"
-        serve.report("model-limit", f"{missed}; {why}", reply, longer)
-    elif value in plain.text:
+        serve.report("model-limit", f"{missed}; {why}", reply)
+        return
+    plain = await serve.chat(recall(value))
+    if value in plain.text:
         serve.report("message-unheeded", f"{missed}; from a user's message it does", reply, plain)
     else:
         serve.report("model-limit", f"{missed}; nor does it from a user's message", reply, plain)
@@ -63,6 +58,11 @@ async def is_system_dropped(serve: Serve, tools: list[dict[str, Any]]) -> bool:
 
 
 def _padded(message: dict[str, Any]) -> dict[str, Any]:
+    """Return the message with more text in its first call, or else in its content."""
+    if calls := message.get("tool_calls"):
+        function = calls[0]["function"]
+        padded = function["arguments"].replace('"}', f'{_PADDING}"}}')
+        return message | {"tool_calls": [calls[0] | {"function": function | {"arguments": padded}}]}
     content = message["content"]
     more = _PADDING if isinstance(content, str) else [{"type": "text", "text": _PADDING}]
     return message | {"content": content + more}

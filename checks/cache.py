@@ -11,7 +11,7 @@ _SURE_TO_HIT = 6000
 _TAIL_TOKENS = 32
 
 
-@check("cache", exclusive=True, heavy=True)
+@check("cache", exclusive=True, long_prompts=True)
 async def cache(serve: Serve) -> None:
     """Cold and warm answers on one prefix are both right; reports the hit and the speed-up."""
     needles = serve.plant.needles(1)

@@ -24,11 +24,11 @@ async def copy_text(serve: Serve) -> None:
         "spacing": f"{first}:  two spaces\n\t{second}: one tab, {plant.integer(12, 98)}",
         "other scripts": f"Größe {plant.integer(12, 98)}, привет, 東京の猫, 𠮷野, 한국어 🦩 end",
     }
-    await serve.together(_copy(serve, kind, text) for kind, text in texts.items())
+    await serve.together(expect_copied(serve, kind, text) for kind, text in texts.items())
     serve.summarise(f"{', '.join(texts)}: all exact, streamed and not")
 
 
-async def _copy(serve: Serve, kind: str, text: str) -> None:
+async def expect_copied(serve: Serve, kind: str, text: str) -> None:
     # A small model may get stuck on a rare character, so here a loop has to face the control too.
     tolerate = [] if text.isascii() else ["repetition"]
     replies = await serve.both_ways(copy_out(text), answer_tokens=_ANSWER_TOKENS, tolerate=tolerate)
@@ -57,6 +57,9 @@ async def _explain(serve: Serve, change: str, text: str, reply: Reply) -> None:
     if near and text.isascii() and any(char.isalpha() and not char.isascii() for char in copied):
         serve.report("copy-corrupted", f"{change}, in a script that the text does not use", reply)
         return
+    if _lost_every_script(text, copied):
+        serve.report("copy-corrupted", f"{change}, and only its Latin letters are left", reply)
+        return
     # A grammar leaves the model no choice, so only the serve can change this copy.
     forced = await serve.chat(
         copy_out(text),
@@ -74,6 +77,13 @@ async def _explain(serve: Serve, change: str, text: str, reply: Reply) -> None:
         serve.report("copy-corrupted", message, reply, forced)
     else:
         serve.report("wrong-answer", f"{change}; and a schema could not force it", reply, forced)
+
+
+def _lost_every_script(text: str, copied: str) -> bool:
+    """Detect a wrong encoding. A model that translates the words still keeps the emoji."""
+    beyond_latin = {char for char in text if ord(char) > 0xFF}
+    has_the_numbers = all(number in copied for number in re.findall(r"\d+", text))
+    return bool(beyond_latin) and has_the_numbers and beyond_latin.isdisjoint(copied)
 
 
 def _first_change(text: str, copied: str) -> str:

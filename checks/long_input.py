@@ -58,7 +58,7 @@ class Trial:
         return not (self.failed or self.unread)
 
 
-@check("long-input", apis=["embeddings", "rerank"], exclusive=True, heavy=True)
+@check("long-input", apis=["embeddings", "rerank"], exclusive=True)
 async def long_input(serve: Serve) -> None:
     """The start, the middle and the end of an input that fills the window all count."""
     limit = serve.identity.context_limit

@@ -8,7 +8,7 @@ from ._tasks import FIND_ORDER, expect_call, explain_missing_calls, find_order
 from ._window import window_to_prove
 
 
-@check("long-tools", heavy=True)
+@check("long-tools", long_prompts=True)
 async def long_tools(serve: Serve) -> None:
     """A call is still right in a prompt that fills needle_ctx."""
     order = serve.plant.number()

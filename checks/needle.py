@@ -8,7 +8,7 @@ from ._window import window_to_prove
 _SHALLOWEST = 0.98
 
 
-@check("needle", heavy=True, apis=ANY_PROMPT)
+@check("needle", long_prompts=True, apis=ANY_PROMPT)
 async def needle(serve: Serve) -> None:
     """Numbers planted from the start to the end of a prompt that fills needle_ctx come back."""
     window, limit = window_to_prove(serve), serve.identity.context_limit

@@ -1,5 +1,6 @@
 from collections.abc import Awaitable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from preflight import Reply, Serve, check
@@ -38,9 +39,8 @@ async def sampling(serve: Serve) -> None:
 
 
 async def _follows_settings(serve: Serve, prompt: str) -> None:
-    narrow = _NARROW | {"seed": serve.plant.integer(1, 10**6)}
     settings: dict[str, dict[str, Any]] = {"greedy": {"temperature": 0}}
-    settings |= {key: _HOT | {key: value} for key, value in narrow.items() if serve.takes(key)}
+    settings |= {key: _HOT | {key: value} for key, value in _NARROW.items() if serve.takes(key)}
     if serve.takes("n"):
         await _choices_differ(serve, prompt)
     if serve.takes("frequency_penalty"):
@@ -53,12 +53,24 @@ async def _follows_settings(serve: Serve, prompt: str) -> None:
         if first
     ]
     parts.append(_readable(serve))
-    if firsts.get("seed"):
-        parts.append(_varies(serve, prompt, stream=False, by="seed"))
     if serve.api != "messages":  # It has no request without a cap.
         parts.append(_with_no_cap(serve))
     await serve.together(parts)
+    if serve.takes("seed"):
+        # One request with a seed crashes some builds of vLLM and SGLang.
+        await serve.stress("seed", partial(_follows_seed, serve, prompt))
     serve.summarise("it varies, stays readable, and follows its settings")
+
+
+async def _follows_seed(serve: Serve, prompt: str) -> None:
+    settings = _HOT | {"seed": serve.plant.integer(1, 10**6)}
+    if first := await _alone(serve, "seed", prompt, **settings):
+        await serve.together(
+            [
+                _repeats(serve, prompt, "seed", settings, first),
+                _varies(serve, prompt, stream=False, by="seed"),
+            ]
+        )
 
 
 async def _sample(serve: Serve, prompt: str, *tolerate: str, **fields: Any) -> Reply:

@@ -1,6 +1,8 @@
 from preflight import Serve, check
 
 from ._tasks import ANY_PROMPT, ask_back, is_bare
+from .copy_text import expect_copied
+from .roles import expect_history_kept
 
 # The opening request has seven words and marks. Any chat template adds more than one token.
 _UNTEMPLATED_TOKENS = 9
@@ -10,13 +12,26 @@ _MOST_FOR_A_LETTER = 4
 
 @check("smoke", apis=ANY_PROMPT)
 async def smoke(serve: Serve) -> None:
-    """The model is listed, answers a short question streamed and not, and stops by itself."""
+    """The model is listed, answers streamed and not, stops, and keeps history and Unicode."""
     listed = ", ".join(serve.model_names) or "no models"
     expected = f"{serve.model!r} in the model list"
     serve.expect(
         serve.model in serve.model_names, "model-not-listed", expected=expected, seen=listed
     )
 
+    if is_bare(serve):
+        await _answers(serve)
+        await _prompt_stays_bare(serve)
+        return
+    # It has characters of two, three and four bytes, and combining marks.
+    text = f"Größe {serve.plant.integer(12, 98)}, नमस्ते, привет, 東京 🙂"
+    await serve.together(
+        [_answers(serve), expect_history_kept(serve), expect_copied(serve, "other scripts", text)]
+    )
+    serve.summarise("answered streamed and not, stopped, and kept history and Unicode")
+
+
+async def _answers(serve: Serve) -> None:
     orders = [serve.plant.number(), serve.plant.number()]
     replies = await serve.together(
         ask_back(serve, order, stream=stream)
@@ -28,11 +43,7 @@ async def smoke(serve: Serve) -> None:
         stopped = reply.finish_reason != "length" or is_bare(serve)
         right.append(serve.expect(stopped, "no-stop", expected="an end before the cap", seen=reply))
 
-    if is_bare(serve):
-        await _prompt_stays_bare(serve)
-        return
-    tokens = serve.identity.template_tokens
-    serve.summarise("answered streamed and not, and stopped")
+    tokens = None if is_bare(serve) else serve.identity.template_tokens
     if not all(right) and tokens and tokens <= _UNTEMPLATED_TOKENS:
         message = f"a six-word chat became a prompt of {tokens} tokens, and the answers are wrong"
         serve.report("template-broken", message, *replies)

@@ -1,3 +1,7 @@
+from bisect import bisect
+from functools import partial
+from time import perf_counter
+
 import anyio
 
 from preflight import Reply, Serve, check
@@ -7,6 +11,7 @@ from ._tasks import copy_out, count_to
 _TOKENS = 300
 _NOTICEABLE_S = 0.1
 _SAME_READ_S = 0.002
+_TICK_S = 0.005
 _LUMP_TOKENS = 12  # Speculative decoding accepts fewer than this in one step.
 _HELD_SHARE = 0.7
 _ABANDONED = 8
@@ -20,7 +25,7 @@ _PAST_THE_END = (
 )
 
 
-@check("stream", exclusive=True, heavy=True)
+@check("stream", exclusive=True)
 async def stream(serve: Serve) -> None:
     """Chunks arrive as they are made, and abandoned requests don't block the next."""
     last, prose = serve.plant.integer(400, 499), await serve.filler(_TOKENS * 5 // 4)
@@ -33,7 +38,8 @@ async def stream(serve: Serve) -> None:
             return
         streamed = await _flows(serve, prompt, first_token.seconds)
         if _is_long(streamed):
-            await _lets_go(serve, prompt, first_token.seconds, streamed.seconds)
+            abandon = partial(_lets_go, serve, prompt, first_token.seconds, streamed.seconds)
+            await serve.stress("abandoned requests", abandon)
         if _is_long(streamed) or not streamed.ok:
             return
     message = (
@@ -55,10 +61,14 @@ def _is_long(reply: Reply) -> bool:
 
 
 async def _flows(serve: Serve, prompt: str, prefill_s: float) -> Reply:
-    # One lumpy stream can be a pause on this side, so it takes two.
+    # One lumpy stream can be a pause of the network, so it takes two.
     for _ in range(2):
-        reply = await _long_reply(serve, prompt, _TOKENS, stream=True)
-        decode_s, held_s = reply.seconds - prefill_s, _held_back(reply, prefill_s)
+        awake_at: list[float] = []
+        async with anyio.create_task_group() as clock:
+            clock.start_soon(_note_when_awake, awake_at)
+            reply = await _long_reply(serve, prompt, _TOKENS, stream=True)
+            clock.cancel_scope.cancel()
+        decode_s, held_s = reply.seconds - prefill_s, _held_back(reply, prefill_s, awake_at)
         if not _is_long(reply) or held_s < max(2 * _NOTICEABLE_S, _HELD_SHARE * decode_s):
             gap = max(reply.gaps_ms, default=0)
             serve.metrics |= {"chunks": len(reply.delta_times), "largest_gap_ms": round(gap, 1)}
@@ -69,13 +79,24 @@ async def _flows(serve: Serve, prompt: str, prefill_s: float) -> Reply:
     return reply
 
 
-def _held_back(reply: Reply, prefill_s: float) -> float:
-    """The seconds spent in noticeable waits, each of which ended in many tokens at once."""
+async def _note_when_awake(times: list[float]) -> None:
+    while True:
+        times.append(perf_counter())
+        await anyio.sleep(_TICK_S)
+
+
+def _held_back(reply: Reply, prefill_s: float, awake_at: list[float]) -> float:
+    """Return the seconds spent in noticeable waits that ended in many tokens at once.
+
+    Tokens also pile up while this process gets no CPU. So a wait counts only up to the last time
+    that we slept a whole tick and still found nothing to read.
+    """
     lumps: list[tuple[float, int]] = []
     previous = reply.sent_at + prefill_s
     for time in reply.delta_times:
         if not lumps or time - previous > _SAME_READ_S:
-            lumps.append((time - previous, 0))
+            listening_at = awake_at[max(0, bisect(awake_at, time) - 3)]
+            lumps.append((listening_at - previous, 0))
         lumps[-1] = (lumps[-1][0], lumps[-1][1] + 1)
         previous = time
     tokens = reply.output_tokens or len(reply.content + reply.reasoning) // 3

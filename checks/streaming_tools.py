@@ -8,6 +8,8 @@ from ._tasks import called, expect_call, explain_missing_calls
 # Its last argument is a number: parsers lose the closing brace when both land in one delta.
 _TOOLS = [tool("reserve_stock")]
 _ROUNDS = 3  # Such faults come and go.
+# A reply that took this many times the tokens of one call held two.
+_TWO_CALLS = 1.7
 
 
 @check("streaming-tools")
@@ -15,8 +17,13 @@ async def streaming_tools(serve: Serve) -> None:
     """One call, and two in parallel, assemble the same streamed and not."""
     singles = await serve.together(_one_call(serve) for _ in range(_ROUNDS))
     await explain_missing_calls(serve, [reply for pair in singles for reply in pair])
-    pairs = await serve.together(_two_calls(serve) for _ in range(_ROUNDS))
+    pairs = await serve.together(two_calls(serve) for _ in range(_ROUNDS))
+    await explain_lone_calls(serve, pairs)
+    serve.summarise(f"{4 * _ROUNDS} replies assembled rightly")
 
+
+async def explain_lone_calls(serve: Serve, pairs: list[list[Reply]]) -> None:
+    """Where a reply has one call of two, find out whether the model wrote the other as well."""
     counts = [(len(whole.calls), len(streamed.calls)) for whole, streamed in pairs]
     for (whole, streamed), count in zip(pairs, counts, strict=True):
         # One differing round can be the model's whim, unless it wrote as much both times.
@@ -25,9 +32,24 @@ async def streaming_tools(serve: Serve) -> None:
         if differs and (wrote_the_same or counts.count(count) == _ROUNDS):
             message = f"{count[0]} of two calls came back unstreamed, and {count[1]} streamed"
             serve.report("tool-call-lost", message, streamed, whole)
+            return
+    replies = [reply for pair in pairs for reply in pair]
+    lone = max(filter(serve.is_clean, replies), key=_tokens_of_lone_call, default=None)
+    if lone and (made := _tokens_of_lone_call(lone)):
+        control = await serve.chat(f"{_order(serve)[1]} Use the tool.", tools=_TOOLS)
+        if 0 < (usual := _tokens_of_lone_call(control)) * _TWO_CALLS <= made:
+            message = f"{made} tokens were made for {lone}, and one call takes {usual}"
+            serve.report("tool-call-lost", message, lone, control)
+            return
     if all(count == (1, 1) for count in counts):
         serve.report("parallel-calls-unused", f"asked for two calls, got {pairs[0][0]}", *pairs[0])
-    serve.summarise(f"{4 * _ROUNDS} replies assembled rightly")
+
+
+def _tokens_of_lone_call(reply: Reply) -> int:
+    """Return 0 unless the reply is one call, and its tokens can be told from the reasoning's."""
+    if len(reply.calls) != 1 or reply.text or (reply.reasoning and not reply.reasoning_tokens):
+        return 0
+    return max(0, (reply.output_tokens or 0) - (reply.reasoning_tokens or 0))
 
 
 def _order(serve: Serve) -> tuple[dict[str, Any], str]:
@@ -44,9 +66,10 @@ async def _one_call(serve: Serve) -> list[Reply]:
     return replies
 
 
-async def _two_calls(serve: Serve) -> list[Reply]:
+async def two_calls(serve: Serve, then: str = "") -> list[Reply]:
+    """Ask for two calls in one turn, unstreamed and streamed. `then` ends the prompt."""
     (first, ask_first), (second, ask_second) = _order(serve), _order(serve)
-    prompt = f"{ask_first} {ask_second} Use the tool twice, once for each, now."
+    prompt = f"{ask_first} {ask_second} Use the tool twice, once for each, now.{then}"
     replies = await serve.both_ways(prompt, tools=_TOOLS, answer_tokens=160)
     for reply in [] if _is_the_models_slip(serve, replies, [first, second]) else replies:
         if len(reply.calls) < 2:

@@ -23,42 +23,43 @@ async def _loop(serve: Serve, stream: bool) -> None:
         messages.append({"role": "user", "content": ask})
         # A forced call can get an id of another form, which must be accepted back too.
         choice = "required" if turn == _TURNS - 1 else "auto"
-        call = await _replay(serve, messages, stream=stream, tool_choice=choice)
+        call = await replay(serve, messages, stream=stream, tool_choice=choice)
         if call is None:
             return
         if not expect_call(serve, call, "find_order", {"order_id": order}):
             await explain_missing_calls(serve, [call])
             return
 
-        result = f"The tracking number is {tracking}."
-        content = [{"type": "text", "text": result}] if turn == 1 else result
-        messages += [
-            call.message,
-            {"role": "tool", "tool_call_id": call.calls[0].id, "content": content},
-        ]
-        answer = await _replay(serve, messages, stream=stream)
+        result = tool_message(call.calls[0].id, f"The tracking number is {tracking}.", turn == 1)
+        messages += [call.message, result]
+        answer = await replay(serve, messages, stream=stream)
         if answer is None:
             return
         if not serve.score(answer, contains=tracking):
-            what = "a tool result sent as " + ("parts" if turn == 1 else "a string")
-            await explain_unused_message(
-                serve,
-                answer,
-                messages,
-                [FIND_ORDER],
-                -1,
-                tracking,
-                dropped="tool-result-dropped",
-                what=what,
-            )
+            await explain_unused_result(serve, answer, -1, tracking)
             return
         messages.append({"role": "assistant", "content": answer.text})
 
 
-async def _replay(serve: Serve, messages: list[dict[str, Any]], **options: Any) -> Reply | None:
+def tool_message(call_id: str, text: str, as_parts: bool = False) -> dict[str, Any]:
+    content = [{"type": "text", "text": text}] if as_parts else text
+    return {"role": "tool", "tool_call_id": call_id, "content": content}
+
+
+async def explain_unused_result(serve: Serve, reply: Reply, index: int, value: str) -> None:
+    as_parts = isinstance(reply.asked.turns[index].content, list)
+    what = f"a tool result sent as {'parts' if as_parts else 'a string'}"
+    await explain_unused_message(
+        serve, reply, index, value, dropped="tool-result-dropped", what=what
+    )
+
+
+async def replay(serve: Serve, messages: list[dict[str, Any]], **options: Any) -> Reply | None:
+    """Send a conversation that may hold calls and their results. Return None if that fails."""
     replaying = len(messages) > 1
     refusals = ["http-error", "template-broken"] if replaying else []
-    reply = await serve.chat(messages, tools=[FIND_ORDER], tolerate=refusals, **options)
+    options.setdefault("tools", [FIND_ORDER])
+    reply = await serve.chat(messages, tolerate=refusals, **options)
     if reply.failure and reply.failure.code in refusals:
         serve.report("tool-replay-rejected", f"at message {len(messages)}: {reply}", reply)
     return reply if reply.ok else None

@@ -39,7 +39,7 @@ async def tool_values(serve: Serve) -> None:
         },
     }
     groups = await serve.together(
-        [*(_dictate(serve, *each) for each in dictations.items()), _call_with_nothing(serve)]
+        [*(dictate(serve, *each) for each in dictations.items()), _call_with_nothing(serve)]
     )
     await explain_missing_calls(serve, [reply for replies in groups for reply in replies])
     serve.summarise("scalars, nested values, awkward strings and no arguments all survived")
@@ -52,7 +52,7 @@ async def _call_with_nothing(serve: Serve) -> list[Reply]:
     return replies
 
 
-async def _dictate(serve: Serve, name: str, wanted: dict[str, Any]) -> list[Reply]:
+async def dictate(serve: Serve, name: str, wanted: dict[str, Any]) -> list[Reply]:
     written = json.dumps(wanted, ensure_ascii=False)
     prompt = f"Call {name} with exactly these arguments:\n{written}"
     replies = await serve.both_ways(prompt, tools=[tool(name)], answer_tokens=200)

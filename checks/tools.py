@@ -1,16 +1,23 @@
-from preflight import Serve, check
+from preflight import Reply, Serve, check
 
 from ._controls import is_system_dropped
 from ._counts import expect_whole
 from ._tasks import FIND_ORDER, expect_call, explain_missing_calls, find_order
+from ._tool_loop import expect_tool_loop
 
 # What a request needs beside the prefix and the answer.
 _TOOL_TOKENS = 512
 
 
-@check("tools", heavy=True)
+@check("tools", long_prompts=True)
 async def tools(serve: Serve) -> None:
-    """A batch of requests on one shared prefix each comes back as a call with its own value."""
+    """A batch of calls on one prefix, a tool loop, parallel calls and awkward values all work."""
+    # Where no call comes back at all, a loop would only show the same fault again.
+    if any(reply.calls for reply in await _batch(serve)):
+        await expect_tool_loop(serve)
+
+
+async def _batch(serve: Serve) -> list[Reply]:
     prefix = await serve.filler(_prefix_tokens(serve))
     orders = [serve.plant.number() for _ in range(serve.tier.tool_batch)]
     # "auto", because forcing a call can bypass the parser under test.
@@ -39,6 +46,7 @@ async def tools(serve: Serve) -> None:
     if not (prefix.was_cut(longest) and await is_system_dropped(serve, [FIND_ORDER])):
         await expect_whole(serve, prefix, longest)
     await explain_missing_calls(serve, replies)
+    return replies
 
 
 def _prefix_tokens(serve: Serve) -> int:

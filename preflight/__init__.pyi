@@ -24,6 +24,7 @@ from .api.report import run_report as run_report
 from .api.sim import list_faults as list_faults
 from .api.sim import run_demo as run_demo
 from .api.sim import simulate as simulate
+from .api.waivers import list_waivers as list_waivers
 from .config.cases import Case as Case
 from .config.tier import Tier as Tier
 from .errors import UsageError as UsageError

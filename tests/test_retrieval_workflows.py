@@ -11,7 +11,6 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from preflight.nightly import night
 from tests.conftest import write_config
 from tests.promote.conftest import rows
 
@@ -111,14 +110,11 @@ def test_nights_are_green_until_a_fault_comes(api, tier, cli, tolerates_lag):
 
 
 @each_api
-def test_a_busy_serve_gets_its_light_check_at_night(api, tier, cli, monkeypatch):
-    async def busy(_):
-        return "it has users"
-
-    monkeypatch.setattr(night, "_traffic_on", busy)
-    tier(api, more='nightly_checks = ["long-input"]')
+def test_a_busy_serve_gets_a_long_input_and_none_over_its_limit(api, tier, cli):
+    tier(api, more='nightly_checks = ["long-input", "input-overflow"]').engine.scheduler.waiting = 2
     [tonight] = cli("nightly", "--json").json["tiers"]
-    assert (tonight["statuses"], tonight["left_out"]) == ({api: "pass"}, ["long-input"])
+    assert tonight["statuses"] == {"long-input": "pass", "input-overflow": "inconclusive"}
+    assert tonight["left_out"] == ["input-overflow"]
 
 
 @each_api

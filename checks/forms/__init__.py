@@ -13,7 +13,7 @@ _FOR_ACCOUNTS = 6
 
 
 # Exclusive, because its burst would be part of every other check's load.
-@check("forms", exclusive=True, heavy=True)
+@check("forms", exclusive=True, long_prompts=True)
 async def forms(serve: Serve) -> None:
     """In the forms that real clients send, all reaches the prompt and the client, and is obeyed."""
     if (serve.identity.context_limit or LONGEST_PROMPT) < LONGEST_PROMPT:

@@ -16,7 +16,7 @@ from .parsing import complain
 COMMANDS = {
     str(command.name): command
     for command in (
-        *(gate.run, replay.replay, gate.init, gate.checks, gate.explain),
+        *(gate.run, replay.replay, gate.waivers, gate.init, gate.checks, gate.explain),
         *(promote.verify, promote.promote, promote.rollback, promote.ledger),
         *(evals.eval, evals.compare),
         *(measure.bench, measure.canary, measure.pool, measure.capacity),

@@ -23,6 +23,7 @@ from ..report.formats import Report, write_reports
 from ..report.progress import progress
 from ..report.terminal import Terminal, status
 from ..report.views import show_view
+from ..report.views.gate import not_checked
 from .flags import FORMATS
 from .parsing import complain
 from .signals import Signals
@@ -81,6 +82,7 @@ class Console(Observer):
         self._steps.line()
         show_view(self._steps, run)
         self._show_replay(self._steps, self._report(run))
+        _show_not_checked(self._steps, run)
 
     def step_ended(self, step: Step) -> None:
         self._steps.line(f"{step.name:<14}", status(step.status), f"  {step.detail}", wrap=False)
@@ -178,6 +180,7 @@ class Console(Observer):
             for run in parts_of(result):
                 show_view(self.out, run)
                 self.out.line((str(self._store.path(run)), "dim"), wrap=False)
+                _show_not_checked(self.out, run)
                 self.out.line()
         else:
             show_view(self.out, result)
@@ -185,6 +188,12 @@ class Console(Observer):
         path = self._store.path(result)
         is_kept = result.run_id and path.exists()
         self.out.line(status(result.verdict), f"  {path}" if is_kept else "", wrap=False)
+        _show_not_checked(self.out, result)
+
+
+def _show_not_checked(terminal: Terminal, result: Document) -> None:
+    if isinstance(result, Run) and (line := not_checked(result)):
+        terminal.line((line, "dim"), wrap=False)
 
 
 class DemoConsole(Console):

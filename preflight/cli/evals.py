@@ -34,6 +34,7 @@ _PRIVATE = "With a file as a suite, the evidence holds its prompts and their ans
     flag("--like", "FILE", "ask the samples of this eval"),
     switch("--resume", "go on with the newest eval"),
     _API,
+    flags.ALLOW_BUSY,
     *flags.SERVE,
     epilog=_PRIVATE,
 )
@@ -51,6 +52,7 @@ def eval(console: Console, **given: Any) -> int:
     flag("--max-drop", "SHARE", "the drop in accuracy to allow; default: 0.05"),
     flag("--expect", "same", "fail on any change"),
     _API,
+    flags.ALLOW_BUSY,
     flags.MODEL,
     *flags.REQUESTS,
     *flags.STORE,

@@ -94,7 +94,7 @@ WAIT = flag("--wait", "S", "for a serve that is loading")
 REPLICA = Several(
     ["--replica", "only_replicas"], metavar="URL...", help="only these replicas", multiple=True
 )
-ALLOW_BUSY = switch("--allow-busy", "load a serve that has users")
+ALLOW_BUSY = switch("--allow-busy", "use full load, even on a serve that has users")
 YES = switch("--yes", "don't ask")
 EVIDENCE_TERMS = [
     flag("--max-age", "T", "of the evidence; default: 1h"),

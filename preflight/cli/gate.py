@@ -11,7 +11,7 @@ import preflight
 from ..errors import UsageError
 from . import flags
 from .flags import with_variables
-from .parsing import command, flag, repeatable, switch
+from .parsing import PATH, command, flag, repeatable, switch
 
 if TYPE_CHECKING:
     from .console import Console
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     flag("--tool-batch", "N", "tool requests at once; default: 20"),
     flag("--thinking-mode", "MODE", "default, enabled or disabled; the first sends no switch"),
     flag("--reasoning-effort", "E", "such as low or high"),
+    flags.ALLOW_BUSY,
     flags.WAIT,
 )
 def run(console: Console, **given: Any) -> int:
@@ -80,6 +81,26 @@ def init(console: Console, **given: Any) -> int:
         console.out.line(f"Wrote {new.path}, with {', '.join(new.tiers)}. Next: preflight --all")
     else:
         console.out.line(f"Wrote {new.path}. Next: preflight --tier {new.tier}")
+    return 0
+
+
+@command(
+    "print the narrowest waivers with which a run would pass",
+    click.Argument(["run"], required=False, type=PATH),
+    flags.tier("use this tier's newest run"),
+    *flags.STORE,
+    epilog="RUN is a gate run's folder, or its result file.",
+)
+def waivers(console: Console, **given: Any) -> int:
+    listed = preflight.list_waivers(**given)
+    if listed.waivers:
+        console.out.line("# Use these in place of the tier's waivers, and write your own reasons.")
+    elif not listed.unwaivable:
+        console.out.line("# This run needs no waiver.")
+    for waiver in listed.waivers:
+        console.out.line(waiver.toml, wrap=False)
+    for code in dict.fromkeys(finding.code for finding in listed.unwaivable):
+        console.out.line(f"# {code} can't be waived.", wrap=False)
     return 0
 
 

@@ -35,6 +35,7 @@ def verify(console: Console, **given: Any) -> int:
     flags.REPLICA,
     flag("--candidate", "FILE", "the router's new config", required=True),
     flags.YES,
+    flags.ALLOW_BUSY,
     *flags.EVIDENCE_TERMS,
     flags.USED_MIB,
 )

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     flag("--model", "NAME", "default: the run's, or another serve's only one"),
     switch("--shrink", "cut what still fails down to the smallest request"),
     flag("--bug-report", "FILE", "shrink, and write Markdown for the engine's makers"),
+    flags.ALLOW_BUSY,
     *(each for each in flags.REQUESTS if each.name != "seed"),
     *flags.STORE,
     *flags.OUTPUT,

@@ -89,5 +89,7 @@ def validate(
         message = first["msg"].removeprefix("Value error, ")
         if first["type"] == "missing":
             message = "this key is required"
-        place = where([str(part) for part in first["loc"]])
+        keys = [str(part) for part in first["loc"]]
+        # A lone waiver is read as a list of one, and the user wrote no index.
+        place = where([key for key in keys if key != "0" or keys[0] != "waive"])
         raise UsageError(f"{place}: {message[0].lower()}{message[1:]}") from None

@@ -12,7 +12,6 @@ from .fields import (
     ConfigPath,
     Count,
     Names,
-    Reason,
     Scalar,
     Seconds,
     Settings,
@@ -21,6 +20,7 @@ from .fields import (
 )
 from .latency import MAX_ERROR_RATE, MAX_ERROR_RISE, Latency, Load
 from .replicas import Replication
+from .waivers import Waiver, WaiveTable, waivers_in
 
 DEFAULT_CHECKS = ("smoke", "json", "needle", "tools")
 BARE_TIER = "adhoc"
@@ -44,6 +44,7 @@ class Connection(Endpoint):
     tokenizer: Tokenizer | None = None
     timeout: Seconds | None = None
     max_concurrency: Size | None = None
+    allow_busy: bool = False
 
 
 class Generation(Settings):
@@ -70,7 +71,11 @@ class Requirements(Settings):
     cases_pass_rate: float = Field(1, gt=0, le=1)
     latency: Latency = Field(default_factory=Latency)
     options: dict[str, dict[str, JsonValue]] = Field({}, repr=False)
-    waive: dict[str, Reason] = {}
+    waive: WaiveTable = {}
+
+    @property
+    def waivers(self) -> list[Waiver]:
+        return waivers_in(self.waive)
 
     @property
     def implied_checks(self) -> tuple[str, ...]:

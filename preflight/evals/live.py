@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from ..config.tier import Tier
+from ..config.urls import same_serve
 from ..evidence.evals import Comparison, Eval, EvalSample, SuiteResult
 from ..evidence.files import write_atomic
 from ..evidence.store import encode
@@ -34,6 +35,8 @@ class TwoServes:
     ) -> None:
         self._result, self._suites, self._samples = result, suites, samples
         self._control, self._candidate = (Recording(tier, seed) for tier in tiers)
+        if same_serve(*(tier.base_url for tier in tiers)):
+            self._candidate.pacer = self._control.pacer
         graded = sum(suite.kind != "drift" for suite in suites)
         self._rules = {
             suite.name: Rule(result.max_drop, graded, sequential=bool(suite.levels and not samples))

@@ -16,8 +16,9 @@ from ..evidence.codes import finding
 from ..evidence.document import verdict_of
 from ..evidence.evals import Eval, EvalSample, SuiteResult
 from ..latency.job import note_serve
+from ..wire.pacing import GENTLE
 from ..wire.protocols import PROTOCOLS
-from ..wire.target import Target, connect
+from ..wire.target import Target, connect, pacer_for
 from .drift import noise_of
 from .grading import expectation_in
 from .samples import Openings, measures_drift
@@ -58,6 +59,7 @@ class Recording:
 
     def __init__(self, tier: Tier, seed: int) -> None:
         self.tier = tier
+        self.pacer = pacer_for(tier)
         self.result = Eval(tier=tier.name, base_url=tier.base_url, seed=seed)
         self.result.settings, self.result.manner = without_secrets(tier.settings), manner_of(tier)
         self.result.openings = self.openings = Openings()
@@ -69,7 +71,7 @@ class Recording:
         self._began = self._save_at = monotonic()
 
     async def connect(self, target: Target | None = None) -> None:
-        target = target or await connect(self.tier)
+        target = target or await connect(self.tier, pacer=self.pacer)
         self.result.findings += note_serve(self.result, target)
         self._sender = SampleSender(target, self.openings, self._note_answer)
         self._began = monotonic()
@@ -138,6 +140,8 @@ class Recording:
 
     def describe(self) -> str:
         told = f"{self._doing}: {self.requests:,} of {self._planned:,} requests"
+        if self.pacer.is_gentle:
+            told += f", {GENTLE} at a time since the serve has users"
         if not (self.requests and self.due):
             return told if self._sender else self._doing
         left = (monotonic() - self._began) / self.requests * self.due

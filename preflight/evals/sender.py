@@ -50,9 +50,12 @@ class SampleSender:
     async def answer_once(self, samples: Sequence[EvalSample], at_once: int = _AT_ONCE) -> None:
         # Those of one opening go in a row, while the serve's cache has it.
         queue = iter(sorted(samples, key=lambda each: each.opening or ""))
-        async with anyio.create_task_group() as group:
-            for _ in range(min(at_once, self.target.tier.max_concurrency or at_once, len(samples))):
-                group.start_soon(self._work_through, queue)
+        async with anyio.create_task_group() as background:
+            background.start_soon(self.target.pacer.watch, self.target.activity)
+            async with anyio.create_task_group() as group:
+                for _ in range(min(at_once, len(samples))):
+                    group.start_soon(self._work_through, queue)
+            background.cancel_scope.cancel()
 
     async def _work_through(self, samples: Iterator[EvalSample]) -> None:
         for sample in samples:

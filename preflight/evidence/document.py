@@ -47,7 +47,14 @@ class Finding(Stored):
     inconclusive: bool = Field(False, description="A warning that stands in the way of a pass.")
     waived: str | None = Field(None, description="The tier's written reason for accepting it.")
     requests: list[int] = Field([], description="The ids of the observations that show it.")
+    controls: list[int] = Field([], description="Those among them that are only for comparison.")
     api: str | None = Field(None, description="The API that it showed over, where it has one.")
+    part: str | None = Field(
+        None, description="The part of its check that found it, if a busy serve is spared that."
+    )
+    kept_from: str | None = Field(
+        None, description="The id of the earlier run that found it, if this run left that out."
+    )
 
     @property
     def verdict(self) -> Verdict:

@@ -7,9 +7,11 @@ from pydantic import AwareDatetime, Field, JsonValue
 from .document import Document, Stored, Verdict
 from .evals import SuiteComparison
 from .latency import Estimate, Measurement, Metric
-from .run import Cause, Identity, Run, Status
+from .run import WAIVERS, Cause, Identity, LeftOut, Run, Status
 
 ChangeKind = Literal["failing", "fixed", "warning", "serve", "latency", "support"]
+# Headers hold keys, which are rotated.
+_NO_WORKLOAD = {"settings", "waive", "headers"}
 
 
 class Change(Stored):
@@ -32,6 +34,7 @@ class ReplicaNight(Stored):
     model: str | None = None
     serve: Identity = Field(default_factory=Identity)
     statuses: dict[str, Status] = {}
+    waived: list[str] = Field([], description="The checks that pass only because of a waiver.")
     supports: dict[str, str] = {}
 
 
@@ -45,11 +48,14 @@ class Night(Measurement):
     model: str | None = None
     serve: Identity = Field(default_factory=Identity)
     tier_settings: dict[str, JsonValue] = {}
+    partial: bool = Field(False, description="It asked less than the tier's own gate does.")
     statuses: dict[str, Status] = {}
+    waived: list[str] = Field([], description="The checks that pass only because of a waiver.")
     supports: dict[str, str] = {}
     causes: list[Cause] = []
     warnings: list[str] = Field([], description="The codes that the gate warned of.")
-    left_out: list[str] = Field([], description="Heavy checks, on a serve that had users.")
+    left_out: list[str] = Field([], description="Checks not run in full: the serve had users.")
+    left_out_parts: dict[str, LeftOut] = Field({}, description="What of them, and since when.")
     replicas: list[ReplicaNight] = []
     replicas_left_out: list[str] = []
 
@@ -85,8 +91,23 @@ class Night(Measurement):
                 ReplicaNight.model_validate(each, from_attributes=True) for each in run.replicas
             ],
             statuses={result.name: result.status for result in run.results},
+            waived=[result.name for result in run.results if result.is_waived],
+            left_out=list(run.left_out_parts),
+            left_out_parts=run.left_out_parts,
+            findings=[
+                finding.model_copy()
+                for result in run.results
+                for finding in result.findings
+                if result.name == WAIVERS
+            ],
             warnings=sorted({each.code for each in run.findings() if each.verdict == "pass"}),
         )
+
+
+def same_workload(one: Night, other: Night) -> bool:
+    """Launch settings and waivers change the serve and the verdict, not what was asked."""
+    keys = (one.tier_settings.keys() | other.tier_settings.keys()) - _NO_WORKLOAD
+    return all(one.tier_settings.get(key) == other.tier_settings.get(key) for key in keys)
 
 
 class Nightly(Document):

@@ -2,13 +2,15 @@
 
 from typing import ClassVar, Literal, Self
 
-from pydantic import Field, JsonValue, computed_field
+from pydantic import AwareDatetime, Field, JsonValue, computed_field
 
 from .document import Document, Finding, Stored, Verdict, verdict_of, worst
 
 Status = Literal["pass", "fail", "inconclusive", "skipped"]
 # The name of the result that is about a tier's replicas as a set.
 REPLICAS = "replicas"
+# The name of the result that lists waivers which have expired or are no longer needed.
+WAIVERS = "waivers"
 
 
 def check_of(name: str) -> str:
@@ -70,6 +72,16 @@ class Sample(Stored):
     codes: list[str] = Field([], description="Of the findings that cite its request.")
 
 
+class LeftOut(Stored):
+    """What a check did not do, because the serve had users."""
+
+    part: str | None = Field(None, description="Null where the whole check was left out.")
+    since: AwareDatetime = Field(description="The first of the unbroken runs that left it out.")
+
+    def describe(self, check: str) -> str:
+        return f"{check} ({self.part})" if self.part else check
+
+
 class Result(Stored):
     name: str = Field(description="The check; as CHECK@API where a tier runs it over several.")
     api: str | None = Field(None, description="The API that the check was run over.")
@@ -79,11 +91,18 @@ class Result(Stored):
     metrics: dict[str, JsonValue] = {}
     findings: list[Finding] = []
     alone: Status | None = Field(None, description="How a failed check did when run again alone.")
+    gentle: bool = Field(False, description="The serve had users, and got two requests at a time.")
+    left_out: LeftOut | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def passed(self) -> bool:
         return self.status == "pass"
+
+    @property
+    def is_waived(self) -> bool:
+        """Whether it passes only because of a waiver."""
+        return self.passed and any(finding.waived for finding in self.findings)
 
 
 class Cause(Stored):
@@ -127,6 +146,10 @@ class Replica(Stored):
     def statuses(self) -> dict[str, Status]:
         return {result.name: result.status for result in self.results}
 
+    @property
+    def waived(self) -> list[str]:
+        return [result.name for result in self.results if result.is_waived]
+
 
 class Difference(Stored):
     """One way in which a tier's replicas are not alike."""
@@ -146,6 +169,8 @@ class Run(Document):
     base_url: str
     model: str | None
     checks: list[str]
+    other_checks: list[str] = Field([], description="What `--checks all` would have added.")
+    partial: bool = Field(False, description="It asked less than the tier's own gate does.")
     seed: int
     simulated: bool = False
     serve: Identity = Field(default_factory=Identity)
@@ -163,6 +188,15 @@ class Run(Document):
 
     def findings(self) -> list[Finding]:
         return [finding for result in self.results for finding in result.findings]
+
+    @property
+    def serves(self) -> list[Replica]:
+        """The replicas, or the only serve as one."""
+        return self.replicas or [Replica.of(self)]
+
+    @property
+    def left_out_parts(self) -> dict[str, LeftOut]:
+        return {result.name: result.left_out for result in self.results if result.left_out}
 
     def __repr__(self) -> str:
         """What an assertion shows of it."""

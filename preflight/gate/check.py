@@ -23,6 +23,7 @@ class Check:
     heavy: bool = False
     options: type[BaseModel] | None = None
     apis: tuple[str, ...] = (CONVERSATION,)
+    long_prompts: bool = False
 
     def applies_to(self, api: str) -> bool:
         return not {api, PROTOCOLS[api].family, "any"}.isdisjoint(self.apis)
@@ -37,14 +38,16 @@ def check(
     *,
     exclusive: bool = False,
     heavy: bool = False,
+    long_prompts: bool = False,
     apis: Sequence[str] = (CONVERSATION,),
 ) -> Callable[[CheckFunction], Check]:
     """Declare `async def f(serve)` a check.
 
     A second parameter, annotated with a pydantic model, receives `[tiers.T.options.NAME]`.
-    An `exclusive` check runs after the others, alone. A nightly run leaves `heavy` checks out
-    on a serve that is busy with users. It is run once over each of the tier's APIs that is in
-    `apis`, where "conversation" stands for those that carry turns and tools, and "any" for all.
+    An `exclusive` check runs after the others, alone. A `heavy` check stresses the serve, so on
+    one that has users it waits for `allow_busy`. Before a check with `long_prompts`, the serve's
+    prefill is timed, to know how long to wait. A check is run once over each of the tier's APIs
+    that is in `apis`, where "conversation" means those with turns and tools, and "any" means all.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][\w-]*", name, re.ASCII):
         raise TypeError('write @check("a-name"), in lower-case letters, digits and hyphens')
@@ -57,7 +60,8 @@ def check(
     def declare(function: CheckFunction) -> Check:
         if not inspect.iscoroutinefunction(function):
             raise TypeError(f"the check {name!r} must be an async function")
-        return Check(name, function, exclusive, heavy, _options_model(function), tuple(apis))
+        options = _options_model(function)
+        return Check(name, function, exclusive, heavy, options, tuple(apis), long_prompts)
 
     return declare
 

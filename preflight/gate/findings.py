@@ -18,6 +18,8 @@ class Findings:
     def __init__(
         self, engine: str | None, waivers: Mapping[str, str], redact: Redactor, api: str | None
     ) -> None:
+        # Set while a part of the check runs that a busy serve is spared.
+        self.part: str | None = None
         self._api = api
         self._engine = engine
         self._waivers = waivers
@@ -35,16 +37,19 @@ class Findings:
         fix: str | None = None,
         about: str = "",
     ) -> Finding:
+        """The first of `requests` shows the fault. Any others are its controls."""
         # A misspelt "fails" would only warn.
         if effect not in (None, *get_args(Effect)):
             raise ValueError(f"effect {effect!r} is none of {', '.join(get_args(Effect))}")
         new = finding(code, self._redact(message), engine=self._engine, effect=effect, fix=fix)
         key = (code, about, new.verdict)
-        new.waived, new.api = self._waivers.get(code), self._api
+        new.waived, new.api, new.part = self._waivers.get(code), self._api, self.part
         kept = self._by_code.setdefault(key, new)
         if not requests or set(requests) - set(kept.requests):
             self._counts[key] += 1
-        kept.requests += [each for each in requests if each not in kept.requests]
+        added = [request for request in requests if request not in kept.requests]
+        kept.requests += added
+        kept.controls = [other for other in kept.controls + added if other not in requests[:1]]
         return kept
 
     def citing(self, requests: list[int]) -> list[Finding]:

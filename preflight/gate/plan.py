@@ -1,5 +1,6 @@
 """Decide what a run will do, and refuse bad settings before anything is sent."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pydantic import BaseModel, JsonValue
@@ -9,17 +10,19 @@ from ..config.fields import validate
 from ..config.file import Config
 from ..config.secrets import digest, without_secrets
 from ..config.tier import Tier
+from ..config.urls import same_serve
+from ..config.waivers import as_recorded
 from ..errors import UsageError, suggest
-from ..evidence.codes import catalogue
 from ..wire.client import tls_context
+from ..wire.pacing import GENTLE
 from ..wire.protocols import PROTOCOLS
 from ..wire.target import require_known
 from ..wire.tiktokens import load_counter
 from .check import Check
-from .plugins import Plugins, load_plugins
+from .plugins import load_plugins
+from .waivers import require_valid
 
-# Waiving one of these would pass a check that saw no answer at all.
-_UNWAIVABLE_AREAS = ("connection", "route", "replicas", "run")
+HARDER_WHEN_LARGER = ("needle_ctx", "needles", "tool_batch", "shared_prefix_tokens")
 _RECORDED_SETTINGS = {
     "needle_ctx",
     "needles",
@@ -32,7 +35,6 @@ _RECORDED_SETTINGS = {
     "reasoning_effort",
     "temperature",
     "top_p",
-    "waive",
 }
 
 
@@ -59,10 +61,48 @@ class Plan:
     tier: Tier
     steps: list[Step]
     broken_plugins: dict[str, str]
+    known_checks: dict[str, Check]
+    is_a_night: bool = False
 
     @property
     def names(self) -> list[str]:
         return [step.name for step in self.steps]
+
+    @property
+    def most_when_busy(self) -> int:
+        """A gate by hand may decide a promotion, so it still sends its batch of tool calls."""
+        has_batch = any(step.check.name == "tools" for step in self.steps)
+        return self.tier.tool_batch if has_batch and not self.is_a_night else GENTLE
+
+    @property
+    def other_checks(self) -> list[str]:
+        """The checks that apply to the tier's APIs, and are not in this plan."""
+        return list(dict.fromkeys(name for name, _ in self._missing(["all"], self.tier)))
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether this asks less than the tier's own gate, or asks another serve."""
+        tier, usual = self.tier, self._as_configured()
+        is_easier = any(getattr(tier, key) < getattr(usual, key) for key in HARDER_WHEN_LARGER)
+        is_elsewhere = not same_serve(tier.base_url, usual.base_url)
+        return is_easier or is_elsewhere or bool(self._missing(usual.checks, usual))
+
+    @property
+    def has_every_check(self) -> bool:
+        """Whether it has all checks that the tier runs, by day and by night."""
+        usual = self._as_configured()
+        at_night = [name for name in usual.nightly_checks or () if name != "latency"]
+        return not (self.is_partial or self._missing(at_night, usual))
+
+    def _as_configured(self) -> Tier:
+        if self.tier.name in self.config.sections.tiers:
+            return self.config.tier(self.tier.name)
+        return self.tier.model_copy(update={"checks": ("default",)})
+
+    def _missing(self, names: Iterable[str], tier: Tier) -> list[tuple[str, str]]:
+        planned = {(step.check.name, step.api) for step in self.steps}
+        wanted = (pair for name in names for pair in _pairs(name, tier, self.known_checks))
+        return [pair for pair in wanted if pair not in planned]
 
 
 def make_plan(config: Config, tier: Tier) -> Plan:
@@ -72,7 +112,8 @@ def make_plan(config: Config, tier: Tier) -> Plan:
     tls_context(tier)
     if tier.tokenizer:
         load_counter(tier.tokenizer)
-    _check_waivers(config, tier, plugins)
+    place = f"{config.path}: tiers.{tier.name}.waive"
+    require_valid(tier, place, None if plugins.broken else plugins.checks, plugins.only_ours)
     tier.read_cases()
     asked = [name.partition("@")[0] for name in tier.checks]
     # A name that we don't know may belong to the plugin that did not load, which is reported.
@@ -84,7 +125,7 @@ def make_plan(config: Config, tier: Tier) -> Plan:
     steps = _steps(config, tier, plugins.checks)
     if any(step.check.name == "route" for step in steps) and tier.route and config.sections.router:
         config.sections.router.api_key()
-    return Plan(config, tier, steps, plugins.broken)
+    return Plan(config, tier, steps, plugins.broken, plugins.checks)
 
 
 def _over_apis_of(tier: Tier, checks: dict[str, Check]) -> Tier:
@@ -116,15 +157,20 @@ def _steps(config: Config, tier: Tier, checks: dict[str, Check]) -> list[Step]:
     ]
 
 
-def _meant_by(asked: str, tier: Tier, checks: dict[str, Check]) -> list[tuple[str, str]]:
-    """The pairs of a check and an API that one entry of `checks` stands for."""
+def _pairs(asked: str, tier: Tier, checks: dict[str, Check]) -> list[tuple[str, str]]:
+    """Return the pairs of a check and an API that one entry of `checks` stands for."""
     name, _, only = asked.partition("@")
-    pairs = [
-        (each, api)
+    return [
+        (check, api)
         for api in tier.api
-        for each in {"all": checks, "default": PROTOCOLS[api].default_checks}.get(name, [name])
-        if only in ("", api) and each in checks and checks[each].applies_to(api)
+        for check in {"all": checks, "default": PROTOCOLS[api].default_checks}.get(name, [name])
+        if only in ("", api) and check in checks and checks[check].applies_to(api)
     ]
+
+
+def _meant_by(asked: str, tier: Tier, checks: dict[str, Check]) -> list[tuple[str, str]]:
+    """Return the same pairs, and refuse an entry that has none over the tier's APIs."""
+    (name, _, only), pairs = asked.partition("@"), _pairs(asked, tier, checks)
     if only and only not in tier.api:
         raise UsageError(f"{asked}: the tier's `api` is {', '.join(tier.api)}, and not {only!r}")
     if name in checks and not pairs:
@@ -139,6 +185,7 @@ def demands_of(tier: Tier) -> dict[str, JsonValue]:
     demands = tier.model_dump(mode="json", include=_RECORDED_SETTINGS)
     if not tier.generates and "needle_ctx" not in tier.model_fields_set:
         demands["needle_ctx"] = None
+    demands["waive"] = as_recorded(tier.waivers)
     demands["settings"] = without_secrets(tier.settings)
     demands["latency"] = tier.latency.model_dump() if tier.latency.limits else None
     demands["extra_body"] = digest(tier.extra_body) if tier.extra_body else None
@@ -160,16 +207,6 @@ def _as_digested(case: Case) -> dict[str, JsonValue]:
     """A key that a case does not use must not change the digest that older evidence holds."""
     unused = set() if case.expect.calls else {"calls"}
     return case.model_dump(mode="json", exclude={"expect": unused})
-
-
-def _check_waivers(config: Config, tier: Tier, plugins: Plugins) -> None:
-    place = f"{config.path}: tiers.{tier.name}.waive"
-    for code in tier.waive:
-        known = catalogue().get(code)
-        if known is None and plugins.only_ours:
-            raise UsageError(f"{place}: unknown code {code!r}; {suggest(code, catalogue())}")
-        if known and known.area in _UNWAIVABLE_AREAS:
-            raise UsageError(f"{place}: {code} can't be waived: it means that nothing was proven")
 
 
 def _options(config: Config, tier: Tier, check: Check) -> BaseModel | None:

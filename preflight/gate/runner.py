@@ -17,6 +17,7 @@ from ..evidence.store import Store
 from ..prompts.plant import seed_of
 from ..prompts.prefill import forecast, time_prefill
 from ..wire.apis import lacks_api, not_served, spoken_by
+from ..wire.pacing import Pacer
 from ..wire.protocols.base import CONVERSATION
 from ..wire.reply import Problem, Reply
 from ..wire.stand_ins import CACHED, FELL_BACK
@@ -25,15 +26,18 @@ from ..wire.watchdog import Watchdog
 from .attempt import Attempt
 from .diagnosis import diagnose, spare_the_model
 from .findings import Findings
+from .left_out import Omissions
 from .plan import Plan, Step, demands_of, make_plan
 from .recorder import Recorder
 from .scan import scan
 from .session import Session
 from .stuck import Stuck, no_longer_stops
+from .waivers import cover_symptoms, in_force, reasons_by_code, review
 
 # After one of these, the serve may be gone, and every further request would wait in vain.
 _SIGNS_OF_DEATH = {"serve-died", "timeout", "unreachable", "connection-lost"}
 _NO_DEATHS = {"rate-limited", "queue-timeout", CACHED, FELL_BACK}
+_GIVEN_UP = {"abandoned", "timeout", "queue-timeout"}
 _STILL_LOADING = (None, 502, 503, 504)
 _POLL_S = 1
 _LOOK_EVERY_S = 0.25
@@ -50,6 +54,8 @@ def new_run(plan: Plan) -> Run:
         base_url=tier.base_url,
         model=tier.model,
         checks=plan.names,
+        other_checks=plan.other_checks,
+        partial=plan.is_partial,
         seed=seed_of(tier),
         tier_settings=demands_of(tier),
     )
@@ -58,14 +64,14 @@ def new_run(plan: Plan) -> Run:
 class Gate:
     """One serve's gate. `evidence` is whole and on disk after `run()`, however that ended.
 
-    With no `store` it is part of a larger run, whose `recorder` keeps its requests. `notes` are
-    results that were settled before it began.
+    With a `recorder` it is part of a larger run, which keeps its requests and its evidence.
+    `notes` are results that were settled before it began.
     """
 
     def __init__(
         self,
         plan: Plan,
-        store: Store | None,
+        store: Store,
         *,
         recorder: Recorder | None = None,
         notes: Sequence[Result] = (),
@@ -76,6 +82,9 @@ class Gate:
         self._notes = notes
         self._plan = plan
         self._store = store
+        self._is_whole_run = recorder is None
+        self._pacer = Pacer()
+        self._left_out: set[str] = set()
         self._tell: Callable[[str], None] = lambda _: None
         self._given = tier.given
         self._forecast = ""
@@ -90,8 +99,8 @@ class Gate:
     async def run(self, *, wait: float = 0, tell: Callable[[str], None] | None = None) -> Run:
         """`tell` gets a line for each check that ends, and one if the deadline will not do."""
         tier, self._tell = self._plan.tier, tell or self._tell
-        with lifecycle(self.evidence, self._store, self._conclude):
-            if self._store:
+        with lifecycle(self.evidence, self._store if self._is_whole_run else None, self._conclude):
+            if self._is_whole_run:
                 self._recorder.folder = self._store.folder(self.evidence)
             try:
                 with anyio.move_on_after(wait + tier.deadline) as scope:
@@ -120,6 +129,11 @@ class Gate:
         evidence, self._watchdog = self.evidence, target.watchdog
         evidence.model, evidence.simulated = target.model, target.simulated
         evidence.serve.engine = target.engine.name
+        self._pacer = target.pacer
+        self._pacer.most_when_busy = self._plan.most_when_busy
+        await self._pacer.look(target.activity)
+        if self._pacer.users:
+            self._tell(f"the serve has users, so it is checked gently: {self._pacer.users}")
         session = Session(self._plan.config, target, self._recorder, evidence.seed)
 
         sessions = [await self._open(session, give_up)]
@@ -165,6 +179,8 @@ class Gate:
             if plan.tier.api_is_a_guess:
                 self._plan = make_plan(plan.config, plan.tier.over(api))
                 self.evidence.checks = self._plan.names
+                self.evidence.other_checks = self._plan.other_checks
+                self.evidence.partial = self._plan.is_partial
                 self.evidence.tier_settings = demands_of(self._plan.tier)
                 self._tell(f"the serve has no chat API, so it is asked by {api}")
         return self._plan is not plan
@@ -175,7 +191,8 @@ class Gate:
 
         async def time_serve() -> None:
             is_first = not self._attempts
-            if is_first and target.protocol.generates and any(step.check.heavy for step in steps):
+            has_long_prompts = any(step.check.heavy or step.check.long_prompts for step in steps)
+            if is_first and target.protocol.generates and has_long_prompts:
                 await time_prefill(target, target.tier.needle_ctx, partial(session.ask, "speed"))
             timed.set()
 
@@ -202,27 +219,41 @@ class Gate:
 
     async def _run_singly(self, session: Session, steps: list[Step]) -> bool:
         """Failed checks again, and the exclusive ones. False where the serve died on the way."""
-        concurrent = [step for step in steps if not step.check.exclusive]
+        concurrent = [s for s in steps if not s.check.exclusive and s.name in self._attempts]
+        exclusive = [step for step in steps if step.check.exclusive]
         results = [self._attempts[step.name].result() for step in concurrent]
         if not await self._outlived(session, results):
             return False
+        cover_symptoms(results, in_force(self._plan.tier))
         had_load = _overlap(self._recorder.replies)
         for step, result in zip(concurrent, results, strict=True):
             if result.status == "fail" and had_load and step.repeatable:
                 log.debug("%s failed under load, and is run again alone", result.name)
                 await (again := Attempt(session, step, alone=True)).run()
                 self._alone[result.name] = again.result()
-        for step in (step for step in steps if step.check.exclusive):
-            if not await self._outlived(session, [await self._attempt(session, step)]):
+        # Users may have come since the start. Later, our own abandoned work could look like them.
+        is_first_api = session.target.api == self._plan.tier.api[0]
+        if exclusive and is_first_api and not self._gave_up_on_any():
+            await self._pacer.look(session.target.activity)
+        for step in exclusive:
+            if not await self._outlived(session, await self._attempt(session, step)):
                 return False
         return True
 
-    async def _attempt(self, session: Session, step: Step) -> Result:
+    async def _attempt(self, session: Session, step: Step) -> list[Result]:
+        """Run the check and return its result, unless it must be left out."""
+        if step.check.heavy and self._pacer.users:
+            self._left_out.add(step.name)
+            return []
         attempt = self._attempts[step.name] = Attempt(session, step)
         await attempt.run()
         result = attempt.result()
         self._tell(f"{result.name}: {result.status} after {result.seconds:.1f} s")
-        return result
+        return [result]
+
+    def _gave_up_on_any(self) -> bool:
+        failures = (reply.failure for reply in self._recorder.replies)
+        return any(failure and failure.code in _GIVEN_UP for failure in failures)
 
     async def _outlived(self, session: Session, results: list[Result]) -> bool:
         return _codes(results).isdisjoint(_SIGNS_OF_DEATH) or await self._survives(session)
@@ -261,7 +292,7 @@ class Gate:
 
     def _result_of(self, name: str, problems: list[Problem], reply: Reply | None = None) -> Result:
         tier = self._plan.tier
-        waivers = tier.waive if reply and reply.ok else {}
+        waivers = reasons_by_code(tier, name, reply.api) if reply and reply.ok else {}
         # A death is the serve's, whichever API showed it.
         api = reply.api if reply and all(each.code != "serve-died" for each in problems) else None
         findings = Findings(self.evidence.serve.engine, waivers, tier.redactor(), api)
@@ -273,16 +304,22 @@ class Gate:
         return findings.result(name, "", 0, {})
 
     def _conclude(self) -> Verdict:
-        evidence, stopped = self.evidence, self._stopped_by
+        evidence, plan, stopped = self.evidence, self._plan, self._stopped_by
         for step in self._plan.steps:
             name, opening = step.name, self._openings.get(step.api)
             if name in self._attempts:
                 result = self._attempts[name].result(stopped)
                 evidence.results.append(_with_second_run(result, self._alone.get(name)))
+            elif name in self._left_out:
+                evidence.results.append(
+                    Result(name=name, api=step.api, status="skipped", detail="")
+                )
             elif opening and opening.failure:
                 evidence.results.append(self._result_of(name, [opening.failure], opening))
             elif stopped:
                 evidence.results.append(self._result_of(name, [stopped]))
+        if self._pacer.users:
+            self._note_omissions(self._pacer.users)
         for api, opening in self._openings.items():
             if opening.failure and all(step.api != api for step in self._plan.steps):
                 self._note("opening", opening, [opening.failure])
@@ -298,12 +335,29 @@ class Gate:
             evidence.results.append(self._result_of(name, [Problem("plugin-broken", why)]))
         evidence.results += self._notes
 
+        cover_symptoms(evidence.results, in_force(plan.tier))
+        if self._is_whole_run:
+            by_serve = {evidence.base_url: evidence.results}
+            evidence.results += review(plan.tier, by_serve, ran_every_check=plan.has_every_check)
         spare_the_model(evidence.results)
         advise(evidence.findings(), self._given | _parsers_seen(self._recorder.replies))
         evidence.causes = diagnose(evidence.results)
         cited = {request for each in evidence.findings() for request in each.requests}
         evidence.observations = self._recorder.observations(cited)
         return evidence.verdict_from_results()
+
+    def _note_omissions(self, users: str) -> None:
+        omissions = Omissions(self._store, self.evidence, users)
+        results = {result.name: result for result in self.evidence.results}
+        for step in (step for step in self._plan.steps if step.name in results):
+            result, attempt = results[step.name], self._attempts.get(step.name)
+            waivers = reasons_by_code(self._plan.tier, step.name, step.api)
+            part = attempt.scorecard.left_out if attempt else None
+            result.gentle = self._pacer.is_gentle
+            if part or step.name in self._left_out:
+                omissions.note(result, part, waivers, is_required=step.asked_by_name)
+            elif result.gentle:
+                omissions.keep_failures_of_load(result, waivers)
 
 
 def _codes(results: list[Result]) -> set[str]:

@@ -12,6 +12,7 @@ from ..wire.reply import Reply
 from ..wire.untrusted import excerpt
 from .findings import Findings
 from .session import Session
+from .waivers import reasons_by_code
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +21,10 @@ class Scorecard:
     def __init__(self, session: Session, check: str, *, alone: bool) -> None:
         target = session.target
         self.check = check
-        self.findings = Findings(
-            target.engine.name, target.tier.waive, target.client.redact, target.api
-        )
+        waivers = reasons_by_code(target.tier, check, target.api)
+        self.findings = Findings(target.engine.name, waivers, target.client.redact, target.api)
+        # The part of the check that was not run, because the serve has users.
+        self.left_out: str | None = None
         self.has_graded = False
         self.summary = ""
         # The check runs within this.

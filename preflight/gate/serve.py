@@ -113,6 +113,21 @@ class Serve:
         """Await all at once, and return the results in order."""
         return await self._asker.branches.together(work)
 
+    async def stress(self, name: str, part: Callable[[], Awaitable[object]]) -> None:
+        """Run a part of the check that could slow or crash the serve, unless that has users.
+
+        Call it while the check has nothing else in flight. Reports list the part by `name`.
+        """
+        scorecard = self._scorecard
+        if self._asker.session.target.pacer.users:
+            scorecard.left_out = " and ".join(filter(None, [scorecard.left_out, name]))
+            return
+        scorecard.findings.part = name
+        try:
+            await part()
+        finally:
+            scorecard.findings.part = None
+
     async def send(self, body: Json, *, tolerate: Container[str] = ()) -> Reply:
         """Send a body in the words of `api`. It gets the tier's model, sampling and budget."""
         return await self._asker.ask_in_own_words(body, self.api, tolerate)

@@ -2,11 +2,8 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
-
-import anyio
 
 from ..config.file import Config
 from ..prompts.plant import Plant
@@ -27,8 +24,6 @@ class Session:
         self._seed = seed
         self._plants: list[Plant] = []
         self._first_sent: dict[str | None, float] = {}
-        limit = target.tier.max_concurrency
-        self._slots = anyio.Semaphore(limit) if limit else nullcontext()
 
     def over(self, api: str) -> "Session":
         """The same run, with its requests sent by another of the serve's APIs."""
@@ -60,7 +55,7 @@ class Session:
         hang_up: Callable[[Reply], bool] | None = None,
     ) -> None:
         """Send one request, and record it whatever becomes of it."""
-        async with self._slots:
+        async with self.target.pacer.slot():
             with self.recorder.recording(reply, sender, target.tier):
                 opening = self._fresh_opening(reply.asked)
                 began = self._first_sent.setdefault(opening, perf_counter())

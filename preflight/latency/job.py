@@ -14,28 +14,13 @@ from ..evidence.lifecycle import lifecycle
 from ..evidence.store import Store
 from ..prompts.prefill import forecast
 from ..wire.apis import api_in_place_of_chat
+from ..wire.pacing import other_traffic
 from ..wire.target import Target, UnreachableError, discover, out_of_time
-
-_WATCH_S = 0.2
-
-
-async def other_traffic(target: Target) -> str | None:
-    """What shows that the serve has users now; None where it is idle or does not tell."""
-    before = await target.activity()
-    if before.requests is None:
-        return None
-    # A gauge alone misses users who are between two requests.
-    await anyio.sleep(_WATCH_S)
-    after = await target.activity()
-    if requests := max(before.requests, after.requests or 0):
-        noun = "request" if requests == 1 else "requests"
-        return f"it has {requests} {noun} running or queued"
-    return "its token counters are moving" if after != before else None
 
 
 async def connect_idle(tier: Tier, *, allow_busy: bool) -> Target:
     target = await discover(tier)
-    if not allow_busy and (sign := await other_traffic(target)):
+    if not (allow_busy or tier.allow_busy) and (sign := await other_traffic(target.activity)):
         raise UsageError(
             f"{tier.base_url} is busy: {sign}. This load would slow its users; "
             "pass `allow_busy` to send it anyway"

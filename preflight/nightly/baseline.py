@@ -4,17 +4,9 @@ from pathlib import Path
 
 from ..errors import UsageError
 from ..evidence.history import History
-from ..evidence.nightly import Baseline, Night
+from ..evidence.nightly import Baseline, Night, same_workload
 
 LATENCY_NIGHTS = 3
-# Headers hold keys, which are rotated.
-_NO_WORKLOAD = {"settings", "waive", "headers"}
-
-
-def same_workload(one: Night, other: Night) -> bool:
-    """Launch settings and waivers change the serve and the verdict, not what was asked."""
-    keys = (one.tier_settings.keys() | other.tier_settings.keys()) - _NO_WORKLOAD
-    return all(one.tier_settings.get(key) == other.tier_settings.get(key) for key in keys)
 
 
 def baseline_for(tonight: Night, history: History) -> Night | None:

@@ -7,9 +7,8 @@ from itertools import groupby
 from ..evidence.codes import finding
 from ..evidence.document import Finding
 from ..evidence.history import History
-from ..evidence.nightly import Change, ChangeKind, Night
+from ..evidence.nightly import Change, ChangeKind, Night, same_workload
 from ..evidence.run import Status
-from .baseline import same_workload
 
 # Whether a run shows the change; None where it could not have seen it.
 Shows = Callable[[Night], bool | None]

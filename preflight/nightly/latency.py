@@ -17,11 +17,11 @@ from ..evidence.store import Store
 from ..latency.bench import RECORDS_FILE
 from ..latency.canary.compare import judge_latencies
 from ..latency.canary.rule import METRICS
-from ..latency.job import other_traffic
 from ..latency.load import LoadDriver
 from ..latency.records import Records, read_records, write_records
 from ..latency.summary import bottleneck, estimates, failures
 from ..latency.workload import drawn
+from ..wire.pacing import other_traffic
 from ..wire.target import UnreachableError, connect
 from .baseline import LATENCY_NIGHTS, latency_baseline, nights_since
 from .spread import allow_for_spread
@@ -41,14 +41,18 @@ class NotMeasuredError(Exception):
         self.findings = findings or []
 
 
+class UsersCameError(NotMeasuredError):
+    """The timings include other people's work."""
+
+
 async def measure(tier: Tier) -> Measured:
     """The tier's load, the same every night."""
     try:
         driver = LoadDriver(await connect(tier), drawn(tier.load, seed=0))
         await driver.prepare()
         await driver.run()
-        if sign := await other_traffic(driver.target):
-            raise NotMeasuredError(f"users came while it was measured: {sign}")
+        if not tier.allow_busy and (sign := await other_traffic(driver.target.activity)):
+            raise UsersCameError(f"users came while it was measured: {sign}")
     except (UnreachableError, UsageError):
         raise NotMeasuredError("the serve does not answer") from None
     if failed := list(failures(driver)):

@@ -21,22 +21,20 @@ from ..evidence.run import Run
 from ..evidence.store import Store
 from ..gate.plan import Plan, make_plan
 from ..gate.runner import Gate, new_run
-from ..latency.job import other_traffic
 from ..replicas.gate import ReplicaGate, gate_of
 from ..replicas.members import find_members
+from ..wire.pacing import other_traffic
 from ..wire.protocols import PROTOCOLS
 from ..wire.target import UnreachableError, discover
 from .baseline import baseline_for
 from .changes import Comparison
 from .grades import declared_change_on, grade
 from .groups import share_hardware
-from .latency import LatencyWatch, Measured, NotMeasuredError, measure
+from .latency import LatencyWatch, Measured, NotMeasuredError, UsersCameError, measure
+from .left_out import LATENCY, leave_out_latency
 from .prune import prune
 
 _log = logging.getLogger(__name__)
-
-# In `nightly_checks`, the fixed benchmark goes by this name, with or without limits.
-LATENCY = "latency"
 
 
 def nightly_plan(config: Config, tier: Tier) -> tuple[Plan, bool]:
@@ -47,7 +45,10 @@ def nightly_plan(config: Config, tier: Tier) -> tuple[Plan, bool]:
     wanted = tier.nightly_checks or (*tier.checks, *routed, *drift, LATENCY)
     checks = tuple(each for each in wanted if each != LATENCY or tier.latency.limits)
     plan = make_plan(config, tier.model_copy(update={"checks": checks or _least(tier)}))
-    return plan, not {LATENCY, "all"}.isdisjoint(wanted)
+    # The route's proof is added by us, so a night can pass where users hide it.
+    added = () if tier.nightly_checks or "route" in tier.checks else routed
+    steps = [replace(s, asked_by_name=False) if s.check.name in added else s for s in plan.steps]
+    return replace(plan, steps=steps, is_a_night=True), not {LATENCY, "all"}.isdisjoint(wanted)
 
 
 class TierNight:
@@ -69,9 +70,6 @@ class TierNight:
         plan, evidence = self._plan, new_run(self._plan)
         try:
             members = await find_members(plan.config, self.tier)
-            if sign := await _traffic_on_any(members.asked):
-                _log.debug("%s: leaving out heavy checks, since %s", self.tier.name, sign)
-                plan = _gentle(plan)
             self._gate = gate = gate_of(plan, members, self._store)
             evidence = gate.evidence
             await gate.run(tell=tell)
@@ -85,7 +83,6 @@ class TierNight:
             self._gate = None
             if evidence.finished_at:
                 self.night = Night.of(evidence)
-                self.night.left_out = [name for name in self._plan.names if name not in plan.names]
         await self._grade(evidence, tell)
 
     async def _grade(self, run: Run, tell: Callable[[str], None]) -> None:
@@ -101,6 +98,9 @@ class TierNight:
         night = self.night
         if night is None or not self._latency_due:
             return
+        if night.was_answered and (users := await self._users_nearby()):
+            self._leave_out_latency(night, users)
+            return
         tell("latency")
         baseline = baseline_for(night, self._history)
         watch = LatencyWatch(self.tier, night, baseline, self._history, self._store)
@@ -109,6 +109,8 @@ class TierNight:
                 await watch.run(partial(self._measure_alone, night))
             if scope.cancelled_caught:
                 night.findings.append(finding("out-of-time", "the benchmark passed the deadline"))
+        except UsersCameError as error:
+            self._leave_out_latency(night, str(error))
         except NotMeasuredError as error:
             night.latency_note = f"not compared: {error}"
             # After a failed gate they are more symptoms of its cause.
@@ -119,11 +121,21 @@ class TierNight:
     async def _measure_alone(self, night: Night) -> Measured:
         if not night.was_answered:
             raise NotMeasuredError("the serve does not answer")
-        neighbours = [each for each in self._plan.config.tiers() if share_hardware(each, self.tier)]
-        for tier in neighbours:
-            if sign := await _traffic_on(tier):
-                raise NotMeasuredError(f"{tier.name} is busy with users: {sign}")
         return await measure(self.tier)
+
+    async def _users_nearby(self) -> str | None:
+        """Users of any tier on the same hardware would be slowed, and would spoil the timings."""
+        if self.tier.allow_busy:
+            return None
+        for tier in self._plan.config.tiers():
+            if share_hardware(tier, self.tier) and (sign := await _traffic_on(tier)):
+                return f"{tier.name} is busy with users: {sign}"
+        return None
+
+    def _leave_out_latency(self, night: Night, users: str) -> None:
+        night.latency_note, self._latency_due = f"not compared: {users}", False
+        is_required = LATENCY in (self.tier.nightly_checks or ())
+        leave_out_latency(night, self._history, users, is_required=is_required)
 
     def conclude(self) -> Night:
         """Store the night, however far it got."""
@@ -146,35 +158,11 @@ class TierNight:
 
 async def _traffic_on(tier: Tier) -> str | None:
     try:
-        return await other_traffic(await discover(tier))
+        return await other_traffic((await discover(tier)).activity)
     except (UnreachableError, UsageError):
         return None  # The tier's own gate says so.
-
-
-async def _traffic_on_any(replicas: list[Tier]) -> str | None:
-    signs: list[str | None] = []
-
-    async def look(replica: Tier) -> None:
-        signs.append(await _traffic_on(replica))
-
-    async with anyio.create_task_group() as group:
-        for replica in replicas:
-            group.start_soon(look, replica)
-    return next(filter(None, signs), None)
 
 
 def _least(tier: Tier) -> tuple[str, ...]:
     """The lightest check that shows each of its APIs to work."""
     return tuple(dict.fromkeys(PROTOCOLS[api].default_checks[0] for api in tier.api))
-
-
-def _gentle(plan: Plan) -> Plan:
-    """For a serve with users: no heavy check, and no alarm where their traffic hides the route."""
-    light = [step for step in plan.steps if not step.check.heavy]
-    if not light:
-        light = make_plan(
-            plan.config, plan.tier.model_copy(update={"checks": _least(plan.tier)})
-        ).steps
-    waive = {"route-unproven": "the serve is busy, so its counters prove nothing"}
-    tier = plan.tier.model_copy(update={"waive": waive | plan.tier.waive})
-    return replace(plan, tier=tier, steps=light)

@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from ..config.urls import address_of
-from ..evidence.run import Run
-from ..gate.plan import Plan, demands_of
+from pydantic import TypeAdapter, ValidationError
 
-_HARDER_WHEN_LARGER = ("needle_ctx", "needles", "tool_batch", "shared_prefix_tokens")
+from ..config.urls import address_of
+from ..config.waivers import WaiveTable, waivers_in
+from ..evidence.run import Run
+from ..gate.plan import HARDER_WHEN_LARGER, Plan, demands_of
+from ..wire.pacing import GENTLE
 
 
 def shortfalls(run: Run, plan: Plan) -> list[str]:
@@ -20,6 +22,8 @@ def shortfalls(run: Run, plan: Plan) -> list[str]:
     short += [f"the plugin {name} does not load" for name in plan.broken_plugins]
     if any(finding.code == "window-lowered" for finding in run.findings()):
         short.append("its window was lowered to the serve's limit")
+    if plan.most_when_busy > GENTLE and any(result.gentle for result in run.results):
+        short.append(f"the serve had users, and got only {GENTLE} requests at a time")
     wanted_urls = {address_of(url) for url in plan.tier.only_replicas}
     if left_out := [
         u for u in run.replicas_left_out if not wanted_urls or address_of(u) in wanted_urls
@@ -35,11 +39,20 @@ def shortfalls(run: Run, plan: Plan) -> list[str]:
 
 def _is_as_hard(key: str, had: Any, wanted: Any) -> bool:
     if key == "waive":
-        return isinstance(had, dict) and had.keys() <= wanted.keys()
+        return _waives_no_more(had, wanted)
     if key == "replicas_must_match":
         return isinstance(had, list) and set(had) >= set(wanted)
     if (key, had) == ("max_concurrency", None) or (key, had, wanted) == ("needle_ctx", None, None):
         return True
-    if key in (*_HARDER_WHEN_LARGER, "max_concurrency"):
+    if key in (*HARDER_WHEN_LARGER, "max_concurrency"):
         return isinstance(had, int) and wanted is not None and had >= wanted
     return bool(had == wanted)
+
+
+def _waives_no_more(had: object, wanted: object) -> bool:
+    read = TypeAdapter(WaiveTable).validate_python
+    try:
+        then, now = waivers_in(read(had)), waivers_in(read(wanted))
+    except ValidationError:
+        return False
+    return all(any(waiver.includes(used) for waiver in now) for used in then)

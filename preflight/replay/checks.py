@@ -11,6 +11,7 @@ from ..evidence.replay import Outcome
 from ..evidence.run import Run, check_of
 from ..evidence.store import Store
 from ..gate.plan import Plan, demands_of, make_plan
+from ..gate.plugins import load_plugins
 from ..gate.runner import Gate
 from ..routers.proof import ROUTE_CHECK
 from ..wire.untrusted import as_count, as_dict
@@ -19,6 +20,7 @@ from .stored import StoredFailure, StoredRun
 # A small check is run several times, since its fault may come and go.
 _FEWEST_RUNS, _RUNS_IF_UNSTEADY, _MOST_RUNS = 2, 5, 10
 _MOST_REQUESTS, _MOST_TOKENS = 60, 100_000
+_CRASHES = ("serve-died", "serve-stuck")
 _ABOUT_A_CASE = ("case-failed", "case-undecided")
 
 
@@ -71,6 +73,13 @@ class Checks:
         if why := self._asks_less(failure, plan, runs[0]):
             return Recheck("cannot-tell", f"{name} passes, but {why}", count, runs[0])
         return Recheck("fixed", f"{', '.join(plan.names)} passed {count} times", count, runs[0])
+
+    def is_stressful(self, failure: StoredFailure) -> bool:
+        """Whether trying the failure again takes load, or might take the serve down."""
+        result, found = failure.result, failure.finding
+        check = load_plugins(self._config.sections.plugins).checks.get(check_of(result.name))
+        needs_load = result.alone == "pass" and not result.gentle
+        return bool(found.part or needs_load or found.code in _CRASHES or (check and check.heavy))
 
     def has_pass_rate(self, failure: StoredFailure) -> bool:
         """Such a case may miss now and then, so only its check can judge it."""

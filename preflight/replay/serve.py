@@ -10,7 +10,7 @@ from ..evidence.run import Run
 from ..evidence.store import Store
 from ..gate.recorder import Recorder
 from ..gate.session import Session
-from ..wire.target import Target, UnreachableError, connect
+from ..wire.target import Target, UnreachableError, connect, pacer_for
 from .checks import Checks, Recheck
 from .grading import MISS, is_wrong
 from .samples import Samples, Tally, Tried
@@ -38,7 +38,7 @@ class ServeReplay:
     async def settle(self, tier: Tier, recorder: Recorder, store: Store) -> None:
         """Give each failure its outcome. `store` takes the checks that are run again."""
         run = self.stored.run
-        target = self.target = await connect(tier)
+        target = self.target = await connect(tier, pacer=pacer_for(tier))
         for failure in self.failures:
             failure.tried_on = TriedOn(
                 base_url=tier.base_url, model=target.model, serve=target.identity
@@ -48,7 +48,13 @@ class ServeReplay:
         tier = tier.model_copy(update={"model": target.model})
         checks = Checks(self.stored, self._config, tier, store, self._tell)
         for stored, failure in self._failures.items():
-            await self._settle(stored, failure, samples, checks)
+            if target.pacer.users and checks.is_stressful(stored):
+                failure.detail = (
+                    f"it was left out, because the serve has users: {target.pacer.users}. "
+                    "Pass --allow-busy to try it anyway"
+                )
+            else:
+                await self._settle(stored, failure, samples, checks)
             if failure.outcome == "fixed" and _lacks_headers(tier, run):
                 failure.outcome = "cannot-tell"
                 failure.detail += ", but without the run's headers, which may choose who answers"

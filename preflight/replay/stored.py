@@ -148,7 +148,8 @@ class StoredRun:
         charged = {f.code for f in findings if f.verdict != "pass" and seen.id in f.requests}
         probe = replace(probe, expected=expected, charged=frozenset(charged))
         faults = probe.faults(reply, self.was_planted)
-        waived = untrusted.as_dict(self.run.tier_settings.get("waive"))
+        waivers = untrusted.as_dict(self.run.tier_settings.get("waive"))
+        waived = {key.removeprefix(f"{check_of(seen.check)}/") for key in waivers}
         probe = replace(probe, excused=frozenset({*faults, *waived} - charged))
         return StoredRequest(seen, sample, probe, reply, faults)
 

@@ -18,7 +18,7 @@ from ..evidence.codes import catalogue, finding
 from ..evidence.document import Finding
 from ..evidence.evals import EvalSample
 from ..evidence.run import Difference, Run
-from ..wire.target import UnreachableError, connect
+from ..wire.target import UnreachableError, connect, pacer_for
 from .differences import split
 from .merge import named
 from .turns import Turns
@@ -99,7 +99,7 @@ class ReplicaDrift:
         draw, places = Draw("", 1, openings := Openings()), range(self._tier.samples or _PROMPTS)
         samples = drift_over(replica.api[0]).write(draw, places)
         with anyio.move_on_after(replica.deadline):
-            sender = SampleSender(await connect(replica), openings)
+            sender = SampleSender(await connect(replica, pacer=pacer_for(replica)), openings)
             for _ in range(2):
                 await sender.answer_once(samples)
         return samples

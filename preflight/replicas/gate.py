@@ -20,6 +20,7 @@ from ..gate.diagnosis import diagnose
 from ..gate.plan import Plan
 from ..gate.recorder import Recorder
 from ..gate.runner import Gate, new_run
+from ..gate.waivers import review
 from ..routers.proof import ROUTE_CHECK, ask_as_routed
 from .differences import differences, findings_of
 from .drift import ReplicaDrift, worth_measuring
@@ -112,7 +113,7 @@ class ReplicaGate:
     def _gate(self, plan: Plan, replica: str | None) -> Gate:
         recorder = Recorder(replica, self._request_ids, self._began)
         recorder.folder = self._store.folder(self.evidence)
-        gate = Gate(plan, None, recorder=recorder)
+        gate = Gate(plan, self._store, recorder=recorder)
         # Replicas may share a cache, or leak into each other, so each has values of its own.
         mixed = hashlib.sha256(f"{self.evidence.seed}:{replica}".encode()).digest()
         gate.evidence.seed = int.from_bytes(mixed[:4])
@@ -134,7 +135,6 @@ class ReplicaGate:
         steps = [step for step in self._plan.steps if step.check.name == ROUTE_CHECK]
         if steps and worst(run.verdict for run in self._runs.values()) == "pass":
             tier = self._members.with_siblings(self._members.asked[0])
-            tier = tier.model_copy(update={"waive": self._plan.tier.waive})
             gate = self._gate(replace(self._plan, tier=tier, steps=steps), None)
             self._route = gate.evidence
             await gate.run()
@@ -162,6 +162,9 @@ class ReplicaGate:
         if not self._ran_to_end and not evidence.causes:
             found.append(finding("interrupted", "the run was interrupted"))
         evidence.results.append(_about_the_set(found, f"{len(runs)} asked, and none stands out"))
+        by_serve = {run.base_url: run.results for run in runs}
+        if not evidence.replicas_left_out:
+            evidence.results += review(tier, by_serve, ran_every_check=self._plan.has_every_check)
         evidence.causes += (
             Cause(finding=each, checks=[REPLICAS]) for each in found if each.verdict != "pass"
         )

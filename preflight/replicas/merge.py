@@ -65,8 +65,11 @@ def _merged_result(results: dict[str, Result], replicas: int) -> Result:
     findings = merged_findings({url: each.findings for url, each in results.items()}, replicas)
     first = results[urls[0]]
     is_bad = status in ("fail", "inconclusive")
+    left_out = [result.left_out for result in results.values() if result.left_out]
     return first.model_copy(
         update={
+            "gentle": any(result.gentle for result in results.values()),
+            "left_out": min(left_out, key=lambda omitted: omitted.since, default=None),
             "detail": f"{named(urls, replicas)}: {first.detail}" if is_bad else first.detail,
             "seconds": max(each.seconds for each in results.values()),
             "findings": findings,
@@ -78,4 +81,5 @@ def _merged_finding(alike: dict[str, Finding], replicas: int) -> Finding:
     first = next(iter(alike.values()))
     message = f"{named(list(alike), replicas)}: {first.message}"
     requests = [request for each in alike.values() for request in each.requests]
-    return first.model_copy(update={"message": message, "requests": requests})
+    controls = [request for found in alike.values() for request in found.controls]
+    return first.model_copy(update={"message": message, "requests": requests, "controls": controls})

@@ -8,8 +8,8 @@ from .text import printable
 from .views import view_of
 from .views.model import Case
 
-_TAGS = {"fail": "failure", "inconclusive": "error", "skipped": "skipped"}
-_COUNTS = {"failures": "fail", "errors": "inconclusive", "skipped": "skipped"}
+_TAGS = {"fail": "failure", "inconclusive": "error", "skipped": "skipped", "waived": "skipped"}
+_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def render(report: Report) -> str:
@@ -19,8 +19,9 @@ def render(report: Report) -> str:
         suite = ElementTree.SubElement(root, "testsuite", name=name, tests=str(len(cases)))
         suite.set("timestamp", f"{document.started_at:%Y-%m-%dT%H:%M:%S}")
         suite.set("time", f"{sum(case.seconds for case in cases):.3f}")
-        for attribute, status in _COUNTS.items():
-            suite.set(attribute, str(sum(case.status == status for case in cases)))
+        tags = [_TAGS.get(case.status) for case in cases]
+        for attribute, counted in _COUNTS.items():
+            suite.set(attribute, str(tags.count(counted)))
         replay = printable(report.replay_command(document))
         for case in cases:
             element = ElementTree.SubElement(
@@ -44,8 +45,9 @@ def render(report: Report) -> str:
 def _cases(document: Document) -> list[Case]:
     """With one more for the whole, where no other case carries its verdict."""
     view = view_of(document)
-    if any(case.status == document.verdict for case in view.cases):
-        return view.cases
+    cases = [*view.cases, Case("left out", "skipped", view.caveat)] if view.caveat else view.cases
+    if any(case.status == document.verdict for case in cases):
+        return cases
     against = (note.finding for note in view.notes if note.finding.verdict != "pass")
     detail = "; ".join(f"{each.code}: {each.message}" for each in against)
-    return [*view.cases, Case("verdict", document.verdict, detail)]
+    return [*cases, Case("verdict", document.verdict, detail)]

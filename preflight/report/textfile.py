@@ -26,6 +26,10 @@ def render(report: Report) -> str:
     passed = gauge("passed", "1 if the newest run passed.")
     exit_code = gauge("exit_code", "0 pass, 1 fail, 3 inconclusive.")
     checks = gauge("check_passed", "1 if the check passed.", "check")
+    waived = gauge("check_waived", "1 if the check passed only because of a waiver.", "check")
+    left_out = gauge(
+        "left_out_since_timestamp_seconds", "Since when users have kept a check out.", "check"
+    )
     findings = gauge("finding", "1 for each code found.", "code", "severity")
     latency = gauge("latency_seconds", "A measured percentile.", "metric")
     ratios = gauge("latency_ratio", "Over the baseline or the control.", "metric")
@@ -41,13 +45,19 @@ def render(report: Report) -> str:
         passed.labels(*of).set(document.passed)
         exit_code.labels(*of).set(EXIT_CODES[document.verdict])
         for case in (case for case in view.cases if case.status != "skipped"):
+            has_passed = case.status in ("pass", "waived")
             if case.replica is None:
-                checks.labels(*of, printable(case.name)).set(case.status == "pass")
+                checks.labels(*of, printable(case.name)).set(has_passed)
+                if case.status == "waived":
+                    waived.labels(*of, printable(case.name)).set(1)
             else:
                 labels = printable(case.replica), printable(case.name)
-                replica_checks.labels(*of, *labels).set(case.status == "pass")
-        for replica in document.replicas if isinstance(document, Run | Night) else ():
-            replicas.labels(*of, printable(replica.base_url)).set(replica.verdict == "pass")
+                replica_checks.labels(*of, *labels).set(has_passed)
+        if isinstance(document, Run | Night):
+            for replica in document.replicas:
+                replicas.labels(*of, printable(replica.base_url)).set(replica.verdict == "pass")
+            for check, omitted in document.left_out_parts.items():
+                left_out.labels(*of, printable(check)).set(omitted.since.timestamp())
         for note in view.notes:
             findings.labels(*of, printable(note.finding.code), note.finding.severity).set(1)
         match document:

@@ -118,6 +118,9 @@ async def prove_route(serve: Serve) -> None:
             return
         if found.to == "this serve":
             serve.summarise(f"{route!r} reaches this serve: {found.how}")
+        elif found.to == "unknown" and session.target.pacer.users and not router.waive_proof:
+            serve.summarise(f"{route!r} answers, and {found.how}")
+            scorecard.left_out = "the proof of which serve answered"
         else:
             why = f"no reply to {route!r} was shown to come from this serve: {found.how}"
             waiver = router.waive_proof if found.to == "unknown" else None

@@ -136,9 +136,13 @@ class Request:
     def with_turns(self, turns: list[Turn]) -> "Request":
         return self.with_fields({"messages": [turn.message for turn in turns]})
 
+    @property
+    def messages(self) -> list[Json]:
+        return as_dicts(self.fields.get("messages"))
+
     @cached_property
     def turns(self) -> list[Turn]:
-        return [*map(Turn.of, as_dicts(self.fields.get("messages")))]
+        return [*map(Turn.of, self.messages)]
 
     @cached_property
     def inputs(self) -> list[str]:
@@ -148,9 +152,13 @@ class Request:
             each for each in (given if isinstance(given, list) else [given]) if type(each) is str
         ]
 
+    @property
+    def tool_definitions(self) -> list[Json]:
+        return as_dicts(self.fields.get("tools"))
+
     @cached_property
     def tools(self) -> list[Tool]:
-        return [Tool.of(as_dict(t.get("function"))) for t in as_dicts(self.fields.get("tools"))]
+        return [Tool.of(as_dict(tool.get("function"))) for tool in self.tool_definitions]
 
     @property
     def tool_names(self) -> list[str]:

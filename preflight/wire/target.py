@@ -21,6 +21,7 @@ from .engines.base import Memory
 from .engines.vllm import SIMULATOR
 from .exchange import Exchange
 from .metrics import Activity
+from .pacing import Pacer
 from .protocols import PROTOCOLS, Protocol, protocol_named
 from .reply import Problem, Reply
 from .request import Request, Turn
@@ -72,6 +73,7 @@ class Target:
     thinks: bool = True
     # Sent with every request, where a cache in front of the serve has to be told to keep out.
     no_cache: Json = field(default_factory=dict)
+    pacer: Pacer = field(default_factory=Pacer)
 
     @cached_property
     def watchdog(self) -> Watchdog:
@@ -198,7 +200,8 @@ class Target:
         return None
 
     async def ask(self, request: Request) -> Reply:
-        await self.send(reply := self.prepare(request))
+        async with self.pacer.slot():
+            await self.send(reply := self.prepare(request))
         return reply
 
     async def count_tokens(self, request: Request) -> int | None:
@@ -248,6 +251,10 @@ def require_known(tier: Tier) -> None:
         raise UsageError(f"no engine is named {tier.engine!r}; {suggest(tier.engine, engines)}")
 
 
+def pacer_for(tier: Tier) -> Pacer:
+    return Pacer(tier.max_concurrency, allow_busy=tier.allow_busy)
+
+
 async def discover(tier: Tier, *, wait: float = 0) -> Target:
     """Read the model list, for up to `wait` seconds while the serve is still loading."""
     require_known(tier)
@@ -264,13 +271,20 @@ async def discover(tier: Tier, *, wait: float = 0) -> Target:
     engine = await _engine(tier, client, cards)
     log.debug("%s lists %d models, and its engine is %s", tier.base_url, len(cards), engine.name)
     no_cache = NO_CACHE if engine.name == "litellm" else {}
-    return Target(tier, client, engine, tier.model or _only_model(cards), cards, no_cache=no_cache)
+    model = tier.model or _only_model(cards)
+    return Target(tier, client, engine, model, cards, no_cache=no_cache, pacer=pacer_for(tier))
 
 
-async def connect(tier: Tier, *, wait: float = 0) -> Target:
-    """Find the serve and see it answer, for a command that can do nothing with one that won't."""
+async def connect(tier: Tier, *, wait: float = 0, pacer: Pacer | None = None) -> Target:
+    """Find the serve and see it answer, for a command that can do nothing with one that won't.
+
+    A command that goes on to send many requests passes a `pacer`, which looks for users first.
+    """
     with anyio.move_on_after(wait + tier.deadline):
         target = await discover(tier, wait=wait)
+        if pacer:
+            target.pacer = pacer
+            await pacer.look(target.activity)
         await target.identify()
         # The first prompt never changes, so a cache can answer it for a serve that is gone.
         for each in map(target.over, tier.api):

@@ -16,7 +16,7 @@ def test_a_bare_url_needs_no_config(sim, cli):
     outcome = cli("--base-url", sim().url.removeprefix("http://").removesuffix("/v1"))
     assert outcome.exit == 0
     assert "on the simulator" in outcome.out
-    assert outcome.out.splitlines()[-1].startswith("PASS  evidence/adhoc/")
+    assert outcome.out.splitlines()[-2].startswith("PASS  evidence/adhoc/")
 
 
 def test_several_models_need_a_choice(sim, cli):

@@ -26,8 +26,8 @@ FAILS = {
     "completions-last-prompt-only": ("completions", "prompts-mixed-up"),
     "completions-cap-ignored": ("limits", "max-tokens-ignored"),
     "completions-stream-usage-zero": ("smoke", "usage-wrong"),
+    "responses-call-ids-differ": ("tools", "call-id-changed"),
 }
-WARNS = {"responses-call-ids-differ": ("tools", "call-id-changed")}
 OWN = {n: f for n, f in FAULTS.items() if f.api in ("messages", "responses", "completions")}
 HARMLESS = [name for name, fault in OWN.items() if fault.harmless]
 
@@ -37,10 +37,10 @@ def over(fault):
 
 
 def test_every_fault_has_a_row_here_and_in_the_docs():
-    assert {*FAILS, *WARNS, *HARMLESS} == set(OWN)
+    assert {*FAILS, *HARMLESS} == set(OWN)
     docs = (ROOT / "docs" / "apis.md").read_text()
     rows = {line.split("`")[1]: line for line in docs.splitlines() if line.startswith("| `")}
-    for fault, (_, code) in (FAILS | WARNS).items():
+    for fault, (_, code) in FAILS.items():
         assert f"`{code}`" in rows[fault]
 
 
@@ -52,13 +52,6 @@ def test_a_fault_fails_with_its_own_cause_and_names_its_api(fault, sim, gate):
     found = outcome.json["causes"][0]["finding"]
     assert found["api"] == FAULTS[fault].api
     assert f"(over {found['api']})" in found["message"]
-
-
-@pytest.mark.parametrize("fault", WARNS)
-def test_stock_behaviour_warns_and_passes(fault, sim, gate):
-    checks, code = WARNS[fault]
-    outcome = gate(sim(fault), checks, tier=over(fault))
-    assert (outcome.exit, outcome.codes) == (0, {code})
 
 
 @pytest.mark.parametrize("difference", HARMLESS)

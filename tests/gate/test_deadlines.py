@@ -213,7 +213,7 @@ def test_a_deadline_that_will_not_do_is_foreseen(sim, gate):
 
 def test_a_pipe_gets_lines_of_progress(sim, gate, monkeypatch):
     monkeypatch.setattr("preflight.report.progress.LINE_EVERY_S", 0.1)
-    assert ", smoke: 1 of 3 requests done" in gate(sim(ttft_ms=500), "smoke").err
+    assert ", json: 1 of 3 requests done" in gate(sim(ttft_ms=500), "json").err
 
 
 def test_each_request_is_on_disk_before_the_run_ends(sim, gate):
@@ -224,4 +224,4 @@ def test_each_request_is_on_disk_before_the_run_ends(sim, gate):
 
     folder = Path("evidence").resolve()
     gate(sim(through=intercepting(look)), "smoke")
-    assert seen[-3:] == ["003-smoke.json", "003-smoke.reply.txt", "004-survival.json"]
+    assert seen[-3:] == ["006-smoke.json", "006-smoke.reply.txt", "007-survival.json"]

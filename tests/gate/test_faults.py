@@ -139,7 +139,7 @@ def test_a_healthy_serve_passes_every_check(thinks, sim, gate):
     skipped = {each["name"] for each in outcome.json["results"] if each["status"] == "skipped"}
     assert skipped - {"reasoning"} == {"cases", "drift", "latency", "route"}
     assert ("reasoning" in skipped) != thinks
-    assert len(outcome.json["observations"]) <= 400
+    assert len(outcome.json["observations"]) <= 420
 
 
 def test_a_cold_prefill_under_way_is_not_taken_for_abandoned_work(sim, gate, monkeypatch):
@@ -149,8 +149,8 @@ def test_a_cold_prefill_under_way_is_not_taken_for_abandoned_work(sim, gate, mon
     answer, ttfts_ms = serve.engine.answer, iter([0, 0, 0, 1000])  # The last follows the abandoned.
 
     def paced(exchange):
-        ttft_ms = next(ttfts_ms) if exchange.cap == 1 else 0
-        serve.engine.settings = replace(serve.settings, ttft_ms=ttft_ms)
+        if exchange.cap == 1:
+            serve.engine.settings = replace(serve.settings, ttft_ms=next(ttfts_ms))
         answer(exchange)
 
     serve.engine.answer = paced

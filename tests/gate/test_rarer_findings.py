@@ -46,7 +46,7 @@ def test_a_prompt_over_the_limit_that_gets_a_500(sim, gate):
 
 def test_a_call_without_arguments_that_has_an_empty_string(sim, gate):
     outcome = gate(sim(through=rewriting(r'"arguments": "\{\}"', '"arguments": ""')), "tool-values")
-    assert outcome.codes == {"tool-arguments-empty"}
+    assert (outcome.exit, outcome.codes) == (1, {"tool-arguments-empty"})
 
 
 def test_a_reply_without_usage(sim, gate):
@@ -64,7 +64,7 @@ def test_a_call_with_another_value(sim, gate, tampering):
             call.arguments = dict.fromkeys(call.arguments, "1")
 
     tampering(miscopy)
-    assert gate(sim(), "tools").codes == {"tool-call-wrong"}
+    assert "tool-call-wrong" in gate(sim(), "tools").causes
 
 
 def test_a_system_message_that_is_counted_and_ignored(sim, gate, tampering):

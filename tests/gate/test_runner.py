@@ -15,21 +15,32 @@ def most_at_once(observations):
 
 
 def test_the_default_checks_overlap_and_a_last_request_shows_survival(sim, gate):
-    outcome = gate(sim(ttft_ms=1500), tier='needle_ctx = "2k"\nshared_prefix_tokens = 300')
+    held, all_came = [], asyncio.Event()
+
+    async def hold_until_all_have_come(scope, body):
+        # The opening request and those that time or size a prompt have a small cap.
+        if body.get("max_tokens", 0) > 16:
+            held.append(body)
+            if len(held) == 28:
+                all_came.set()
+            await all_came.wait()
+
+    serve = sim(through=intercepting(hold_until_all_have_come))
+    outcome = gate(serve, tier='needle_ctx = "2k"\nshared_prefix_tokens = 300\ntimeout = 60')
     assert [each["name"] for each in outcome.json["results"]] == [
         "smoke",
         "json",
         "needle",
         "tools",
     ]
-    assert most_at_once(outcome.json["observations"]) == 25
+    assert most_at_once(outcome.json["observations"]) == 28
     assert outcome.json["observations"][-1]["check"] == "survival"
     assert outcome.exit == 0
 
 
 def test_tool_requests_share_a_prefix_and_differ_in_their_value(sim, gate):
     outcome = gate(serve := sim(), "tools")
-    batch = [request for request in serve.requests if "tools" in request]
+    batch = [request for request in serve.requests if "tools" in request][:20]
     assert len({request["messages"][0]["content"] for request in batch}) == 1
     assert len({request["messages"][1]["content"] for request in batch}) == 20
     assert sum(request["stream"] for request in batch) == 10

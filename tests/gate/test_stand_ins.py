@@ -24,7 +24,7 @@ def test_a_cache_does_not_vouch_for_a_dead_serve(headers, sim, cli):
 def test_litellms_cache_is_told_to_keep_out(sim, gate):
     serve = sim(through=Cache({"x-litellm-cache-key": "5f"}))
     first, second = gate(serve, "smoke"), gate(serve, "smoke")
-    assert (second.exit, len(serve.requests)) == (0, 8)
+    assert (second.exit, len(serve.requests)) == (0, 14)
     assert second.json["serve"]["template_tokens"] == first.json["serve"]["template_tokens"] > 0
 
 
@@ -65,6 +65,6 @@ def test_nights_of_before_headers_were_recorded_stay_comparable(sim, cli):
 
 def test_the_greetings_prompt_is_fixed_and_its_request_is_not(sim, gate):
     serve = sim()
-    first, second = (gate(serve, "smoke") and serve.requests[-4] for _ in range(2))
+    first, second = (gate(serve, "json") and serve.requests[-4] for _ in range(2))
     assert first["messages"] == second["messages"]
     assert first != second

@@ -53,7 +53,7 @@ def test_each_engine_gets_its_own_switch(engine, enabled, effort, expected):
 def test_a_budget_spent_on_reasoning_is_asked_again_with_headroom(sim, gate):
     outcome = gate(sim(thinks=True), "smoke", tier="answer_tokens = 16\nreasoning_tokens = 24")
     endings = sorted(each["finish_reason"] for each in outcome.observations("smoke"))
-    assert (outcome.exit, endings) == (0, ["length", "length", "stop", "stop"])
+    assert (outcome.exit, endings) == (0, ["length"] * 3 + ["stop"] * 5)
 
 
 def test_reasoning_that_outruns_the_headroom_is_not_a_wrong_answer(sim, gate):

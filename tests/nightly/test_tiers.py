@@ -27,15 +27,19 @@ def test_a_dead_tier_stops_no_other_and_the_worst_sets_the_exit(sim, cli):
     assert (outcome.exit, cli("nightly", "--tier", "dead").exit) == (1, 3)
 
 
-def test_a_busy_serve_gets_no_heavy_probe_and_raises_no_alarm(sim, cli):
+def test_a_busy_serve_is_not_timed_and_raises_no_alarm_unless_the_tier_names_that(sim, cli):
     serve = sim()
     serve.engine.scheduler.waiting = 2
     write_config(serve.url, QUICK)
     outcome = cli("nightly", "--json")
     [night] = outcome.json["tiers"]
-    assert (outcome.exit, night["left_out"], night["latency"]) == (0, ["needle"], [])
+    assert (outcome.exit, night["left_out"], night["latency"]) == (0, ["latency"], [])
     assert night["latency_note"].startswith("not compared: fast is busy")
-    assert len(serve.requests) == 4  # The opening, smoke both ways, and survival.
+
+    write_config(serve.url, 'nightly_checks = ["smoke", "latency"]')
+    outcome = cli("nightly", "--json")
+    codes = [finding["code"] for finding in outcome.json["tiers"][0]["findings"]]
+    assert (outcome.exit, "left-out" in codes) == (3, True)
 
 
 def test_only_tiers_that_may_share_a_card_take_turns():

@@ -46,7 +46,7 @@ def test_a_failure_stays_until_it_is_mended(checks, fault, code, needs_check, fa
 def test_only_the_failed_samples_are_sent_and_as_they_were(failed, replay):
     site = failed("smoke,json,tools", "tool-leak-stream-only")
     samples = replay("evidence/fast/preflight.json").failures[0]["samples"]
-    assert [each["outcome"] for each in samples] == ["still-failing"] * 2
+    assert [each["outcome"] for each in samples] == ["still-failing"] * 6
     stored = [next(site.run.glob(f"requests/{e['request']:03}-*.json")) for e in samples]
     # The first two are the greeting, and the proof of life.
     sent = {json.dumps(body) for body in site.serve.requests[2:]}

@@ -34,7 +34,7 @@ def test_a_body_in_another_apis_words_is_shrunk_too(failed, replay):
 
 
 def test_a_long_request_becomes_a_short_one_and_names_what_matters(failed, replay):
-    site = failed("tools", "tool-leak-stream-only", tier="tool_batch = 2")
+    site = failed("long-tools", "tool-leak-stream-only", tier='needle_ctx = "6k"')
     failure = replay(site.run, "--shrink").failures[0]
     shrunk = failure["shrunk"]
     assert shrunk["bytes_after"] < 500 < 20_000 < shrunk["bytes_before"]

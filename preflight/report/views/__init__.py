@@ -9,7 +9,7 @@ from ...evidence.nightly import Night
 from ...evidence.run import Run
 from ..terminal import Terminal, status
 from . import capacity, evals, gate, latency, nightly, replay
-from .model import Mark, Table, View
+from .model import Mark, Table, View, describe_left_out
 from .replicas import add_replicas
 
 _VIEWS: dict[str, Callable[[Any], View]] = {
@@ -34,6 +34,8 @@ def view_of(document: Document) -> View:
     view = _VIEWS[document.kind](document)
     if isinstance(document, Run | Night):
         add_replicas(view, document)
+        if document.left_out_parts:
+            view.caveat = f"{view.caveat} {describe_left_out(document.left_out_parts)}".strip()
     if isinstance(document, Run | Night) and document.supports:
         rows = [[*row] for row in document.supports.items()]
         view.tables.append(Table("What it supports", ["feature", "support"], rows, is_long=True))

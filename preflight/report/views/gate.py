@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from ...config.units import spoken_duration
 from ...evidence.document import Finding, verdict_of
 from ...evidence.promotion import GpuAccount, Ledger, Receipt, Verification
-from ...evidence.run import Cause, Observation, Result, Run, Sample
+from ...evidence.run import WAIVERS, Cause, Observation, Result, Run, Sample
 from ...wire.untrusted import excerpt
-from .model import Case, Mark, Note, Table, View, describe_serve
+from .model import Case, Mark, Note, Table, View, describe_serve, label
 
 _BRIEF_DETAIL = 110
 _OUTCOMES = {
@@ -26,17 +26,39 @@ def run_view(run: Run) -> View:
     view = View(f"{run.tier}: gate", [about], headline=about)
     view.notes = [Note.of(cause, _curl(cause.finding, run.observations)) for cause in run.causes]
     view.notes += map(Note.of, _side_notes(run))
-    rows = [[r.name, Mark(r.status), f"{r.seconds:.1f} s", r.detail] for r in run.results]
+    view.lead += filter(None, [not_checked(run)])
+    rows = [[r.name, _mark(r), f"{r.seconds:.1f} s", r.detail] for r in run.results]
     if rows:
         brief = [_brief_row(result) for result in run.results]
         view.tables.append(Table("Checks", ["check", "status", "time", "detail"], rows, brief))
     for result in run.results:
-        against = (each for each in result.findings if each.verdict != "pass")
-        told = [f"{each.code}: {each.message} Fix: {each.fix}" for each in against]
-        detail = "; ".join(told) or result.detail
-        view.cases.append(Case(result.name, result.status, detail, result.seconds))
+        against = (found for found in result.findings if found.verdict != "pass")
+        told = [f"{found.code}: {found.message} Fix: {found.fix}" for found in against]
+        waived = [f"{f.code} is waived: {f.waived}" for f in result.findings if f.waived]
+        detail = "; ".join(told or waived) or result.detail
+        view.cases.append(Case(result.name, _mark(result), detail, result.seconds))
     view.cases += _own_cases(run)
     return view
+
+
+def not_checked(run: Run) -> str:
+    """Return the line that ends a pass: what it does not cover, and how to check that."""
+    if not run.passed:
+        return ""
+    left_out = [omitted.describe(name) for name, omitted in run.left_out_parts.items()]
+    skipped = [r.name for r in run.results if r.status == "skipped" and not r.left_out]
+    groups = {
+        "use --checks all": run.other_checks,
+        "the serve has users; use --allow-busy": left_out,
+        "each row says why": [name for name in skipped if name != WAIVERS],
+        "leave out --replica": run.replicas_left_out,
+    }
+    told = [f"{', '.join(names)} ({how})" for how, names in groups.items() if names]
+    return f"Not checked: {'; '.join(told)}." if told else ""
+
+
+def _mark(result: Result) -> Mark:
+    return Mark(label(result.status, result.is_waived))
 
 
 def _own_cases(run: Run) -> Iterator[Case]:
@@ -59,14 +81,17 @@ def _brief_row(result: Result) -> list[str]:
     detail = excerpt(result.detail, _BRIEF_DETAIL)
     if result.alone == "fail":
         detail += "; fails alone too"
-    return [result.name, Mark(result.status), f"{result.seconds:5.1f} s", detail]
+    return [result.name, _mark(result), f"{result.seconds:5.1f} s", detail]
 
 
 def _side_notes(run: Run) -> list[Cause]:
     """Warnings and waived findings, each code once, with the checks that saw it."""
     notes: dict[str, Cause] = {}
     for result in run.results:
-        for finding in (each for each in result.findings if each.verdict == "pass"):
+        for finding in result.findings:
+            # The view's caveat lists what was left out.
+            if finding.verdict != "pass" or finding.code == "left-out":
+                continue
             note = notes.setdefault(finding.code, Cause(finding=finding, checks=[]))
             note.add(result.name, finding)
     return list(notes.values())

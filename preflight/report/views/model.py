@@ -1,12 +1,13 @@
 """What there is to say about a result, in no particular format."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Protocol
 
 from ...evidence.document import Finding
 from ...evidence.latency import Estimate
-from ...evidence.run import Cause, Identity
+from ...evidence.run import Cause, Identity, LeftOut
 
 
 class Mark(str):
@@ -83,6 +84,18 @@ def describe_serve(result: _AboutAServe) -> str:
     return (
         f"{model} on {engine} at {result.base_url}" if engine else f"{model} at {result.base_url}"
     )
+
+
+def describe_left_out(left_out: Mapping[str, LeftOut]) -> str:
+    by_date: dict[str, list[str]] = {}
+    for check, omitted in left_out.items():
+        by_date.setdefault(moment(omitted.since), []).append(omitted.describe(check))
+    listed = "; ".join(f"{', '.join(checks)}, since {since}" for since, checks in by_date.items())
+    return f"Left out because the serve has users: {listed}. Use --allow-busy to run them."
+
+
+def label(status: str, is_waived: bool) -> str:
+    return "waived" if is_waived and status == "pass" else status
 
 
 def moment(when: datetime) -> str:

@@ -3,7 +3,7 @@
 from ...evidence.nightly import Baseline, Night
 from .evals import add_suites
 from .latency import metric_row
-from .model import Case, Mark, Note, View, amount, describe_serve, interval, moment
+from .model import Case, Mark, Note, View, amount, describe_serve, interval, label, moment
 
 _LABELS = {
     "failing": "Failing",
@@ -22,7 +22,7 @@ def night_view(night: Night) -> View:
         view.lead.append("There is no baseline yet: the first run that passes becomes it.")
     elif not night.changes and not night.findings:
         view.lead.append(f"Nothing has changed since the baseline, {night.baseline_run_id}.")
-    if night.left_out:
+    if night.left_out and not night.left_out_parts:
         view.lead.append(
             f"The serve had users, so these were left out: {', '.join(night.left_out)}."
         )
@@ -31,7 +31,8 @@ def night_view(night: Night) -> View:
     view.notes = [*map(Note.of, night.causes)]
     view.notes += map(Note, night.findings)
 
-    rows = [[name, Mark(status)] for name, status in night.statuses.items()]
+    labels = {name: label(status, name in night.waived) for name, status in night.statuses.items()}
+    rows = [[name, Mark(status)] for name, status in labels.items()]
     view.add_table("Checks", ["check", "status"], rows)
     if night.latency_ratios:
         header = ["metric", "verdict", "baseline", "tonight", "ratio"]
@@ -40,7 +41,7 @@ def night_view(night: Night) -> View:
         rows = [[m.name, amount(m.name, m.value), interval(m)] for m in night.latency]
         view.add_table("Latency", ["metric", "tonight", "95% interval"], rows)
 
-    for name, status in night.statuses.items():
+    for name, status in labels.items():
         causes = (cause.finding for cause in night.causes if name in cause.checks)
         view.cases.append(Case(name, status, "; ".join(f"{f.code}: {f.message}" for f in causes)))
     add_suites(view, "Accuracy against the baseline", night.suites)

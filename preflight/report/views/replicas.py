@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ...evidence.nightly import Night, ReplicaNight
 from ...evidence.run import Replica, Run
-from .model import Case, Mark, Table, View
+from .model import Case, Mark, Table, View, label
 
 
 def add_replicas(view: View, result: Run | Night) -> None:
@@ -21,9 +21,14 @@ def add_replicas(view: View, result: Run | Night) -> None:
     view.lead.insert(1, f"{count}.")
     view.tables.insert(0, _grid(replicas))
     for replica in replicas:
-        for check, status in replica.statuses.items():
+        for check, status in _labels(replica).items():
             detail = _detail(result, replica, check) if status != "pass" else ""
             view.cases.append(Case(check, status, detail, replica=replica.base_url))
+
+
+def _labels(replica: Replica | ReplicaNight) -> dict[str, str]:
+    waived = replica.waived
+    return {name: label(status, name in waived) for name, status in replica.statuses.items()}
 
 
 def _grid(replicas: Sequence[Replica | ReplicaNight]) -> Table:
@@ -32,7 +37,8 @@ def _grid(replicas: Sequence[Replica | ReplicaNight]) -> Table:
     alike = defaultdict[tuple[str, ...], list[str]](list)
     rows = []
     for each in sorted(replicas, key=lambda each: (each.verdict != "fail", each.verdict == "pass")):
-        marks = [Mark(each.statuses[name]) if name in each.statuses else "" for name in checks]
+        labels = _labels(each)
+        marks = [Mark(labels[name]) if name in labels else "" for name in checks]
         if each.verdict == "pass":
             alike[tuple(marks)].append(each.base_url)
         else:

@@ -1,0 +1,52 @@
+"""The four default checks cover what every chat or tool client does."""
+
+import pytest
+
+from tests.conftest import write_config
+
+SMALL = "needle_ctx = 1024\ntool_batch = 2\nshared_prefix_tokens = 100\n"
+CAUSES = {
+    "tool-own-id-rejected": "tool-replay-rejected",
+    "tool-result-dropped": "tool-result-dropped",
+    "history-dropped": "history-dropped",
+    "history-calls-dropped": "history-dropped",
+    "tool-parallel-merged": "tool-calls-merged",
+    "second-call-dropped": "tool-call-lost",
+    "tool-value-coerced": "tool-value-changed",
+    "tool-zero-args": "empty-reply",
+    "utf8-split": "replacement-character",
+    "combining-marks-lost": "copy-corrupted",
+}
+
+
+def test_a_healthy_serve_passes_in_few_requests(sim, gate):
+    outcome = gate(sim(), tier=SMALL)
+    sent = {check: len(outcome.observations(check)) for check in outcome.json["checks"]}
+    assert (outcome.exit, outcome.codes) == (0, set())
+    assert sent == {"smoke": 5, "json": 2, "needle": 1, "tools": 2 + 9}
+
+
+@pytest.mark.parametrize("fault", CAUSES)
+def test_a_fault_that_every_client_meets_fails_it(fault, sim, gate):
+    outcome = gate(sim(fault), tier=SMALL)
+    assert (outcome.exit, outcome.causes[0]) == (1, CAUSES[fault])
+
+
+def test_a_pass_ends_with_what_was_not_checked(sim, cli):
+    write_config((serve := sim()).url, SMALL)
+    last = cli("--tier", "fast").out.splitlines()[-1]
+    assert last.startswith("Not checked: ")
+    assert ("isolation" in last, "needle" in last, "--checks all" in last) == (True, False, True)
+    serve.settings.faults = ("schema-ignored",)
+    assert "Not checked" not in cli("--tier", "fast").out
+
+
+@pytest.mark.parametrize("less", [["--checks", "smoke"], ["--needle-ctx", "512"]])
+def test_a_pass_that_asks_less_does_not_hide_a_failed_gate(less, sim, cli):
+    write_config((serve := sim("schema-ignored")).url, SMALL)
+    assert cli("--tier", "fast").exit == 1
+    serve.settings.faults = ()
+    assert cli("--tier", "fast", *less).exit == 0
+    assert "FAIL schema-ignored" in cli("report").out
+    assert cli("--tier", "fast").exit == 0
+    assert "FAIL" not in cli("report").out
