@@ -18,7 +18,7 @@ from preflight.config.file import Sections
 from preflight.config.latency import Latency
 from preflight.evidence.codes import catalogue
 from preflight.evidence.kinds import KINDS
-from tests.conftest import write_config
+from tests.conftest import ROOT, write_config
 
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "interface.json").read_text())

@@ -118,9 +118,9 @@ class MessagesReader(Reader):
         self.keep_thoughts(thoughts)
 
     def _open(self, index: int | None, start: Json) -> bool:
-        if index != len(self._blocks):
+        if index != (opened := len(self._by_index)):
             # Clients append each block to a list, and then look it up there by its index.
-            self.defect("block-index-wrong", f"block {len(self._blocks)} has the index {index}")
+            self.defect("block-index-wrong", f"block {opened} has the index {index}")
         kind = start.get("type")
         if kind in ("text", "thinking"):
             self._require(start, "content_block_start", **{kind: str})
