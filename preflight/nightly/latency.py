@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from ..latency.summary import bottleneck, estimates, failures
 from ..latency.workload import drawn
 from ..wire.target import UnreachableError, connect
 from .baseline import LATENCY_NIGHTS, latency_baseline, nights_since
-from .spread import allow_for_spread
+from .spread import allow_for_spread, slow_outliers
 
 _log = logging.getLogger(__name__)
 
@@ -76,11 +77,11 @@ class LatencyWatch:
         ratios, note = [], self._why_not_compared(nights, load)
         if not note:
             control = self._records_of(nights)
-            ratios = self._compare(control, measured, load)
+            ratios = self._compare(nights, control, measured)
             if slow := {each.name for each in ratios if each.verdict == "fail"}:
                 _log.debug("%s: measuring again: %s", tonight.tier, ", ".join(sorted(slow)))
                 write_records(self._store.folder(tonight) / "first-try.jsonl", measured.records)
-                ratios = self._compare(control, measured := await take(), load)
+                ratios = self._compare(nights, control, measured := await take())
                 for each in ratios:
                     if each.verdict == "fail" and each.name not in slow:
                         each.verdict = "inconclusive"
@@ -100,22 +101,36 @@ class LatencyWatch:
             self._tonight.findings.append(finding("workload-differs", changed))
         return f"not compared: its baseline has {len(nights)} of {LATENCY_NIGHTS} nights"
 
-    def _records_of(self, nights: list[Night]) -> Records:
-        parts = []
-        for path in (self._store.folder(night) / RECORDS_FILE for night in nights):
+    def _records_of(self, nights: list[Night]) -> dict[str, Records]:
+        records = {}
+        for night in nights:
+            path = self._store.folder(night) / RECORDS_FILE
             try:
-                parts.append(read_records(path))
+                records[night.run_id] = read_records(path)
             except UsageError as error:
                 self._history.unreadable[path] = str(error)
-        return Records.joined(parts or [Records.of([])])
+        return records
 
-    def _compare(self, control: Records, measured: Measured, load: object) -> list[Metric]:
-        arms = (_unsized(control), _unsized(Records.of(measured.records)))
-        judged = judge_latencies(*arms, self._tier.max_ratio, has_output=arms[1].has_output)
-        ratios = [metric for metric, _ in judged]
-        nights = [night for night in self._history.nights if night.load == load]
-        for metric in ratios:
-            allow_for_spread(metric, nights, self._tier.max_ratio)
+    def _compare(
+        self, baseline: list[Night], control: dict[str, Records], measured: Measured
+    ) -> list[Metric]:
+        tonight, max_ratio = _unsized(Records.of(measured.records)), self._tier.max_ratio
+
+        @cache
+        def ratios_without(outliers: frozenset[str]) -> dict[str, Metric]:
+            parts = [records for run_id, records in control.items() if run_id not in outliers]
+            joined = _unsized(Records.joined(parts or [Records.of([])]))
+            judged = judge_latencies(joined, tonight, max_ratio, has_output=tonight.has_output)
+            return {metric.name: metric for metric, _ in judged}
+
+        ratios = []
+        alike = [night for night in self._history.nights if night.load == baseline[0].load]
+        for name in METRICS:
+            outliers = frozenset(slow_outliers(baseline, name))
+            if metric := ratios_without(outliers).get(name):
+                nights = [night for night in alike if night.run_id not in outliers]
+                allow_for_spread(metric, nights, max_ratio)
+                ratios.append(metric)
         return ratios
 
 

@@ -155,3 +155,29 @@ def test_a_slow_night_that_slips_through_does_not_widen_the_limit(nights):
     assert nights.last["latency_ratios"][0]["verdict"] == "inconclusive"
     nights(slower=1.6, noise=0)
     assert nights.last["latency_ratios"][0]["verdict"] == "fail"
+
+
+@pytest.mark.parametrize("first", [(1, 1.6, 1), (4, 1, 1), (1, 1, 2.5), (1, 3, 3)])
+def test_slow_nights_in_the_baseline_do_not_hide_a_slowdown(first, nights):
+    for factor in (*first, 1):
+        nights(slower=factor, noise=0)
+        assert (nights.exit, nights.codes) == (0, set())
+    nights(slower=1.5, noise=0)
+    assert (nights.exit, nights.codes) == (1, {"latency-regressed"})
+
+
+@pytest.mark.parametrize(
+    ("factors", "exits"),
+    [
+        ((1.5, 1.5, 1, 1.5), [0, 0, 0, 0]),
+        ((1.5, 1.5, 1.5, 1.5), [0, 0, 1, 1]),
+        ((2.2, 2.2), [0, 1]),
+        ((4.4,), [1]),
+    ],
+)
+def test_a_wide_spread_excuses_less_on_each_slow_night_in_a_row(factors, exits, nights):
+    for factor in (1, 1.4, 0.8):
+        nights(slower=factor, noise=0)
+    for factor, due in zip(factors, exits, strict=True):
+        nights(slower=factor, noise=0)
+        assert (nights.exit, "latency-regressed" in nights.codes) == (due, bool(due))
