@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 from itertools import combinations, cycle, islice
 from statistics import median
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
@@ -172,4 +173,7 @@ def _is_unit(vector: Vector) -> bool:
 def _note_option(serve: Serve, option: str, is_obeyed: bool, got: str, reply: Reply) -> None:
     serve.supports[option] = "yes" if is_obeyed else "ignored"
     if not is_obeyed:
-        serve.report("option-ignored", f"a request for {option} got {got}", reply, about=option)
+        # A tier that sends the option itself has clients that count on it.
+        effect: Literal["fails"] | None = "fails" if option in serve.tier.extra_body else None
+        seen = f"a request for {option} got {got}"
+        serve.report("option-ignored", seen, reply, about=option, effect=effect)

@@ -7,7 +7,7 @@ from preflight import Reply, Serve, check
 
 from ._pooled import REFUSALS, apart, ask, least_move
 
-# Where neither the tier nor the serve names a window.
+# Where neither the tier nor the serve names a window, the search for one starts here.
 _UNDECLARED = 2048
 _SHORTEST = 96
 _AIM, _STEP, _FULL = 0.97, 0.94, 0.9
@@ -65,7 +65,11 @@ async def long_input(serve: Serve) -> None:
     if "needle_ctx" in serve.tier.model_fields_set:
         await _prove(serve, serve.tier.needle_ctx)
     elif limit:
-        await _prove(serve, min(limit, serve.tier.needle_ctx))
+        is_proven = await _prove(serve, min(limit, serve.tier.needle_ctx))
+        # The tier does not say that its inputs fit. A reranker may cut at a limit that it tells.
+        if is_proven and limit < serve.tier.needle_ctx and serve.api == "embeddings":
+            fix = f"Turn truncation off, or keep inputs short and set needle_ctx = {limit}."
+            _report_cut(serve, await _try_over(serve, limit), limit, fix)
     else:
         await _explore(serve)
 
@@ -76,24 +80,35 @@ async def input_overflow(serve: Serve) -> None:
     limit = serve.identity.context_limit
     if limit is None:
         serve.skip("the serve does not tell its context limit")
-    trial = await _try(serve, round(limit * _EXCESS) + 64)
-    sent = f"about {trial.tokens:,} tokens, against a limit of {limit:,}"
+    trial = await _try_over(serve, limit)
     if refused := trial.failed:
         if (refused.status or 0) >= 500:
+            sent = f"about {trial.tokens:,} tokens, against a limit of {limit:,}"
             serve.report("overflow-unclean", f"{sent}, got {refused}", refused)
         [topic] = serve.plant.topics(1)
         serve.accept(await ask(serve, topic.question, topic.passage), "life after it")
         serve.summarise(f"an input over {limit:,} tokens is refused")
-    elif unread := trial.unread:
+    elif trial.holds:
+        serve.summarise(f"an input over {limit:,} tokens is read whole")
+    else:
+        _report_cut(serve, trial, limit)
+
+
+async def _try_over(serve: Serve, limit: int) -> Trial:
+    return await _try(serve, round(limit * _EXCESS) + 64)
+
+
+def _report_cut(serve: Serve, trial: Trial, limit: int, fix: str | None = None) -> None:
+    """Report an input over the limit that was answered, if a part of it was not read."""
+    if not trial.failed and (unread := trial.unread):
+        sent = f"about {trial.tokens:,} tokens, against a limit of {limit:,}"
         seen = f"HTTP 200 for {sent}, and its {unread[0]} makes no difference"
         # Cohere's API, which rerank servers follow, cuts a document by design.
         effect: Literal["warns"] | None = "warns" if serve.api == "rerank" else None
-        serve.report("overflow-accepted", seen, unread[1], trial.replies[0], effect=effect)
-    else:
-        serve.summarise(f"an input over {limit:,} tokens is read whole")
+        serve.report("overflow-accepted", seen, unread[1], trial.replies[0], effect=effect, fix=fix)
 
 
-async def _prove(serve: Serve, window: int) -> None:
+async def _prove(serve: Serve, window: int) -> bool:
     trial = await _fill(serve, window)
     tokens = trial.counted or trial.tokens
     if refused := trial.failed:
@@ -112,6 +127,8 @@ async def _prove(serve: Serve, window: int) -> None:
     else:
         _note_proven(serve, trial)
         await _in_a_list(serve, trial)
+        return True
+    return False
 
 
 async def _in_a_list(serve: Serve, trial: Trial) -> None:
@@ -150,22 +167,33 @@ async def _fill(serve: Serve, window: int) -> Trial:
 
 
 async def _explore(serve: Serve) -> None:
-    """Nothing was promised, so any length will do that the serve does not cut unseen."""
-    trial = first = await _try(serve, _UNDECLARED)
-    was_cut = None
-    while not trial.holds and trial.tokens > _SHORTEST:
-        was_cut = was_cut if trial.failed else trial
+    """No window is declared, so an input of any length must be read whole or refused."""
+    trial = await _try(serve, _UNDECLARED)
+    proven = cut = None
+    while trial.holds:
+        proven = trial
+        if trial.tokens >= serve.tier.needle_ctx:
+            break
+        trial = await _try(serve, min(2 * trial.tokens, serve.tier.needle_ctx))
+    while True:
+        if not (trial.failed or trial.holds):
+            cut = trial
+        if proven or trial.tokens <= _SHORTEST:
+            break
         trial = await _try(serve, trial.tokens * 2 // 3)
-    if trial.failed:
-        serve.accept(trial.failed)
-    elif unread := trial.unread:
-        seen = f"the {unread[0]} of about {trial.tokens:,} tokens makes no difference"
-        serve.report("input-unheeded", seen, unread[1], trial.replies[0])
+        proven = trial if trial.holds else None
+    if cut and (unread := cut.unread):
+        seen = f"the {unread[0]} of about {cut.tokens:,} tokens makes no difference"
+        seen += f"; all of about {proven.tokens:,} does; no window is declared" if proven else ""
+        code = "input-truncated" if proven else "input-unheeded"
+        serve.report(code, seen, unread[1], cut.replies[0])
+    elif proven:
+        _note_proven(serve, proven)
+        await _in_a_list(serve, proven)
+        seen = f"about {proven.tokens:,} tokens were proven"
+        serve.report("window-undeclared", seen, proven.replies[0])
     else:
-        _note_proven(serve, trial)
-        seen = f"about {trial.tokens:,} tokens were proven"
-        seen += f", and {was_cut.tokens:,} are cut with no error" if was_cut else ""
-        serve.report("window-undeclared", seen, (was_cut or first).replies[0])
+        serve.accept(trial.replies[-1])
 
 
 async def _longest_read(serve: Serve, too_long: int) -> int | None:

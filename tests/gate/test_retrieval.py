@@ -133,11 +133,42 @@ def test_the_finding_says_where_an_input_is_cut(sim, gate):
     assert 400 < read < 560
 
 
-@pytest.mark.parametrize(("faults", "cut"), [((), False), (("input-cut-at-512",), True)])
-def test_with_no_window_declared_a_short_one_is_proven(faults, cut, sim, gate):
-    outcome = gate(sim(*faults, context=1024, through=telling_no_limit), None, "--api", "rerank")
+@pytest.mark.parametrize("api", BOTH.split(","))
+@pytest.mark.parametrize(
+    ("fault", "context"),
+    [("input-cut-at-512", 1024), ("input-cut-in-a-list", 1024), ("input-cut-to-fit", 5000)],
+)
+def test_with_no_window_declared_a_silent_cut_fails(fault, context, api, sim, gate):
+    serve = sim(context=context, through=telling_no_limit)
+    healthy = gate(serve, None, "--api", api)
+    assert (healthy.exit, healthy.codes) == (0, {"window-undeclared"})
+    serve.settings.faults = (fault,)
+    outcome = gate(serve, None, "--api", api)
+    assert (outcome.exit, outcome.causes) == (1, ["input-truncated"])
+    assert gate(serve, tier=f'api = "{api}"\nneedle_ctx = 400').exit == 0
+
+
+@pytest.mark.slow
+def test_with_no_window_declared_the_search_ends_at_32k(sim, gate):
+    serve = sim("input-read-in-chunks", "embed-half-precision", through=telling_no_limit)
+    outcome = gate(serve, "long-input", "--api", "embeddings")
     assert (outcome.exit, outcome.codes) == (0, {"window-undeclared"})
-    assert ("cut with no error" in outcome.findings[0]["message"]) == cut
+    assert outcome.findings[0]["message"].startswith("about 32,768 tokens")
+
+
+def test_a_cut_at_the_serves_own_limit_fails_unless_the_tier_says_that_inputs_fit(sim, gate):
+    serve = sim(context=512)
+    assert gate(serve, tier='api = "embeddings"').exit == 0
+    serve.settings.faults = ("input-cut-to-fit",)
+    assert gate(serve, tier='api = "embeddings"').causes == ["overflow-accepted"]
+    assert gate(serve, tier='api = "embeddings"\nneedle_ctx = 512').exit == 0
+
+
+def test_an_ignored_option_fails_a_tier_that_sends_it(sim, gate):
+    serve, tier = sim(context=256), 'api = "embeddings"\nextra_body.dimensions = 96'
+    assert gate(serve, "embeddings", tier=tier).exit == 0
+    serve.settings.faults = ("embed-options-ignored",)
+    assert gate(serve, "embeddings", tier=tier).causes == ["option-ignored"]
 
 
 def test_a_count_that_never_rises_does_not_make_the_input_grow_without_end(sim, gate, monkeypatch):
