@@ -34,6 +34,13 @@ class BootLog:
             return []
         return [each for each in found if each < _LARGEST_FIGURE]
 
+    def sums(self, pattern: str) -> dict[str, float]:
+        """Add up the pattern's second group, a plain decimal, for each value of its first."""
+        sums: dict[str, float] = {}
+        for name, figure in re.findall(pattern, self._text):
+            sums[name] = sums.get(name, 0) + float(figure)
+        return sums
+
     def number(self, pattern: str) -> float | None:
         return next(reversed(self.numbers(pattern)), None)
 

@@ -177,6 +177,7 @@ def test_a_pool_that_nothing_tells_is_inconclusive(cli):
         ),
         ("sglang-draft-model", {"kib_per_token": 127.979, "draft_kv_gib": 1.52}),
         ("vllm-data-parallel", {"pool_tokens": 2_097_152, "engines": 4, "kib_per_token": 80}),
+        ("llamacpp-sliding-window", {"pool_tokens": 65_536, "kib_per_token": 36.422}),
         ("llamacpp-quiet", {"pool_tokens": None, "slots": 2, "deployed_context": 16_384}),
     ],
 )
@@ -221,3 +222,31 @@ def test_the_deepest_prompt_of_another_serve_at_the_same_url_is_not_shown(sim, g
     gate(serve := sim(pool_tokens=100_000), "needle", "--needle-ctx", "2k")
     serve.settings.version = "0.2.0"
     assert cli("pool", "--tier", "fast", "--json").json["deepest_measured"] is None
+
+
+def llama_context(*buffers):
+    lines = (
+        f"llama_kv_cache: {device:>10} KV buffer size = {mib:8.2f} MiB\n" for device, mib in buffers
+    )
+    return "llama_context: n_ctx = 4096\n" + "".join(lines)
+
+
+def sglang_pools(windowed, *caches):
+    lines = (f"KV Cache is allocated. #tokens: {n}, KV size: {gib} GB\n" for n, gib in caches * 2)
+    return f"swa_layer_tokens={windowed}\n{''.join(lines)}max_total_num_tokens=1000"
+
+
+@pytest.mark.parametrize(
+    ("log", "kv_gib", "cards"),
+    [
+        (llama_context(("CPU", 512), ("CPU", 512)), 1, None),
+        (llama_context(("CUDA0", 4096)) + llama_context(("CUDA0", 512), ("CUDA0", 512)), 1, None),
+        (llama_context(("CPU", 8192), *[("CUDA0", 1024), ("CUDA1", 512)] * 2), 2, 2),
+        (sglang_pools(800, (800, 6), (1000, 2)), 8, None),
+        (sglang_pools(1000, (1000, 6), (1000, 2)), 8, None),
+    ],
+)
+def test_the_caches_of_one_card_add_up(log, kv_gib, cards, cli):
+    Path("boot.log").write_text(log)
+    pool = cli("pool", "--log", "boot.log", "--json").json
+    assert (pool["kv_gib"], pool["cards"], pool["draft_kv_gib"]) == (kv_gib, cards, None)

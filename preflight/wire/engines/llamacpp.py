@@ -80,9 +80,7 @@ class LlamaCpp(Engine):
         )
         # The default log has no pool. Slots that share nothing have a window each.
         is_split = slots == 1 or log.has(r"kv_unified += '?false")
-        kv_mib, draft_mib = (
-            part.number(r"KV buffer size = +([\d.]+) MiB") for part in (main, draft)
-        )
+        caches, draft_caches = _gib_by_card(main), _gib_by_card(draft)
         return Memory(
             pool_tokens=main.count(r": n_ctx += (\d+)")
             or (slots * context if slots and context and is_split else None),
@@ -90,8 +88,9 @@ class LlamaCpp(Engine):
             engines=1,
             context=context,
             model_context=main.count(r"n_ctx_train(?: += | \()(\d+)"),
-            kv_gib=kv_mib and kv_mib / 1024,
-            draft_kv_gib=draft_mib and draft_mib / 1024,
+            cards=len(caches) if len(caches) > 1 else None,
+            kv_gib=max(caches, default=None),
+            draft_kv_gib=max(draft_caches, default=None),
         )
 
     async def activity(self, client: Client, card: Json) -> Activity:
@@ -102,6 +101,17 @@ class LlamaCpp(Engine):
         slots = as_dicts(untrusted.parse((await client.fetch("/slots" + _of_model(card))).raw))
         working = sum(slot.get("is_processing") is True for slot in slots)
         return Activity(running=working if slots else None)
+
+
+def _gib_by_card(log: BootLog) -> list[float]:
+    """A model with sliding-window layers has two caches, and each has a buffer on every device."""
+    buffers = log.since(r": n_ctx += \d").sums(
+        r"(?<!\S)(\S*) +KV buffer size = +(\d{1,12}(?:\.\d+)?) MiB"
+    )
+    on_cards = [
+        mib for name, mib in buffers.items() if not name.startswith("CPU") and "Host" not in name
+    ]
+    return [mib / 1024 for mib in on_cards or buffers.values()]
 
 
 def _of_model(card: Json) -> str:

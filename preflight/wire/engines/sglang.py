@@ -102,6 +102,14 @@ class SgLang(Engine):
         sizes = r", (?:KV size: ([\d.]+)|K size: ([\d.]+) GB, V size: ([\d.]+))"
         # A draft model has a cache of as many tokens, and far fewer bytes.
         caches = sorted(set(log.numbers(f"{allocated}{pool}{sizes}")))
+        # Sliding-window layers have a second cache, which is part of the same pool.
+        if caches and (windowed := log.count(r"\bswa_layer_tokens=(\d+)")):
+            full = caches.pop()
+            if windowed == pool:
+                second = caches.pop() if caches else full
+            else:
+                second = max(log.numbers(f"{allocated}{windowed}{sizes}"), default=0)
+            caches.append(full + second)
         slots = log.count(r"max_running_requests=(\d+)")
         engines = log.count(r"\bdp_size'?[:=] ?(\d+)") or len(set(log.numbers(r"\bDP(\d+)\b"))) or 1
         return Memory(
