@@ -55,9 +55,10 @@ def canary(host, cli):
 
 
 @pytest.mark.parametrize("prefix", ["vllm", "sglang"])
-def test_like_arms_pass_across_a_restart(prefix, canary):
+def test_like_latencies_pass_across_a_restart_and_uncounted_errors_do_not(prefix, canary):
     outcome = canary(USUAL, USUAL, prefix=prefix, restart_at=25)
-    assert (outcome.exit, outcome.codes) == (0, {"errors-unknown"})
+    assert (outcome.exit, outcome.codes) == (3, {"errors-unknown"})
+    assert [metric["verdict"] for metric in outcome.json["metrics"]][:4] == ["pass"] * 4
     assert outcome.json["canary"]["requests"] == 4000
 
 

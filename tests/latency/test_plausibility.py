@@ -102,3 +102,61 @@ def test_a_tier_sets_its_own_tolerances(canary):
     write_config("unused", "max_error_rise = 0.05\nmax_error_rate = 0.95")
     for control, candidate, _ in (CASES["errors rise"], CASES["both fail"]):
         assert canary(control, candidate, "--tier", "fast").exit == 0
+
+
+def test_a_spend_log_with_no_status_cannot_count_errors(canary):
+    def spend_log(records, **status):
+        return [
+            {
+                "startTime": row["start"],
+                "completionStartTime": row["start"] + row["ttft_ms"] / 1000,
+                "endTime": row["start"] + (row["ttft_ms"] + 199 * row["itl_ms"]) / 1000,
+                "completion_tokens": 200,
+                **status,
+            }
+            for row in records
+        ]
+
+    control = spend_log(A, status="success")
+    assert canary(control, spend_log(B, status="success")).exit == 0
+    outcome = canary(control, spend_log(B))
+    assert (outcome.exit, outcome.codes) == (3, {"errors-unknown"})
+
+
+def test_requests_that_hung_until_the_end_of_a_guidellm_run_are_errors(canary):
+    def report(records, unfinished_for):
+        def request(row, seconds):
+            return {
+                "request_start_time": row["start"],
+                "request_end_time": row["start"] + seconds,
+                "time_to_first_token_ms": row["ttft_ms"],
+                "inter_token_latency_ms": row["itl_ms"],
+            }
+
+        successful = [request(row, 4) for index, row in enumerate(records) if index % 15]
+        incomplete = [request(row, unfinished_for) for row in records[::15]]
+        return [
+            {"benchmarks": [{"requests": {"successful": successful, "incomplete": incomplete}}]}
+        ]
+
+    assert canary(report(A, 3), report(B, 3)).exit == 0
+    outcome = canary(report(A, 3), report(B, 60))
+    assert (outcome.exit, outcome.codes) == (1, {"canary-errors-higher"})
+
+
+@pytest.mark.parametrize(
+    ("both", "only_canary", "told"),
+    [
+        ({}, {}, None),
+        ({"request_rate": float("inf"), "start_times": None}, {"duration": 90}, None),
+        ({"request_rate": 100_000}, {}, None),
+        ({"max_concurrency": 8}, {"max_concurrency": 32}, "8 at once, and the canary's 32 at once"),
+        ({}, {"request_rate": 1, "start_times": [*range(40)]}, "the canary's over time"),
+    ],
+)
+def test_a_burst_has_no_request_rate(both, only_canary, told, canary):
+    inputs = Path(__file__).parents[1] / "inputs"
+    a, b = (json.loads((inputs / f"vllm-bench-burst-{arm}.json").read_text()) for arm in "ab")
+    findings = canary([a | both], [b | both | only_canary]).findings
+    messages = [found["message"] for found in findings if found["code"] == "confound-differs"]
+    assert [told in message for message in messages] == ([True] if told else [])

@@ -22,7 +22,7 @@ def histogram(name, times, **labels):
     yield f"{name}_sum", labels, sum(seconds * count for seconds, count in times.items())
 
 
-def arm(engine, tpot=0.02, refused=0, unhealthy=0, unstreamed=0):
+def arm(engine, tpot=0.02, refused=0, unhealthy=0, unstreamed=0, rejected=0, tokens=1099):
     model = {"model_name": "m"}
     ttft = f"{engine}:time_to_first_token_seconds"
     yield from histogram(ttft, {0.05: 50, 0.2: 45, 0.5: 5}, **model, is_streaming="true")
@@ -33,17 +33,27 @@ def arm(engine, tpot=0.02, refused=0, unhealthy=0, unstreamed=0):
         yield from histogram(name, {tpot: 100}, **model)
     ended = "vllm:request_success_total" if engine == "vllm" else "sglang:num_requests_total"
     yield ended, model | {"finished_reason": "stop"}, 100
+    yield f"{engine}:generation_tokens_total", model, tokens * (1 + unstreamed / 100)
     name, route, status, ok, error = HTTP[engine]
+    yield name, {route: "/v1/chat/completions", status: ok.replace("2", "4")}, rejected
     yield name, {route: "/v1/chat/completions", status: ok}, 100
     yield name, {route: "/v1/chat/completions", status: error}, refused
     yield name, {route: "/health", status: error}, unhealthy
+
+
+def value_at(growth, step):
+    return growth(step) if callable(growth) else growth * step
+
+
+def without(rows, unwanted):
+    return [row for row in rows if not re.search(unwanted, f"{row[0]} {row[1]}")]
 
 
 @pytest.fixture
 def canary(host, cli):
     def run(old, new, also=""):
         series = [
-            (name, labels | {"job": job, "instance": f"{job}:8000"}, growth)
+            (name, {"job": job, "instance": f"{job}:8000"} | labels, growth)
             for job, rows in (("old", old), ("new", new))
             for name, labels, growth in rows
         ]
@@ -56,7 +66,7 @@ def canary(host, cli):
             result = [
                 {
                     "metric": labels,
-                    "values": [[start + n * length, str(growth * n)] for n in range(41)],
+                    "values": [[start + n * length, str(value_at(growth, n))] for n in range(41)],
                 }
                 for name, labels, growth in series
                 if name == wanted and all(re.fullmatch(v, labels.get(k, "")) for k, v in matchers)
@@ -91,5 +101,48 @@ def test_a_collapse_of_speculative_decoding_fails(tpot, metric, canary):
     assert outcome.findings[0]["message"].startswith(metric)
 
 
-def test_an_older_release_is_compared_by_its_steps_and_told_so(canary):
-    assert "itl-per-step" in canary(arm("vllm", tpot=None), arm("vllm")).codes
+def test_an_older_release_is_compared_by_its_steps_if_they_yield_as_many_tokens(canary):
+    def older(tokens):
+        return arm("vllm", tpot=None, tokens=tokens)
+
+    assert canary(older(1600), older(1600)).exit == 0
+    for new in (older(1099), without(older(1600), "generation_tokens")):
+        outcome = canary(older(1600), new)
+        assert (outcome.exit, outcome.codes - {"buckets-coarse"}) == (3, {"itl-per-step"})
+
+
+def with_an_uncounted_replica(engine):
+    second = without(arm(engine), "http_")
+    return [*arm(engine), *((name, labels | {"instance": "b"}, n) for name, labels, n in second)]
+
+
+def with_lost_streams(engine):
+    name, route, status, ok, _ = HTTP[engine]
+    return [*arm(engine), (name, {route: "/v1/completions", status: ok}, 5)]
+
+
+UNSEEN = {
+    "no HTTP counter": (lambda engine: without(arm(engine), "http_"), "errors-unknown"),
+    "only the health route": (lambda engine: without(arm(engine), "/v1/"), "errors-unknown"),
+    "no ended requests": (lambda engine: without(arm(engine), "finished_"), "errors-unknown"),
+    "one replica": (with_an_uncounted_replica, "errors-unknown"),
+    "down": (
+        lambda engine: [*arm(engine), ("up", {}, lambda step: int(step % 10 < 8))],
+        "errors-unknown",
+    ),
+    "turned away after a 200": (with_lost_streams, "errors-unknown"),
+    "4xx": (lambda engine: arm(engine, rejected=30), "canary-errors-higher"),
+    "short replies": (lambda engine: arm(engine, tokens=300), "replies-shorter"),
+    "no mean": (lambda engine: without(arm(engine), "_sum"), "buckets-coarse"),
+}
+
+
+@pytest.mark.parametrize("case", UNSEEN)
+@pytest.mark.parametrize("engine", HTTP)
+def test_what_the_latencies_do_not_show_is_no_pass(engine, case, canary):
+    slow_to_load = ("up", {}, lambda step: int(step > 5))
+    assert canary(arm(engine), [*arm(engine), slow_to_load]).exit == 0
+    broken, code = UNSEEN[case]
+    outcome = canary(arm(engine), broken(engine))
+    against = {f["code"] for f in outcome.findings if f["severity"] == "error" or f["inconclusive"]}
+    assert (outcome.exit, against) == (1 if case == "4xx" else 3, {code})

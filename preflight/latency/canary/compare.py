@@ -15,7 +15,7 @@ from ...evidence.latency import Arm, Canary, Metric, SizeBand
 from ..records import Records
 from ..statistics import Floats, Sample, contrast, effective_size, fewest_for, in_blocks
 from . import rule
-from .confounds import conditions_of, confounds, warnings_about
+from .confounds import bursts_differ, conditions_of, confounds, warnings_about
 from .plausibility import doubts_about_files, shorter_replies
 from .rule import Errors, Judged
 
@@ -50,12 +50,18 @@ def compare(result: Canary, control: Records, canary: Records) -> None:
         for metric in (each for each in result.metrics if each.name in rule.METRICS):
             metric.verdict = "inconclusive" if metric.verdict == "pass" else metric.verdict
     result.findings += doubts
+    unseen = [
+        f"the {name}'s log has no status, so it holds only the requests that succeeded"
+        for name, arm in (("control", control), ("canary", canary))
+        if not arm.logs_failures
+    ]
+    result.findings += rule.doubt_errors(result.metrics[-1], unseen)
     result.findings.sort(key=depth_of)
 
 
 def note_confounds(result: Canary, control: Records, canary: Records) -> None:
     result.confounds = confounds(conditions_of(control), conditions_of(canary))
-    result.findings += warnings_about(result.confounds)
+    result.findings += [*warnings_about(result.confounds), *bursts_differ(control, canary)]
     for name, arm in (("control", control), ("canary", canary)):
         if arm.doubt and (not arm.has_starts or (name == "canary" and result.tier != BARE_TIER)):
             result.findings.append(finding("dates-ambiguous", f"in the {name}, {arm.doubt}"))

@@ -27,11 +27,21 @@ def conditions_of(records: Records) -> Conditions:
     told, queue = records.has("uncached_tokens"), records.queue_depth
     prompts = float(records.prompt_tokens.sum(where=told))
     return Conditions(
-        request_rate=records.request_rate,
+        request_rate=None if records.at_once else records.request_rate,
         cache_hit_rate=float(records.cached_tokens.sum(where=told)) / prompts if prompts else None,
         uncached_tokens=float(records.uncached_tokens.mean(where=told)) if prompts else None,
         queue_depth=None if np.isnan(queue).all() else float(np.nanmean(queue)),
     )
+
+
+def bursts_differ(control: Records, canary: Records) -> Iterator[Finding]:
+    """A load that was sent at no set rate is compared by how many requests it had in flight."""
+    if _differs("at_once", control.at_once or 0, canary.at_once or 0):
+        ours, theirs = (
+            f"{arm.at_once:,} at once" if arm.at_once else "over time" for arm in (control, canary)
+        )
+        seen = f"the control's requests were sent {ours}, and the canary's {theirs}"
+        yield finding("confound-differs", seen)
 
 
 def confounds(control: Conditions, canary: Conditions) -> list[Confound]:

@@ -11,11 +11,13 @@ from datetime import UTC, datetime
 import numpy as np
 
 from ...evidence.codes import finding
+from ...evidence.document import Finding
 from ...evidence.latency import Canary, Metric
 from ...wire.prometheus import Prometheus
 from ..statistics import RESOLUTION_MS, Floats, Z, effective_size, fewest_for
 from . import rule
 from .confounds import confounds, warnings_about
+from .plausibility import SHORTER
 from .rule import Judged
 from .scraped import Histogram, ScrapedArm, read_arm
 
@@ -39,9 +41,8 @@ async def compare_histograms(result: Canary, server: Prometheus, skip_warmup: fl
     ttft = _first_that_both_have(control, canary, "streamed", "unstreamed") or "ttft"
     itl = _first_that_both_have(control, canary, "tpot", "itl") or "tpot"
     if itl == "itl":
-        result.findings.append(
-            finding("itl-per-step", "ITL is that of inter_token_latency_seconds")
-        )
+        result.findings += _steps_differ(control, canary)
+    result.findings += _shorter_replies(control, canary)
     judged: list[Judged] = []
     for column, kind in (("ttft_ms", ttft), ("itl_ms", itl)):
         pair = control.histograms[kind], canary.histograms[kind]
@@ -59,14 +60,43 @@ def _first_that_both_have(control: ScrapedArm, canary: ScrapedArm, *kinds: str) 
     return next(filter(is_enough, kinds), None)
 
 
+def _steps_differ(control: ScrapedArm, canary: ScrapedArm) -> Iterator[Finding]:
+    """The time of a step stands for that of a token only if both arms' steps yield as many."""
+    if not (control.output_tokens and canary.output_tokens):
+        yield finding("itl-per-step", "ITL is timed by the step, and an arm has no count of tokens")
+        return
+    ours, theirs = (
+        ((arm.output_tokens or 0) - arm.requests) / arm.histograms["itl"].count
+        for arm in (control, canary)
+    )
+    if ours > theirs * rule.CLEARLY_SLOWER:
+        yield finding("itl-per-step", f"the tokens of a step fell from {ours:.2f} to {theirs:.2f}")
+
+
+def _shorter_replies(control: ScrapedArm, canary: ScrapedArm) -> Iterator[Finding]:
+    if min(control.requests, canary.requests) < rule.FEWEST_REQUESTS:
+        return
+    ours, theirs = ((arm.output_tokens or 0) / arm.requests for arm in (control, canary))
+    if 0 < theirs <= ours * SHORTER:
+        seen = f"the mean reply went from {ours:,.0f} tokens to {theirs:,.0f}"
+        yield finding("replies-shorter", seen)
+
+
 def _judge_errors(control: ScrapedArm, canary: ScrapedArm, result: Canary) -> Judged:
+    arms = {"control": control, "canary": canary}
+    unseen = [f"the {name} {arm.blind_spot}" for name, arm in arms.items() if arm.blind_spot]
+    if canary.down_share - control.down_share > result.max_error_rise:
+        down = f"the canary was down for {canary.down_share:.1%} of its scrapes"
+        unseen.append(f"{down}, and nothing counts the requests of that time")
+    if canary.lost_share - control.lost_share > result.max_error_rise:
+        shares = f"{canary.lost_share:.1%} of the canary's HTTP 200s"
+        unseen.append(f"the engine ended no request for {shares}, against {control.lost_share:.1%}")
     if not (control.errors and canary.errors):
-        unknown = finding("errors-unknown", "an arm has no count of its ended requests")
-        return Metric(name="error_rate"), unknown
-    if not (control.counts_refusals and canary.counts_refusals):
-        unseen = "an arm has no count of its HTTP replies, where 503s show"
-        result.findings.append(finding("errors-unknown", unseen))
-    return rule.judge_errors(control.errors, canary.errors, result)
+        why = "; ".join(unseen) or "no request of an arm has ended"
+        return Metric(name="error_rate"), finding("errors-unknown", why)
+    judged = rule.judge_errors(control.errors, canary.errors, result)
+    result.findings += rule.doubt_errors(judged[0], unseen)
+    return judged
 
 
 def _judge_column(
@@ -79,7 +109,7 @@ def _judge_column(
     # A change within one bucket moves no share, but it moves the mean.
     if all(metric.verdict == "pass" for metric, _ in judged):
         mean = _mean_ratio(column.replace("_ms", "_mean"), *pair)
-        if mean and (mean.ratio or 0) > result.max_ratio and (mean.low or 0) > 1:
+        if mean and (mean.ratio or 0) > result.max_ratio:
             yield rule.judge(mean, result.max_ratio, have)
 
 
@@ -105,7 +135,11 @@ def _judge(
     floor = (1 - quantile) * _SMALLEST_SHARE
     if shares[edge] < floor:
         far = f"{name}: only {shares[edge]:.1%} of the control lies above {edge * 1000:,g} ms"
-        result.findings.append(finding("buckets-coarse", far))
+        if ours.sums is None or theirs.sums is None:
+            far += ", and an arm has no _sum series to give its mean"
+            result.findings.append(finding("buckets-coarse", far, effect="inconclusive"))
+        else:
+            result.findings.append(finding("buckets-coarse", far))
 
     before, after = (
         _draws(ours, edge, requests[0], seed=1),

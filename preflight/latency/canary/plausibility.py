@@ -17,7 +17,7 @@ _LARGEST_RATIO = 20
 _LARGEST_UNTIMED_SHARE = 0.5
 _NOTABLE_SHARE = 0.05
 _LARGEST_REPEATED_SHARE = 0.3
-_SHORTER = 0.5
+SHORTER = 0.5
 # By a quantile of the control's lengths: the rise that counts in the share under half of it.
 _NOTABLE_SHORT_SHARES = {0.5: 0.1, 0.1: 0.03}
 _STANDARD_ERRORS = 3
@@ -38,7 +38,7 @@ def shorter_replies(control: Records, canary: Records) -> Iterator[Finding]:
     if min(len(ours), len(theirs)) < FEWEST_REQUESTS:
         return
     for quantile, notable in _NOTABLE_SHORT_SHARES.items():
-        edge = np.quantile(ours, quantile) * _SHORTER
+        edge = np.quantile(ours, quantile) * SHORTER
         before, after = float(np.mean(ours <= edge)), float(np.mean(theirs <= edge))
         if after - before > max(notable, _chance(before, len(ours), after, len(theirs))):
             medians = f"{np.median(ours):,.0f} tokens to {np.median(theirs):,.0f}"

@@ -106,6 +106,14 @@ def judge_errors(control: Errors, canary: Errors, limits: Canary) -> Judged:
     return too_few(metric, fewest, FEWEST_REQUESTS) if fewest < FEWEST_REQUESTS else (metric, None)
 
 
+def doubt_errors(metric: Metric, reasons: list[str]) -> list[Finding]:
+    """An error rate that misses some failures can still fail, but it cannot pass."""
+    if not reasons or metric.verdict == "fail":
+        return []
+    metric.verdict = "inconclusive"
+    return [finding("errors-unknown", reason) for reason in reasons]
+
+
 def _z(control: Errors, canary: Errors) -> float:
     pooled = (control.failed + canary.failed) / (control.requests + canary.requests)
     spread = math.sqrt(pooled * (1 - pooled) * (1 / control.requests + 1 / canary.requests))

@@ -17,7 +17,10 @@ from .confounds import Conditions
 from .rule import Errors
 
 _GENERATES = re.compile("completions|responses|messages|generate|invocations")
-_REFUSED = re.compile("5..|429")
+# A canary with a smaller window, or another model name, refuses its requests with a 4xx.
+_REFUSED = re.compile("[45]..")
+# A scrape can fall between the moments at which the two counters count one request.
+_STRAGGLERS = 2
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,13 @@ class ScrapedArm:
     # By what they measure: ttft, tpot and itl; and ttft again for streamed and unstreamed alone.
     histograms: dict[str, Histogram]
     errors: Errors | None
-    counts_refusals: bool
+    # Why some of its failed requests are in no count.
+    blind_spot: str | None
+    # The share of its targets' scrapes that failed.
+    down_share: float
+    # The share of its HTTP 200s for which the engine ended no request.
+    lost_share: float
+    output_tokens: float | None
     conditions: Conditions
     measured_at: float | None
 
@@ -62,10 +71,14 @@ async def read_arm(server: Prometheus, selector: str, skip_warmup: float) -> Scr
     began = histograms["ttft"].buckets[math.inf].cumsum()
     newest = window.first + int(began.searchsorted(0.9 * began[-1])) if began.any() else None
     replies = await window.http_replies(names, ttft)
+    ended = await server.read(names.ended or "", labels)
     return ScrapedArm(
         histograms,
-        await window.errors(names, replies),
-        bool(replies),
+        await window.errors(names, ended, replies),
+        window.blind_spot(ttft, ended, replies),
+        await window.down_share(ttft),
+        window.lost_share(ended, replies),
+        await window.total(names.output_tokens),
         await window.conditions(names, histograms["ttft"].count),
         None if newest is None else server.end_of(newest),
     )
@@ -95,31 +108,57 @@ class _Window:
         )
 
     async def http_replies(self, names: SeriesNames, ttft: list[Series]) -> list[Series]:
-        """These have no model's name, so a selector by one finds them through its targets."""
+        """Return the series that count the replies of generating routes by their status."""
         found = await self._server.read(names.http or "", self._labels)
-        targets = {
-            (each.get("job", ""), each["instance"]) for each, _ in ttft if "instance" in each
-        }
-        for job, instance in () if found else sorted(targets):
-            target = f"job={json.dumps(job)},instance={json.dumps(instance)}"
-            found += await self._server.read(names.http or "", target)
-        return found
-
-    async def errors(self, names: SeriesNames, replies: list[Series]) -> Errors | None:
-        ended = await self._server.read(names.ended or "", self._labels)
-        answers = [
-            (labels.get("status") or labels.get("status_code", ""), (labels, values))
-            for labels, values in replies
+        return [
+            (labels, values)
+            for labels, values in found or await self._of_targets(names.http or "", ttft)
+            if _status(labels)
             if _GENERATES.search(labels.get("handler") or labels.get("endpoint") or "completions")
         ]
-        refused = self._failures(
-            [series for status, series in answers if _REFUSED.fullmatch(status)]
-        )
+
+    def blind_spot(
+        self, ttft: list[Series], ended: list[Series], replies: list[Series]
+    ) -> str | None:
+        """Every replica that served requests must have both counters."""
+        serving = {series[0].get("instance") for series in ttft if self._growth([series]).any()}
+        for what, found in (("ended requests", ended), ("HTTP replies", replies)):
+            scraped = (
+                labels for labels, values in found if np.isfinite(values[self.first :]).any()
+            )
+            if lacking := serving - {labels.get("instance") for labels in scraped}:
+                where = ", ".join(sorted(filter(None, lacking)))
+                return f"has no count of its {what}" + (f" on {where}" if where else "")
+        return None
+
+    async def down_share(self, ttft: list[Series]) -> float:
+        """A target's failed scrapes count from its first good one, since a model loads slowly."""
+        down = scrapes = 0
+        for _, values in await self._of_targets("up", ttft):
+            up = np.array(values)
+            counted = up[self.first :][np.logical_or.accumulate(up == 1)[self.first :]]
+            down += int((counted == 0).sum())
+            scrapes += int(np.isfinite(counted).sum())
+        return down / scrapes if scrapes else 0
+
+    def lost_share(self, ended: list[Series], replies: list[Series]) -> float:
+        """A stream that vLLM turns away after its 200 is counted as a success, and never ends."""
+        accepted = self._growth([row for row in replies if _status(row[0]).startswith("2")]).sum()
+        lost = accepted - self._growth(ended).sum() - _STRAGGLERS
+        return float(lost / accepted) if ended and lost > 0 else 0
+
+    async def total(self, name: str | None) -> float | None:
+        return float(self._growth(await self._server.read(name or "", self._labels)).sum()) or None
+
+    async def errors(
+        self, names: SeriesNames, ended: list[Series], replies: list[Series]
+    ) -> Errors | None:
+        refused = self._failures([row for row in replies if _REFUSED.fullmatch(_status(row[0]))])
         aborted = np.zeros_like(refused)
         if names.failed:
             name, matcher = names.failed
             aborted = self._failures(await self._server.read(name, self._labels, matcher))
-        served = ended or [series for status, series in answers if status.startswith("2")]
+        served = ended or [row for row in replies if _status(row[0]).startswith("2")]
         total = np.maximum(self._growth(served), aborted) + refused
         if not total.sum():
             return None
@@ -140,6 +179,15 @@ class _Window:
         queue = float(np.nansum(queues)) * server.step_s / seconds if queues and seconds else None
         return Conditions(requests / seconds if seconds else None, hit_rate, uncached, queue)
 
+    async def _of_targets(self, name: str, ttft: list[Series]) -> list[Series]:
+        """Read a series that has no model label, which a selector by model would miss."""
+        targets = {(row.get("job", ""), row["instance"]) for row, _ in ttft if "instance" in row}
+        found = []
+        for job, instance in sorted(targets):
+            target = f"job={json.dumps(job)},instance={json.dumps(instance)}"
+            found += await self._server.read(name, target)
+        return found
+
     def _failures(self, found: list[Series]) -> Floats:
         # Such a series may be made by its first failures, which count too.
         for _, values in found:
@@ -157,6 +205,10 @@ async def _find_engine(server: Prometheus, labels: str) -> tuple[SeriesNames, li
         if any(series.get("le") == "+Inf" for series, _ in found):
             return names, found
     raise UsageError(f"Prometheus has no TTFT histogram of vLLM or SGLang for {{{labels}}}")
+
+
+def _status(labels: dict[str, str]) -> str:
+    return labels.get("status") or labels.get("status_code", "")
 
 
 def _increases(values: list[float]) -> Floats:

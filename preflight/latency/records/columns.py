@@ -36,6 +36,9 @@ class Records:
     dated: float | None = None
     # Set where the dates read as day/month and as month/day.
     doubt: str | None = None
+    # How many requests a benchmark kept in flight, where it sent them at no set rate.
+    concurrency: int | None = None
+    logs_failures: bool = True
 
     @classmethod
     def of(cls, records: Iterable[Record]) -> Self:
@@ -81,6 +84,14 @@ class Records:
             return len(self) / self.seconds if self.seconds else None
         span = float(self.start[-1] - self.start[0]) if len(self) else 0
         return (len(self) - 1) / span if span else None
+
+    @property
+    def at_once(self) -> int | None:
+        """Return the size of a load whose start times show only how fast it could be sent."""
+        if self.concurrency or not len(ttfts := self.known("ttft_ms")):
+            return self.concurrency
+        span_ms = (self.start[-1] - self.start[0]) * 1000
+        return len(self) if 0 < span_ms < np.median(ttfts) else None
 
     @property
     def measured_at(self) -> float | None:

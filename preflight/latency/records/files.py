@@ -118,15 +118,16 @@ def _read_run(runs: list[Json]) -> Records:
         )
     run = tools.read_run(runs[0])
     records = _read_objects("request", enumerate(run.rows, start=1), required=())
-    return replace(records, seconds=run.seconds, dated=run.dated)
+    return replace(records, seconds=run.seconds, dated=run.dated, concurrency=run.concurrency)
 
 
 def _read_objects(
     unit: str, rows: Iterable[tuple[int, Json]], required: Sequence[str] = _REQUIRED
 ) -> Records:
-    table = Table()
+    table, logs_failures = Table(), False
     for batch in _batches(_in_our_fields(unit, iter(rows))):
         numbers, objects = zip(*batch, strict=True)
+        logs_failures |= any(row.get(tools.HAS_STATUS, True) for row in objects)
         columns: dict[str, list[Any]] = {}
         for key in set().union(*objects):
             if (name := column_name(key)) in READ:
@@ -140,7 +141,7 @@ def _read_objects(
         for name in required:
             _require(name, unit, batch, columns)
         _add(table, unit, numbers, columns)
-    return table.records()
+    return replace(table.records(), logs_failures=logs_failures)
 
 
 def _in_our_fields(unit: str, rows: Iterator[tuple[int, Json]]) -> Iterator[tuple[int, Json]]:

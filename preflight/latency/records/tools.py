@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from ...wire.untrusted import Json, as_dict, as_dicts
+from ...wire.untrusted import Json, as_count, as_dict, as_dicts
 from .cells import column_name, number
 from .starts import moment
 
 SPEND_COLUMNS = ("start_time", "completion_start_time", "end_time")
+# In a row, False says that its source may log no failures at all.
+HAS_STATUS = "_has_status"
 _MS = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1000, "sec": 1000}
+# A request that had run this many times as long as the slowest finished one had hung.
+_HUNG = 2
 
 # Gives None for a row that was no measured request.
 RowReader = Callable[[Json], Json | None]
@@ -22,6 +26,7 @@ class Run:
     rows: list[Json]
     seconds: float | None = None
     dated: float | None = None
+    concurrency: int | None = None
 
 
 def row_reader(first: Json) -> RowReader | None:
@@ -53,7 +58,11 @@ def read_run(run: Json) -> Run:
         # It names no zone, and is in the local time of the machine that ran it.
         dated = datetime.strptime(str(run.get("date")), "%Y%m%d-%H%M%S").astimezone().timestamp()
     seconds = number(run.get("duration"), "duration")
-    return Run(rows, seconds if seconds > 0 else None, dated)
+    concurrency = None
+    # SGLang writes the rate as a bare Infinity, which is read as null.
+    if run.get("request_rate", 0) in ("inf", None):
+        concurrency = min(as_count(run.get("max_concurrency")) or len(rows), len(rows))
+    return Run(rows, seconds if seconds > 0 else None, dated, concurrency)
 
 
 def _bench_serve(run: Json) -> Iterator[Json]:
@@ -73,9 +82,14 @@ def _bench_serve(run: Json) -> Iterator[Json]:
 
 
 def _guidellm(requests: Json) -> Iterator[Json]:
-    """Its `incomplete` requests were cut off by the end of the run, and are left out."""
-    for kind, status in (("successful", "ok"), ("errored", "error")):
-        for each in as_dicts(requests.get(kind)):
+    """Its `incomplete` requests were cut off by the end of the run. Only hung ones count."""
+    successful = as_dicts(requests.get("successful"))
+    slowest = max(map(_seconds_run, successful), default=0)
+    hung = [
+        r for r in as_dicts(requests.get("incomplete")) if _seconds_run(r) > _HUNG * slowest > 0
+    ]
+    for status, group in (("ok", successful), ("error", as_dicts(requests.get("errored")) + hung)):
+        for each in group:
             timings = as_dict(as_dict(each.get("info")).get("timings"))
             start = each.get("request_start_time") or each.get("start_time")
             yield {
@@ -88,6 +102,14 @@ def _guidellm(requests: Json) -> Iterator[Json]:
                     for key in ("prompt_tokens", "cached_tokens", "output_tokens")
                 },
             }
+
+
+def _seconds_run(request: Json) -> float:
+    timings = as_dict(as_dict(request.get("info")).get("timings"))
+    start = request.get("request_start_time") or request.get("start_time")
+    end = request.get("request_end_time") or request.get("end_time") or timings.get("resolve_end")
+    seconds = number(end, "end time") - number(start or timings.get("resolve_start"), "start time")
+    return seconds if seconds > 0 else 0
 
 
 def _aiperf(row: Json) -> Json | None:
@@ -142,6 +164,7 @@ class _SpendLog:
         return {
             "start": row.get("start_time"),
             "status": "ok" if succeeded else "error",
+            HAS_STATUS: bool(row.get("status")),
             "ttft_ms": ttft if succeeded else None,
             "itl_ms": itl,
             "prompt_tokens": row.get("prompt_tokens"),
