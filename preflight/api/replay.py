@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ..config.file import Config
 from ..config.tier import Tier
 from ..errors import UsageError
 from ..evidence.files import require_writable, write_atomic
@@ -56,9 +57,17 @@ async def run_replay(
     with lifecycle(result, store, replayer.conclude), observer.progress(replayer.describe):
         await replayer.run(store.folder(result), shrink=shrink)
     if report:
-        write_atomic(report, chosen.redactor()(render(result)).encode())
+        own_fields = source.own_fields | chosen.extra_body
+        text = render(result, _headers(source.run, loaded, chosen), own_fields)
+        write_atomic(report, chosen.redactor()(text).encode())
         observer.tell(f"wrote {report}")
     return result
+
+
+def _headers(run: Run, config: Config, chosen: Tier) -> list[tuple[str, str]]:
+    """The run's replies may echo the headers of its own tier, even if the replay sent others."""
+    own = config.tier(run.tier).headers if run.tier in config.sections.tiers else {}
+    return [*own.items(), *chosen.headers.items()]
 
 
 def _require_free(report: Path, run: Path) -> None:

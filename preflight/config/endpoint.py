@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue, field_validator
 from ..errors import UsageError
 from .fields import BaseUrl, ConfigPath, Settings, VariableName
 from .nesting import require_sendable
-from .secrets import Redactor, fragments_of, is_secret_header, secrets_in
+from .secrets import Redactor, is_secret_header, secrets_in
 
 
 class Endpoint(Settings):
@@ -55,10 +55,8 @@ class Endpoint(Settings):
         return key
 
     def redactor(self) -> Redactor:
-        key = self.api_key() or ""
-        return Redactor(
-            [key, *fragments_of(key), *self._header_secrets, *secrets_in(self.extra_body)]
-        )
+        keys = [self.api_key() or "", *secrets_in(self.headers), *secrets_in(self.extra_body)]
+        return Redactor(self._header_secrets, keys)
 
     @property
     def _header_secrets(self) -> list[str]:

@@ -1,6 +1,5 @@
 """Which values are secret, and how they are masked."""
 
-import base64
 import hashlib
 import json
 import re
@@ -9,6 +8,8 @@ from functools import cache
 from html.entities import html5
 from itertools import product
 from typing import Any
+
+from .echoes import Echoes
 
 MASK = "[secret]"
 
@@ -26,7 +27,6 @@ PLACEHOLDERS = {"none", "null", "empty", "dummy", "ollama", "test"}
 _SHORTEST_SECRET = 4
 # A longer secret is looked for in pieces, which keeps each pattern small.
 _PIECE = 256
-_FRAGMENT = 12
 _ESCAPE_STARTS = [("&#", "d"), *product(("%", "&#x", "\\u00", "\\x"), "xX")]
 
 
@@ -54,15 +54,6 @@ def secrets_in(value: object, *, secret: bool = False) -> Iterator[str]:
         yield re.sub(r"(?i)^(bearer|basic) ", "", value)
 
 
-def fragments_of(key: str) -> list[str]:
-    """What gives a key away where it is echoed cut short, or in base64."""
-    if len(key) < 2 * _FRAGMENT:
-        return []
-    starts = range(0, min(len(key), _PIECE) - _FRAGMENT + 1, _FRAGMENT)
-    encoded = base64.b64encode(key.encode()).decode().rstrip("=")
-    return [encoded, *(key[start : start + _FRAGMENT] for start in starts)]
-
-
 def digest(value: object) -> str:
     """Stands in for a value that may hold a secret, and still shows when it changes."""
     return "sha256:" + hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]
@@ -76,19 +67,16 @@ def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Redactor:
-    """Masks known secrets, also as JSON, URLs and HTML escape them."""
+    """Masks known secrets, whole or in part, also as JSON, URLs and HTML escape them."""
 
-    def __init__(self, secrets: Iterable[str]) -> None:
-        pieces = {
-            secret[max(0, min(start, len(secret) - _PIECE)) :][:_PIECE]
-            for secret in secrets
-            if len(secret) >= _SHORTEST_SECRET and secret.lower() not in PLACEHOLDERS
-            for start in range(0, len(secret), _PIECE)
-        }
-        self._secrets = sorted(pieces, key=len, reverse=True)
+    def __init__(self, secrets: Iterable[str], keys: Iterable[str] = ()) -> None:
+        """Any long part of one of `keys` is masked. Of other secrets, a random-looking part is."""
+        self._keys = _pieces(keys)
+        self._secrets = sorted(_pieces(secrets) | self._keys, key=len, reverse=True)
+        self._echoes = [Echoes(secret, is_key=secret in self._keys) for secret in self._secrets]
 
     def __or__(self, other: "Redactor") -> "Redactor":
-        return Redactor([*self._secrets, *other._secrets])
+        return Redactor([*self._secrets, *other._secrets], self._keys | other._keys)
 
     def __call__(self, text: str) -> str:
         for secret in self._secrets:
@@ -96,6 +84,8 @@ class Redactor:
             for landmark, pattern in _disguises(secret):
                 if landmark in text:
                     text = re.sub(pattern, MASK, text)
+        for echoes in self._echoes:
+            text = echoes.replace(text, MASK)
         return text
 
     def tree(self, value: Any) -> Any:
@@ -107,6 +97,15 @@ class Redactor:
         if isinstance(value, list | tuple):
             return [self.tree(item) for item in value]
         return self(value) if isinstance(value, str) else value
+
+
+def _pieces(secrets: Iterable[str]) -> set[str]:
+    return {
+        secret[max(0, min(start, len(secret) - _PIECE)) :][:_PIECE]
+        for secret in secrets
+        if len(secret) >= _SHORTEST_SECRET and secret.lower() not in PLACEHOLDERS
+        for start in range(0, len(secret), _PIECE)
+    }
 
 
 @cache

@@ -19,7 +19,7 @@ T = TypeVar("T")
 _SENTENCE = re.compile(r"(?s).{1,240}?(?:[.!?]\s+|\n+|\Z)|.{1,240}\s|.{1,240}")
 _SHORT_TEXT = 400
 _LISTS = ("input", "documents")
-_STRUCTURE = {
+STRUCTURE = {
     *("model", "stream", "stream_options", "tools", "prompt", "query"),
     *(*_LISTS, *outline.CONVERSATION, *outline.CAPS),
 }
@@ -131,7 +131,7 @@ class Reducer:
         wants_json = probe.expected is not None and probe.expected.json_schema is not None
 
         def is_spare(key: str) -> bool:
-            if key in _STRUCTURE or (key, body[key]) == ("temperature", 0):
+            if key in STRUCTURE or (key, body[key]) == ("temperature", 0):
                 return False
             if key in outline.FORMAT and wants_json:
                 return False

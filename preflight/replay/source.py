@@ -12,7 +12,10 @@ from ..evidence.replay import Failure
 from ..evidence.run import REPLICAS, Replica, Run
 from ..evidence.store import Store, read
 from ..gate.diagnosis import diagnose
+from .reductions import STRUCTURE
 from .stored import StoredRun
+
+_THINKING_FIELDS = ("thinking", "reasoning", "reasoning_effort")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,19 @@ class Source:
         """Those that have failures."""
         serves = [*map(self._part_of, self.run.replicas)] or [StoredRun(self.run, self.folder)]
         return [each for each in serves if each.failures]
+
+    @property
+    def own_fields(self) -> dict[str, object]:
+        """Return the run's `extra_body`. The run keeps a digest, but its first request has it."""
+        if not self.run.tier_settings.get("extra_body"):
+            return {}
+        first = [request for serve in self.serves for request in [*serve.requests.values()][:1]]
+        return {
+            key: value
+            for request in first
+            for key, value in request.probe.body.items()
+            if key not in STRUCTURE and key not in _THINKING_FIELDS
+        }
 
     @property
     def beyond_reach(self) -> list[Failure]:
