@@ -1,8 +1,13 @@
 """One test, run as the only check of a gate."""
 
+import asyncio
+import gc
+import inspect
 import io
 import re
-from collections.abc import Awaitable, Callable, Mapping
+import warnings
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -12,10 +17,12 @@ import pytest
 from .api.gate import run_as_check
 from .errors import UsageError, innermost
 from .gate.serve import Serve, SkipCheck, parts_of
+from .pytest_plugin import NOT_CHECKED
 from .report.terminal import Terminal
 from .report.views import show_view
 
 Test = Callable[..., Awaitable[None]]
+_NEVER_AWAITED = r"coroutine .* was never awaited"
 
 
 def gated(item: pytest.Item, test: Test, options: Mapping[str, str]) -> Test:
@@ -28,7 +35,8 @@ def gated(item: pytest.Item, test: Test, options: Mapping[str, str]) -> Test:
         async def as_check(serve: Serve) -> None:
             parts_of(serve)[1].has_graded = True  # Plain asserts grade too.
             try:
-                await test(**arguments | {"serve": serve})
+                with _requiring_awaits(serve), _requiring_finished_tasks(serve, item.path):
+                    await test(**arguments | {"serve": serve})
             except (pytest.skip.Exception, pytest.xfail.Exception) as error:
                 raised.append(error)
                 serve.skip(str(error))
@@ -43,12 +51,15 @@ def gated(item: pytest.Item, test: Test, options: Mapping[str, str]) -> Test:
         try:
             evidence, path = await run_as_check(name, as_check, **_settings(item, options))
         except UsageError as error:
+            item.stash[NOT_CHECKED] = True
             told = re.sub("`(tier|model|config)`", r"--preflight-\1", str(error))
             raise pytest.fail.Exception(f"preflight: {told}", pytrace=False) from None
         show_view(Terminal(text := io.StringIO()), evidence, tables=False)
         explained = f"{text.getvalue()}Evidence: {path}"
         item.user_properties.append(("preflight_evidence", str(path)))
 
+        gave_up = raised and isinstance(raised[0], pytest.xfail.Exception)
+        item.stash[NOT_CHECKED] = evidence.verdict == "inconclusive" and not gave_up
         is_skip = raised and isinstance(raised[0], SkipCheck | pytest.skip.Exception)
         if is_skip and not evidence.causes:
             pytest.skip(str(raised[0]))
@@ -59,6 +70,40 @@ def gated(item: pytest.Item, test: Test, options: Mapping[str, str]) -> Test:
             pytest.fail(explained, pytrace=False)
 
     return run
+
+
+@contextmanager
+def _requiring_awaits(serve: Serve) -> Iterator[None]:
+    """Report each coroutine that the test made and dropped. Python only warns of those."""
+    gc.collect()  # Those that earlier tests left are not this one's.
+    show = warnings.showwarning
+
+    def report(message: Warning | str, *details: Any) -> None:
+        if not re.match(_NEVER_AWAITED, str(message)):
+            return show(message, *details)
+        seen = str(message).partition("\n")[0]
+        return serve.report("nothing-checked", seen, fix="Put `await` before the call.")
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", _NEVER_AWAITED, RuntimeWarning)
+        warnings.showwarning = report  # type: ignore[assignment]
+        yield
+        gc.collect()
+
+
+@contextmanager
+def _requiring_finished_tasks(serve: Serve, test_file: Path) -> Iterator[None]:
+    """Report each task that the test started and left, as `asyncio.gather` with no `await` does."""
+    earlier = asyncio.all_tasks()
+    yield
+    for task in asyncio.all_tasks() - earlier:
+        coroutine = task.get_coro()
+        if task.cancelling() or not inspect.iscoroutine(coroutine):
+            continue
+        if Path(coroutine.cr_code.co_filename) in (test_file, Path(inspect.getfile(Serve))):
+            task.cancel()
+            seen = f"the task '{coroutine.__qualname__}' was never awaited"
+            serve.report("nothing-checked", seen, fix="Await the task, or cancel it.")
 
 
 def _settings(item: pytest.Item, options: Mapping[str, str]) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """pytest's hooks. Every test run loads this module, so it imports the rest only for `serve`."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
+from typing import Any
 
 import pytest
 
@@ -14,6 +15,8 @@ _OPTIONS = {
     "evidence-dir": "default: evidence, beside the config",
 }
 _TAKES_SERVE = pytest.StashKey[bool]()
+# True for a test whose run could not start, or was inconclusive.
+NOT_CHECKED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -62,3 +65,12 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     arguments = {name: value for name, value in pyfuncitem.funcargs.items() if name in wanted}
     anyio.run(partial(pyfuncitem.obj, **arguments))
     return True
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    """An `xfail` mark expects a fault of the serve, and a run that checked nothing shows none."""
+    report = (yield).get_result()
+    if item.stash.get(NOT_CHECKED, False) and report.skipped and hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        del report.wasxfail

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -93,3 +94,59 @@ def test_with_no_option_it_skips_and_imports_nothing():
 def test_two_serves_are_refused(option):
     code, said = run_pytest(FIXTURE, option, "a", option, "b")
     assert (code, "is given twice" in said) == (4, True)
+
+
+UNCHECKED = """
+import asyncio
+import warnings
+import pytest
+
+async def greets(serve):
+    assert (await serve.chat("Say hello.")).text
+
+async def test_healthy(serve):
+    await asyncio.gather(greets(serve), greets(serve))
+    asyncio.create_task(greets(serve)).cancel()
+    warnings.warn("a warning of its own")
+
+async def test_forgets(serve):
+    assert serve.chat("Say hello.")
+
+async def test_forgets_the_second(serve):
+    await greets(serve)
+    reply = serve.chat("Say hello.")
+    assert reply
+
+@pytest.mark.filterwarnings("ignore")
+async def test_forgets_its_helper(serve):
+    await greets(serve)
+    greets(serve)
+
+async def test_forgets_to_gather(serve):
+    assert asyncio.gather(serve.chat("Say hello."), greets(serve))
+
+@pytest.mark.xfail
+async def test_expects_a_fault_and_forgets(serve):
+    assert serve.chat("Say hello.")
+"""
+
+
+def test_a_test_that_forgets_await_fails(sim):
+    _, said = run_pytest(UNCHECKED, "--preflight-url", sim().url)
+    assert "5 failed, 1 passed, 1 warning" in said, said
+    assert "PASSED test_mine.py::test_healthy" in said
+    runs = [json.loads(path.read_text()) for path in Path().glob("evidence/*/*/2*/preflight.json")]
+    causes = [{cause["finding"]["code"] for cause in run["causes"]} for run in runs]
+    assert sorted(causes, key=len) == [set(), *[{"nothing-checked"}] * 5]
+    assert "coroutine 'greets' was never awaited" in said
+
+
+def test_xfail_expects_a_fault_and_not_a_serve_that_is_down(sim):
+    source = f"import pytest\n@pytest.mark.xfail\n{FIXTURE}"
+    code, said = run_pytest(source, "--preflight-url", sim("special-token-leak").url)
+    assert (code, "1 xfailed" in said) == (0, True), said
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        url = f"127.0.0.1:{not_listening.getsockname()[1]}"
+        code, said = run_pytest(source, "--preflight-url", url)
+    assert (code, "INCONCLUSIVE unreachable" in said) == (1, True), said
