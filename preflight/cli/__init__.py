@@ -1,6 +1,5 @@
 """The command line: flags in, one call to the public API, a rendering and an exit code out."""
 
-import io
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from .. import __version__
 from ..errors import UsageError, suggest
 from . import evals, gate, history, measure, promote, replay, sim
 from .parsing import complain
+from .streams import forgiving_output
 
 COMMANDS = {
     str(command.name): command
@@ -75,26 +75,29 @@ def root() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
     if instruction := os.environ.get(_COMPLETION_VARIABLE):
         return shell_complete(root, {}, "preflight", _COMPLETION_VARIABLE, instruction)
-    # Not `root.main`, which would exit 1, our "fail", for a closed pipe or a Ctrl-C.
+    with forgiving_output():
+        try:
+            try:
+                return _invoke(list(sys.argv[1:] if argv is None else argv))
+            finally:
+                sys.stdout.flush()
+        except UsageError as error:
+            complain(str(error))
+            return 2
+        except KeyboardInterrupt:
+            return 130
+        except OSError as error:
+            complain(f"the result is not on record: {error}")
+            return 3
+
+
+def _invoke(words: list[str]) -> int:
+    # Not `root.main`, which would exit 1, our "fail", for a Ctrl-C.
     try:
-        with root.make_context("preflight", list(sys.argv[1:] if argv is None else argv)) as ctx:
+        with root.make_context("preflight", words) as ctx:
             code: int = root.invoke(ctx)
             return code
     except click.exceptions.Exit as done:
         return done.exit_code
-    except UsageError as error:
-        complain(str(error))
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 3
-    except OSError as error:
-        complain(f"the result is not on record: {error}")
-        return 3

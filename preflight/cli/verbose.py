@@ -3,16 +3,15 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from ..report.text import printable
 
 
 class _OneLineEach(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # A live progress line replaces sys.stderr, and a closed pipe must not stop a rollback.
-        with suppress(OSError):
-            print(printable(self.format(record)), file=sys.stderr)
+        # A live progress line replaces sys.stderr, so it is looked up for each record.
+        print(printable(self.format(record)), file=sys.stderr)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 
 from rich.live import Live
@@ -26,10 +26,9 @@ def _plain_lines(terminal: Terminal, describe: Callable[[], str]) -> Iterator[No
     began, ended = time.monotonic(), threading.Event()
 
     def tell() -> None:
-        with suppress(OSError):  # Whoever read the lines may have left.
-            while not ended.wait(LINE_EVERY_S):
-                elapsed = timedelta(seconds=round(time.monotonic() - began))
-                terminal.line((f"after {elapsed}, {describe()}", "dim"))
+        while not ended.wait(LINE_EVERY_S):
+            elapsed = timedelta(seconds=round(time.monotonic() - began))
+            terminal.line((f"after {elapsed}, {describe()}", "dim"))
 
     (thread := threading.Thread(target=tell)).start()
     try:

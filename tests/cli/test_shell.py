@@ -170,3 +170,36 @@ def test_a_signal_does_not_wait_for_a_file_to_be_read():
     ):
         process.send_signal(signal.SIGINT)
         assert process.wait(10) == 130
+
+
+def with_no_reader(*words):
+    """Run a command whose stdout and stderr are a pipe that nobody reads any more."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as pipe:
+        return subprocess.run(
+            [*PREFLIGHT, *words], stdout=pipe, stderr=pipe, check=False
+        ).returncode
+
+
+@pytest.mark.parametrize(
+    ("faults", "words", "code"),
+    [((), ["-v"], 0), ((), ["nightly", "--json"], 0), (("special-token-leak",), [], 1)],
+)
+def test_a_closed_pipe_changes_neither_the_exit_code_nor_the_files(faults, words, code, sim):
+    write_config(sim(*faults).url, 'checks = ["smoke"]\nnightly_checks = ["smoke"]')
+    files = ["--output", "out.json", "--markdown", "out.md"]
+    assert with_no_reader(*words, "--tier", "fast", *files) == code
+    assert all(Path(name).read_text() for name in files[1::2])
+
+
+@pytest.mark.parametrize(("word", "code"), [("--help", 0), ("checks", 0), ("nigthly", 2)])
+def test_a_closed_pipe_does_not_change_the_exit_code_of_other_commands(word, code):
+    assert with_no_reader(word) == code
+
+
+@pytest.mark.parametrize(("redirect", "code"), [(">&- 2>&-", 0), (">/dev/full", 3)])
+def test_a_closed_stdout_is_no_error_and_a_full_disk_is(redirect, code):
+    words = [*PREFLIGHT, "pool", "--pool-tokens", "64k", "--json"]
+    done = subprocess.run(["sh", "-c", f'"$@" {redirect}', "sh", *words], check=False)
+    assert done.returncode == code
