@@ -137,6 +137,7 @@ def test_a_spend_log_reads_the_same_as_csv_and_as_a_page_of_the_api():
     assert (
         read(table).ttft_ms.tolist() == read(json.dumps({"data": rows})).ttft_ms.tolist() == ttfts
     )
+    assert read(table.upper()).ttft_ms.tolist() == ttfts
 
 
 def test_a_spend_log_has_no_ttft_for_what_was_unstreamed_or_cached_and_one_route():

@@ -19,6 +19,12 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,]\d{3})+")
 _THREE_DECIMALS = re.compile(r"\.\d{3}\s")
 # Nanoseconds since 1970 are the largest figures that a record holds.
 _LARGEST = 1e19
+# A SQL export may fold the case of LiteLLM's camelCase columns, which joins their words.
+_CASE_FOLDED = {
+    "starttime": "start_time",
+    "completionstarttime": "completion_start_time",
+    "endtime": "end_time",
+}
 
 
 class CellError(ValueError):
@@ -33,7 +39,8 @@ class CellError(ValueError):
 def column_name(heading: str) -> str:
     """`TTFT (ms)` and `ttftMs` are `ttft_ms`."""
     parted = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", heading)
-    return re.sub(r"[^a-z0-9]+", "_", parted.lower()).strip("_")
+    name = re.sub(r"[^a-z0-9]+", "_", parted.lower()).strip("_")
+    return _CASE_FOLDED.get(name, name)
 
 
 def each_cell(read: Callable[[Any], T], cells: Sequence[Any]) -> list[T]:

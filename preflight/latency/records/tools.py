@@ -74,7 +74,7 @@ def _bench_serve(run: Json) -> Iterator[Json]:
         yield ({"start": start} if run.get("start_times") else {}) | {
             "status": "error" if error or not ttft else "ok",
             "ttft_ms": number(ttft, "ttfts") * 1000 if ttft else None,
-            "gaps_ms": [gap * 1000.0 for gap in gaps or ()],
+            "gaps_ms": [float(gap) * 1000 for gap in gaps or ()],
             "prompt_tokens": prompt,
             "cached_tokens": cached,
             "output_tokens": output,
