@@ -124,7 +124,7 @@ def test_a_key_is_masked_however_it_is_escaped(marks, escape):
 def test_a_key_that_is_cut_short_or_in_base64_is_masked(monkeypatch):
     monkeypatch.setenv("KEY", key := "Zq9x/AbCdEfGh+IjKlMn&OpQrStUv==")
     redact = Tier(base_url="x", api_key_env="KEY").redactor()
-    assert redact(key[:-4]) == "[secret][secret]rSt"
+    assert redact(key[:-4]) == "[secret]"
     assert redact(base64.b64encode(key.encode()).decode()) == "[secret]=="
 
 
