@@ -60,7 +60,7 @@ def test_prometheus_counts_its_503s_and_reads_its_time_for_each_token(url, cli):
         Path(f"{job}.json").write_text(f'[{{"targets": ["{url.split("/")[2]}"]}}]')
         time.sleep(25)  # Only growth after a series' first step counts.
         load = ["--requests", requests, "--concurrency", streams, *LOAD]
-        # One that is turned away after its stream has begun is a 200, and is in no counter.
+        # One that is turned away after its stream has begun is a 200, and is no counted error.
         cli("bench", "--base-url", url, *load, "--records", "sent.jsonl")
         errors = Path("sent.jsonl").read_text().count("http-error")
         time.sleep(3)
@@ -75,4 +75,5 @@ def test_prometheus_counts_its_503s_and_reads_its_time_for_each_token(url, cli):
     assert errors[0] == 0 < errors[1]
     assert (outcome.json["control"]["errors"], outcome.json["canary"]["errors"]) == errors
     assert (outcome.exit, "canary-errors-higher" in outcome.codes) == (1, True)
-    assert outcome.codes.isdisjoint({"errors-unknown", "itl-per-step"})
+    assert "itl-per-step" not in outcome.codes
+    assert not any("has no count" in found["message"] for found in outcome.findings)
