@@ -11,7 +11,6 @@ import anyio
 from ..config.env_file import read_env_file
 from ..config.file import DEFAULT_PATH, Config, Sections
 from ..config.text import read_text
-from ..config.tier import Tier
 from ..errors import UsageError
 from ..evidence.document import Finding
 from ..evidence.files import require_writable, write_atomic
@@ -19,8 +18,10 @@ from ..report.text import printable
 from ..routers import read_routes
 from ..routers.base import Backend
 from ..routers.files import UnparsedError, load
+from ..routers.serves import bare_tier
 from ..routers.starter import starter_from, why_left_out
 from ..wire.apis import api_in_place_of_chat, spoken_by
+from ..wire.protocols import PROTOCOLS
 from ..wire.protocols.base import CONVERSATION
 from ..wire.target import Target, UnreachableError, connect, discover
 from .observer import SILENT, Observer
@@ -122,7 +123,9 @@ async def _from_router(source: Path, env_file: Path | None, path: Path, dry_run:
         raise UsageError(f"`from_router`: {error}") from None
     if routes is None:
         raise UsageError(f"{source} is no LiteLLM config, and has no [[router.tiers]]")
-    starter = starter_from(replace(routes, backends=await _with_modes(routes.backends)))
+    rows, notes = await _ask_serves(routes.backends)
+    starter = starter_from(replace(routes, backends=rows))
+    starter.notes += notes
     if not starter.tables:
         raise UsageError(" ".join([f"{source} names no serve to gate.", *starter.notes[:5]]))
     text, tiers = starter.text(source, path.parent), tuple(starter.tables)
@@ -131,24 +134,57 @@ async def _from_router(source: Path, env_file: Path | None, path: Path, dry_run:
     return NewConfig(path, tiers[0], text, [], tiers, tuple(starter.notes))
 
 
-async def _with_modes(rows: list[Backend]) -> list[Backend]:
-    """Most rows don't say what they are for, so their serves are asked. No key is sent."""
+async def _ask_serves(rows: list[Backend]) -> tuple[list[Backend], list[str]]:
+    """Fill in each row's API and window from its serve. Also return notes for the operator."""
     found, turns = list(rows), anyio.Semaphore(_ROWS_AT_ONCE)
+    limits: dict[int, int | None] = {}
+
+    def note_window(index: int, target: Target) -> None:
+        limits[index] = target.identity.context_limit
+        windows = filter(None, [rows[index].window, _usable_window(target)])
+        found[index] = replace(found[index], window=min(windows, default=None))
 
     async def ask(index: int, row: Backend) -> None:
-        tier = Tier(base_url=row.base_url or "", model=row.model)
         async with turns:
             with (
                 anyio.move_on_after(_ROW_PATIENCE_S),
                 contextlib.suppress(UnreachableError, UsageError),
             ):
-                found[index] = replace(row, mode=await api_in_place_of_chat(await discover(tier)))
+                target = await discover(bare_tier(row))
+                # A slow serve may not answer in time, so its listed window is taken first.
+                target.identity = await target.engine.identify(target.client, target.card)
+                note_window(index, target)
+                if row.mode is None and (api := await api_in_place_of_chat(target)):
+                    found[index], target = replace(row, mode=api), target.over(api)
+                await target.identify()
+                note_window(index, target)
 
     async with anyio.create_task_group() as group:
         for index, row in enumerate(rows):
-            if row.mode is None and not why_left_out(row):
+            if not why_left_out(row):
                 group.start_soon(ask, index, row)
-    return found
+    notes = []
+    for index, row in enumerate(rows):
+        if why_left_out(row) or not PROTOCOLS[found[index].api].generates:
+            continue
+        route, limit = _quoted(row.route), limits.get(index)
+        if not found[index].window:
+            notes.append(
+                f"A serve of {route} did not tell its window; set needle_ctx if under 32k."
+            )
+        elif limit and row.window and limit < row.window:
+            notes.append(
+                f"The router promises {row.window} tokens for {route}; a serve holds {limit}."
+            )
+    return found, list(dict.fromkeys(notes))
+
+
+def _usable_window(target: Target) -> int | None:
+    """Return the window to prove. A thinking model needs room to reason on top of it."""
+    limit = target.identity.context_limit
+    if not limit or not target.protocol.generates:
+        return None
+    return max(512, limit - (min(target.tier.reasoning_tokens, limit // 4) if target.thinks else 0))
 
 
 def _require_new(path: Path) -> None:
@@ -159,8 +195,6 @@ def _require_new(path: Path) -> None:
 
 def _config_text(target: Target, spoken: list[str]) -> str:
     tier, limit = target.tier, target.identity.context_limit
-    # A thinking model needs room to reason on top of the window.
-    room = limit and limit - (min(tier.reasoning_tokens, limit // 4) if target.thinks else 0)
     key = f'api_key_env = "{tier.api_key_env}"' if tier.api_key_env else '# api_key_env = "API_KEY"'
     protocols = [target.over(api).protocol for api in tier.api]
     template = _TEMPLATE + _WINDOW * any(each.generates for each in protocols)
@@ -176,7 +210,7 @@ def _config_text(target: Target, spoken: list[str]) -> str:
         model=_quoted(target.model),
         api_key_env=key + "\n",
         window=f"this serve holds {limit:,}" if limit else "this serve does not tell its limit",
-        needle_ctx=max(512, min(tier.needle_ctx, room or tier.needle_ctx)),
+        needle_ctx=min(tier.needle_ctx, _usable_window(target) or tier.needle_ctx),
         thinks=f"With none, this model {'thinks' if target.thinks else 'does not think'}.",
     )
 

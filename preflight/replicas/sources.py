@@ -9,9 +9,9 @@ import anyio
 from ..config.file import Config
 from ..config.tier import Tier
 from ..errors import UsageError
-from ..routers import ROUTERS
 from ..routers.base import Backend, Routes
 from ..routers.proof import live_routes
+from ..routers.running import WithheldError, running_routes
 from ..wire.client import ROUTE_TIMEOUT_S, Client
 from ..wire.commands import LONGEST_OUTPUT, CommandError, run_command
 
@@ -70,16 +70,11 @@ async def _from_router(config: Config, tier: Tier, candidate: Routes | None) -> 
 
 async def _running(client: Client, route: str | None) -> list[Backend] | None:
     """None where the router keeps no list, or is not running."""
-    withheld = []
-    for kind in (each for each in ROUTERS if each.backends_path):
-        reply = await client.fetch(kind.backends_path)
-        if (backends := kind.backends(reply.json, route)) is not None:
-            return backends
-        if reply.status in (401, 403, 429) or (reply.status or 0) >= 500:
-            withheld.append(f"{kind.backends_path} answers HTTP {reply.status}")
-    if withheld:
-        raise NotFoundError(f"the router's list can't be read: {withheld[0]}")
-    return None
+    try:
+        routes = await running_routes(client, route)
+    except WithheldError as error:
+        raise NotFoundError(f"the router's list can't be read: {error}") from None
+    return routes.of(route or "") if routes else None
 
 
 async def _from_dns(tier: Tier) -> list[Found]:

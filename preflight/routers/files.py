@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -45,9 +46,12 @@ def parse(path: Path, text: str) -> Any:
         raise UnparsedError(f"{path} is not valid {'TOML' if is_toml else 'YAML'}{line}") from None
 
 
-def load(live: Path, text: str, name: Path | None = None) -> RouterConfig:
+def load(
+    live: Path, text: str, name: Path | None = None, kept: Mapping[Path, bytes] = {}
+) -> RouterConfig:
     """`text` as the router would read it at `live`. Errors call it `name`.
 
+    `kept` holds earlier contents of included files, to be read in place of those on disk.
     LiteLLM joins the lists of included files, and lets their other top-level keys replace ours.
     """
     # The router goes by the live file's suffix; a candidate may be called router.yaml.new.
@@ -59,12 +63,11 @@ def load(live: Path, text: str, name: Path | None = None) -> RouterConfig:
     while waiting:
         if (path := waiting.popleft()) in included or path == _plain(live):
             continue
-        if not path.is_file():
+        if path not in kept and not path.is_file():
             raise UnparsedError(f"it includes {path}, and there is no such file")
         if len(included) >= _MOST_INCLUDES:
             raise UnparsedError(f"it includes over {_MOST_INCLUDES} files")
-        with path.open("rb") as file:
-            included[path] = file.read(2 * LARGEST_FILE + 4)
+        included[path] = kept[path] if path in kept else _read(path)
         if not isinstance(more := parse(path.with_suffix(".yaml"), decoded(included[path])), dict):
             raise UnparsedError(f"it includes {path}, which is empty or no YAML mapping")
         waiting += _includes(more, path, live)
@@ -72,6 +75,11 @@ def load(live: Path, text: str, name: Path | None = None) -> RouterConfig:
             joins = isinstance(value, list) and isinstance(merged.get(key), list)
             merged[key] = merged[key] + value if joins else value
     return RouterConfig(merged, included)
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(2 * LARGEST_FILE + 4)
 
 
 def _includes(tables: dict[str, Any], declared_in: Path, root: Path) -> list[Path]:

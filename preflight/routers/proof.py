@@ -21,19 +21,23 @@ from ..wire.metrics import Activity
 from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Reply
 from ..wire.stand_ins import CACHED, FELL_BACK, fell_back
-from ..wire.target import Target
+from ..wire.target import Target, fresh_prompt
 from . import ROUTERS, read_routes
 from .base import Backend, Routes
 from .files import UnparsedError, load
+from .running import ids_of, listed_routes, tries_for
 
 ROUTE_CHECK = "route"
-# With n replicas picked at random, 7n tries all miss one of them about once in a thousand.
-_TRIES_A_REPLICA = 7
 _TRIES_UNDER_NOISE = 3
 _COUNTER_LAG_S = 2
 _POLL_S = 0.1
 # Through a router these mean that the route is broken, whatever they would mean directly.
 _REFUSALS = ("model-not-found", "http-error", "unreachable", "serve-loading", "rate-limited")
+_ONLY_SIBLINGS = (
+    "The router sent every request to other replicas. Check this row's weight, order and tags, "
+    "and the router's log for a cooldown. With a LiteLLM key that may read /model/info and call "
+    "any model, the row is asked by its id."
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class RouteProof:
 
     def __init__(self, target: Target, router: Router) -> None:
         self.siblings = _siblings(target.tier, router)
+        self.tries = _tries(target.tier, router, len(self.siblings))
         self._target = target
         self._header = router.proof_header.lower()
         self._before = Activity()
@@ -112,8 +117,12 @@ async def prove_route(serve: Serve) -> None:
         serve.skip("the tier has no route, or the config has no [router]")
     proof = RouteProof(session.target, router)
     routed = Serve(asker.via(through_router(session.target, router, route)), scorecard)
+    row_id = await _id_of_own_row(session.target, router, route) if proof.siblings else None
+    pinned = routed
+    if row_id:
+        pinned = Serve(asker.via(through_router(session.target, router, row_id)), scorecard)
     for with_tool in (False, True):
-        found = await _reach_this_serve(routed, proof, with_tool)
+        found = await _reach_this_serve(routed, pinned, proof, with_tool)
         if found is None:
             return
         if found.to == "this serve":
@@ -121,7 +130,29 @@ async def prove_route(serve: Serve) -> None:
         else:
             why = f"no reply to {route!r} was shown to come from this serve: {found.how}"
             waiver = router.waive_proof if found.to == "unknown" else None
-            scorecard.report("route-unproven", why).waived = waiver
+            unproven = scorecard.report("route-unproven", why)
+            unproven.waived = waiver
+            if found.to == "sibling":
+                unproven.fix = _ONLY_SIBLINGS
+
+
+async def _id_of_own_row(target: Target, router: Router, route: str) -> str | None:
+    """Return a model name that selects this serve's row, if the router lets us use one."""
+    row = Backend(route, target.tier.addresses[0], None)
+    for row_id in ids_of(row, await listed_routes(Client(router), route)):
+        pinned = through_router(target, router, row_id)
+        reply = await pinned.ask(pinned.short_request(fresh_prompt()))
+        if reply.ok and row.is_at(reply.headers.get(router.proof_header.lower())):
+            return row_id
+    return None
+
+
+def _tries(tier: Tier, router: Router, siblings: int) -> int:
+    if not siblings:
+        return _TRIES_UNDER_NOISE
+    routes = live_routes(router, tier)
+    share = routes.share(tier.route or "", tier.addresses[0]) if routes else 0
+    return tries_for(min(share or 1, 1 / (1 + siblings)))
 
 
 async def ask_as_routed(serve: Serve) -> None:
@@ -133,11 +164,13 @@ async def ask_as_routed(serve: Serve) -> None:
 
 
 async def _reach_this_serve(
-    routed: Serve, proof: RouteProof, with_tool: bool
+    routed: Serve, pinned: Serve, proof: RouteProof, with_tool: bool
 ) -> Attribution | None:
-    """The last attribution; or None, where a finding has been reported."""
-    replicas = 1 + len(proof.siblings)
-    for _ in range(_TRIES_A_REPLICA * replicas if proof.siblings else _TRIES_UNDER_NOISE):
+    """Return the last attribution, or None if a finding has been reported.
+
+    The first try goes by the route's name, as a client's does. The others go by `pinned`.
+    """
+    for _ in range(proof.tries):
         await proof.get_ready()
         reply, expected, right = await _ask(routed, with_tool, _REFUSALS)
         if reply.failure and reply.failure.code in (CACHED, FELL_BACK):
@@ -153,6 +186,7 @@ async def _reach_this_serve(
             return None
         if found.to == "this serve":
             break
+        routed = pinned
     return found
 
 

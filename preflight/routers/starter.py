@@ -17,7 +17,7 @@ from .base import Backend, Routes
 _SMALLEST_WINDOW = 512
 _HEAD = """\
 # Written by `preflight init --from-router`. Gate every tier with: preflight --all
-# A tier must hold a window of 32k tokens, unless its needle_ctx says otherwise.
+# needle_ctx is the window that a tier must hold: 32k tokens, where it is not set.
 """
 _ROUTER = """
 # For the `route` check and for `promote`, describe the router itself:
@@ -42,7 +42,7 @@ class Starter:
 
 
 def starter_from(routes: Routes) -> Starter:
-    """No value of a key is read, so none can be copied."""
+    """Write a tier for each route. The value of a key is never copied."""
     starter = Starter()
     # A tier has one model, one API and one key, so rows that differ in those are tiers apart.
     groups = defaultdict[object, list[Backend]](list)
@@ -60,10 +60,18 @@ def starter_from(routes: Routes) -> Starter:
 
 
 def why_left_out(row: Backend) -> str | None:
+    if not row.has_provider and row.base_url and not row.hosted:
+        return "its model names no provider, so LiteLLM skips the row"
     if row.hosted:
         return "it goes to a hosted provider"
     if not row.route or "*" in row.route:
         return "it names no one route"
+    if not row.base_url and row.stored_credential and not row.url_variable:
+        return (
+            f"its address is in the credential {_quoted(row.stored_credential)}, which LiteLLM "
+            "keeps in its database. Ask the running router for it with GET /credentials and the "
+            "master key, then run `preflight init --base-url URL`"
+        )
     if not row.base_url:
         what = f"the variable {_quoted(row.url_variable)}" if row.url_variable else "its address"
         return f"{what} is not set here; export it, or pass --env-file"

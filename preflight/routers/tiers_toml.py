@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..wire.untrusted import Json, as_dict, as_dicts
-from .base import Backend, RouterKind, Routes, as_name, resolved, variable_in
+from .base import Backend, RouterKind, Routes, as_name, digest_of, resolved, variable_in
 
 
 class TiersToml(RouterKind):
@@ -18,6 +18,7 @@ class TiersToml(RouterKind):
                 resolved(row.get("base_url"), variables),
                 resolved(row.get("model"), variables),
                 url_variable=variable_in(row.get("base_url")),
+                digest=digest_of(row),
             )
             for row in as_dicts(router["tiers"])
         ]

@@ -60,9 +60,18 @@ def test_from_sglang_router(sim, from_router):
     own, bad, other = sim(), sim("nan-exclamations"), sim()
     root = bad.url.removesuffix("/v1")
     workers = [{"url": f"{root}@{rank}", "model_id": "unknown"} for rank in (0, 1)]
-    workers += [{"url": other.url, "model_id": "big"}, {"url": other.url, "worker_type": "prefill"}]
+    workers += [{"url": other.url, "worker_type": "prefill"}]
     outcome = from_router(own, {"/workers": {"workers": workers}})
     assert verdicts(outcome) == {own.url: "pass", bad.url: "fail"}
+
+
+@pytest.mark.parametrize(("routers", "causes"), [(5, []), (1, ["model-not-found"])])
+def test_a_worker_of_another_model_is_a_replica_unless_igw_is_on(routers, causes, sim, from_router):
+    own, stray = sim(model="fast"), sim(model="big")
+    workers = [{"url": own.url, "model_id": "fast"}, {"url": stray.url, "model_id": "big"}]
+    pages = {"/workers": {"workers": workers}, "/get_server_info": {"routers_count": routers}}
+    outcome = from_router(own, pages)
+    assert (outcome.causes, outcome.exit == 0) == (causes, not causes)
 
 
 def test_from_the_routers_file_where_the_router_lists_none(sim, from_router):

@@ -5,9 +5,10 @@ import pytest
 import yaml
 
 from preflight.config.env_file import read_env_file
+from tests.conftest import ROOT
+from tests.live.servers import free_port
 
-# A row that says what it is for is not asked.
-CHAT = {"mode": "chat"}
+INPUTS = ROOT / "tests" / "inputs"
 
 
 def row(route, model, info=None, **params):
@@ -54,28 +55,63 @@ def test_from_a_routers_config_to_a_verdict_in_two_commands(sim, cli, monkeypatc
         (row("x", "azure/gpt", api_base="https://azure.invalid"), "hosted provider"),
         (row("x", "openai/m", api_base="https://openrouter.ai/api/v1"), "hosted provider"),
         (row("x", "openai/m", api_base="os.environ/NOT_SET"), '"NOT_SET" is not set'),
+        (row("x", "acme/m", api_base="http://a.invalid"), "names no provider"),
         (row("x/*", "openai/*", api_base="http://a.invalid"), "no one route"),
         (row("x", "openai/m", {"mode": "audio_speech"}, api_base="http://a.invalid"), "its API"),
         (row("x", "openai/m", api_base="http://me:hunter2@a.invalid"), "holds credentials"),
         (row("x", "openai/m", api_base="http://a.invalid/sk-hunter2/v1"), "hold a key"),
     ],
 )
-def test_what_is_left_out_gets_a_note(cli, left_out, why, monkeypatch):
+def test_what_is_left_out_gets_a_note(cli, sim, left_out, why, monkeypatch):
     for name in ("OPENAI_BASE_URL", "OPENAI_API_BASE"):
         monkeypatch.delenv(name, raising=False)
-    kept = row("a\n[b]", "openai/m", CHAT, api_base="http://a.invalid/llama-3.1-70b-instruct/v1")
+    kept = row(
+        "a\n[b]", "openai/m", api_base=sim().url.replace("/v1", "/llama-3.1-70b-instruct/v1")
+    )
     write("r.yaml", kept, left_out)
     text = cli("init", "--from-router", "r.yaml", "--dry-run").out
     assert [tier["route"] for tier in tomllib.loads(text)["tiers"].values()] == ["a\n[b]"]
     assert (why in text, "hunter2" in text) == (True, False)
 
 
-def test_rows_that_differ_in_their_model_are_tiers_apart(cli):
-    write(
-        "r.yaml", *(row("a.b", f"openai/{m}", CHAT, api_base=f"http://{m}.invalid") for m in "xy")
-    )
+def test_rows_that_differ_in_their_model_are_tiers_apart(cli, sim):
+    write("r.yaml", *(row("a.b", f"openai/{m}", api_base=sim(model=m).url) for m in "xy"))
     tiers = tomllib.loads(cli("init", "--from-router", "r.yaml", "--dry-run").out)["tiers"]
     assert {name: each["model"] for name, each in tiers.items()} == {"a.b": "x", "a.b-2": "y"}
+
+
+@pytest.mark.parametrize(
+    ("declared", "window", "is_overpromised"),
+    [(None, 8192, False), ("4096", 4096, False), (16384, 8192, True)],
+)
+def test_a_serve_is_asked_for_its_window(declared, window, is_overpromised, sim, cli):
+    serve, info = sim(context=8192, api_key="sk-small-1"), {"max_input_tokens": declared}
+    write("r.yaml", row("fast", "openai/sim", info, api_base=serve.url, api_key="sk-small-1"))
+    made = cli("init", "--from-router", "r.yaml")
+    text = Path("preflight.toml").read_text()
+    assert tomllib.loads(text)["tiers"]["fast"]["needle_ctx"] == window
+    assert ("The router promises" in made.out, "sk-small" in text) == (is_overpromised, False)
+    serve.settings.api_key = None
+    assert cli("--checks", "needle").exit == 0
+
+
+def test_a_serve_that_is_down_still_gets_its_tier(cli):
+    write("r.yaml", row("fast", "openai/sim", api_base=f"http://127.0.0.1:{free_port()}/v1"))
+    text = cli("init", "--from-router", "r.yaml", "--dry-run").out
+    assert (list(tomllib.loads(text)["tiers"]), "not tell its window" in text) == (["fast"], True)
+
+
+def test_a_rerank_row_keeps_its_quoted_window(sim, cli):
+    text = (INPUTS / "litellm-rerank-row.yaml").read_text()
+    Path("r.yaml").write_text(text.replace("http://127.0.0.1:25001", sim().url[:-3]))
+    tier = tomllib.loads(cli("init", "--from-router", "r.yaml", "--dry-run").out)["tiers"]["rerank"]
+    assert (tier["api"], tier["needle_ctx"]) == ("rerank", 512)
+
+
+def test_addresses_in_the_routers_database_are_explained(cli):
+    outcome = cli("init", "--from-router", INPUTS / "litellm-credentials-in-db.yaml")
+    assert (outcome.exit, "--env-file" in outcome.err) == (2, False)
+    assert all(part in outcome.err for part in ('"box-a"', "its database", "GET /credentials"))
 
 
 @pytest.mark.parametrize(
