@@ -1,6 +1,6 @@
 """Verify evidence, change the router, and account for GPU memory."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..config import units
@@ -14,7 +14,8 @@ from ..gate.plan import make_plan
 from ..gpus.ledger import take_ledger
 from ..promote.promotion import Promotion, Terms
 from ..promote.rollback import Rollback
-from ..promote.verify import verify
+from ..promote.verify import RESTART_UNKNOWN, verify
+from ..replicas.gate import open_gate
 from ..replicas.members import find_members
 from .observer import SILENT, Observer
 from .settings import choose_tier, open_config, seconds, warn_unused
@@ -32,7 +33,10 @@ async def run_verify(
     observer: Observer = SILENT,
     **settings: object,
 ) -> Verification:
-    """Say whether stored evidence vouches for the serve that is running now."""
+    """Say whether stored evidence vouches for the serve that is running now.
+
+    A serve that reports no start time may have restarted unseen, so it is gated again.
+    """
     loaded, store = open_config(config, evidence_dir)
     max_age = seconds("max_age", max_age)
     warn_unused(observer, settings, ["seed"], "verify plants no value")
@@ -46,6 +50,13 @@ async def run_verify(
     await verify(
         result, plan, store, max_age, allow_simulated, Path(evidence) if evidence else None
     )
+    if any(found.code == RESTART_UNKNOWN for found in result.findings):
+        observer.tell("the serve does not report when it started, so it is gated again")
+        gate = await open_gate(plan, store)
+        with observer.progress(gate.describe):
+            run = await gate.run(tell=observer.tell)
+        result.findings.clear()
+        await verify(result, plan, store, max_age, allow_simulated, just_run=run.run_id)
     return result
 
 
@@ -53,6 +64,7 @@ async def run_promote(
     tier: str | Tier | None = None,
     *,
     candidate: Path | str,
+    remove_route: str | Sequence[str] = (),
     yes: bool = False,
     max_age: float | str = "1h",
     allow_simulated: bool = False,
@@ -65,12 +77,17 @@ async def run_promote(
 ) -> Receipt:
     """Gate a tier, install `candidate` as the router's config, and prove the route or undo it.
 
-    Nothing is changed without `yes`, or the observer's confirmation.
+    Nothing is changed without `yes`, or the observer's confirmation. `remove_route` names the
+    routes that the candidate is meant to drop.
     """
     loaded, store = open_config(config, evidence_dir)
     plan = make_plan(loaded, choose_tier(loaded, tier, settings))
     terms = Terms(
-        Path(candidate), seconds("max_age", max_age), allow_simulated, _reported(used_mib, loaded)
+        Path(candidate),
+        seconds("max_age", max_age),
+        allow_simulated,
+        _reported(used_mib, loaded),
+        (remove_route,) if isinstance(remove_route, str) else tuple(remove_route),
     )
     promotion = Promotion(plan, store, observer, terms, dry_run=dry_run, yes=yes)
     observer.began(promotion.receipt, store.root)

@@ -9,7 +9,7 @@ import preflight
 
 from . import flags
 from .flags import with_variables
-from .parsing import command, flag, switch
+from .parsing import command, flag, repeatable, switch
 
 if TYPE_CHECKING:
     from .console import Console
@@ -34,6 +34,7 @@ def verify(console: Console, **given: Any) -> int:
     *flags.SERVE,
     flags.REPLICA,
     flag("--candidate", "FILE", "the router's new config", required=True),
+    repeatable("--remove-route", "NAME", "a route that the candidate is meant to drop"),
     flags.YES,
     *flags.EVIDENCE_TERMS,
     flags.USED_MIB,
@@ -48,7 +49,7 @@ def promote(console: Console, **given: Any) -> int:
     "return to the router config before the last promotion",
     flags.tier("the tier that was promoted last"),
     flags.YES,
-    switch("--force", "even if the config was edited since"),
+    switch("--force", "even if the config was edited since, or its old serves are down"),
     *flags.REQUESTS,
     *flags.STORE,
     *flags.OUTPUT,

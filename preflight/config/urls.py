@@ -15,6 +15,14 @@ def same_serve(one: str, other: str) -> bool:
     return address_of(one) == address_of(other)
 
 
+def same_host(one: str, other: str) -> bool:
+    """Return whether two URLs name one machine. A URL that can't be read matches none."""
+    try:
+        return host_of(units.base_url(one)) == host_of(units.base_url(other))
+    except ValueError:
+        return False
+
+
 def shown(url: str) -> str:
     """A URL from a router's config or headers, with no part that could be a secret."""
     scheme, rest = _without_credentials(url)

@@ -7,7 +7,7 @@ import os
 import shlex
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -29,7 +29,8 @@ from ..wire.commands import CommandError
 from ..wire.reply import Reply
 from ..wire.target import out_of_time
 from .diff import masking_for
-from .journal import Change, Journal, LockedError, digest
+from .includes import unrestored
+from .journal import Change, Journal, LockedError
 from .router import RouterControl, Way, ways_of
 from .version import Version
 
@@ -161,9 +162,9 @@ class RouterChange(ABC):
         if not self._note(name, findings, detail):
             raise StepFailedError
 
-    def _read(self, path: Path) -> Version:
+    def _read(self, path: Path, kept: Mapping[Path, bytes] = {}) -> Version:
         """From here on its secrets are masked, wherever they turn up."""
-        version = Version.read(path, self._journal.live)
+        version = Version.read(path, self._journal.live, kept)
         self._mask |= masking_for(self._journal.live, version).redactor()
         return version
 
@@ -234,16 +235,12 @@ class RouterChange(ABC):
             "restore", [*(failed if trouble else []), *self._unrestored(change)], detail
         )
 
-    def _unrestored(self, change: Change) -> Iterator[Finding]:
-        """Included files are other people's to write, so a rollback leaves them as they are."""
-        for name, version in change.old_included.items():
-            path = Path(name)
-            if not path.is_file() or digest(path.read_bytes()) != version:
-                seen = f"{path} has changed since the old config was live"
-                copy = shlex.join(["cp", str(self._journal.kept(version)), name])
-                yield finding(
-                    "include-not-restored", seen, fix=f"To restore it: `{copy}`, and reload."
-                )
+    def _unrestored(self, change: Change) -> list[Finding]:
+        return list(unrestored(self._journal, change, self._route_of(change)))
+
+    def _route_of(self, change: Change) -> str | None:
+        tiers = [self._tier, *self._config.tiers()]
+        return next((tier.route for tier in tiers if tier.name == change.tier), None)
 
     def _by_hand(self, change: Change) -> str:
         copy = shlex.join(["cp", str(self._journal.kept(change.old)), str(self._journal.live)])

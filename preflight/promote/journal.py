@@ -30,6 +30,15 @@ class Change(BaseModel):
     # The digests of the files that each config included at the time, by path.
     old_included: dict[str, str] = {}
     new_included: dict[str, str] = {}
+    # Serves that an included file named already, though the running router did not use them yet.
+    early_serves: list[str] = []
+    # Whether the tier's route answered before the change.
+    route_worked: bool = True
+
+    @property
+    def changed_anything(self) -> bool:
+        before, after = (self.old, self.old_included), (self.new, self.new_included)
+        return before != after or bool(self.early_serves)
 
 
 class State(BaseModel):
@@ -79,18 +88,21 @@ class Journal:
 
     def last_change(self) -> Change | None:
         """A promotion of the config that was live already left nothing to undo."""
-        return next(
-            (each for each in reversed(self.state.promotions) if each.old != each.new), None
-        )
+        changes = reversed(self.state.promotions)
+        return next((change for change in changes if change.changed_anything), None)
 
     def begin_undoing(self) -> None:
-        while (change := self.state.promotions.pop()).old == change.new:
+        while not (change := self.state.promotions.pop()).changed_anything:
             pass
         self.begin(change)
 
     def last_included(self, paths: Iterable[Path]) -> dict[Path, bytes]:
         """Those of the files that the last promotion kept, as they were then."""
         digests = self.state.promotions[-1].new_included if self.state.promotions else {}
+        return self.included(paths, digests)
+
+    def included(self, paths: Iterable[Path], digests: dict[str, str]) -> dict[Path, bytes]:
+        """Return the kept copies of those files that have a digest."""
         copies = {path: self.kept(digests.get(str(path.absolute()), "none")) for path in paths}
         return {path: copy.read_bytes() for path, copy in copies.items() if copy.is_file()}
 

@@ -9,36 +9,44 @@ from pathlib import Path
 import anyio
 
 from ..config.text import read_text
+from ..config.tier import Tier
+from ..config.urls import same_serve
 from ..errors import UsageError
 from ..evals.drift_prompts import DRIFT
 from ..evals.reference import NewReference, reference_of
 from ..evidence.codes import Effect, advise, finding
-from ..evidence.document import over
+from ..evidence.document import Finding
 from ..evidence.promotion import Ledger, Receipt, Verification
+from ..evidence.run import Run
 from ..evidence.store import Store, UnreadableError, read
 from ..gate.attempt import Attempt
 from ..gate.check import Check
 from ..gate.plan import Plan, Step
+from ..gate.runner import Gate
 from ..gate.session import Session
 from ..gpus.ledger import take_ledger
 from ..prompts.plant import seed_of
-from ..replicas.gate import gate_of
+from ..replicas.gate import ReplicaGate, gate_of
 from ..replicas.members import Members, find_members
 from ..replicas.merge import named
-from ..routers import ROUTERS, read_routes
-from ..routers.proof import ROUTE_CHECK, RouteProof, prove_route
-from ..wire.reply import Reply
+from ..routers import ROUTERS
+from ..routers.base import Backend, Routes
+from ..routers.proof import ROUTE_CHECK, RouteProof, prove_route, siblings_in
+from ..routers.running import listed_routes
 from ..wire.target import Target, UnreachableError, connect
+from .added import AddedServes, direct_plan
 from .admission import objections_to
 from .canary import judge_canary
 from .candidate import judge_candidate
 from .change import Operator, RouterChange, StepFailedError
 from .diff import masked_diff
+from .edits import NO_ROUTES, Edits, describe
 from .evals import judge_comparison
 from .journal import Change, digest
+from .keys import refused_keys
+from .others import OtherRoutes, not_checked
 from .router import Way
 from .tenants import Tenants
-from .untiered import not_checked, untiered_routes
 from .verify import verify
 
 _log = logging.getLogger(__name__)
@@ -51,6 +59,7 @@ class Terms:
     max_age: float
     allow_simulated: bool
     used_mib: Mapping[str, int] = field(default_factory=dict)
+    remove_routes: tuple[str, ...] = ()
 
 
 class Promotion(RouterChange):
@@ -79,6 +88,11 @@ class Promotion(RouterChange):
         read_text(terms.candidate)  # Refuses a file that is missing, or is no text.
         # What is installed is what was checked and shown.
         self._new = self._read(terms.candidate)
+        # The live config, with its included files as the last promotion saw them.
+        self._before = self._old
+        self._edits = Edits(NO_ROUTES, NO_ROUTES)
+        self._has_unrecorded_includes = False
+        self._gated: list[Backend] = []
         if terms.candidate.samefile(self._journal.live):
             raise UsageError("`candidate` is the live config itself; edit a copy of it")
         self.receipt.candidate, self.receipt.new_digest = str(terms.candidate), self._new.digest
@@ -89,6 +103,8 @@ class Promotion(RouterChange):
         async with anyio.create_task_group() as group:
             target = await self._connect()
             self._read_candidate(target)
+            if refused := await refused_keys(self._edits, self._tier):
+                self._step("keys", refused)
             self._check_canary(target)
             self._check_comparison(target)
             await self._check_ledger()
@@ -96,10 +112,9 @@ class Promotion(RouterChange):
                 "tenants", await self._tenants.record(), ", ".join(self._tenants.names) or "none"
             )
             group.start_soon(self._tenants.watch)
-            # The replicas that matter are those that the candidate will send traffic to.
-            routes = read_routes(self._new.tables)
-            members = await find_members(self._config, self._tier, routes=routes)
+            members = await self._find_members()
             await self._get_evidence(members)
+            await self._gate_added(self._edits)
             target.tier = members.with_siblings(target.tier)
             await self._make_sure_of_proof(target)
             if not self._dry_run:
@@ -146,10 +161,36 @@ class Promotion(RouterChange):
         old, new = self._old, self._new
         before = self._journal.last_included(old.included)
         self.receipt.diff = masked_diff(self._journal.live, old, new, before)
-        findings = list(judge_candidate(new, old, target))
+        self._before = self._read(self._journal.live, before) if before else old
+        self._has_unrecorded_includes = bool(old.included.keys() - before.keys())
+        if new.routes:
+            self._edits = Edits(self._before.routes or NO_ROUTES, new.routes)
+        findings = list(judge_candidate(new, self._before, target, self._terms.remove_routes))
+        findings += self._waivable(self._other_routes().untriable)
         if shared := ", ".join(str(path) for path in new.included if path in old.included):
             findings.append(finding("include-not-restored", f"both configs include {shared}"))
         self._step("candidate", findings, f"{self._route!r} points at {target.model} on this serve")
+
+    def _other_routes(self) -> OtherRoutes:
+        removable = self._terms.remove_routes
+        return OtherRoutes(self._router, self._tier, self._ways, self._edits, removable)
+
+    def _waivable(self, findings: list[Finding]) -> list[Finding]:
+        """Let waive_proof cover what could not be tried, but nothing that was tried and failed."""
+        for found in findings:
+            if found.code in ("row-not-tried", "serve-not-gated"):
+                found.waived = self._router.settings.waive_proof
+        return findings
+
+    async def _find_members(self) -> Members:
+        """Return the tier's replicas, with every serve that the candidate adds to its route."""
+        edits = self._edits
+        if self._has_unrecorded_includes:
+            # Any of the route's rows may have been added to such a file since the last reload.
+            edits = Edits(NO_ROUTES, edits.new)
+        added = AddedServes(self._config, self._tier, edits).replicas(edits.serves_of(self._route))
+        self._gated += added
+        return await find_members(self._config, self._tier, routes=self._new.routes, added=added)
 
     def _check_canary(self, target: Target) -> None:
         if self._tier.require_canary:
@@ -186,10 +227,17 @@ class Promotion(RouterChange):
         free = (f"{each.name}: {each.ledger_free_mib:,} MiB free" for each in ledger.gpus)
         self._step("ledger", ledger.findings, ", ".join(free))
 
-    async def _verify(self, members: Members) -> Verification:
+    async def _verify(self, members: Members, just_run: str | None = None) -> Verification:
         result, terms = Verification(tier=self._tier.name), self._terms
         await verify(
-            result, self._plan, self._store, terms.max_age, terms.allow_simulated, None, members
+            result,
+            self._plan,
+            self._store,
+            terms.max_age,
+            terms.allow_simulated,
+            None,
+            members,
+            just_run,
         )
         return result
 
@@ -197,20 +245,11 @@ class Promotion(RouterChange):
         verified = await self._verify(members)
         if not verified.passed:
             _log.debug("%s: no stored run vouches for the serve, so it is gated", self._tier.name)
-            gate = gate_of(self._plan, members, self._store)
-            with self._operator.progress(gate.describe):
-                run = await gate.run(tell=self._operator.tell)
-            self._operator.gate_ended(run)
+            run = await self._run_gate(gate_of(self._plan, members, self._store))
             self.receipt.evidence_run_id = run.run_id
             if not run.passed:
-                effect: Effect = "fails" if run.verdict == "fail" else "inconclusive"
-                causes = (
-                    each.finding.code + (f" on {named(each.replicas)}" if each.replicas else "")
-                    for each in run.causes
-                )
-                seen = f"{', '.join(causes)}: see {self._store.path(run)}"
-                self._step("evidence", [finding("gate-not-passed", seen, effect=effect)])
-            verified = await self._verify(members)
+                self._step("evidence", [_not_passed(run, self._store)])
+            verified = await self._verify(members, run.run_id)
         self.receipt.evidence_run_id = verified.evidence_run_id
         passed = f"{', '.join(self._plan.names)} passed in the run {verified.evidence_run_id}"
         if not members.is_one_serve:
@@ -218,6 +257,37 @@ class Promotion(RouterChange):
                 f", on {len(members.asked)} of {len(members.urls + members.left_out)} replicas"
             )
         self._step("evidence", [*verified.findings, *await self._tenants.review()], passed)
+
+    async def _run_gate(self, gate: Gate | ReplicaGate) -> Run:
+        with self._operator.progress(gate.describe):
+            run = await gate.run(tell=self._operator.tell)
+        self._operator.gate_ended(run)
+        return run
+
+    async def _gate_added(self, edits: Edits) -> None:
+        """Gate the new serves that the tier's own evidence does not cover."""
+        serves, findings = await AddedServes(self._config, self._tier, edits).to_gate(self._gated)
+        # These runs are kept apart, since they say nothing of the serves that have traffic now.
+        own_run = self._store.root / self._tier.name / str(self.receipt.evidence_run_id)
+        store = Store(own_run / "added")
+        for row, tier in serves:
+            objections = list(objections_to(tier, self._config))
+            for found in objections or await self._gate_one(tier, store):
+                found.message = f"{describe(row)}: {found.message}"
+                findings.append(found)
+        if serves or findings:
+            passed = named([describe(row) for row, _ in serves])
+            self._step("added serves", self._waivable(findings), passed)
+
+    async def _gate_one(self, tier: Tier, store: Store) -> list[Finding]:
+        run = await self._run_gate(Gate(direct_plan(self._config, tier), store))
+        if not run.passed:
+            found = _not_passed(run, store)
+            found.fix += " To change its checks or its key, give that route a tier."
+            return [found]
+        if run.simulated and not self._terms.allow_simulated:
+            return [finding("evidence-simulated", "the serve is the simulator")]
+        return []
 
     async def _make_sure_of_proof(self, target: Target) -> None:
         router = self._router.settings
@@ -240,8 +310,14 @@ class Promotion(RouterChange):
     async def _switch(self, target: Target) -> None:
         """Everything from here on is undone unless all of it passes."""
         old, new = self._old, self._new
-        untiered = untiered_routes(read_routes(old.tables), read_routes(new.tables), self._ways)
-        survey = await self._router.survey([*self._ways, *untiered.to_ask])
+        others = self._other_routes()
+        await others.record(ask_all=self._has_unrecorded_includes)
+        survey = others.survey
+        running = others.running_before
+        early_serves = await self._early_serves(target, running)
+        # Someone may have reloaded the router by hand since they edited an included file.
+        is_loaded = running and old.routes and not Edits(running, old.routes).serves
+        before = old if is_loaded and old.data != new.data else self._before
         edited = any(path.read_bytes() != data for path, data in new.included.items())
         if edited or self._live_digest() != old.digest:
             self._step("install", [self._edited_meanwhile()])
@@ -249,8 +325,10 @@ class Promotion(RouterChange):
             tier=self._tier.name,
             old=digest(old.data),
             new=digest(new.data),
-            old_included=old.included_digests,
+            old_included=before.included_digests,
             new_included=new.included_digests,
+            early_serves=early_serves,
+            route_worked=any(reply.ok for way, reply in survey.items() if way.route == self._route),
         )
         for version in (old, new):
             for data in (version.data, *version.included.values()):
@@ -264,7 +342,7 @@ class Promotion(RouterChange):
             )
             self._step("reload", await self._reload())
             await self._prove_route(target)
-            await self._check_others(survey, untiered.unasked)
+            await self._check_others(others)
             self._step("tenants", await self._tenants.review(), "undisturbed")
             self._journal.commit()
         except BaseException:
@@ -272,8 +350,33 @@ class Promotion(RouterChange):
             raise
         self.receipt.outcome = "promoted"
 
+    async def _early_serves(self, target: Target, running: Routes | None) -> list[str]:
+        """Return the serves in an include that we have no copy of, if they aren't loaded yet."""
+        routes = self._old.routes if self._has_unrecorded_includes else None
+        urls = [row.base_url for row in routes.of(self._route) if row.base_url] if routes else []
+        if routes and running:
+            loaded = running.of(routes.aliases.get(self._route, self._route))
+            if all(row.base_url for row in loaded):
+                return [url for url in urls if not any(row.is_at(url) for row in loaded)]
+        is_named = routes and routes.share(self._route, self._tier.addresses[0])
+        if is_named and await self._who_answers(target) == "elsewhere":
+            return self._tier.addresses
+        return []
+
+    async def _who_answers(self, target: Target) -> str | None:
+        proof = RouteProof(target, self._router.settings)
+        await proof.get_ready()
+        reply = await self._router.probe(Way(self._route, target.api))
+        return (await proof.attribute(reply)).to if reply.ok else None
+
     async def _prove_route(self, target: Target) -> None:
         await self._let_router_settle(target)
+        # Only now does a router with no readable config show its replicas. New ones are gated next.
+        running = await listed_routes(self._router.client, self._route)
+        urls = [row.base_url or "" for row in siblings_in(running, target.tier) if not row.hosted]
+        known = target.tier.replicas
+        new = [url for url in urls if not any(same_serve(url, other) for other in known)]
+        target.tier = target.tier.model_copy(update={"replicas": (*known, *new)})
         session = Session(self._config, target, self._recorder, seed_of(self._tier))
         for api in self._tier.api:
             step = Step(
@@ -289,33 +392,40 @@ class Promotion(RouterChange):
 
     async def _let_router_settle(self, target: Target) -> None:
         """A router may answer its health URL before it has read the new config."""
-        proof = RouteProof(target, self._router.settings)
+        routes, own = self._new.routes, self._tier.addresses[0]
+        is_new = any(row.is_at(own) for row in self._edits.serves_of(self._route))
+        if not (routes and is_new and len(routes.of(self._route)) == 1):
+            # One reply can't show which of the two configs is in use.
+            await self._router.settle()
+            return
         give_up = anyio.current_time() + self._router.settings.settle
-        while anyio.current_time() < give_up:
-            await proof.get_ready()
-            reply = await self._router.probe(Way(self._route, target.api))
-            if reply.ok and (await proof.attribute(reply)).to == "this serve":
-                return
+        while anyio.current_time() < give_up and await self._who_answers(target) != "this serve":
             await anyio.sleep(_POLL_S)
 
-    async def _check_others(self, survey: dict[Way, Reply], unasked: dict[str, str]) -> None:
-        """The step passes for the routes that it names. Any other is told as not checked."""
-        others = {way: reply for way, reply in survey.items() if way.route != self._route}
-        broken = await self._router.broken_since(others)
-        findings = [
-            finding("other-route-broken", f"{way.route!r}: {why}{over(way.api)}").model_copy(
-                update={"api": way.api}
-            )
-            for way, why in broken.items()
-        ]
-        if working := [str(way) for way, reply in others.items() if reply.ok]:
-            self._step("other routes", findings, ", ".join(working))
-        silent = {
-            str(way): f"before the change too, it gave {reply}"
-            for way, reply in others.items()
-            if not reply.ok
-        }
-        if (unchecked := silent | unasked) or not working:
+    async def _check_others(self, others: OtherRoutes) -> None:
+        """Each step passes for the routes that it names. Any other is told as not checked."""
+        broken, working = await others.broken(), others.working
+        if broken or working:
+            self._step("other routes", broken, ", ".join(working))
+        running = await listed_routes(self._router.client, self._route)
+        if others.edited:
+            findings = self._waivable(await others.try_edits(running))
+            self._step("edited rows", findings, named(others.edited))
+        if running and others.running_before:
+            # The router may have loaded serves that the candidate did not show.
+            self._gated += self._edits.serves
+            self._gated += [row for row in running.backends if not row.base_url]
+            await self._gate_added(Edits(others.running_before, running))
+        if (unchecked := others.unchecked) or not working:
             detail = f"not checked: {named(list(unchecked))}" if unchecked else "there are none"
             name = "more routes" if working else "other routes"
             self._note(name, not_checked(unchecked), detail, skipped=True)
+
+
+def _not_passed(run: Run, store: Store) -> Finding:
+    effect: Effect = "fails" if run.verdict == "fail" else "inconclusive"
+    causes = (
+        cause.finding.code + (f" on {named(cause.replicas)}" if cause.replicas else "")
+        for cause in run.causes
+    )
+    return finding("gate-not-passed", f"{', '.join(causes)}: see {store.path(run)}", effect=effect)

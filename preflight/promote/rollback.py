@@ -2,15 +2,28 @@
 
 from pathlib import Path
 
+import anyio
+
 from ..config.file import Config
 from ..config.tier import Tier
+from ..errors import UsageError
 from ..evidence.codes import finding
 from ..evidence.document import Finding, over
 from ..evidence.promotion import RollbackReceipt
 from ..evidence.store import Store
+from ..routers.base import Backend
+from ..routers.running import listed_routes
+from ..wire.apis import api_in_place_of_chat
+from ..wire.reply import Reply
+from ..wire.stand_ins import fell_back
+from ..wire.target import UnreachableError, connect, discover
+from .added import AddedServes
 from .change import Operator, RouterChange
 from .diff import masked_diff
+from .edits import NO_ROUTES, Edits, describe, same_model
 from .journal import Change, digest
+from .router import Way
+from .trial import Trial
 
 
 class Rollback(RouterChange):
@@ -40,7 +53,11 @@ class Rollback(RouterChange):
         earlier = self._read(journal.kept(change.old))
         self.receipt.new_digest = earlier.digest
         self.receipt.diff = masked_diff(journal.live, self._old, earlier, self._old.included)
+        # The router runs the included files as they were promoted, whatever they hold by now.
+        loaded = self._read(journal.live, journal.included(self._old.included, change.new_included))
+        edits = Edits(loaded.routes or NO_ROUTES, earlier.routes or NO_ROUTES)
         self._require_includes(change)
+        await self._require_serves(edits)
         if self._dry_run:
             self.receipt.findings += self._unrestored(change)
             return
@@ -48,25 +65,104 @@ class Rollback(RouterChange):
             f"Put the config from before {change.tier}'s promotion back?", self.receipt.diff
         )
 
-        # The promoted route may rightly go with the promotion; the others must stay.
-        own = {each.route for each in self._config.tiers() if each.name == change.tier}
-        survey = await self._router.survey([way for way in self._ways if way.route not in own])
+        # Routes that the promotion added rightly go with it. The others must stay.
+        route, gone = self._route_of(change), edits.removed if earlier.routes else []
+        survey = await self._router.survey([way for way in self._ways if way.route not in gone])
+        own = {way: reply for way, reply in survey.items() if way.route == route}
         journal.keep(self._old.data)
-        if state.pending is None:
+        was_finished = state.pending is None
+        if was_finished:
             journal.begin_undoing()
-        if await self._restore(change, survey):
-            for way in (way for way in self._ways if way.route in own):
-                if (reply := await self._router.probe(way)).failure:
-                    seen = f"with the old config, {way.route!r} gives {reply}{over(way.api)}"
-                    self._note("route", [finding("route-broken", seen, effect="warns")])
+        if not await self._restore(change, {way: survey[way] for way in survey if way not in own}):
+            return
+        if not (broken := await self._broken(own, edits)):
+            return
+        # In a config that we can't read, only this shows that the promotion added the route.
+        if not change.route_worked and not edits.new.of(route or ""):
+            for found in broken:
+                found.severity = "warning"
+                found.message += "; it did not answer before the promotion either"
+        passed = self._note("route", broken)
+        if not passed and was_finished and not self._force and all(r.ok for r in own.values()):
+            await self._take_back(change)
 
     def _require_includes(self, change: Change) -> None:
-        """One that is gone would keep the router from starting at all."""
-        if not self._force and not all(Path(name).is_file() for name in change.old_included):
-            error = {"severity": "error"}
-            self._step(
-                "includes", [each.model_copy(update=error) for each in self._unrestored(change)]
-            )
+        """An included file that is gone would keep the router from starting at all."""
+        findings = [] if self._force else self._unrestored(change)
+        if not all(Path(name).is_file() for name in change.old_included):
+            findings = [found.model_copy(update={"severity": "error"}) for found in findings]
+        if any(found.verdict != "pass" for found in findings):
+            self._step("includes", findings)
+
+    async def _require_serves(self, edits: Edits) -> None:
+        """Try each serve that would get traffic back, before anything changes."""
+        if self._force or not edits.serves:
+            return
+        serves, findings, tried = AddedServes(self._config, self._tier, edits), [], []
+        for row in edits.serves:
+            try:
+                if await self._answers(row, edits, serves):
+                    tried.append(describe(row))
+            except UnreachableError as error:
+                findings.append(finding("old-serve-down", f"{describe(row)}: {error}"))
+        if findings or tried:
+            self._step("old serves", findings, ", ".join(tried))
+
+    async def _answers(self, row: Backend, edits: Edits, serves: AddedServes) -> bool:
+        """Return False if the serve can't be asked from here, and raise if it does not answer."""
+        for name in edits.old.names:
+            # A live route to the same model is the surest way: it has the router's key and network.
+            if [same_model(row, live) for live in edits.old.of(name)] == [True]:
+                reply = await self._router.probe(Way(name, row.mode and row.api))
+                backend = reply.headers.get(self._router.settings.proof_header.lower())
+                if reply.ok and not fell_back(reply) and (not backend or row.is_at(backend)):
+                    return True
+        tier = serves.reach(row)[0] if row.base_url else None
+        if tier is None:
+            return False
+        try:
+            if tier.api_is_a_guess and not row.mode:
+                tier = tier.over(await api_in_place_of_chat(await discover(tier)) or "chat")
+            await connect(tier)
+        except UsageError:
+            return False
+        except UnreachableError as error:
+            # It may be only busy, or have a key or a certificate that only the router knows.
+            if error.problem.code in ("rate-limited", "auth-rejected", "tls-failed"):
+                return False
+            if not row.speaks_openai and error.problem.code != "unreachable":
+                return False
+            raise
+        return True
+
+    async def _broken(self, own: dict[Way, Reply], edits: Edits) -> list[Finding]:
+        """Report what is wrong with the promoted route, now that the old config is live."""
+        await self._router.settle()
+        findings = []
+        for way, before in own.items():
+            reply = await self._router.probe(way)
+            if reply.failure or (fell_back(reply) and not fell_back(before)):
+                why = f"gives {reply}" if reply.failure else "is answered by a fallback"
+                seen = f"with the old config, {way.route!r} {why}{over(way.api)}"
+                findings.append(finding("route-broken", seen))
+        route = next((way.route for way in own), "")
+        if findings or len(edits.new.of(route)) < 2:
+            return findings
+        trial = Trial(self._router, edits.new, await listed_routes(self._router.client, route), own)
+        for row in edits.serves_of(route):
+            findings += [found for found in await trial.of_row(row) if found.verdict == "fail"]
+        return findings
+
+    async def _take_back(self, change: Change) -> None:
+        """Return to the promoted config, under which the route worked. No signal stops it."""
+        with anyio.CancelScope(shield=True):
+            self._journal.begin(change)
+            self._journal.install(digest(self._old.data))
+            trouble = await self._reload()
+            if not trouble:
+                self._journal.commit()
+        self.receipt.outcome = "rollback-failed" if trouble else "refused"
+        self._note("reinstall", trouble, "the promoted config is live again; --force overrides")
 
     def _objections(self, change: Change) -> list[Finding]:
         findings = []

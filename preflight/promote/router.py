@@ -10,6 +10,7 @@ from ..config.deployment import Router
 from ..config.file import Config
 from ..config.tier import Tier
 from ..evidence.document import over
+from ..routers.base import as_name
 from ..wire.client import Client
 from ..wire.commands import run_command
 from ..wire.protocols import PROTOCOLS
@@ -17,6 +18,7 @@ from ..wire.reply import Reply
 from ..wire.request import Request, Turn
 from ..wire.stand_ins import fell_back, stand_in
 from ..wire.target import fresh_prompt
+from ..wire.untrusted import as_dicts
 from ..wire.watchdog import FIRST_REPLY_S
 
 _POLL_S = 0.1
@@ -47,6 +49,7 @@ class RouterControl:
         self.settings = router
         self._folder = config.path.parent
         self._timeout = timeout or FIRST_REPLY_S
+        self._came_up_at = 0.0
 
     @cached_property
     def client(self) -> Client:
@@ -61,8 +64,20 @@ class RouterControl:
         with anyio.move_on_after(self.settings.wait):
             while (await self.client.fetch(url)).status != 200:
                 await anyio.sleep(_POLL_S)
+            self._came_up_at = anyio.current_time()
             return True
         return False
+
+    async def settle(self) -> None:
+        """Wait until the router can no longer be using its old config."""
+        await anyio.sleep_until(self._came_up_at + self.settings.settle)
+
+    async def model_names(self) -> list[str] | None:
+        """Return the names that the router offers its clients, if it lists them."""
+        listed = (await self.client.fetch(f"{self.settings.base_url}/models")).json.get("data")
+        if not isinstance(listed, list):
+            return None
+        return [as_name(card.get("id")) for card in as_dicts(listed)]
 
     async def probe(self, way: Way) -> Reply:
         """The first reply that is whole, or else the first."""

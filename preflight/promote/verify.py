@@ -11,7 +11,7 @@ from ..config.tier import Tier
 from ..config.units import spoken_duration
 from ..config.urls import address_of, same_serve
 from ..evidence.codes import finding
-from ..evidence.document import Finding, now
+from ..evidence.document import Finding, now, verdict_of
 from ..evidence.lifecycle import lifecycle
 from ..evidence.promotion import Verification
 from ..evidence.run import Identity, Replica, Run
@@ -23,6 +23,7 @@ from ..wire.target import Target, UnreachableError, connect
 from .coverage import shortfalls
 
 _log = logging.getLogger(__name__)
+RESTART_UNKNOWN = "restart-unknown"
 _CLOCK_SKEW = timedelta(minutes=5)
 
 
@@ -34,8 +35,13 @@ async def verify(
     allow_simulated: bool,
     file: Path | None = None,
     members: Members | None = None,
+    just_run: str | None = None,
 ) -> None:
-    """Fill in `result`. It holds only for this moment, so it is not stored."""
+    """Fill in `result`. It holds only for this moment, so it is not stored.
+
+    `just_run` is the id of a run that the caller has just made. Only such a run can vouch for a
+    serve that does not report its start time.
+    """
     with lifecycle(result, None):
         if chosen := _choose(plan, store, file, result.findings):
             path, run = chosen
@@ -44,7 +50,10 @@ async def verify(
             result.evidence_finished_at = run.finished_at
             result.findings += _judge_run(run, max_age, allow_simulated)
             members = members or await find_members(plan.config, plan.tier)
-            result.findings += await _judge_members(run, members, allow_simulated)
+            found = await _judge_members(run, members, allow_simulated)
+            result.findings += [item for item in found if item.code != RESTART_UNKNOWN]
+            if run.run_id != just_run and verdict_of(result.findings) == "pass":
+                result.findings += [item for item in found if item.code == RESTART_UNKNOWN]
     codes = ", ".join(each.code for each in result.findings) or "no finding"
     _log.debug("%s: verify: %s (%s)", result.tier, result.verdict, codes)
 
@@ -154,6 +163,8 @@ def _judge_serve(run: Run | Replica, target: Target, allow_simulated: bool) -> I
         yield _changed("model", run.model, target.model if target.card else "not listed")
     else:
         yield from identity_changes(run.serve, target.identity)
+        if target.identity.boot_id is None:
+            yield finding(RESTART_UNKNOWN, "the serve does not report when it started")
 
 
 def identity_changes(then: Identity, current: Identity) -> Iterator[Finding]:

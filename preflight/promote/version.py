@@ -1,10 +1,14 @@
 """One version of the router's config: its own file, and the files that it includes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from ..config.text import decoded
+from ..routers import read_routes
+from ..routers.base import Routes
 from ..routers.files import UnparsedError, load
 from .journal import digest
 
@@ -19,14 +23,18 @@ class Version:
     flaw: str | None = None
 
     @classmethod
-    def read(cls, path: Path, live: Path) -> Self:
-        """The file at `path`, as the router would read it at `live`."""
+    def read(cls, path: Path, live: Path, kept: Mapping[Path, bytes] = {}) -> Self:
+        """The file at `path`, as the router would read it at `live` with the `kept` includes."""
         data = path.read_bytes()
         try:
-            config = load(live, decoded(data), path)
+            config = load(live, decoded(data), path, kept)
         except UnparsedError as error:
             return cls(path, data, flaw=str(error))
         return cls(path, data, config.tables, config.included)
+
+    @cached_property
+    def routes(self) -> Routes | None:
+        return read_routes(self.tables)
 
     @property
     def text(self) -> str:

@@ -1,6 +1,7 @@
 """Which serves a tier runs on, and which of them can be asked."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import anyio
@@ -11,9 +12,9 @@ from ..config.secrets import secrets_in
 from ..config.tier import Tier
 from ..config.urls import address_of, host_of, same_serve, shown
 from ..errors import UsageError
-from ..evidence.codes import finding
+from ..evidence.codes import Effect, finding
 from ..evidence.document import Finding
-from ..routers.base import Routes
+from ..routers.base import Backend, Routes
 from ..routers.proof import live_routes, siblings_in
 from .sources import Found, NotFoundError, look_up
 
@@ -61,9 +62,18 @@ class Members:
 
 
 async def find_members(
-    config: Config, tier: Tier, *, routes: Routes | None = None, wait: float = 0
+    config: Config,
+    tier: Tier,
+    *,
+    routes: Routes | None = None,
+    added: Sequence[Backend] = (),
+    wait: float = 0,
 ) -> Members:
-    """`routes` stands in for the router's present ones, as a promotion's candidate does."""
+    """Find the tier's replicas.
+
+    A promotion gives its candidate's `routes`, and the rows that it has `added` to the tier's
+    route. Those rows are replicas whether or not the tier lists them.
+    """
     members = Members(tier)
     listed = [Found(url, as_routed=True) for url in tier.replicas]
     # In a container, the router's addresses may mean other hosts here, or none.
@@ -74,6 +84,8 @@ async def find_members(
     # With DNS the tier's own URL is a name for all of them, and reaches any one.
     is_a_name = tier.replicas_from == "dns" and found
     own = [] if is_a_name else [tier]
+    new = [Found(row.base_url or "", True, row.model) for row in added]
+    found += _usable(members, [row for row in new if not is_elsewhere or _ours(tier, row.url)])
     reached = [_at(tier, each) for each in [*listed, *found] if each.url not in unasked]
     unique: dict[object, Tier] = {}
     for replica in [*own, *reached]:
@@ -88,16 +100,32 @@ async def find_members(
 
     if tier.only_replicas:
         _narrow(members, unasked)
-        if routes:
-            members.findings += _added_unasked(
-                members, routes, live_routes(config.sections.router, tier)
-            )
+    members.findings += _added_unasked(members, new)
     _withhold_key(members, found)
     covered = {address_of(url) for url in [*members.urls, *members.left_out]}
+    covered |= {address_of(row.url) for row in new}
     if unchecked := [url for url in unasked if address_of(url) not in covered]:
         members.findings.append(_unchecked(unchecked, is_elsewhere))
     log.debug("%s: its replicas are %s", tier.name, ", ".join(members.urls))
     return members
+
+
+def describes(tier: Tier, row: Backend) -> bool:
+    """Return whether the row's serve is one that the tier names."""
+    urls = [tier.addresses[0], *tier.replicas, *tier.replica_addresses]
+    return any(map(row.is_at, urls)) and (not tier.model or row.model in (None, tier.model))
+
+
+def replica_at(tier: Tier, row: Backend) -> tuple[Tier | None, list[Finding]]:
+    """Return the tier as it stands at the row's serve, or the reasons not to ask that serve."""
+    members, url = Members(tier), row.base_url or ""
+    if not same_serve(tier.addresses[0], tier.base_url) and not _ours(tier, url):
+        return None, [_unchecked([url], is_elsewhere=True, effect="fails")]
+    found = _usable(members, [Found(url, True, row.model)])
+    model = {"model": row.model or tier.model}
+    members.asked = [_at(tier, serve).model_copy(update=model) for serve in found]
+    _withhold_key(members, found)
+    return next(iter(members.asked), None), members.findings
 
 
 async def _discovered(
@@ -113,7 +141,11 @@ async def _discovered(
                 members.findings.append(finding("replicas-not-found", tier.redactor()(str(error))))
                 return []
             await anyio.sleep(_POLL_S)
-    usable = []
+    return _usable(members, found)
+
+
+def _usable(members: Members, found: list[Found]) -> list[Found]:
+    tier, usable = members.tier, []
     for each in found:
         try:
             usable.append(each._replace(url=units.base_url(each.url)))
@@ -157,19 +189,18 @@ def _narrow(members: Members, unasked: list[str]) -> None:
     members.asked = [known.get(key, each) for key, each in wanted.items()]
 
 
-def _added_unasked(members: Members, candidate: Routes, live: Routes | None) -> list[Finding]:
-    """A subset may leave out replicas that have traffic already, and none that is to get it."""
-    tier = members.tier
-
-    def ours(routes: Routes | None) -> set[object]:
-        rows = routes.of(tier.route or "") if routes else []
-        return {address_of(_at(tier, Found(e.base_url, True)).base_url) for e in rows if e.base_url}
-
-    new = ours(candidate) - ours(live)
-    added = [url for url in members.left_out if address_of(url) in new]
-    seen = f"the candidate adds {', '.join(added)}, which `only_replicas` leaves out"
-    fix = "Name every replica that the candidate adds."
-    return [finding("replicas-unchecked", seen, effect="fails", fix=fix)] if added else []
+def _added_unasked(members: Members, added: list[Found]) -> list[Finding]:
+    """Replicas that have traffic already may be left out, but none that is about to get it."""
+    tier, findings = members.tier, []
+    asked, left_out = set(map(address_of, members.urls)), set(map(address_of, members.left_out))
+    ours = {row.url: address_of(_at(tier, row).base_url) for row in added}
+    if skipped := [shown(url) for url, address in ours.items() if address in left_out]:
+        seen = f"the candidate adds {', '.join(skipped)}, which `only_replicas` leaves out"
+        fix = "Name every replica that the candidate adds."
+        findings.append(finding("replicas-unchecked", seen, effect="fails", fix=fix))
+    if unknown := [url for url, address in ours.items() if address not in asked | left_out]:
+        findings.append(_unchecked(unknown, is_elsewhere=True, effect="fails"))
+    return findings
 
 
 def _withhold_key(members: Members, found: list[Found]) -> None:
@@ -193,11 +224,11 @@ def _withhold_key(members: Members, found: list[Found]) -> None:
         members.findings.append(finding("replica-not-allowed", seen))
 
 
-def _unchecked(urls: list[str], is_elsewhere: bool) -> Finding:
+def _unchecked(urls: list[str], is_elsewhere: bool, effect: Effect | None = None) -> Finding:
     names = ", ".join(dict.fromkeys(map(shown, urls)))
     seen = f"the route is also served by {names}, which nothing here has checked"
     fix = (
         "address_from_router shows that the router's addresses are not ours. List each under "
         f'replicas, and give our own: replica_addresses = {{ "{shown(urls[0])}" = "OUR-URL" }}.'
     )
-    return finding("replicas-unchecked", seen, fix=fix if is_elsewhere else None)
+    return finding("replicas-unchecked", seen, effect=effect, fix=fix if is_elsewhere else None)

@@ -1,6 +1,7 @@
 """A deployment on loopback: two simulated serves behind a small router."""
 
 import json
+import random
 import shutil
 from dataclasses import dataclass
 from itertools import count
@@ -20,14 +21,19 @@ QUICK = 'checks = ["smoke"]\nroute = "fast"\n'
 
 
 def router_app(loaded, names_backends):
-    """Routes as its last reload told it to. Rows of one name take turns; a failure falls back."""
-    turns = count()
+    """Route as the last reload said. Rows go by weight or take turns, and a failure falls back."""
+    turns, chance = count(), random.Random(1)
+
+    def pick(rows):
+        weights = [row["litellm_params"].get("weight", 0) for row in rows]
+        return chance.choices(rows, weights)[0] if any(weights) else rows[next(turns) % len(rows)]
 
     async def forward(path, row, body):
         given = row["litellm_params"]
         async with httpx.AsyncClient(trust_env=False, verify=False) as client:
             body = body | {"model": given["model"].removeprefix("openai/")}
-            return await client.post(f"{given['api_base']}/{path}", json=body), given
+            key = {"Authorization": f"Bearer {given.get('api_key')}"}
+            return await client.post(f"{given['api_base']}/{path}", json=body, headers=key), given
 
     async def chat(request):
         body, config = await request.json(), yaml.safe_load(loaded.read_text())
@@ -36,9 +42,7 @@ def router_app(loaded, names_backends):
             config["model_list"] += more["model_list"]
         for route in (body["model"], config.get("fallback")):
             if rows := [row for row in config["model_list"] if row["model_name"] == route]:
-                reply, given = await forward(
-                    request.path_params["api"], rows[next(turns) % len(rows)], body
-                )
+                reply, given = await forward(request.path_params["api"], pick(rows), body)
                 if reply.status_code == 200:
                     named = {"x-litellm-model-api-base": given["api_base"]}
                     return Response(reply.content, headers=named if names_backends else {})
@@ -52,12 +56,13 @@ def router_app(loaded, names_backends):
 
 
 def rows(*routes, **top):
-    """A LiteLLM config of (route, URL, model) rows."""
-    params = [{"model": f"openai/{model}", "api_base": url} for _, url, model in routes]
-    listed = [
-        {"model_name": r[0], "litellm_params": p} for r, p in zip(routes, params, strict=True)
-    ]
-    return yaml.safe_dump({"model_list": listed, **top})
+    """Write a LiteLLM config of (route, URL, model) rows, which may end in more parameters."""
+
+    def row(route, url, model, more=None):
+        params = {"model": f"openai/{model}", "api_base": url} | (more or {})
+        return {"model_name": route, "litellm_params": params}
+
+    return yaml.safe_dump({"model_list": [row(*route) for route in routes], **top})
 
 
 @dataclass
@@ -83,6 +88,12 @@ class Site:
         {router}
         {rest}"""
         write_config(self.fast.url, QUICK + tier, sections)
+
+    def run_with(self, *routes, **top):
+        """Put the router on a config of these rows and the route `heavy`."""
+        self.old = rows(*routes, ("heavy", self.heavy.url, "big"), **top)
+        LIVE.write_text(self.old)
+        LOADED.write_text(self.old)
 
     def propose(self, *fast_rows, **top):
         fast_rows = fast_rows or [("fast", self.fast.url, "sim")]

@@ -17,7 +17,7 @@ def judged(site):
         CANDIDATE.write_text(
             text.replace("http://127.0.0.1:25001", site.fast.url.removesuffix("/v1"))
         )
-        return site.promote("--dry-run").codes - {"routes-removed"}
+        return site.promote("--dry-run", "--remove-route", "heavy").codes - {"routes-removed"}
 
     return run
 
@@ -38,6 +38,21 @@ CANDIDATES = {
     "an include that is no list": (config({"include": "a"}, api_base=URL), "candidate-invalid"),
     "no /v1": (config(api_base=ROOT_URL), "candidate-wrong-serve"),
     "a whole route": (config(api_base=f"{URL}/chat/completions"), "candidate-wrong-serve"),
+    "no provider": (config(model="sim", api_base=URL), "candidate-no-provider"),
+    "an owner for a provider": (config(model="acme/sim", api_base=URL), "candidate-no-provider"),
+    "a provider apart": (config(model="sim", custom_llm_provider="openai", api_base=URL), None),
+    "a fallback to nowhere": (
+        config({"router_settings": {"fallbacks": [{"fast": ["gone"]}]}}, api_base=URL),
+        "candidate-dangling",
+    ),
+    "an alias of nothing": (
+        config({"router_settings": {"model_group_alias": {"quick": "fats"}}}, api_base=URL),
+        "candidate-dangling",
+    ),
+    "an alias": (
+        config({"router_settings": {"model_group_alias": {"quick": "fast"}}}, api_base=URL),
+        None,
+    ),
     "a last slash": (config(api_base=f"{URL}/"), None),
     "ollama's own API": (config(model="ollama_chat/sim", api_base=ROOT_URL), None),
     "a variable": (config({"environment_variables": {"HOSTED_VLLM_API_BASE": URL}}), None),
@@ -63,6 +78,15 @@ def test_a_route_may_be_an_alias_in_toml(site, judged):
     Path("preflight.toml").write_text(text.replace('route = "fast"', 'route = "llm.fast"'))
     Path("r.toml").touch()
     assert judged((INPUTS / "router-aliases.toml").read_text()) == set()
+
+
+@pytest.mark.parametrize(("api", "codes"), [("rerank", set()), ("chat", {"candidate-wrong-serve"})])
+def test_only_a_rerank_row_may_lack_v1(api, codes, site, judged):
+    site.run_with()
+    site.configure(f'api = "{api}"')
+    text = Path("preflight.toml").read_text().replace('route = "fast"', 'route = "rerank"')
+    Path("preflight.toml").write_text(text.replace('checks = ["smoke"]', ""))
+    assert judged((INPUTS / "litellm-rerank-row.yaml").read_text()) == codes
 
 
 @pytest.fixture

@@ -56,6 +56,15 @@ def test_evidence_that_verify_accepts_is_not_made_again(site, cli):
     assert site.promote().json["evidence_run_id"] == run["run_id"]
 
 
+def test_old_evidence_is_not_trusted_where_a_restart_would_not_show(make_site, cli):
+    site = make_site(through=without_routes("/metrics"))
+    run = cli("--tier", "fast", "--json").json
+    rehearsal = site.promote("--dry-run")
+    assert (rehearsal.exit, rehearsal.json["evidence_run_id"] != run["run_id"]) == (0, True)
+    site.fast.settings.faults = ("done-missing",)
+    assert_refused(site, site.promote(), "gate-not-passed")
+
+
 def test_a_dry_run_shows_the_diff_and_changes_nothing(site, cli):
     outcome = cli(
         "promote", "--tier", "fast", "--candidate", CANDIDATE, "--allow-simulated", "--dry-run"
@@ -214,12 +223,24 @@ def test_sibling_replicas_are_tried_past(site, sim):
     assert len(receipt["observations"]) > 2
 
 
+def test_a_replica_with_a_small_weight_is_promoted(site, sim):
+    common = [("fast", sim().url, "sim", {"weight": weight}) for weight in (48, 47)]
+    site.run_with(*common)
+    site.propose(*common, ("fast", site.fast.url, "sim", {"weight": 0}))
+    assert_refused(site, site.promote(), "candidate-wrong-serve")
+    site.propose(*common, ("fast", site.fast.url, "sim", {"weight": 5}))
+    receipt = site.promote().json
+    assert receipt["outcome"] == "promoted"
+    # Three equal rows would have been given 30 tries for a question.
+    assert sum(seen["streamed"] for seen in receipt["observations"]) > 30
+
+
 def test_siblings_alone_are_no_proof(site, sim):
     sibling = sim().url
     swap = f"sed s,{site.fast.url},{sibling}, {LIVE} > {LOADED}"
     site.configure(f'replicas = ["{sibling}"]', reload=["sh", "-c", swap])
     assert_undone(site, outcome := site.promote(), "route-unproven")
-    assert len(outcome.json["observations"]) == 28
+    assert len(outcome.json["observations"]) == 40
 
 
 def test_breaking_another_tiers_route_is_undone(site):

@@ -6,7 +6,7 @@ import pytest
 from preflight.evidence.run import Run
 from preflight.evidence.store import Store
 from tests.conftest import write_config
-from tests.proxies import rewriting
+from tests.proxies import rewriting, without_routes
 
 TIER = 'checks = ["smoke", "needle"]\nneedle_ctx = "2k"\n'
 
@@ -141,6 +141,16 @@ def test_a_relaunched_serve(pattern, code, sim, cli, verify):
     cli()
     launch[0] = "2"
     assert verify() == {code}
+
+
+def test_a_serve_with_no_start_time_is_gated_again(sim, cli, verify):
+    write_config((serve := sim(through=without_routes("/metrics"))).url, TIER)
+    run = cli("--json").json
+    again = cli("verify", "--allow-simulated", "--json")
+    assert (again.exit, "restart-unknown" in again.codes) == (0, False)
+    assert again.json["evidence_run_id"] != run["run_id"]
+    serve.settings.faults = ("done-missing",)
+    assert verify() == {"evidence-not-passing"}
 
 
 def test_another_url(serve, sim, cli, verify):

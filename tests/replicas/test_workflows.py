@@ -85,8 +85,9 @@ def test_a_bad_replica_refuses_a_promotion(site, sim, how):
     assert site.promote().json["outcome"] == "promoted"
 
 
-def test_a_promotion_warns_of_the_candidates_unchecked_rows(site, sim):
-    site.propose(("fast", site.fast.url, "sim"), ("fast", (other := sim()).url, "sim"))
+def test_a_promotion_names_the_unlisted_replicas_that_have_traffic_already(site, sim):
+    site.run_with(live := ("fast", (other := sim()).url, "sim"))
+    site.propose(("fast", site.fast.url, "sim"), live)
     assert other.url in message(site.promote(), "replicas-unchecked")
 
 

@@ -1,0 +1,72 @@
+"""Send a request through the router to each row that a new config has edited."""
+
+from collections.abc import Iterable
+
+from ..evidence.codes import finding
+from ..evidence.document import Finding, over
+from ..routers.base import Backend, Routes
+from ..routers.running import ids_of, tries_for
+from ..wire.reply import Reply
+from ..wire.stand_ins import fell_back
+from .edits import describe
+from .router import RouterControl, Way
+
+# LiteLLM says this to a key that is limited to some routes, and so can't select a row by its id.
+_ID_REFUSED = "model_access_denied"
+
+
+class Trial:
+    def __init__(
+        self, router: RouterControl, routes: Routes, running: Routes | None, ways: Iterable[Way]
+    ) -> None:
+        """`routes` is the installed config, and `ways` has the APIs that routes are asked by."""
+        self._router, self._routes, self._running = router, routes, running
+        self._apis = {way.route: way.api for way in reversed(list(ways)) if way.api}
+
+    async def of_name(self, name: str) -> list[Finding]:
+        """Try an alias or a fallback."""
+        rows = self._routes.of(name)
+        reply = await self._router.probe(Way(name, self._api_of(rows[0]) if rows else None))
+        return _broken(repr(name), reply)
+
+    async def of_row(self, row: Backend) -> list[Finding]:
+        """Try a row by its id where the router gives one, or else until the router picks it."""
+        ids = ids_of(row, self._running)
+        replies = [await self._router.probe(Way(row_id, self._api_of(row))) for row_id in ids]
+        if not replies or any(_ID_REFUSED in reply.raw for reply in replies):
+            return await self._by_chance(row)
+        return [found for reply in replies for found in _broken(describe(row), reply)]
+
+    async def _by_chance(self, row: Backend) -> list[Finding]:
+        rows, api = self._routes.of(row.route), self._api_of(row)
+        has_address = bool(row.base_url and row.speaks_openai and not row.hosted)
+        share = self._routes.share(row.route, row.base_url or "") if has_address else 1 / len(rows)
+        # The router's header can't tell rows with one address apart, so they get every try.
+        alike = sum(other.is_at(row.base_url) for other in rows) if has_address else 1
+        tries = tries_for(share / alike) if share and len(rows) > 1 else 1
+        reached = False
+        for _ in range(tries):
+            reply = await self._router.probe(Way(row.route, api))
+            if broken := _broken(describe(row) if len(rows) == 1 else repr(row.route), reply):
+                return broken
+            api, backend = reply.api, reply.headers.get(self._router.settings.proof_header.lower())
+            if row.is_at(backend) and alike == 1:
+                return []
+            reached |= row.is_at(backend) or bool(share and not (backend and has_address))
+        if reached:
+            return []
+        if len(rows) == 1:
+            return [finding("row-broken", f"{describe(row)}: another serve answered in its place")]
+        seen = f"{describe(row)}: other rows answered all of {tries} requests"
+        return [finding("row-not-tried", seen)]
+
+    def _api_of(self, row: Backend) -> str | None:
+        return self._apis.get(row.route) or (row.api if row.mode else None)
+
+
+def _broken(subject: str, reply: Reply) -> list[Finding]:
+    if reply.ok and not fell_back(reply):
+        return []
+    why = "a fallback answered in its place" if reply.ok else str(reply)
+    found = finding("row-broken", f"{subject}: {why}{over(reply.api)}")
+    return [found.model_copy(update={"api": reply.api})]
