@@ -20,10 +20,14 @@ def run_report(
     junit: Path | str | None = None,
     markdown: Path | str | None = None,
     textfile: Path | str | None = None,
+    show_prompts: bool = False,
     config: Path | str | None = None,
     evidence_dir: Path | str | None = None,
 ) -> Report:
-    """Write reports of one result or its file; or of the history of some tiers, or of all."""
+    """Write reports of one result or its file; or of the history of some tiers, or of all.
+
+    Rows of your own files are cited without their text, unless `show_prompts` is set.
+    """
     _, store = open_config(config, evidence_dir)
     wanted = {"html": html, "junit": junit, "markdown": markdown, "textfile": textfile}
     outputs = {name: Path(path) for name, path in wanted.items() if path}
@@ -39,6 +43,7 @@ def run_report(
         raise UsageError(f"the report would overwrite {result}")
     else:
         report = _of_file(Path(result), store)
+    report = report.showing(show_prompts)
     write_reports(report, outputs)
     return report
 

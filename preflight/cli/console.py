@@ -14,11 +14,13 @@ import anyio
 from ..api.observer import Observer
 from ..evidence.codes import GIVEN, Code
 from ..evidence.document import ALL_TIERS, EXIT_CODES, Document
-from ..evidence.files import require_writable, write_atomic
+from ..evidence.files import require_writable
 from ..evidence.kinds import parts_of
+from ..evidence.privacy import without_prompts
 from ..evidence.promotion import Receipt, Step
+from ..evidence.replay import Replay
 from ..evidence.run import Run, Runs
-from ..evidence.store import Store, encode
+from ..evidence.store import Store, encode, write
 from ..report.formats import Report, write_reports
 from ..report.progress import progress
 from ..report.terminal import Terminal, status
@@ -46,6 +48,7 @@ class Console(Observer):
         self._store = Store(Path())
         self._plan: Sequence[str] | None = None
         self._replay_flags: list[str] = []
+        self.show_prompts = False
 
     @classmethod
     def taking(cls, flags: dict[str, Any], spell: Callable[[str], str]) -> Self:
@@ -54,6 +57,7 @@ class Console(Observer):
         for path in files.values():
             require_writable(path)
         console = cls(files, flags.pop("json", False), spell)
+        console.show_prompts = flags.pop("show_prompts", False)
         # A replay sends a key to no URL that only the evidence names.
         has_key = "config" in flags or Path("preflight.toml").exists()
         for name in ("config", "api_key_env", "timeout", *(["base_url"] if has_key else [])):
@@ -113,17 +117,20 @@ class Console(Observer):
             return 0
         if (result := self._result) is None:
             return self.signals.exit_code or EXIT_CODES["inconclusive"]
+        # `run` and `replay` debug a case, which takes the answer that it got.
+        is_shown = self.show_prompts or isinstance(result, Run | Runs | Replay)
+        printed = result if is_shown else without_prompts(result)
         # A full disk must not hide what has been done, nor a closed pipe lose the files.
         try:
             if output := self.files.get("output"):
-                write_atomic(output, encode(result))
+                write(output, result)
             reports = {name: self.files.get(name) for name in FORMATS}
             write_reports(self._report(result), reports)
         finally:
             if self._as_json:
-                sys.stdout.write(encode(result).decode())
+                sys.stdout.write(encode(printed).decode())
             else:
-                self._show(result)
+                self._show(printed)
         return self.signals.exit_code or EXIT_CODES[result.verdict]
 
     def show_report(self, report: Report) -> None:
@@ -157,7 +164,8 @@ class Console(Observer):
             self.out.line(line)
 
     def _report(self, result: Document) -> Report:
-        return Report([result], self._store, replay_flags=self._replay_flags)
+        report = Report([result], self._store, replay_flags=self._replay_flags)
+        return report.showing(self.show_prompts)
 
     def _show_replay(self, terminal: Terminal, report: Report) -> None:
         for command in filter(None, map(report.replay_command, report.parts)):

@@ -23,7 +23,11 @@ _SUITES = flag(
     "drift, recall, tools, language, chains, or a file of cases or logged requests",
 )
 _API = flag("--api", "NAME", "by which to ask; default: the tier's first, or chat")
-_PRIVATE = "With a file as a suite, the evidence holds its prompts and their answers."
+_PRIVATE = (
+    "With a file as a suite, the evidence and --output hold its prompts and their answers, and "
+    "only you can read them."
+)
+SHOW_PROMPTS = switch("--show-prompts", "print the text of your own rows and their answers")
 
 
 @command(
@@ -34,6 +38,7 @@ _PRIVATE = "With a file as a suite, the evidence holds its prompts and their ans
     flag("--like", "FILE", "ask the samples of this eval"),
     switch("--resume", "go on with the newest eval"),
     _API,
+    SHOW_PROMPTS,
     *flags.SERVE,
     epilog=_PRIVATE,
 )
@@ -55,6 +60,7 @@ def eval(console: Console, **given: Any) -> int:
     *flags.REQUESTS,
     *flags.STORE,
     *flags.OUTPUT,
+    SHOW_PROMPTS,
     epilog="Each side is a tier, a URL, a file that `eval --output` wrote, a samples file of "
     f"lm-evaluation-harness, or a log of Inspect. {_PRIVATE}",
 )

@@ -9,6 +9,7 @@ import click
 import preflight
 
 from . import flags
+from .evals import SHOW_PROMPTS
 from .flags import with_variables
 from .parsing import PATH, command
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     *flags.REQUESTS,
     *flags.STORE,
     *flags.OUTPUT,
+    SHOW_PROMPTS,
 )
 def nightly(console: Console, tier: tuple[str, ...] = (), **given: Any) -> int:
     return console.run(preflight.run_nightly, *tier, **given)
@@ -47,9 +49,10 @@ def baseline(console: Console, **given: Any) -> int:
     flags.tiers("the history of these tiers"),
     *flags.STORE,
     *flags.REPORTS,
+    SHOW_PROMPTS,
     epilog="FILE is one result. With none, it renders the whole history.",
 )
 def report(console: Console, **given: Any) -> int:
     given |= console.files
-    console.show_report(preflight.run_report(**given))
+    console.show_report(preflight.run_report(show_prompts=console.show_prompts, **given))
     return 0

@@ -15,12 +15,13 @@ from ..errors import UsageError
 from ..evidence.codes import finding
 from ..evidence.document import verdict_of
 from ..evidence.evals import Eval, EvalSample, SuiteResult
+from ..evidence.privacy import private_suites
 from ..latency.job import note_serve
 from ..wire.protocols import PROTOCOLS
 from ..wire.target import Target, connect
 from .drift import noise_of
 from .grading import expectation_in
-from .samples import Openings, measures_drift
+from .samples import Openings, measures_drift, question_of
 from .sender import SampleSender
 from .stored import StoredEval, damaged
 from .suites.base import Draw, Suite
@@ -106,6 +107,15 @@ class Recording:
         for suite in (each for each in stored.result.suites if each.name in chosen):
             self.add(suite, chosen[suite.name], suite.level)
 
+    def adopt(self, answered: Iterable[EvalSample]) -> None:
+        """Take these samples' answers for the planned samples that ask the same."""
+        known = {(s.suite, s.id, s.repeats, question_of(s)): s.answers for s in answered}
+        for sample in self.result.samples:
+            key = sample.suite, sample.id, sample.repeats, question_of(sample)
+            if not sample.answers and (answers := known.get(key)):
+                sample.answers = [*answers]
+                self._planned -= len(answers)
+
     async def fit(self, suite: Suite) -> int | None:
         """The first level that is not too easy, or the one before if it is too hard.
 
@@ -145,18 +155,21 @@ class Recording:
 
     def sum_up(self) -> None:
         result, by_suite = self.result, _by_suite(self.result.samples)
-        used = {sample.opening for sample in result.samples}
-        result.openings = {key: each for key, each in self.openings.items() if key in used}
+        result.openings = self.openings
+        result.drop_unused_openings()
         for suite in result.suites:
             answered = [each for each in by_suite[suite.name] if each.is_answered]
-            failed = [a for each in answered for a in each.answers if a.error]
+            failed = [(s.id, a) for s in answered for a in s.answers if a.error]
             suite.answered = len(answered)
             suite.errors = sum(any(a.error for a in each.answers) for each in answered)
             scores = [fmean(bool(a.correct) for a in s.answers) for s in answered if s.expect]
             suite.accuracy = fmean(scores) if scores else None
             suite.noise = noise_of([each for each in answered if measures_drift(each)])
             if failed:
-                seen = f"{suite.name}: {suite.errors:,} of {suite.answered:,}: {failed[0].text}"
+                row, answer = failed[0]
+                # A serve's error may quote the prompt.
+                why = f"{answer.error} on {row}" if private_suites([suite]) else answer.text
+                seen = f"{suite.name}: {suite.errors:,} of {suite.answered:,}: {why}"
                 is_most = suite.errors > suite.answered / 2
                 result.findings.append(
                     finding("samples-failed", seen, effect="inconclusive" if is_most else None)

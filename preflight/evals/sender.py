@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import anyio
 
 from ..evidence.evals import EvalSample, Opening
+from ..wire.exchange import LOGS_TEXT
 from ..wire.reply import Problem, Reply
 from ..wire.request import Request, Turn
 from ..wire.stand_ins import CACHED, FELL_BACK
@@ -55,6 +56,7 @@ class SampleSender:
                 group.start_soon(self._work_through, queue)
 
     async def _work_through(self, samples: Iterator[EvalSample]) -> None:
+        LOGS_TEXT.set(False)
         for sample in samples:
             request = self._request(sample)
             reply = await self._ask(request)

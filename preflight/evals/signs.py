@@ -20,6 +20,16 @@ class Pair(NamedTuple):
     stratum: str
     control: Sequence[Answer]
     candidate: Sequence[Answer]
+    # Set for a row of the user's log.
+    row: str | None = None
+
+    @property
+    def first_error(self) -> str:
+        """A serve's error may quote the prompt, so the user's row is only cited."""
+        for answer in (*self.candidate, *self.control):
+            if answer.error:
+                return f"{answer.error} on {self.row}" if self.row else excerpt(answer.text)
+        return ""
 
     @property
     def is_whole(self) -> bool:
@@ -37,7 +47,9 @@ class Pair(NamedTuple):
 
 def signs_of_change(asked: list[Pair]) -> list[str]:
     pairs = [each for each in asked if each.is_whole]
-    signs = [*_template_signs(pairs), *_sampler_signs(pairs), *_parser_signs(pairs)]
+    # Vectors show a lost token by themselves, and engines count the tokens of an input differently.
+    counted_prompts = [pair for pair in pairs if not pair.control[0].vector]
+    signs = [*_template_signs(counted_prompts), *_sampler_signs(pairs), *_parser_signs(pairs)]
     return [*signs, *_ending_signs(pairs), *_refusal_signs(asked)]
 
 
@@ -142,9 +154,7 @@ def _refusal_signs(asked: list[Pair]) -> list[str]:
     refused = [each for each in asked if refuses(each.candidate, each.control)]
     if not refused:
         return []
-    return [
-        f"only the candidate refuses {counted(refused)}: {excerpt(refused[0].candidate[0].text)}"
-    ]
+    return [f"only the candidate refuses {counted(refused)}: {refused[0].first_error}"]
 
 
 def counted(pairs: list[Pair]) -> str:

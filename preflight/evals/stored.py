@@ -41,6 +41,9 @@ class StoredEval(NamedTuple):
             ids.add(sample.id)
             yield sample
 
+    def whole(self) -> Eval:
+        return self.result.model_copy(update={"samples": [*self.samples()]}, deep=True)
+
 
 def open_eval(path: Path) -> StoredEval:
     try:
@@ -51,6 +54,11 @@ def open_eval(path: Path) -> StoredEval:
         table = migrate_result({key: msgspec.json.decode(raw) for key, raw in parts.items()})
         if (kind := table.get("kind")) != "eval":
             raise UnreadableError(f"{path}: it is a result of the kind {kind!r}, and no eval")
+        if table.get("prompts_hidden"):
+            raise UnreadableError(
+                f"{path}: it cites your rows without their text, so it can't be compared; use the "
+                "file that `eval --output` writes, or add --show-prompts to `eval --json`"
+            )
         return StoredEval(path, Eval.model_validate(table), unread)
     except OSError as error:
         raise UnreadableError(f"{path}: {error.strerror}") from None

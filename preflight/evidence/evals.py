@@ -1,5 +1,6 @@
 """The results of eval and compare."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AwareDatetime, Field, JsonValue, field_validator
@@ -10,6 +11,10 @@ from .run import Identity
 
 Logprob = Annotated[float, Field(ge=-100, le=0.1)]
 SuiteKind = Literal["drift", "generated", "cases", "log", "harness"]
+
+
+class MayHoldPrompts(Stored):
+    prompts_hidden: bool = Field(False, description="The user's rows are cited, without text.")
 
 
 class Position(Stored):
@@ -82,7 +87,7 @@ class SuiteResult(Stored):
     noise: float | None = Field(None, description="Its drift against itself.")
 
 
-class Eval(ServeMeasurement):
+class Eval(ServeMeasurement, MayHoldPrompts):
     """What one serve answered. It needs no other file."""
 
     FILE_NAME: ClassVar[str] = "eval.json"
@@ -95,6 +100,18 @@ class Eval(ServeMeasurement):
     suites: list[SuiteResult] = []
     openings: dict[str, Opening] = {}
     samples: list[EvalSample] = []
+    renewed_at: AwareDatetime | None = Field(
+        None, description="When a night added the user's files to this reference."
+    )
+
+    def drop_suites(self, names: Collection[str]) -> None:
+        self.suites = [suite for suite in self.suites if suite.name not in names]
+        self.samples = [sample for sample in self.samples if sample.suite not in names]
+        self.drop_unused_openings()
+
+    def drop_unused_openings(self) -> None:
+        used = {sample.opening for sample in self.samples}
+        self.openings = {key: opening for key, opening in self.openings.items() if key in used}
 
 
 class Stratum(Stored):
@@ -120,6 +137,9 @@ class Drift(Stored):
     high: float | None = None
     noise: float | None = Field(None, description="The control against itself.")
     limit: float | None = Field(None, description="Above it, drift is a change.")
+    margin: Literal["near", "far"] | None = Field(
+        None, description="Near the limit, as between GPU types; or over three times it."
+    )
     prompts: int = 0
     strata: list[Stratum] = []
     hints: list[str] = Field([], description="What the change suggests, or why it is not known.")
@@ -150,6 +170,7 @@ class SuiteComparison(Stored):
     name: str
     kind: SuiteKind
     level: int | None = None
+    replica: str | None = Field(None, description="Set in a night of a tier with replicas.")
     samples: int
     control: float = Field(description="Accuracy; for a log, the share with no fault of its own.")
     candidate: float
@@ -182,7 +203,7 @@ class Side(Stored):
     requests: int = Field(0, description="Those that this comparison sent it.")
 
 
-class Comparison(Measurement):
+class Comparison(Measurement, MayHoldPrompts):
     """Whether a candidate's answers changed from a control's, and whether they are worse."""
 
     FILE_NAME: ClassVar[str] = "compare.json"

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import AwareDatetime, Field, JsonValue
 
 from .document import Document, Stored, Verdict
-from .evals import SuiteComparison
+from .evals import MayHoldPrompts, SuiteComparison
 from .latency import Estimate, Measurement, Metric
 from .run import Cause, Identity, Run, Status
 
@@ -35,7 +35,7 @@ class ReplicaNight(Stored):
     supports: dict[str, str] = {}
 
 
-class Night(Measurement):
+class Night(Measurement, MayHoldPrompts):
     """One tier's night. It lies beside the gate run that it sums up."""
 
     FILE_NAME: ClassVar[str] = "nightly.json"

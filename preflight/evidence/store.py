@@ -15,6 +15,9 @@ from ..errors import UsageError
 from .document import Document
 from .files import require_writable, write_atomic
 from .migrations import DamagedError, NewerError, migrate_result
+from .privacy import PRIVATE_MODE, holds_prompts
+from .replay import Replay
+from .run import Run
 
 D = TypeVar("D", bound=Document)
 _RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{4}")
@@ -26,6 +29,15 @@ class UnreadableError(UsageError):
 
 def encode(document: Document) -> bytes:
     return document.model_dump_json(indent=2).encode() + b"\n"
+
+
+def write(path: Path, document: Document, *, durable: bool = True) -> None:
+    """Write a result. Only its owner can read one that holds users' prompts."""
+    write_atomic(path, encode(document), mode=_mode_of(document), durable=durable)
+
+
+def _mode_of(document: Document) -> int | None:
+    return PRIVATE_MODE if holds_prompts(document) else None
 
 
 def read_table(path: Path) -> dict[str, Any]:
@@ -66,15 +78,17 @@ class Store:
         require_writable(self.newest_path(type(document), document.tier))
         try:
             self.folder(document).mkdir()
+            if isinstance(document, Run | Replay) and holds_prompts(document):
+                (self.folder(document) / "requests").mkdir(0o700)
             self.save(document)
         except OSError as error:
             raise UsageError(f"can't write {self.path(document)}: {error.strerror}") from None
 
     def save(self, document: Document) -> None:
-        data = encode(document)
-        write_atomic(self.path(document), data)
+        data, mode = encode(document), _mode_of(document)
+        write_atomic(self.path(document), data, mode=mode)
         if document.finished_at:
-            write_atomic(self.newest_path(type(document), document.tier), data)
+            write_atomic(self.newest_path(type(document), document.tier), data, mode=mode)
 
     def folder(self, document: Document) -> Path:
         return self.root / document.tier / document.run_id

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +14,7 @@ from ..evidence.history import History, read_history
 from ..evidence.kinds import parts_of
 from ..evidence.latency import Bench, Canary
 from ..evidence.nightly import Night, Nightly
+from ..evidence.privacy import PRIVATE_MODE, without_prompts
 from ..evidence.run import Run
 from ..evidence.store import Store, UnreadableError, read
 
@@ -29,6 +30,12 @@ class Report:
     appendix: list[Document] = field(default_factory=list)
     # What a replay needs to reach the serve as this command did.
     replay_flags: Sequence[str] = ()
+    show_prompts: bool = False
+
+    def showing(self, prompts: bool) -> "Report":
+        """Return the report with the text of the user's own rows, or with the rows only cited."""
+        documents = self.documents if prompts else [*map(without_prompts, self.documents)]
+        return replace(self, documents=documents, show_prompts=prompts)
 
     def replay_command(self, part: Document) -> str:
         """Empty where there is no failure, or no run on disk."""
@@ -94,4 +101,6 @@ def write_reports(report: Report, paths: Mapping[str, Path | None]) -> None:
     """`paths` goes by format. Each is a module here with `render(report)`."""
     for name, path in paths.items():
         if path:
-            write_atomic(path, import_module(f".{name}", __package__).render(report).encode())
+            text = import_module(f".{name}", __package__).render(report)
+            is_private = report.show_prompts and name != "textfile"
+            write_atomic(path, text.encode(), mode=PRIVATE_MODE if is_private else None)

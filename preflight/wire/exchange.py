@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 
 from ..config.secrets import Redactor
 from . import untrusted
@@ -16,6 +17,8 @@ _BYTES_A_TOKEN = 1024  # One streamed event, generously.
 _BYTES_AN_INPUT = 256 * 1024  # A vector of 8,192 numbers, written out.
 
 log = logging.getLogger(__name__)
+# A task that may send users' prompts sets this to False, since a reply can repeat its prompt.
+LOGS_TEXT = ContextVar("logs_text", default=True)
 
 
 class Exchange:
@@ -68,6 +71,7 @@ class Exchange:
         elif reply.ok and (excess := untrusted.too_large(reply.raw)):
             reply.raw, reply.failure = "", Problem("reply-malformed", f"{reply.url} sent {excess}")
         if log.isEnabledFor(logging.DEBUG):
-            came = reply if reply.api or reply.failure else f"{len(reply.raw):,} characters"
+            is_quoted = (reply.api or reply.failure) and LOGS_TEXT.get()
+            came = reply if is_quoted else f"{len(reply.raw):,} characters"
             line = f"{reply.method} {reply.url}: {reply.status} in {reply.seconds:.3f} s: {came}"
             log.debug(self.redact(line))

@@ -158,7 +158,7 @@ def test_bad_files(sim, keep, compare, edit, message):
 def test_a_file_that_was_saved_again_is_read_and_one_with_samples_taken_out_is_no_pass(
     sim, keep, compare
 ):
-    table = keep(sim(), "a.json", write_rows("c.jsonl", sums(9)), 9).json
+    table = keep(sim(), "a.json", write_rows("c.jsonl", sums(9)), 9, "--show-prompts").json
     Path("b.json").write_text(json.dumps(table, sort_keys=True), "utf-16")
     assert compare("a.json", "b.json", None, "--max-drop", 0.5).exit == 0
     del table["samples"][3]
@@ -185,7 +185,8 @@ def test_bad_usage_sends_nothing(sim, cli, words, message):
 
 
 def test_a_file_does_not_choose_where_evidence_goes(sim, keep, compare):
-    table = keep(serve := sim(), "a.json", write_rows("c.jsonl", sums(2)), 2).json
+    keep(serve := sim(), "a.json", write_rows("c.jsonl", sums(2)), 2)
+    table = json.loads(Path("a.json").read_text())
     Path("a.json").write_text(json.dumps(table | {"tier": "../elsewhere"}))
     for sides in ((serve.url.removeprefix("http://"), "a.json"), ("a.json", "a.json")):
         assert compare(*sides, None).json["tier"] == "adhoc"

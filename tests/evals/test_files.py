@@ -33,7 +33,8 @@ def test_a_log_is_judged_by_outcomes_that_need_no_answer(sim, compare, cli):
     log, control = write_rows("log.jsonl", traffic(24)), sim()
     same = compare(control, sim(), log, "--max-drop", 0.2)
     assert (same.exit, same.json["changed"]) == (0, False)
-    outcome = cli("compare", control.url, sim("tool-markup-leak").url, "--suites", log)
+    leaking = sim("tool-markup-leak")
+    outcome = cli("compare", control.url, leaking.url, "--suites", log, "--show-prompts")
     assert (outcome.exit, "12 were lost" in outcome.out) == (1, True)
     assert "[no call]" in outcome.out
     assert "holds your users' prompts from log.jsonl" in outcome.out

@@ -50,7 +50,7 @@ def _part(document: Document, report: Report) -> dict[str, object]:
         "plots": charts.canary_plots(document) if isinstance(document, Canary) else [],
         "heat": grids.heat_map(document) if isinstance(document, Capacity) else None,
         "replay": report.replay_command(document),
-        "exchanges": failing_exchanges(document, report.store),
+        "exchanges": failing_exchanges(document, report.store, report.show_prompts),
     }
 
 

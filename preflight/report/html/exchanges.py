@@ -11,8 +11,9 @@ import orjson
 from ...evidence.capacity import Capacity
 from ...evidence.document import Document
 from ...evidence.nightly import Night
+from ...evidence.privacy import CASES
 from ...evidence.promotion import Receipt
-from ...evidence.run import Observation, Run
+from ...evidence.run import Observation, Run, check_of
 from ...evidence.store import Store, UnreadableError, read
 from ...wire import untrusted
 from ...wire.untrusted import excerpt
@@ -31,7 +32,9 @@ class Exchange:
     curl: str | None = None
 
 
-def failing_exchanges(document: Document, store: Store | None) -> list[Exchange]:
+def failing_exchanges(
+    document: Document, store: Store | None, show_prompts: bool
+) -> list[Exchange]:
     folder = store.folder(document) if store else None
     if isinstance(document, Night) and document.causes and folder:
         with contextlib.suppress(UnreadableError):
@@ -54,7 +57,14 @@ def failing_exchanges(document: Document, store: Store | None) -> list[Exchange]
         for request in found.requests if found.verdict != "pass" else ():
             codes.setdefault(request, []).append(found.code)
     failing = (each for each in document.observations if each.id in codes)
-    return [_exchange(each, codes[each.id], folder) for each in _of_a_few(failing, codes)]
+    exchanges = []
+    for seen in _of_a_few(failing, codes):
+        exchange = _exchange(seen, codes[seen.id], folder)
+        if check_of(seen.check) == CASES and not show_prompts:
+            cited = f"One of your cases, kept in {seen.request_file}."
+            exchange = Exchange(exchange.title, cited, "Add --show-prompts to `preflight report`.")
+        exchanges.append(exchange)
+    return exchanges
 
 
 def _of_a_few(failing: Iterable[Observation], codes: dict[int, list[str]]) -> Iterator[Observation]:

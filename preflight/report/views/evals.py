@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ...evidence.document import verdict_of
 from ...evidence.evals import Comparison, Drift, Eval, Side, SuiteComparison, SuiteResult
+from ...evidence.privacy import private_suites
 from ...wire.untrusted import one_line
 from .model import Case, Mark, Note, Table, View, describe_serve, moment
 
@@ -16,7 +17,7 @@ _BRIEF_CELL = 34
 def eval_view(result: Eval) -> View:
     lead = [f"{describe_serve(result)}, seed {result.seed}"]
     view = View(f"{result.tier}: eval", lead, [*map(Note, result.findings)])
-    view.caveat = _privacy(result.suites)
+    view.caveat = _privacy(result)
     if any(each.answered < each.samples for each in result.suites):
         view.lead.append("The finished samples are kept; go on with `preflight eval --resume`.")
     rows = [
@@ -41,7 +42,7 @@ def comparison_view(result: Comparison) -> View:
         f"Did it change: {changed}. Is it worse: {_is_worse(result)}.",
     ]
     view = View(f"{result.tier}: compare", lead, [*map(Note, result.findings)])
-    view.caveat = _privacy(result.suites)
+    view.caveat = _privacy(result)
     if drift := result.drift:
         _add_strata(view, "Drift", drift)
         codes = ("model-changed", "drift-unknown")
@@ -69,9 +70,9 @@ def add_suites(view: View, title: str, suites: Sequence[SuiteComparison]) -> Non
     header = ["suite", "verdict", "samples", "control", "candidate", "drop", "lost", "gained"]
     view.add_table(title, header, [*map(_suite_row, suites)])
     for suite in suites:
-        view.cases.append(Case(suite.name, suite.verdict, f"a drop of {_drop(suite)} points"))
+        view.cases.append(Case(_where(suite), suite.verdict, f"a drop of {_drop(suite)} points"))
         rows = [[name, *map(str, counts)] for name, counts in suite.outcomes.items()]
-        view.add_table(f"Outcomes of {suite.name}", ["outcome", "control", "candidate"], rows)
+        view.add_table(f"Outcomes of {_where(suite)}", ["outcome", "control", "candidate"], rows)
         _add_flips(view, suite)
 
 
@@ -95,6 +96,15 @@ def _add_flips(view: View, suite: SuiteComparison) -> None:
     if not suite.flips:
         return
     words = {True: "lost", False: "gained"}
+    title = f"Answers of {_where(suite)}, lost and gained"
+    if not any(flip.asked or flip.control or flip.candidate for flip in suite.flips):
+        cited = [
+            [word, ", ".join(ids)]
+            for lost, word in words.items()
+            if (ids := [flip.id for flip in suite.flips if flip.lost == lost])
+        ]
+        view.add_table(f"{title} (--show-prompts prints their text)", ["", "rows"], cited)
+        return
     rows = [[words[f.lost], f.id, f.asked, f.expected, f.control, f.candidate] for f in suite.flips]
     header = ["", "sample", "asked", "expected", "control", "candidate"]
     shown = [[row for row in rows if row[0] == word][:_BRIEF_FLIPS] for word in words.values()]
@@ -104,13 +114,18 @@ def _add_flips(view: View, suite: SuiteComparison) -> None:
         [row[0], *(one_line(row[column], _BRIEF_CELL) for column in (middle, 4, 5))]
         for row in [[suite.name, *header[1:]], *shown[0], *shown[1]]
     ]
-    view.tables.append(Table(f"Answers of {suite.name}, lost and gained", header, rows, brief))
+    view.tables.append(Table(title, header, rows, brief))
 
 
 def _suite_row(suite: SuiteComparison) -> list[str]:
     shares = (f"{each:.1%}" for each in (suite.control, suite.candidate))
     flips = (f"{each:,}" for each in (suite.lost, suite.gained))
-    return [_name(suite), Mark(suite.verdict), f"{suite.samples:,}", *shares, _drop(suite), *flips]
+    name = _name(suite) + _where(suite).removeprefix(suite.name)
+    return [name, Mark(suite.verdict), f"{suite.samples:,}", *shares, _drop(suite), *flips]
+
+
+def _where(suite: SuiteComparison) -> str:
+    return f"{suite.name} on {suite.replica}" if suite.replica else suite.name
 
 
 def _drop(suite: SuiteComparison) -> str:
@@ -131,6 +146,6 @@ def _side(side: Side) -> str:
     return f"{side.source} ({told})" if told else side.source
 
 
-def _privacy(suites: Sequence[SuiteResult | SuiteComparison]) -> str:
-    own = ", ".join(each.name for each in suites if each.kind in ("log", "cases"))
-    return own and f"This evidence holds your users' prompts from {own}, and the answers to them."
+def _privacy(result: Eval | Comparison) -> str:
+    own = ", ".join(private_suites(result.suites))
+    return own and f"The evidence holds your users' prompts from {own}, and the answers to them."
