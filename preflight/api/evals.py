@@ -13,8 +13,10 @@ from ..errors import UsageError, suggest
 from ..evals.comparison import compare, shared_suites
 from ..evals.drift_prompts import DRIFT
 from ..evals.evaluation import Evaluation, earlier_evals
+from ..evals.expiry import expire_prompts
 from ..evals.live import OneServe, TwoServes, rules_for
 from ..evals.recording import require_comparable
+from ..evals.reference import chosen_reference
 from ..evals.sources import kind_of, scores_in
 from ..evals.stored import StoredEval, open_eval
 from ..evals.suites import choose_suites
@@ -73,6 +75,8 @@ async def run_eval(
     with observer.progress(job.recording.describe):
         observer.tell(job.describe_plan())
         await job.run(store, observer.tell)
+    # This comes last, since the command may have been given an old eval to read.
+    expire_prompts(loaded)
     return job.result
 
 
@@ -114,7 +118,8 @@ async def run_compare(
             require_comparable(first_tier.api[0], tier.api[0])
             names = _with_drift(wanted or tier.suites or first_tier.suites, expect)
             chosen = choose_suites(names, tier.api[0])
-            job = TwoServes(result, (first_tier, tier), seed_of(tier), chosen, tier.samples)
+            pinned = _pinned_vectors(tier, store)
+            job = TwoServes(result, (first_tier, tier), seed_of(tier), chosen, tier.samples, pinned)
         case (Path() as path, Tier() as tier) | (Tier() as tier, Path() as path):
             if kind_of(path) != "eval":
                 raise UsageError(f"{path} is another harness's log; compare it with a second one")
@@ -123,8 +128,10 @@ async def run_compare(
             # A result is kept under its candidate.
             result.tier = BARE_TIER if tier is ours else tier.name
             names = _stored_suites(stored, wanted, expect)
+            count = _count(tier, settings)
+            pinned = None if tier is ours else _pinned_vectors(tier, store)
             job = OneServe(
-                result, tier, stored, names, _count(tier, settings), is_control=tier is ours
+                result, tier, stored, names, count, is_control=tier is ours, pinned=pinned
             )
     if dry_run:
         serves = " and ".join(each.base_url for each in (ours, theirs) if isinstance(each, Tier))
@@ -134,7 +141,14 @@ async def run_compare(
     with measuring(result, store, tier.deadline, tier.given), observer.progress(job.describe):
         observer.tell(job.describe_plan())
         await job.run(store.folder(result), observer.tell)
+    expire_prompts(loaded)
     return result
+
+
+def _pinned_vectors(tier: Tier, store: Store) -> StoredEval | None:
+    """Return the vectors that the operator has accepted for the tier, if there are any."""
+    path = chosen_reference(store, tier.name) if tier.api[0] == "embeddings" else None
+    return open_eval(path) if path else None
 
 
 @dataclass(frozen=True)
@@ -161,13 +175,15 @@ class _Files:
         tier = self.config.tier(name, self.settings | {"base_url": "unused"})
         result = _result(tier, control, candidate, self.expect)
         rules = rules_for(ours, names, tier.max_drop)
-        compare(result, ours, theirs, rules, _count(tier, self.settings))
+        pinned = _pinned_vectors(tier, self.store)
+        compare(result, ours, theirs, rules, _count(tier, self.settings), pinned)
         if dry_run:
             self.observer.planned([f"would compare the two on {', '.join(names)}."])
             return _result(tier, control, candidate, self.expect)
         result.findings.sort(key=depth_of)
         with lifecycle(result, self.store):
             self.observer.began(result, self.store.root)
+        expire_prompts(self.config)
         return result
 
 

@@ -6,6 +6,7 @@ from anyio.from_thread import start_blocking_portal
 
 from ..config.tier import Tier
 from ..errors import UsageError
+from ..evals.expiry import expire_prompts
 from ..evals.reference import NewReference
 from ..evidence.document import ALL_TIERS
 from ..evidence.files import require_writable
@@ -44,6 +45,7 @@ async def run_nightly(
         return summary
     for plan, _ in plans:
         require_writable(store.newest_path(Night, plan.tier.name))
+    expire_prompts(loaded)
     nights = [TierNight(plan, timed, store) for plan, timed in plans]
 
     def describe() -> str:
@@ -84,6 +86,7 @@ def run_baseline(
         observer.began(pinned, store.root)
         if reference and pinned.has_reference:
             reference.keep(store.folder(pinned))
+    expire_prompts(loaded)
     return pinned
 
 

@@ -50,6 +50,10 @@ class Replication(Settings):
     replicas_must_match: Annotated[tuple[Trait, ...], BeforeValidator(_traits)] = ()
     only_replicas: tuple[BaseUrl, ...] = ()
 
+    @property
+    def has_replicas(self) -> bool:
+        return bool(self.replicas or self.replicas_from or self.only_replicas)
+
     def allows_host_of(self, url: str) -> bool:
         return any(_matches(urlsplit(url).hostname or "", each) for each in self.replica_hosts)
 

@@ -8,9 +8,11 @@ from ..evidence.codes import finding
 from ..evidence.document import Finding
 from ..evidence.evals import Comparison, Drift, SuiteComparison
 from .drift import judge_drift
+from .drift_prompts import DRIFT
 from .paired import Rule
 from .pairing import Pairing, judge_suite, pair
 from .scores import Scores
+from .stored import StoredEval
 
 _HARD = 0.3
 
@@ -36,8 +38,12 @@ def compare(
     candidate: Scores,
     rules: dict[str, Rule],
     limit: int | None = None,
+    pinned: StoredEval | None = None,
 ) -> None:
-    """Fill in `result` for each suite that has a rule. `limit` is the most samples of each."""
+    """Fill in `result` for each suite that has a rule. `limit` is the most samples of each.
+
+    `pinned` is the reference of the candidate's tier, which may have accepted moved vectors.
+    """
     result.control, result.candidate, result.seed = control.side, candidate.side, control.seed
     result.simulated = control.side.simulated or candidate.side.simulated
     drifts = []
@@ -59,7 +65,13 @@ def compare(
     # A log's prompts may show a change that ours do not.
     result.drift = next((d for d in drifts if d.changed), result.drift or next(iter(drifts), None))
     result.changed = result.drift.changed if result.drift else None
-    result.findings += [*_about_drift(result), *_about_the_sides(result)]
+    is_accepted = bool(pinned and _answers_as(pinned, candidate))
+    result.findings += [*_about_drift(result, is_accepted), *_about_the_sides(result)]
+
+
+def _answers_as(pinned: StoredEval, candidate: Scores) -> bool:
+    drift = _drift(DRIFT, Scores.of("", pinned.result, pinned.samples()), candidate, None)
+    return drift is not None and drift.changed is False
 
 
 def _drift(name: str, control: Scores, candidate: Scores, limit: int | None) -> Drift | None:
@@ -100,9 +112,11 @@ def _about_a_suite(suite: SuiteComparison, max_drop: float) -> Iterator[Finding]
         yield finding("suite-too-hard", seen, effect="warns")
 
 
-def _about_drift(result: Comparison) -> Iterator[Finding]:
+def _about_drift(result: Comparison, is_accepted: bool) -> Iterator[Finding]:
     drift, is_demanded = result.drift, result.expect == "same"
-    if drift and drift.changed:
+    if drift and drift.changed and drift.method == "vectors" and not is_accepted:
+        yield finding("vectors-moved", drift.detail)
+    elif drift and drift.changed:
         yield finding("model-changed", drift.detail, effect="fails" if is_demanded else None)
     elif result.changed is None and (drift or is_demanded):
         # With no graded suite, it is all that was asked.

@@ -3,13 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
+from ..config.tier import Tier
+from ..config.urls import same_serve
 from ..evidence.evals import Answer, Drift, EvalSample, Stratum
-from ..wire.untrusted import excerpt
 from .divergence import Distance, Mean, by_logprobs, by_text, mean, rate
+from .drift_prompts import DRIFT
 from .pooled import by_scores, by_vectors, suggestion_for_vectors
 from .signs import FEWEST_PROMPTS, Pair, counted, signs_of_change
 
 _TIMES_NOISE = 3
+# Other kernels or GPUs move a model by about the limit, and other weights by many times it.
+_TIMES_LIMIT = 3
 # A stratum has few prompts, so it has to move further to be a change by itself.
 _STRATUM_ALONE = 3
 _SUGGESTIONS = {
@@ -36,7 +40,7 @@ SCORES = Method("scores", by_scores, 0.02, 0.2)
 def judge_drift(control: Sequence[EvalSample], candidate: Sequence[EvalSample]) -> Drift:
     """The two lists hold the same prompts, in the same order."""
     asked = [
-        Pair(ours.stratum, ours.answers, theirs.answers)
+        Pair(ours.stratum, ours.answers, theirs.answers, None if ours.suite == DRIFT else ours.id)
         for ours, theirs in zip(control, candidate, strict=True)
     ]
     pairs = [each for each in asked if each.is_whole]
@@ -53,16 +57,34 @@ def judge_drift(control: Sequence[EvalSample], candidate: Sequence[EvalSample]) 
             lost += unlike
     if signs:
         drift.hints = [*signs, *(drift.hints if drift.changed else [])]
-        drift.changed = True
+        drift.changed, drift.margin = True, "far" if drift.margin == "far" else None
     elif left_out := [each for each in asked if not each.is_whole]:
-        why = next((a.text for p in left_out for a in (*p.candidate, *p.control) if a.error), "")
-        drift.hints.append(f"left out {counted(left_out)}: {excerpt(why) or 'not answered'}")
+        why = next(filter(None, (pair.first_error for pair in left_out)), "not answered")
+        drift.hints.append(f"left out {counted(left_out)}: {why}")
     # A change could hide in what is missing.
-    if drift.changed is False and (len(pairs) < len(asked) / 2 or len(lost) > len(asked) / 20):
-        drift.changed = None
+    if len(pairs) < len(asked) / 2 or len(lost) > len(asked) / 20:
+        drift.changed = drift.changed or None
+        drift.margin = "far" if drift.margin == "far" else None
     if drift.method == TEXT.name:
         drift.hints.append("there are no logprobs to compare, and text is the weaker method")
     return drift
+
+
+def is_hardware_drift(drift: Drift, replica: Tier, recorded_at: str) -> bool:
+    """Return whether another GPU type can explain one replica's drift from another's answers."""
+    is_another = replica.has_replicas and not same_serve(replica.base_url, recorded_at)
+    return is_another and drift.margin == "near" and drift.method != VECTORS.name
+
+
+def may_differ(control: Sequence[EvalSample], candidate: Sequence[EvalSample]) -> bool:
+    """Return whether one pass over a few prompts gives a reason to measure drift in full."""
+    asked = (
+        Pair(ours.stratum, ours.answers * 2, theirs.answers * 2)
+        for ours, theirs in zip(control, candidate, strict=True)
+    )
+    pairs = [pair for pair in asked if pair.is_whole]
+    method = _method_for(pairs)
+    return rate([method.distance(*pair.passes[0]) for pair in pairs]) > method.floor
 
 
 def noise_of(samples: Sequence[EvalSample]) -> float | None:
@@ -117,6 +139,12 @@ def _measure(pairs: list[Pair], method: Method) -> Drift:
         drift.changed = False
     else:
         drift.hints.append("it is close to the limit, and more samples may settle it")
+
+    far = [mean.low > _TIMES_LIMIT * limit for mean in passes]
+    if all(far):
+        drift.margin = "far"
+    elif drift.changed is not False and not (any(far) or unsettled or limit > method.ceiling):
+        drift.margin = "near"
     return drift
 
 

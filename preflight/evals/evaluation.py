@@ -63,11 +63,17 @@ class Evaluation:
                 await recording.connect()
                 self._require_the_same_serve()
                 recording.save = store.save
-                await self.ask(self._levels_of(last), tell)
+                await self.ask(self.levels_of(last), tell)
             finally:
                 recording.sum_up()
 
-    async def ask(self, levels: Mapping[str, int | None], tell: Callable[[str], None]) -> None:
+    async def ask(
+        self,
+        levels: Mapping[str, int | None],
+        tell: Callable[[str], None],
+        known: Eval | None = None,
+    ) -> None:
+        """`known` holds answers of this serve that need not be asked for again."""
         recording = self.recording
         for suite in self._unfitted:
             level = levels.get(suite.name) or await recording.fit(suite)
@@ -75,9 +81,11 @@ class Evaluation:
             tell(f"{suite.name}: level {level} of {suite.levels}, {how}")
             places = range(self.result.asked_for[suite.name])
             recording.add(suite, recording.draw(suite, places, level), level)
+        if known:
+            recording.adopt(known.samples)
         await recording.answer()
 
-    def _levels_of(self, last: Eval | None) -> dict[str, int | None]:
+    def levels_of(self, last: Eval | None) -> dict[str, int | None]:
         """Fitted anew, a worse serve would get easier questions, and pair with nothing."""
         if last is None or (last.model, last.seed) != (self.result.model, self.result.seed):
             return {}

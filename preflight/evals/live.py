@@ -6,9 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from ..config.tier import Tier
-from ..evidence.evals import Comparison, Eval, EvalSample, SuiteResult
-from ..evidence.files import write_atomic
-from ..evidence.store import encode
+from ..evidence.evals import Comparison, EvalSample, SuiteResult
+from ..evidence.store import write
 from .comparison import compare
 from .paired import Rule
 from .pairing import judge_suite
@@ -31,7 +30,9 @@ class TwoServes:
         seed: int,
         suites: list[Suite],
         samples: int | None,
+        pinned: StoredEval | None = None,
     ) -> None:
+        self._pinned = pinned
         self._result, self._suites, self._samples = result, suites, samples
         self._control, self._candidate = (Recording(tier, seed) for tier in tiers)
         graded = sum(suite.kind != "drift" for suite in suites)
@@ -66,7 +67,8 @@ class TwoServes:
         finally:
             ours = _scores(control, result.control.source)
             rules = {name: rule for name, rule in self._rules.items() if name in ours.suites}
-            compare(result, ours, _scores(candidate, result.candidate.source), rules)
+            theirs = _scores(candidate, result.candidate.source)
+            compare(result, ours, theirs, rules, pinned=self._pinned)
 
     async def _ask_generated(self, suite: Suite, level: int | None) -> None:
         rows: tuple[dict[str, Row], dict[str, Row]] = ({}, {})
@@ -107,7 +109,9 @@ class OneServe:
         samples: int | None,
         *,
         is_control: bool = False,
+        pinned: StoredEval | None = None,
     ) -> None:
+        self._pinned = pinned
         self._result, self._samples, self._is_control = result, samples, is_control
         self.recording = Recording(tier, stored.result.seed)
         self.recording.copy(stored, names, samples)
@@ -119,18 +123,20 @@ class OneServe:
         return ", ".join(f"{s.name} ({s.samples:,} samples)" for s in self.recording.result.suites)
 
     async def run(self, folder: Path, tell: Callable[[str], None]) -> None:
+        await self.ask(folder / ("control.json" if self._is_control else "candidate.json"))
+
+    async def ask(self, path: Path | None) -> None:
+        """Fill in the comparison, and keep the live side's answers at `path` if there is one."""
         result = self._result
-        name, side = (
-            ("control", result.control) if self._is_control else ("candidate", result.candidate)
-        )
+        side = result.control if self._is_control else result.candidate
         try:
-            with _kept(self.recording, folder / f"{name}.json"):
+            with _kept(self.recording, path):
                 await self.recording.connect()
                 await self.recording.answer()
         finally:
             live = _scores(self.recording, side.source)
             sides = (live, self._stored) if self._is_control else (self._stored, live)
-            compare(result, *sides, self._rules, self._samples)
+            compare(result, *sides, self._rules, self._samples, self._pinned)
 
 
 def rules_for(scores: Scores, names: list[str], max_drop: float) -> dict[str, Rule]:
@@ -139,18 +145,15 @@ def rules_for(scores: Scores, names: list[str], max_drop: float) -> dict[str, Ru
 
 
 @contextmanager
-def _kept(recording: Recording, path: Path) -> Iterator[None]:
+def _kept(recording: Recording, path: Path | None) -> Iterator[None]:
     """As an eval of its own, which can be compared again."""
-    recording.save = save = partial(_write, path)
+    if path:
+        recording.save = partial(write, path, durable=False)
     try:
         yield
     finally:
         recording.finish()
-        save(recording.result)
-
-
-def _write(path: Path, result: Eval) -> None:
-    write_atomic(path, encode(result), durable=False)
+        recording.save(recording.result)
 
 
 def _scores(recording: Recording, source: str) -> Scores:

@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from ..errors import UsageError
+from ..evals.drift_prompts import DRIFT
 from ..evidence.history import History
 from ..evidence.nightly import Baseline, Night
+from ..evidence.run import REPLICAS, check_of
 
 LATENCY_NIGHTS = 3
 # Headers hold keys, which are rotated.
@@ -69,5 +71,8 @@ def pin(history: History, wanted: str | None) -> Baseline:
 
 
 def _gate_passed(run: Night) -> bool:
-    """A night that failed only on latency may be pinned: that is how a new speed is accepted."""
-    return set(run.statuses.values()) - {"skipped"} == {"pass"}
+    """A run that failed only on latency or drift may be pinned: that is how they are accepted."""
+    drifted = {n for n, status in run.statuses.items() if check_of(n) == DRIFT and status != "pass"}
+    others = {name: status for name, status in run.statuses.items() if name not in drifted}
+    has_passed = any(status == "pass" for name, status in others.items() if name != REPLICAS)
+    return has_passed and set(others.values()) <= {"pass", "skipped"}

@@ -1,49 +1,88 @@
-"""After a change that was declared: is the serve worse than its baseline?"""
+"""A night's work with the tier's reference: record it, or grade a changed serve against it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..config.tier import Tier
 from ..errors import UsageError
 from ..evals.drift_prompts import DRIFT
-from ..evals.live import OneServe
-from ..evals.stored import open_eval
+from ..evals.reference import NewReference, graded_suites, reference_of, suites_lacking, ungraded
+from ..evals.regrading import Regrading, on_replica
+from ..evals.stored import StoredEval, open_eval
 from ..evidence.codes import finding
-from ..evidence.evals import Comparison, Side
 from ..evidence.nightly import Night
-from ..evidence.run import Replica, Run
-from ..latency.job import measuring
+from ..evidence.run import Replica, Result, Run, check_of
+from ..evidence.store import Store
 
 # A year of nights is read at once. The night's candidate.json has every answer.
 _FLIPS_KEPT = 5
 
 
-def declared_change_on(run: Run) -> str | None:
-    """The first serve on which a declared change may have moved the model."""
-    serves: list[Run | Replica] = [*run.replicas] or [run]
-    for serve in serves:
-        for result in (each for each in serve.results if each.name.partition("@")[0] == DRIFT):
-            if result.metrics.get("declared") and result.metrics.get("changed") is not False:
-                return serve.base_url
-    return None
-
-
 async def grade(
-    night: Night, tier: Tier, reference: Path, folder: Path, tell: Callable[[str], None]
+    night: Night, run: Run, replicas: Sequence[Tier], store: Store, tell: Callable[[str], None]
 ) -> None:
-    sides = {"control": Side(source="the baseline"), "candidate": Side(source=tier.base_url)}
-    result = Comparison.model_validate({"tier": tier.name, "max_drop": tier.max_drop, **sides})
+    """Grade every replica that a declared change has moved, or record what the reference lacks."""
+    tier, folder = replicas[0], store.folder(run)
     try:
-        stored = open_eval(reference)
-        if names := [each.name for each in stored.result.suites if each.kind != "drift"]:
-            tell("graded suites")
-            with measuring(result, None, tier.deadline, tier.given):
-                await OneServe(result, tier, stored, names, None).run(folder, tell)
+        if (path := reference_of(store, tier.name)) is None:
+            if run.passed:
+                await _record(night, NewReference(tier), tell, lambda new: new.keep(folder))
+            return
+        reference, drifts = open_eval(path), _drift_results(run)
+        lacking = suites_lacking(reference.result, tier)
+        if changed := [r for r in replicas if _moved_as_declared(drifts.get(r.base_url))]:
+            night.findings += ungraded(reference.result, tier)
+            await _regrade(night, reference, changed, folder, tell)
+        elif lacking and run.passed and tier.base_url in drifts:
+            await _record(night, NewReference(tier, lacking), tell, lambda n: n.add_to(reference))
     except UsageError as error:
-        result.findings.append(finding("samples-missing", str(error)))
+        night.findings.append(finding("reference-missing", str(error)))
+
+
+async def _record(
+    night: Night,
+    reference: NewReference,
+    tell: Callable[[str], None],
+    keep: Callable[[NewReference], None],
+) -> None:
+    tell("recording the reference")
+    if why := await reference.record(tell):
+        night.findings.append(finding("reference-missing", why))
+    else:
+        keep(reference)
+
+
+def _drift_results(run: Run) -> dict[str, Result]:
+    serves: list[Run | Replica] = [*run.replicas] or [run]
+    return {
+        serve.base_url: result
+        for serve in serves
+        for result in serve.results
+        if check_of(result.name) == DRIFT and result.metrics
+    }
+
+
+def _moved_as_declared(drift: Result | None) -> bool:
+    return bool(drift and drift.metrics.get("declared") and drift.metrics["changed"] is not False)
+
+
+async def _regrade(
+    night: Night,
+    reference: StoredEval,
+    replicas: list[Tier],
+    folder: Path,
+    tell: Callable[[str], None],
+) -> None:
+    if not (names := graded_suites(reference.result, replicas[0])):
+        return
+    regrading = Regrading(reference, names, replicas)
+    try:
+        await regrading.run(folder, tell)
     finally:
-        # The check has told of the drift.
-        told = ("model-changed", "drift-unknown")
-        night.findings += (each for each in result.findings if each.code not in told)
-        for suite in result.suites:
-            night.suites.append(suite.model_copy(update={"flips": suite.flips[:_FLIPS_KEPT]}))
+        for replica, result in zip(replicas, regrading.comparisons.values(), strict=True):
+            # The check has reported the drift.
+            found = [f for f in result.findings if f.code not in ("model-changed", "drift-unknown")]
+            night.findings += on_replica(replica, found)
+            for suite in result.suites:
+                suite.replica = replica.base_url if replica.has_replicas else None
+                night.suites.append(suite.model_copy(update={"flips": suite.flips[:_FLIPS_KEPT]}))

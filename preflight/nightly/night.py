@@ -10,6 +10,7 @@ import anyio
 from ..config.file import Config
 from ..config.tier import Tier
 from ..errors import UsageError
+from ..evals.check import with_vector_drift
 from ..evals.drift_prompts import DRIFT
 from ..evals.reference import reference_of
 from ..evidence.codes import depth_of, finding
@@ -17,7 +18,7 @@ from ..evidence.document import verdict_of, worst
 from ..evidence.history import read_history
 from ..evidence.lifecycle import lifecycle
 from ..evidence.nightly import Night
-from ..evidence.run import Run
+from ..evidence.run import check_of
 from ..evidence.store import Store
 from ..gate.plan import Plan, make_plan
 from ..gate.runner import Gate, new_run
@@ -28,7 +29,7 @@ from ..wire.protocols import PROTOCOLS
 from ..wire.target import UnreachableError, discover
 from .baseline import baseline_for
 from .changes import Comparison
-from .grades import declared_change_on, grade
+from .grades import grade
 from .groups import share_hardware
 from .latency import LatencyWatch, Measured, NotMeasuredError, measure
 from .prune import prune
@@ -46,7 +47,11 @@ def nightly_plan(config: Config, tier: Tier) -> tuple[Plan, bool]:
     drift = [f"{DRIFT}@{tier.api[0]}"] if is_watched else []
     wanted = tier.nightly_checks or (*tier.checks, *routed, *drift, LATENCY)
     checks = tuple(each for each in wanted if each != LATENCY or tier.latency.limits)
+    if tier.keeps_reference and not is_watched:
+        # Tonight records the reference, so there is nothing to measure drift against yet.
+        checks = tuple(name for name in checks if check_of(name) != DRIFT)
     plan = make_plan(config, tier.model_copy(update={"checks": checks or _least(tier)}))
+    plan = with_vector_drift(plan, Store(config.evidence_dir))
     return plan, not {LATENCY, "all"}.isdisjoint(wanted)
 
 
@@ -57,6 +62,7 @@ class TierNight:
         self._plan = plan
         self._store = store
         self._latency_due = measures_latency
+        self._is_grading = False
         self._gate: Gate | ReplicaGate | None = None
         self._history = read_history(store, self.tier.name)
 
@@ -67,6 +73,7 @@ class TierNight:
     async def gate(self, tell: Callable[[str], None]) -> None:
         tell("checks")
         plan, evidence = self._plan, new_run(self._plan)
+        replicas: list[Tier] = []
         try:
             members = await find_members(plan.config, self.tier)
             if sign := await _traffic_on_any(members.asked):
@@ -75,6 +82,7 @@ class TierNight:
             self._gate = gate = gate_of(plan, members, self._store)
             evidence = gate.evidence
             await gate.run(tell=tell)
+            replicas = members.asked
         except UsageError as error:
             self.night = Night.of(evidence)
             self.night.findings.append(finding("tier-not-run", str(error)))
@@ -86,16 +94,10 @@ class TierNight:
             if evidence.finished_at:
                 self.night = Night.of(evidence)
                 self.night.left_out = [name for name in self._plan.names if name not in plan.names]
-        await self._grade(evidence, tell)
-
-    async def _grade(self, run: Run, tell: Callable[[str], None]) -> None:
-        if self.night is None or not self.tier.suites:
-            return
-        if (reference := reference_of(self._store, self.tier.name)) is None:
-            self.night.findings.append(finding("reference-missing", "no pin or promotion kept one"))
-        elif url := declared_change_on(run):
-            changed = self.tier.model_copy(update={"base_url": url})
-            await grade(self.night, changed, reference, self._store.folder(run), tell)
+        if self.night and replicas and self.tier.keeps_reference:
+            self._is_grading = True
+            await grade(self.night, evidence, replicas, self._store, tell)
+            self._is_grading = False
 
     async def time(self, tell: Callable[[str], None]) -> None:
         night = self.night
@@ -130,7 +132,7 @@ class TierNight:
         night = self.night or Night(tier=self.tier.name, base_url=self.tier.base_url)
         store = self._store if self.night else None
         with lifecycle(night, store, lambda: worst([night.verdict, verdict_of(night.findings)])):
-            if self.night is None or self._latency_due:
+            if self.night is None or self._latency_due or self._is_grading:
                 night.findings.append(finding("interrupted", "the night was interrupted"))
             baseline = baseline_for(night, self._history)
             comparison = Comparison(night, baseline, self._history)

@@ -2,9 +2,9 @@
 
 import logging
 import shutil
-from datetime import UTC, timedelta
 
-from ..evidence.document import now
+from ..evals.expiry import days_ago, run_id_at
+from ..evals.reference import first_reference
 from ..evidence.history import History
 from ..evidence.kinds import KINDS, read_any
 from ..evidence.nightly import Baseline, Night
@@ -22,7 +22,9 @@ def prune(store: Store, history: History, tonight: Night, keep_days: int) -> Non
         _log.debug("%s: not pruning, since a receipt is unreadable", history.tier)
         return
     kept = _needed(history, tonight) | {path.parent.name for path in history.unreadable}
-    cutoff = f"{(now() - timedelta(days=min(keep_days, 100_000))).astimezone(UTC):%Y%m%dT%H%M%S}"
+    if reference := first_reference(store, history.tier):
+        kept.add(reference.parent.name)
+    cutoff = run_id_at(days_ago(keep_days))
     for folder in store.run_folders(history.tier):
         if folder.name >= cutoff or folder.name in kept:
             continue

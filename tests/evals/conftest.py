@@ -85,6 +85,22 @@ class Mortal:
         return intercepting(handle)(app)
 
 
+class Swappable:
+    """A serve whose behaviour can be changed while it runs."""
+
+    def __init__(self, *wrappers):
+        self.wrappers = [*wrappers]
+
+    def __call__(self, app):
+        async def proxy(scope, receive, send):
+            wrapped = app
+            for wrap in self.wrappers:
+                wrapped = wrap(wrapped)
+            await wrapped(scope, receive, send)
+
+        return proxy
+
+
 def write_rows(name, rows):
     Path(name).write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     return name
@@ -124,3 +140,9 @@ def keep(cli):
 @pytest.fixture(autouse=True)
 def deaths_are_seen_at_once(monkeypatch):
     monkeypatch.setattr("preflight.evals.sender._PROBE_GAP_S", 0)
+
+
+@pytest.fixture
+def swap():
+    write_rows("c.jsonl", sums(8))
+    return Swappable()
