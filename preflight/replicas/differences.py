@@ -15,6 +15,9 @@ _NOT_TOLD = "not told"
 _SLOWER = 2
 _LEAST_DELAY_S = 0.25
 _FEWEST_TIMED = 3
+_ONE_INDEX = (
+    "Relaunch the odd replica with the pooling, weights and precision that built the index."
+)
 _TOLD: dict[Trait, Callable[[Run], object]] = {
     "version": lambda run: " ".join(filter(None, [run.serve.engine, run.serve.version])),
     "model": lambda run: run.model,
@@ -46,15 +49,24 @@ def differences(runs: Sequence[Run], our_lag_s: float) -> list[Difference]:
     return [*found, *_slower(runs, our_lag_s)]
 
 
-def findings_of(found: Sequence[Difference], must_match: Collection[str]) -> Iterator[Finding]:
-    """One for each set of odd replicas: a new version brings its other differences with it."""
-    alike = defaultdict[tuple[bool, tuple[str, ...]], list[Difference]](list)
-    for each in found:
-        alike[each.trait in must_match, tuple(each.odd)].append(each)
-    for (demanded, odd), group in alike.items():
+def findings_of(
+    found: Sequence[Difference], must_match: Collection[str], drift_code: str | None = None
+) -> Iterator[Finding]:
+    """One for each set of odd replicas: a new version brings its other differences with it.
+
+    With a `drift_code`, a difference in drift fails under that code.
+    """
+    failing = dict.fromkeys(must_match, "replicas-differ")
+    if drift_code:
+        failing["drift"] = drift_code
+    alike = defaultdict[tuple[str | None, tuple[str, ...]], list[Difference]](list)
+    for difference in found:
+        alike[failing.get(difference.trait), tuple(difference.odd)].append(difference)
+    for (code, odd), group in alike.items():
         told = "; ".join(map(_in_words, group))
         seen = f"{named(odd)}: {told}" if odd else f"there is no majority: {told}"
-        yield finding("replicas-differ", seen, effect="fails" if demanded else None)
+        fix = _ONE_INDEX if code == "vectors-moved" else None
+        yield finding(code or "replicas-differ", seen, effect="fails" if code else None, fix=fix)
 
 
 def split(trait: Trait, values: dict[str, str], feature: str | None = None) -> list[Difference]:

@@ -1,22 +1,23 @@
 """Which replicas predict otherwise than the rest."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import anyio
 
 from ..config.tier import Tier
 from ..errors import UsageError, innermost
-from ..evals.drift import judge_drift
+from ..evals.drift import judge_drift, may_differ
 from ..evals.drift_prompts import DRIFT
 from ..evals.samples import Openings
 from ..evals.sender import SampleSender
+from ..evals.signs import FEWEST_PROMPTS
 from ..evals.suites import drift_over
 from ..evals.suites.base import Draw
 from ..evidence.codes import catalogue, finding
 from ..evidence.document import Finding
-from ..evidence.evals import EvalSample
+from ..evidence.evals import Drift, EvalSample
 from ..evidence.run import Difference, Run
 from ..wire.target import UnreachableError, connect
 from .differences import split
@@ -24,6 +25,8 @@ from .merge import named
 from .turns import Turns
 
 _PROMPTS = 24
+# The first drift prompts are short, and have no tools.
+_SCREENING_PROMPTS = 4
 # Each holds its logprobs until it is placed.
 _AT_ONCE = 16
 
@@ -35,14 +38,18 @@ class _Group(NamedTuple):
     urls: list[str]
 
 
-def worth_measuring(tier: Tier, runs: Sequence[Run]) -> list[str]:
+class _Unplaced(NamedTuple):
+    why: str
+    # It was measured, and the result is neither the same nor a change.
+    is_unsettled: bool = False
+
+
+def _has_reason_to_measure(tier: Tier, alive: Sequence[Run]) -> bool:
     """It costs more than a gate. So the tier must ask for it, or the replicas give a reason."""
-    alive = [run for run in runs if _is_alive(run)]
     told = {(r.model, r.serve.version, r.serve.fingerprint, r.serve.template_tokens) for r in alive}
     is_wanted = DRIFT in (*tier.suites, *tier.replicas_must_match) or len(told) > 1
     # Vectors are cheap to compare, and those of all replicas go into one index.
-    is_wanted |= not tier.generates
-    return [run.base_url for run in alive] if is_wanted and len(alive) > 1 else []
+    return is_wanted or not tier.generates
 
 
 class ReplicaDrift:
@@ -50,20 +57,54 @@ class ReplicaDrift:
         self._tier = tier
         self._groups: list[_Group] = []
         # Why a replica is in no group.
-        self._unplaced: dict[str, str] = {}
+        self._unplaced: dict[str, _Unplaced] = {}
         self._due: list[str] = []
 
-    async def measure(self, replicas: Sequence[Tier], turns: Turns) -> None:
-        self._due = [each.base_url for each in replicas]
-        self._unplaced = dict.fromkeys(self._due, "it was not measured in time")
+    async def measure(self, replicas: Sequence[Tier], runs: Sequence[Run], turns: Turns) -> None:
+        """Compare the replicas that answer. Those that look alike get only a few prompts."""
+        alive = {run.base_url: run for run in runs if _is_alive(run)}
+        replicas = [replica for replica in replicas if replica.base_url in alive]
+        if not _has_reason_to_measure(self._tier, [*alive.values()]):
+            # Other weights can lie under the same name, path and fingerprint.
+            replicas = [replica for replica in replicas if alive[replica.base_url].passed]
+            if not await self._screening_differs(replicas, turns):
+                return
+        if len(replicas) > 1:
+            count = max(self._tier.samples or _PROMPTS, FEWEST_PROMPTS)
+            await self._ask(replicas, turns, count, 2, self._place)
+
+    async def _screening_differs(self, replicas: Sequence[Tier], turns: Turns) -> bool:
+        answers: dict[str, list[EvalSample]] = {}
+        if len(replicas) > 1:
+            await self._ask(replicas, turns, _SCREENING_PROMPTS, 1, answers.__setitem__)
+        for url in answers:
+            del self._unplaced[url]
+        # A replica that answered nothing would make all the others look alike.
+        first = min(answers.values(), key=_errors_in, default=[])
+        return any(
+            may_differ(first, samples) or _errors_in(samples) > _errors_in(first)
+            for samples in answers.values()
+        )
+
+    async def _ask(
+        self,
+        replicas: Sequence[Tier],
+        turns: Turns,
+        count: int,
+        passes: int,
+        take: Callable[[str, list[EvalSample]], None],
+    ) -> None:
+        self._due = [replica.base_url for replica in replicas]
+        self._unplaced = dict.fromkeys(self._due, _Unplaced("it was not measured in time"))
         slots = anyio.Semaphore(_AT_ONCE)
 
         async def one(replica: Tier) -> None:
             async with slots, turns.of(replica.base_url):
                 try:
-                    self._place(replica.base_url, await self._answers(replica))
+                    with anyio.move_on_after(replica.deadline):
+                        take(replica.base_url, await _answers(replica, count, passes))
                 except* (UnreachableError, UsageError) as errors:
-                    self._unplaced[replica.base_url] = str(innermost(errors))
+                    self._unplaced[replica.base_url] = _Unplaced(str(innermost(errors)))
 
         async with anyio.create_task_group() as group:
             for replica in replicas:
@@ -72,37 +113,39 @@ class ReplicaDrift:
     def describe(self) -> str | None:
         return f"measuring drift on {len(self._due)} replicas" if self._due else None
 
+    def failing_code(self) -> str | None:
+        """Return the code with which the replicas' difference fails, or None if it only warns."""
+        drifts = [drift for _, drift in self._against_the_usual()]
+        if any(drift.method == "vectors" for drift in drifts):
+            return "vectors-moved"
+        return "replicas-differ" if any(drift.margin == "far" for drift in drifts) else None
+
+    def _against_the_usual(self) -> list[tuple[_Group, Drift]]:
+        self._groups.sort(key=lambda group: -len(group.urls))
+        return [(g, judge_drift(self._groups[0].samples, g.samples)) for g in self._groups[1:]]
+
     def differences(self) -> list[Difference]:
-        if len(self._groups) < 2:
+        if not (others := self._against_the_usual()):
             return []
-        usual, *others = sorted(self._groups, key=lambda group: -len(group.urls))
-        values = dict.fromkeys(usual.urls, "alike")
-        for group in others:
-            drift = judge_drift(usual.samples, group.samples)
+        values = dict.fromkeys(self._groups[0].urls, "alike")
+        for group, drift in others:
             why = "".join(f"; {hint}" for hint in drift.hints[:1])
             values |= dict.fromkeys(group.urls, f"different (drift {drift.value or 0:.4f}{why})")
         return split("drift", {url: values[url] for url in self._due if url in values})
 
     def findings(self) -> list[Finding]:
-        by_reason = defaultdict[str, list[str]](list)
-        for url, why in self._unplaced.items():
-            by_reason[why].append(url)
-        is_demanded = DRIFT in self._tier.replicas_must_match
+        by_reason = defaultdict[_Unplaced, list[str]](list)
+        for url, reason in self._unplaced.items():
+            by_reason[reason].append(url)
+        may_warn = DRIFT not in self._tier.replicas_must_match and self._tier.api[0] != "embeddings"
         return [
             finding(
-                "drift-unknown", f"{named(urls)}: {why}", effect=None if is_demanded else "warns"
+                "drift-unknown",
+                f"{named(urls)}: {why}",
+                effect="warns" if may_warn and is_unsettled else None,
             )
-            for why, urls in by_reason.items()
+            for (why, is_unsettled), urls in by_reason.items()
         ]
-
-    async def _answers(self, replica: Tier) -> list[EvalSample]:
-        draw, places = Draw("", 1, openings := Openings()), range(self._tier.samples or _PROMPTS)
-        samples = drift_over(replica.api[0]).write(draw, places)
-        with anyio.move_on_after(replica.deadline):
-            sender = SampleSender(await connect(replica), openings)
-            for _ in range(2):
-                await sender.answer_once(samples)
-        return samples
 
     def _place(self, url: str, samples: list[EvalSample]) -> None:
         # One that is not even the same as itself can't be what others are held against.
@@ -114,10 +157,23 @@ class ReplicaDrift:
                 return
             unknown = unknown if drift.changed else drift
         if unknown:
-            self._unplaced[url] = unknown.detail
+            self._unplaced[url] = _Unplaced(unknown.detail, unknown.value is not None)
         else:
             self._groups.append(_Group(samples, [url]))
             del self._unplaced[url]
+
+
+async def _answers(replica: Tier, count: int, passes: int) -> list[EvalSample]:
+    draw = Draw("", 1, openings := Openings())
+    samples = drift_over(replica.api[0]).write(draw, range(count))
+    sender = SampleSender(await connect(replica), openings)
+    for _ in range(passes):
+        await sender.answer_once(samples)
+    return samples
+
+
+def _errors_in(samples: list[EvalSample]) -> int:
+    return sum(bool(answer.error) for sample in samples for answer in sample.answers)
 
 
 def _is_alive(run: Run) -> bool:

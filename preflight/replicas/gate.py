@@ -10,6 +10,7 @@ import anyio
 
 from ..config.tier import Tier
 from ..errors import UsageError
+from ..evals.check import with_vector_drift
 from ..evidence.codes import depth_of, finding
 from ..evidence.document import Finding, Verdict, verdict_of, worst
 from ..evidence.lifecycle import lifecycle
@@ -22,7 +23,7 @@ from ..gate.recorder import Recorder
 from ..gate.runner import Gate, new_run
 from ..routers.proof import ROUTE_CHECK, ask_as_routed
 from .differences import differences, findings_of
-from .drift import ReplicaDrift, worth_measuring
+from .drift import ReplicaDrift
 from .members import Members, find_members
 from .merge import merged_causes, merged_results
 from .turns import Turns
@@ -32,6 +33,7 @@ _SAVE_EVERY_S = 2
 
 
 async def open_gate(plan: Plan, store: Store, *, wait: float = 0) -> "Gate | ReplicaGate":
+    plan = with_vector_drift(plan, store)
     return gate_of(plan, await find_members(plan.config, plan.tier, wait=wait), store)
 
 
@@ -77,8 +79,7 @@ class ReplicaGate:
                         group.start_soon(self._gate_replica, replica, turns, wait)
                 background.cancel_scope.cancel()
             await self._prove_route()
-            due = worth_measuring(self._plan.tier, list(self._runs.values()))
-            await self._drift.measure([r for r in self._members.asked if r.base_url in due], turns)
+            await self._drift.measure(self._members.asked, [*self._runs.values()], turns)
             self._ran_to_end = True
         return self.evidence
 
@@ -155,7 +156,9 @@ class ReplicaGate:
         evidence.differences = [*differences(runs, self._our_lag_s), *self._drift.differences()]
         found = [
             *self._members.findings,
-            *findings_of(evidence.differences, tier.replicas_must_match),
+            *findings_of(
+                evidence.differences, tier.replicas_must_match, self._drift.failing_code()
+            ),
             *self._drift.findings(),
         ]
         # A killed run has not compared them, whatever each has shown by itself.

@@ -24,9 +24,29 @@ def test_a_serve_restarted_with_the_wrong_pooling_is_caught_against_its_baseline
     assert (outcome.exit, night["statuses"]["embeddings"]) == (1, "pass")
     assert [each["finding"]["code"] for each in night["causes"]] == ["vectors-moved"]
 
-    cli("--tier", "fast")
+    assert cli("--tier", "fast", "--json").causes == ["vectors-moved"]
     cli("baseline")
-    assert cli("--tier", "fast", "--checks", "drift").exit == 0
+    assert cli("--tier", "fast", "--json").result("drift")["status"] == "pass"
+
+
+def test_moved_vectors_fail_every_comparison_until_a_baseline_accepts_them(sim, cli):
+    old, new = sim(context=256), sim("embed-half-precision", context=256)
+    top = '[defaults]\napi = "embeddings"\nsamples = 10\nchecks = ["embeddings"]'
+    write_config(new.url, rest=f'[tiers.old]\nbase_url = "{old.url}"', top=top)
+    cli("eval", "--tier", "old", "--output", "old.json")
+
+    def compared():
+        cli("eval", "--tier", "fast", "--output", "new.json")
+        pairs = [("old", "fast"), ("old.json", "fast"), ("old.json", "new.json")]
+        outcomes = [cli("compare", *sides, "--json") for sides in pairs]
+        return {(outcome.exit, *outcome.codes) for outcome in outcomes}
+
+    assert compared() == {(0,)}
+    new.settings.faults = ("embed-wrong-pooling",)
+    assert compared() == {(1, "vectors-moved")}
+    cli("--tier", "fast")
+    cli("baseline", "--tier", "fast")
+    assert compared() == {(0, "model-changed")}
 
 
 @pytest.mark.parametrize(
@@ -62,9 +82,13 @@ def test_fewer_dimensions_are_named(sim, cli):
 
 
 def test_a_replica_with_another_pooling_is_named(sim, gate):
-    good, bad = sim(context=256), sim("embed-wrong-pooling", context=256)
-    tier = f'api = "embeddings"\nreplicas = ["{good.url}", "{bad.url}"]'
-    differences = gate(sim(context=256), "embeddings", tier=tier).json["differences"]
+    own, good, bad = sim(context=256), sim(context=256), sim("embed-half-precision", context=256)
+    tier = f'api = "embeddings"\nsamples = 10\nreplicas = ["{good.url}", "{bad.url}"]'
+    assert gate(own, "embeddings", tier=tier).codes == set()
+    bad.settings.faults = ("embed-wrong-pooling",)
+    outcome = gate(own, "embeddings", tier=tier)
+    assert (outcome.exit, outcome.causes) == (1, ["vectors-moved"])
+    differences = outcome.json["differences"]
     assert [each["odd"] for each in differences if each["trait"] == "drift"] == [[bad.url]]
 
 

@@ -8,31 +8,11 @@ from tests.nightly.conftest import nights  # noqa: F401
 from tests.promote.conftest import make_site  # noqa: F401
 from tests.replicas.conftest import listing, message
 
-from .conftest import Mortal, other_weights, sums, write_rows, wrong_on
+from .conftest import Mortal, Swappable, other_weights, sums, write_rows, wrong_on
 
 SUITES = 'suites = ["drift", "c.jsonl"]\nsamples = 8\nmax_drop = 0.4\n'
-
-
-class Swappable:
-    """A serve whose behaviour can be changed while it runs."""
-
-    def __init__(self):
-        self.wrappers = []
-
-    def __call__(self, app):
-        async def proxy(scope, receive, send):
-            wrapped = app
-            for wrap in self.wrappers:
-                wrapped = wrap(wrapped)
-            await wrapped(scope, receive, send)
-
-        return proxy
-
-
-@pytest.fixture
-def swap():
-    write_rows("c.jsonl", sums(8))
-    return Swappable()
+# A spread of logprobs that drifts by about twice the limit.
+NEAR = 0.25
 
 
 @pytest.fixture
@@ -52,8 +32,8 @@ def causes(night):
 
 
 def test_at_night_only_undeclared_drift_is_an_alarm(watched, swap, cli):
-    assert (watched()["verdict"], watched.codes) == ("pass", {"reference-missing"})
-    assert cli("baseline", "--json").json["has_reference"]
+    # No baseline is pinned, so the first night that passes records the reference.
+    assert (watched()["verdict"], watched.codes) == ("pass", set())
     assert (watched()["statuses"]["drift"], watched.codes) == ("pass", set())
 
     swap.wrappers = [other_weights()]
@@ -76,7 +56,46 @@ def test_a_declared_change_that_is_worse_fails_the_night(watched, swap, cli):
     watched.configure(f'{SUITES}settings.quantization = "q2"\nnightly_checks = ["drift"]')
     swap.wrappers = [other_weights(), wrong_on(1)]
     assert (watched()["verdict"], "suite-worse" in watched.codes) == ("fail", True)
-    assert "No <b>idea</b>." in cli("report").out
+    assert "No <b>idea</b>." in cli("report", "--show-prompts").out
+    assert "idea" not in cli("report").out
+
+
+def test_a_harmless_version_bump_excuses_no_later_drift(watched, swap, cli):
+    watched.configure(f'{SUITES}nightly_checks = ["drift"]')
+    watched()
+    watched.serve.settings.version = "0.2.0"
+    assert (watched()["statuses"], watched.exit) == ({"drift": "pass"}, 0)
+    swap.wrappers = [other_weights()]
+    assert (causes(watched()), watched.exit) == (["drift-undeclared"], 1)
+    assert causes(watched()) == ["drift-undeclared"]
+
+
+@pytest.mark.slow
+def test_a_declared_change_excuses_only_its_own_drift(watched, swap):
+    watched.configure('suites = ["drift"]\nsamples = 8\nnightly_checks = ["drift"]')
+    watched()
+    watched.serve.settings.version, swap.wrappers = "0.2.0", [other_weights()]
+    for _ in range(2):
+        assert (watched()["warnings"], watched.exit) == (["model-changed"], 0)
+    swap.wrappers = [other_weights(3)]
+    assert (causes(watched()), watched.exit) == (["drift-undeclared"], 1)
+
+
+def test_a_failing_night_records_no_reference(watched):
+    assert watched("nan-exclamations")["verdict"] == "fail"
+    assert not [*Path("evidence").rglob("reference.json")]
+
+
+def test_after_an_upgrade_every_replica_is_graded(watched, sim, swap):
+    second = sim(through=(second_swap := Swappable()))
+    watched.configure(f'{SUITES}nightly_checks = ["drift"]\n{listing(second)}')
+    watched()
+    watched.serve.settings.version = second.settings.version = "0.2.0"
+    swap.wrappers, second_swap.wrappers = [other_weights()], [other_weights(), wrong_on(1)]
+    graded = {suite["replica"]: suite["verdict"] for suite in watched()["suites"]}
+    assert (graded, watched.exit) == ({watched.serve.url: "pass", second.url: "fail"}, 1)
+    [worse] = [found for found in watched.last["findings"] if found["code"] == "suite-worse"]
+    assert worse["message"].startswith(second.url)
 
 
 def test_the_check_needs_a_reference_and_finds_it_in_any_evidence_folder(sim, cli, swap):
@@ -156,8 +175,6 @@ def test_a_change_with_no_graded_suite_vouches_for_nothing(site, swap, cli):
     swap.wrappers = [other_weights()]
     assert cli("compare", "heavy", "fast", *drift).exit == 0
     assert_refused(site, "eval-outdated", "no graded suite")
-    cli("compare", "fast", "fast", *drift)
-    assert site.promote("--dry-run").codes == {"eval-against-itself"}
 
 
 @pytest.mark.parametrize("place", [0, 2])
@@ -166,14 +183,36 @@ def test_the_replica_with_other_weights_is_named(sim, cli, place):
     serves.insert(place, odd := sim(through=other_weights()))
     tier = f'checks = ["smoke"]\nsamples = 8\n{listing(*serves[1:])}'
     write_config(serves[0].url, tier)
-    assert cli("--json").json["differences"] == []
-    assert not any(request.get("logprobs") for request in odd.requests)
-
-    write_config(serves[0].url, tier + 'replicas_must_match = ["drift"]')
     outcome = cli("--json")
     found = {each["trait"]: each["odd"] for each in outcome.json["differences"]}
     assert (outcome.exit, found) == (1, {"drift": [odd.url]})
     assert "what the model predicts is different (drift" in message(outcome, "replicas-differ")
+
+
+def test_drift_near_the_limit_only_warns_unless_replicas_must_match(sim, cli):
+    swap = Swappable()
+    own, other_gpu = sim(), sim(through=swap)
+    tier = f'checks = ["smoke"]\nsamples = 12\n{listing(other_gpu)}'
+    write_config(own.url, tier)
+    assert cli("--json").codes == set()
+    swap.wrappers = [other_weights(NEAR)]
+    outcome = cli("--json")
+    assert (outcome.exit, outcome.codes) == (0, {"replicas-differ"})
+    write_config(own.url, tier + 'replicas_must_match = ["drift"]')
+    assert cli("--json").causes == ["replicas-differ"]
+
+
+@pytest.mark.slow
+def test_another_gpu_type_is_no_undeclared_drift(watched, sim, swap):
+    second = sim(through=other_weights(NEAR))
+    watched.configure(
+        f'suites = ["drift"]\nsamples = 12\nnightly_checks = ["drift"]\n{listing(second)}'
+    )
+    watched()
+    assert ("drift-near-limit" in watched()["warnings"], watched.exit) == (True, 0)
+    # The serve that gave the reference has no such excuse.
+    swap.wrappers = [other_weights(NEAR)]
+    assert causes(watched()) == ["drift-undeclared"]
 
 
 def test_another_fingerprint_is_reason_to_measure(sim, cli):

@@ -98,7 +98,7 @@ def test_other_weights_under_the_same_name(cli):
     assert {each["model"] for each in outcome.json["replicas"]} == {"smol"}
     found = {each["trait"]: each["odd"] for each in outcome.json["differences"]}
     assert found["fingerprint"] == found["drift"] == [odd]
-    assert "replicas-differ" in outcome.codes
+    assert (outcome.exit, "replicas-differ" in outcome.causes) == (1, True)
 
 
 def test_the_jobs_of_a_fleet():
