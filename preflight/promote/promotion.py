@@ -11,7 +11,7 @@ import anyio
 from ..config.text import read_text
 from ..errors import UsageError
 from ..evals.drift_prompts import DRIFT
-from ..evals.reference import NewReference, reference_of
+from ..evals.reference import reference_of
 from ..evidence.codes import Effect, advise, finding
 from ..evidence.document import over
 from ..evidence.promotion import Ledger, Receipt, Verification
@@ -34,7 +34,7 @@ from .canary import judge_canary
 from .candidate import judge_candidate
 from .change import Operator, RouterChange, StepFailedError
 from .diff import masked_diff
-from .evals import judge_comparison
+from .evals import AnswerSteps, judge_comparison
 from .journal import Change, digest
 from .router import Way
 from .tenants import Tenants
@@ -72,7 +72,7 @@ class Promotion(RouterChange):
         # Nor has drift anything to be held against before the first promotion.
         later = [ROUTE_CHECK] if reference_of(store, plan.tier.name) else [ROUTE_CHECK, DRIFT]
         steps = [step for step in plan.steps if step.check.name not in later]
-        self._reference = NewReference(plan.tier) if plan.tier.keeps_reference else None
+        self._answers = AnswerSteps(plan.config, plan.tier, store, operator, self._step)
         self._plan = replace(plan, steps=steps)
         self._terms = terms
         self._tenants = Tenants(plan.config)
@@ -102,8 +102,8 @@ class Promotion(RouterChange):
             await self._get_evidence(members)
             target.tier = members.with_siblings(target.tier)
             await self._make_sure_of_proof(target)
+            await self._answers.run(target, members.asked, self.receipt)
             if not self._dry_run:
-                await self._keep_reference()
                 await self._confirm(f"Promote {self._tier.name}?", self.receipt.diff)
                 await self._switch(target)
             group.cancel_scope.cancel()
@@ -164,17 +164,6 @@ class Promotion(RouterChange):
             result, findings = judge_comparison(target, self._store, allow_simulated=allowed)
             self.receipt.compare_run_id = result.run_id if result else None
             self._step("eval", findings, f"passed in the run {self.receipt.compare_run_id}")
-
-    async def _keep_reference(self) -> None:
-        """While the serve has no users. It counts only if this receipt ends as promoted."""
-        if (reference := self._reference) is None:
-            return
-        with self._operator.progress(reference.describe):
-            why = await reference.record(self._operator.tell)
-        if not why:
-            reference.keep(self._store.folder(self.receipt))
-        missing = [finding("reference-missing", why, effect="inconclusive")] if why else []
-        self._step("reference", missing, f"{len(reference.result.samples):,} samples are kept")
 
     async def _check_ledger(self) -> None:
         if not self._tier.gpu:
