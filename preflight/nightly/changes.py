@@ -65,7 +65,9 @@ class Comparison:
             yield finding("serve-changed", "; ".join(told))
         if lost := [c for c in tonight.changes if c.kind == "support" and c.before == "yes"]:
             told = dict.fromkeys(f"{each.subject} is {each.after}" for each in lost)
-            yield finding("support-lost", "; ".join(told))
+            # Each check judges an ignored or broken feature itself, but none fails a refusal.
+            is_refused = any(change.after == "refused" for change in lost)
+            yield finding("support-lost", "; ".join(told), effect="fails" if is_refused else None)
         if tonight.flaky:
             yield finding("check-flaky", ", ".join(tonight.flaky))
         if baseline and not self._comparable:

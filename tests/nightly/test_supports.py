@@ -25,7 +25,7 @@ def test_a_night_reports_when_what_the_serve_supports_changes(nights, cli):
     assert (night('{"seed": "yes"}'), nights.codes) == ([("seed", "refused", "yes")], set())
     lost = [("logprobs", "yes", "ignored"), ("n", "yes", "refused")]
     assert night('{"n": "refused", "logprobs": "ignored"}') == lost
-    assert (nights.exit, nights.codes) == (0, {"support-lost"})
+    assert (nights.exit, nights.codes) == (1, {"support-lost"})
     began = nights.last["run_id"]
     night('{"n": "refused"}')
     assert nights.changes == {("support", "n"): began}
@@ -34,3 +34,6 @@ def test_a_night_reports_when_what_the_serve_supports_changes(nights, cli):
     assert "| n | refused |" in Path("r.md").read_text()
     assert "n from yes to refused" in Path("r.md").read_text()
     assert "What it supports" in Path("r.html").read_text()
+
+    cli("baseline")
+    assert (night('{"n": "refused"}'), nights.exit) == ([], 0)
