@@ -1,5 +1,6 @@
 """Evidence as HTML, JUnit, Markdown or Prometheus text."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -60,6 +61,10 @@ def _of_tiers(names: Sequence[str], store: Store) -> Report:
     for name in set(names) - set(known):
         raise UsageError(f"{store.root} holds nothing of a tier {name!r}; {suggest(name, known)}")
     report = whole_history(store, list(dict.fromkeys(names or known)))
+    # A night that holds prompts is private, and an older pass must not be shown in its place.
+    for path in (path for history in report.histories for path in history.unreadable):
+        if not os.access(path, os.R_OK):
+            raise UsageError(f"can't read {path}; run `report` as the user who wrote it")
     if not report.documents:
         why = next(iter(report.passed_over), "it holds no finished run")
         raise UsageError(f"{store.root} has nothing to report: {why}")

@@ -97,6 +97,17 @@ def test_a_night_publishes_no_prompt(nights, sim, swap, cli, log):  # noqa: F811
     assert all(map(is_private, holders()))
 
 
+def test_another_user_gets_no_report_that_leaves_a_private_night_out(nights, cli, monkeypatch):  # noqa: F811
+    nights()
+    private = Path("evidence/fast", nights("nan-exclamations")["run_id"], "nightly.json")
+    assert cli("report").exit == 0
+    # Tests may run as root, who can read any file.
+    private.write_text("")
+    monkeypatch.setattr(os, "access", lambda path, _: Path(path).resolve() != private.resolve())
+    outcome = cli("report")
+    assert (outcome.exit, "as the user who wrote it" in outcome.err) == (2, True)
+
+
 @pytest.mark.parametrize("through", [lambda app: app, quoting_errors], ids=["wrong", "refused"])
 def test_the_cases_of_a_gate_are_private_too(sim, cli, monkeypatch, through):
     case = asking(f"{SECRET} asks: what is 2 + 7?", name="sum", expect={"contains": SECRET})
