@@ -30,11 +30,11 @@ _NAMES = (*_EVALS, *_VERDICTS)
 def expire_prompts(config: Config) -> None:
     """Expire them in every tier's folder, since some tiers, such as `adhoc`, have no nights."""
     if keep_days := config.sections.keep_days:
-        store = Store(config.evidence_dir)
+        store, cutoff = Store(config.evidence_dir), now() - timedelta(days=min(keep_days, 100_000))
         with suppress(FileNotFoundError, NotADirectoryError):
             for folder in store.root.iterdir():
                 with suppress(PermissionError):
-                    _expire_tier(store, folder.name, days_ago(keep_days))
+                    _expire_tier(store, folder.name, cutoff)
 
 
 def _expire_tier(store: Store, tier: str, cutoff: datetime) -> None:
@@ -58,10 +58,6 @@ def _results_below(run_folder: Path) -> Iterator[Path]:
         subfolders[:] = [name for name in subfolders if name != "requests"]
         for pattern in _NAMES:
             yield from (Path(folder, name) for name in fnmatch.filter(files, pattern))
-
-
-def days_ago(days: int) -> datetime:
-    return now() - timedelta(days=min(days, 100_000))
 
 
 def run_id_at(moment: datetime) -> str:

@@ -2,9 +2,11 @@
 
 import logging
 import shutil
+from datetime import timedelta
 
-from ..evals.expiry import days_ago, run_id_at
+from ..evals.expiry import run_id_at
 from ..evals.reference import first_reference
+from ..evidence.document import now
 from ..evidence.history import History
 from ..evidence.kinds import KINDS, read_any
 from ..evidence.nightly import Baseline, Night
@@ -24,7 +26,7 @@ def prune(store: Store, history: History, tonight: Night, keep_days: int) -> Non
     kept = _needed(history, tonight) | {path.parent.name for path in history.unreadable}
     if reference := first_reference(store, history.tier):
         kept.add(reference.parent.name)
-    cutoff = run_id_at(days_ago(keep_days))
+    cutoff = run_id_at(now() - timedelta(days=min(keep_days, 100_000)))
     for folder in store.run_folders(history.tier):
         if folder.name >= cutoff or folder.name in kept:
             continue

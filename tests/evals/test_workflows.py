@@ -81,6 +81,14 @@ def test_a_declared_change_excuses_only_its_own_drift(watched, swap):
     assert (causes(watched()), watched.exit) == (["drift-undeclared"], 1)
 
 
+def test_a_changed_model_is_no_pass_on_a_suite_that_the_reference_lacks(watched, swap):
+    watched.configure('suites = ["drift"]\nsamples = 8\nnightly_checks = ["drift"]')
+    assert watched()["verdict"] == "pass"
+    watched.configure(f'{SUITES}nightly_checks = ["drift"]\nsettings.quantization = "fp8"')
+    swap.wrappers = [other_weights()]
+    assert (watched()["verdict"], watched.codes) == ("inconclusive", {"reference-missing"})
+
+
 def test_a_failing_night_records_no_reference(watched):
     assert watched("nan-exclamations")["verdict"] == "fail"
     assert not [*Path("evidence").rglob("reference.json")]

@@ -91,3 +91,21 @@ def test_a_candidate_that_breaks_only_the_embeddings_route_is_undone(sim, cli, m
     [finding] = outcome.findings
     assert (finding["code"], finding["message"][:8]) == ("other-route-broken", "'search'")
     assert LIVE.read_text() == old
+
+
+@pytest.mark.deep
+def test_a_first_promotion_is_held_to_the_vectors_of_its_route(sim, cli, monkeypatch):
+    old, new = sim(context=256), sim("embed-wrong-pooling", context=256)
+
+    def config(serve):
+        return litellm.config(row("fast", serve.url, "sim") | {"model_info": {"mode": "embedding"}})
+
+    flags = ["--candidate", CANDIDATE, "--allow-simulated", "--yes", "--json"]
+    with litellm.proxy(config(old), monkeypatch) as (_, router):
+        write_config(new.url, 'api = "embeddings"\nroute = "fast"', router)
+        CANDIDATE.write_text(config(new))
+        refused = cli("promote", "--tier", "fast", *flags)
+        assert (refused.json["outcome"], refused.codes) == ("refused", {"vectors-moved"})
+        new.settings.faults = ("embed-half-precision",)
+        promoted = cli("promote", "--tier", "fast", *flags)
+    assert (promoted.json["outcome"], promoted.codes) == ("promoted", set())
