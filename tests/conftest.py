@@ -11,6 +11,7 @@ from hypothesis import settings
 
 from preflight.cli import main
 from preflight.evidence.codes import set_plugin_codes
+from preflight.evidence.document import Document
 from preflight.sim.app import make_app
 from preflight.sim.engine import SimEngine
 from preflight.sim.server import listening
@@ -37,6 +38,18 @@ def drawn_seeds_repeat(monkeypatch):
 @pytest.fixture(autouse=True)
 def looks_briefly_for_users(monkeypatch):
     monkeypatch.setattr("preflight.wire.pacing._LOOK_S", 0.01)
+
+
+@pytest.fixture(autouse=True)
+def our_code_never_tests_a_results_truth(monkeypatch):
+    """`if run:` would mistake a failed result for a missing one."""
+    is_true = Document.__bool__
+
+    def guarded(document):
+        assert not sys._getframe(1).f_globals.get("__name__", "").startswith("preflight")
+        return is_true(document)
+
+    monkeypatch.setattr(Document, "__bool__", guarded)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Evidence as HTML, JUnit, Markdown or Prometheus text."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,10 +21,14 @@ def run_report(
     junit: Path | str | None = None,
     markdown: Path | str | None = None,
     textfile: Path | str | None = None,
+    show_prompts: bool = False,
     config: Path | str | None = None,
     evidence_dir: Path | str | None = None,
 ) -> Report:
-    """Write reports of one result or its file; or of the history of some tiers, or of all."""
+    """Write reports of one result or its file; or of the history of some tiers, or of all.
+
+    Rows of your own files are cited without their text, unless `show_prompts` is set.
+    """
     _, store = open_config(config, evidence_dir)
     wanted = {"html": html, "junit": junit, "markdown": markdown, "textfile": textfile}
     outputs = {name: Path(path) for name, path in wanted.items() if path}
@@ -39,6 +44,7 @@ def run_report(
         raise UsageError(f"the report would overwrite {result}")
     else:
         report = _of_file(Path(result), store)
+    report = report.showing(show_prompts)
     write_reports(report, outputs)
     return report
 
@@ -55,6 +61,10 @@ def _of_tiers(names: Sequence[str], store: Store) -> Report:
     for name in set(names) - set(known):
         raise UsageError(f"{store.root} holds nothing of a tier {name!r}; {suggest(name, known)}")
     report = whole_history(store, list(dict.fromkeys(names or known)))
+    # A night that holds prompts is private, and an older pass must not be shown in its place.
+    for path in (path for history in report.histories for path in history.unreadable):
+        if not os.access(path, os.R_OK):
+            raise UsageError(f"can't read {path}; run `report` as the user who wrote it")
     if not report.documents:
         why = next(iter(report.passed_over), "it holds no finished run")
         raise UsageError(f"{store.root} has nothing to report: {why}")

@@ -74,7 +74,7 @@ class Grid:
             if not target.protocol.generates:
                 raise UsageError(f"a serve of {target.api} holds no sessions; `bench` measures it")
             self._warnings = note_serve(result, target)
-            if self._earlier and _subject(self._earlier) != _subject(result):
+            if self._earlier is not None and _subject(self._earlier) != _subject(result):
                 raise UsageError("`resume`: the serve or the tier has changed since that grid")
             memory = await target.memory()
             result.pool_tokens = memory.pool_tokens

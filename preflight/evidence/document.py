@@ -93,6 +93,13 @@ class Document(Stored):
     def passed(self) -> bool:
         return self.verdict == "pass"
 
+    def __bool__(self) -> bool:
+        """A result is true only if it passed, so that `assert run` means what it says.
+
+        Our own code must therefore compare an optional result with None.
+        """
+        return self.passed
+
     def finish(self, verdict: Verdict) -> None:
         self.verdict = verdict
         self.finished_at = now()

@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from ..errors import UsageError
+from ..evals.drift_prompts import DRIFT
 from ..evidence.history import History
 from ..evidence.nightly import Baseline, Night, same_workload
+from ..evidence.run import REPLICAS, check_of
 
 LATENCY_NIGHTS = 3
 
@@ -12,7 +14,7 @@ LATENCY_NIGHTS = 3
 def baseline_for(tonight: Night, history: History) -> Night | None:
     """The run last promoted or pinned; else the first that passed, of tonight's workload if any."""
     for run_id in reversed(chosen_run_ids(history)):
-        if chosen := history.run(run_id):
+        if (chosen := history.run(run_id)) is not None:
             return chosen
     passing = [run for run in history.runs if run.passed]
     alike = (run for run in passing if same_workload(run, tonight))
@@ -32,7 +34,7 @@ def nights_since(baseline: Night | None, history: History) -> list[Night]:
     return [
         night
         for night in history.nights
-        if night.passed and night.load and baseline and night.run_id >= baseline.run_id
+        if night.passed and night.load and baseline is not None and night.run_id >= baseline.run_id
     ]
 
 
@@ -61,5 +63,8 @@ def pin(history: History, wanted: str | None) -> Baseline:
 
 
 def _gate_passed(run: Night) -> bool:
-    """A night that failed only on latency may be pinned: that is how a new speed is accepted."""
-    return set(run.statuses.values()) - {"skipped"} == {"pass"}
+    """A run that failed only on latency or drift may be pinned: that is how they are accepted."""
+    drifted = {n for n, status in run.statuses.items() if check_of(n) == DRIFT and status != "pass"}
+    others = {name: status for name, status in run.statuses.items() if name not in drifted}
+    has_passed = any(status == "pass" for name, status in others.items() if name != REPLICAS)
+    return has_passed and set(others.values()) <= {"pass", "skipped"}

@@ -32,7 +32,8 @@ class Comparison:
         self._tonight = tonight
         self._baseline = baseline
         self._history = history
-        self._comparable = baseline if baseline and same_workload(baseline, tonight) else None
+        is_alike = baseline is not None and same_workload(baseline, tonight)
+        self._comparable = baseline if is_alike else None
         self._alike = [run for run in history.runs if same_workload(run, tonight)]
         self._nights = [night for night in history.nights if same_workload(night, tonight)]
 
@@ -64,10 +65,12 @@ class Comparison:
             yield finding("serve-changed", "; ".join(told))
         if lost := [c for c in tonight.changes if c.kind == "support" and c.before == "yes"]:
             told = dict.fromkeys(f"{each.subject} is {each.after}" for each in lost)
-            yield finding("support-lost", "; ".join(told))
+            # Each check judges an ignored or broken feature itself, but none fails a refusal.
+            is_refused = any(change.after == "refused" for change in lost)
+            yield finding("support-lost", "; ".join(told), effect="fails" if is_refused else None)
         if tonight.flaky:
             yield finding("check-flaky", ", ".join(tonight.flaky))
-        if baseline and not self._comparable:
+        if baseline is not None and self._comparable is None:
             asked, then = tonight.tier_settings, baseline.tier_settings
             keys = ", ".join(key for key in asked if asked[key] != then.get(key))
             yield finding("workload-differs", f"checks are not compared: {keys} changed")
@@ -78,13 +81,12 @@ class Comparison:
         history, baseline = self._history, self._baseline
         runs, nights = ([e.at_replica(url) for e in all] for all in (history.runs, history.nights))
         own = History(history.tier, runs, nights)
-        return Comparison(
-            self._tonight.at_replica(url), baseline and baseline.at_replica(url), own, url
-        )
+        then = None if baseline is None else baseline.at_replica(url)
+        return Comparison(self._tonight.at_replica(url), then, own, url)
 
     def _of_one_serve(self) -> list[Change]:
         # A replica that has joined since the baseline has nothing to differ from.
-        was_there = self._baseline and self._baseline.statuses
+        was_there = self._baseline is not None and self._baseline.statuses
         return [*self._checks(), *(self._traits() if was_there else ())]
 
     def _membership(self) -> Iterator[Change]:
@@ -101,7 +103,7 @@ class Comparison:
                 yield self._change("serve", subject, then[subject], value, shows, runs)
 
     def _checks(self) -> Iterator[Change]:
-        then = self._comparable.statuses if self._comparable else {}
+        then = self._comparable.statuses if self._comparable is not None else {}
         for check, status in self._tonight.statuses.items():
             if status in ("fail", "inconclusive"):
                 shows = partial(_is_failing, check, status)
@@ -112,7 +114,9 @@ class Comparison:
                 yield self._change("fixed", check, seen[-1], status, bool, [])
 
     def _warnings(self) -> Iterator[Change]:
-        known = self._comparable.warnings if self._comparable else self._tonight.warnings
+        known = (
+            self._comparable.warnings if self._comparable is not None else self._tonight.warnings
+        )
         for code in sorted(set(self._tonight.warnings) - set(known)):
             shows = partial(_warns, code, self._tonight)
             yield self._change("warning", code, None, None, shows, self._alike)
@@ -131,7 +135,7 @@ class Comparison:
 
     def _supports(self) -> Iterator[Change]:
         """Where the baseline did not try a feature, the first run since that did stands in."""
-        oldest_id = self._comparable.run_id if self._comparable else ""
+        oldest_id = self._comparable.run_id if self._comparable is not None else ""
         runs = [run for run in self._alike if run.run_id >= oldest_id]
         for feature, status in self._tonight.supports.items():
             then = next((run.supports[feature] for run in runs if feature in run.supports), status)
@@ -154,7 +158,8 @@ class Comparison:
         shows: Shows,
         earlier: list[Night],
     ) -> Change:
-        first, oldest_id = self._tonight, self._baseline.run_id if self._baseline else ""
+        first = self._tonight
+        oldest_id = self._baseline.run_id if self._baseline is not None else ""
         for run in reversed(earlier):
             if (shown := shows(run)) is False or run.run_id < oldest_id:
                 break

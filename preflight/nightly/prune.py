@@ -2,8 +2,10 @@
 
 import logging
 import shutil
-from datetime import UTC, timedelta
+from datetime import timedelta
 
+from ..evals.expiry import run_id_at
+from ..evals.reference import first_reference
 from ..evidence.document import now
 from ..evidence.history import History
 from ..evidence.kinds import KINDS, read_any
@@ -22,7 +24,9 @@ def prune(store: Store, history: History, tonight: Night, keep_days: int) -> Non
         _log.debug("%s: not pruning, since a receipt is unreadable", history.tier)
         return
     kept = _needed(history, tonight) | {path.parent.name for path in history.unreadable}
-    cutoff = f"{(now() - timedelta(days=min(keep_days, 100_000))).astimezone(UTC):%Y%m%dT%H%M%S}"
+    if reference := first_reference(store, history.tier):
+        kept.add(reference.parent.name)
+    cutoff = run_id_at(now() - timedelta(days=min(keep_days, 100_000)))
     for folder in store.run_folders(history.tier):
         if folder.name >= cutoff or folder.name in kept:
             continue
@@ -37,7 +41,7 @@ def prune(store: Store, history: History, tonight: Night, keep_days: int) -> Non
 
 def _needed(history: History, tonight: Night) -> set[str | None]:
     baseline = baseline_for(tonight, history)
-    needed: set[str | None] = {tonight.run_id, baseline.run_id if baseline else None}
+    needed: set[str | None] = {tonight.run_id, None if baseline is None else baseline.run_id}
     # A night that measured nothing must not cost the tier its latency baseline.
     load = next((night.load for night in [tonight, *history.nights[::-1]] if night.load), None)
     needed |= {night.run_id for night in latency_baseline(load, baseline, history)}

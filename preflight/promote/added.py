@@ -80,7 +80,7 @@ class AddedServes:
             bare = bare_tier(row if self._may_have_key(row) else replace(row, key=None))
         except UsageError as error:
             return None, [_not_gated(row, str(error))]
-        limits = self._tier.model_dump(include={"timeout", "deadline", "seed"})
+        limits = self._tier.model_dump(include={"timeout", "deadline", "seed", "allow_busy"})
         return bare.model_copy(update=limits), []
 
     def _tiers_of(self, row: Backend) -> list[Tier]:

@@ -58,7 +58,7 @@ class Source:
         run, again = self.run, "only another run of the gate can tell"
         failures = [
             Failure(check="nightly", finding=each, detail="only another night can tell")
-            for each in (self.night.findings if self.night else ())
+            for each in (self.night.findings if self.night is not None else ())
             if each.verdict != "pass"
         ]
         # With no bad replica, all that failed came through the router.
@@ -104,7 +104,8 @@ def open_source(path: Path, store: Store) -> Source:
         nights = (place / Night.FILE_NAME for place, _ in own)
         night = next((read(Night, each) for each in nights if each.exists()), None)
         folder = next((place for place, _ in own if (place / "requests").is_dir()), folder)
-        return Source(given, folder, night if night and night.run_id == given.run_id else None)
+        is_its_own = night is not None and night.run_id == given.run_id
+    return Source(given, folder, night if is_its_own else None)
     if not own:
         raise UsageError(f"{path}: the gate run of this night is not beside it")
     return Source(own[0][1], folder, given)

@@ -10,6 +10,7 @@ import anyio
 
 from ..config.tier import Tier
 from ..errors import UsageError
+from ..evals.check import with_vector_drift
 from ..evidence.codes import depth_of, finding
 from ..evidence.document import Finding, Verdict, verdict_of, worst
 from ..evidence.lifecycle import lifecycle
@@ -23,7 +24,7 @@ from ..gate.runner import Gate, new_run
 from ..gate.waivers import review
 from ..routers.proof import ROUTE_CHECK, ask_as_routed
 from .differences import differences, findings_of
-from .drift import ReplicaDrift, worth_measuring
+from .drift import ReplicaDrift
 from .members import Members, find_members
 from .merge import merged_causes, merged_results
 from .turns import Turns
@@ -33,6 +34,7 @@ _SAVE_EVERY_S = 2
 
 
 async def open_gate(plan: Plan, store: Store, *, wait: float = 0) -> "Gate | ReplicaGate":
+    plan = with_vector_drift(plan, store)
     return gate_of(plan, await find_members(plan.config, plan.tier, wait=wait), store)
 
 
@@ -78,8 +80,7 @@ class ReplicaGate:
                         group.start_soon(self._gate_replica, replica, turns, wait)
                 background.cancel_scope.cancel()
             await self._prove_route()
-            due = worth_measuring(self._plan.tier, list(self._runs.values()))
-            await self._drift.measure([r for r in self._members.asked if r.base_url in due], turns)
+            await self._drift.measure(self._members.asked, [*self._runs.values()], turns)
             self._ran_to_end = True
         return self.evidence
 
@@ -142,7 +143,8 @@ class ReplicaGate:
     def _conclude(self) -> Verdict:
         evidence, tier = self.evidence, self._plan.tier
         runs = [
-            self._runs.get(each.base_url) or self._unstarted(each) for each in self._members.asked
+            self._runs[asked.base_url] if asked.base_url in self._runs else self._unstarted(asked)
+            for asked in self._members.asked
         ]
         evidence.replicas = [Replica.of(run) for run in runs]
         evidence.results, evidence.causes = merged_results(runs), merged_causes(runs)
@@ -155,7 +157,9 @@ class ReplicaGate:
         evidence.differences = [*differences(runs, self._our_lag_s), *self._drift.differences()]
         found = [
             *self._members.findings,
-            *findings_of(evidence.differences, tier.replicas_must_match),
+            *findings_of(
+                evidence.differences, tier.replicas_must_match, self._drift.failing_code()
+            ),
             *self._drift.findings(),
         ]
         # A killed run has not compared them, whatever each has shown by itself.
@@ -169,7 +173,7 @@ class ReplicaGate:
             Cause(finding=each, checks=[REPLICAS]) for each in found if each.verdict != "pass"
         )
 
-        for run in [*runs, *filter(None, [self._route])]:
+        for run in runs if self._route is None else [*runs, self._route]:
             for sample in run.samples:
                 sample.replica = None if run is self._route else run.base_url
             evidence.samples += run.samples
@@ -180,7 +184,7 @@ class ReplicaGate:
     def _add_route(self) -> None:
         """What came through the router is the tier's, and no replica's."""
         evidence, route = self.evidence, self._route
-        proven = {each.name: each for each in route.results} if route else {}
+        proven = {} if route is None else {result.name: result for result in route.results}
         for index, direct in enumerate(evidence.results):
             if routed := proven.pop(direct.name, None):
                 findings = [*routed.findings, *direct.findings]
@@ -189,7 +193,7 @@ class ReplicaGate:
                 direct.status = "skipped"
                 direct.detail = "the router was not asked, since a replica does not pass"
         evidence.results += proven.values()
-        evidence.causes += route.causes if route else []
+        evidence.causes += [] if route is None else route.causes
 
     def _unstarted(self, replica: Tier) -> Run:
         run = new_run(replace(self._plan, tier=replica))

@@ -1,7 +1,11 @@
 """The four default checks cover what every chat or tool client does."""
 
+from functools import partial
+
+import anyio
 import pytest
 
+import preflight
 from tests.conftest import write_config
 
 SMALL = "needle_ctx = 1024\ntool_batch = 2\nshared_prefix_tokens = 100\n"
@@ -50,3 +54,12 @@ def test_a_pass_that_asks_less_does_not_hide_a_failed_gate(less, sim, cli):
     assert "FAIL schema-ignored" in cli("report").out
     assert cli("--tier", "fast").exit == 0
     assert "FAIL" not in cli("report").out
+
+
+def test_a_result_is_true_only_if_it_passed(sim):
+    def run(serve):
+        return anyio.run(partial(preflight.run_gate, base_url=serve.url, checks="json"))
+
+    assert run(sim())
+    with pytest.raises(AssertionError, match="schema-ignored"):
+        assert run(sim("schema-ignored"))
