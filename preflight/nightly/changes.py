@@ -114,9 +114,7 @@ class Comparison:
                 yield self._change("fixed", check, seen[-1], status, bool, [])
 
     def _warnings(self) -> Iterator[Change]:
-        known = (
-            self._comparable.warnings if self._comparable is not None else self._tonight.warnings
-        )
+        known = (self._tonight if self._comparable is None else self._comparable).warnings
         for code in sorted(set(self._tonight.warnings) - set(known)):
             shows = partial(_warns, code, self._tonight)
             yield self._change("warning", code, None, None, shows, self._alike)

@@ -43,13 +43,14 @@ def judge_candidate(
     yield from unapproved_removals(edits.removed, removable)
     if approved := ", ".join(sorted(set(edits.removed) & set(removable))):
         seen = f"as --remove-route allows, the candidate no longer has: {approved}"
-        yield finding("routes-removed", seen, fix="Nothing, if no client still asks for them.")
+        fix = "Nothing, if no client still asks for them."
+        yield finding("routes-removed", seen, effect="warns", fix=fix)
 
 
 def unapproved_removals(removed: list[str], removable: Collection[str]) -> list[Finding]:
     gone = ", ".join(sorted(name for name in removed if name not in removable))
     seen = f"the candidate no longer has: {gone}"
-    return [finding("routes-removed", seen, effect="fails")] if gone else []
+    return [finding("routes-removed", seen)] if gone else []
 
 
 def _dangling(edits: Edits) -> Iterator[Finding]:

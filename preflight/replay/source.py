@@ -105,7 +105,7 @@ def open_source(path: Path, store: Store) -> Source:
         night = next((read(Night, each) for each in nights if each.exists()), None)
         folder = next((place for place, _ in own if (place / "requests").is_dir()), folder)
         is_its_own = night is not None and night.run_id == given.run_id
-    return Source(given, folder, night if is_its_own else None)
+        return Source(given, folder, night if is_its_own else None)
     if not own:
         raise UsageError(f"{path}: the gate run of this night is not beside it")
     return Source(own[0][1], folder, given)

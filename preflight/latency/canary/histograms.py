@@ -93,7 +93,7 @@ def _judge_errors(control: ScrapedArm, canary: ScrapedArm, result: Canary) -> Ju
         unseen.append(f"the engine ended no request for {shares}, against {control.lost_share:.1%}")
     if not (control.errors and canary.errors):
         why = "; ".join(unseen) or "no request of an arm has ended"
-        return Metric(name="error_rate"), finding("errors-unknown", why, effect="inconclusive")
+        return Metric(name="error_rate"), finding("errors-unknown", why)
     judged = rule.judge_errors(control.errors, canary.errors, result)
     result.findings += rule.doubt_errors(judged[0], unseen)
     return judged

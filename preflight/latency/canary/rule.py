@@ -109,9 +109,9 @@ def judge_errors(control: Errors, canary: Errors, limits: Canary) -> Judged:
 def doubt_errors(metric: Metric, reasons: list[str]) -> list[Finding]:
     """An error rate that misses some failures can still fail, but it cannot pass."""
     if not reasons or metric.verdict == "fail":
-        return [finding("errors-unknown", reason) for reason in reasons]
+        return [finding("errors-unknown", reason, effect="warns") for reason in reasons]
     metric.verdict = "inconclusive"
-    return [finding("errors-unknown", reason, effect="inconclusive") for reason in reasons]
+    return [finding("errors-unknown", reason) for reason in reasons]
 
 
 def _z(control: Errors, canary: Errors) -> float:
