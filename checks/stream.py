@@ -25,7 +25,7 @@ _PAST_THE_END = (
 )
 
 
-@check("stream", exclusive=True)
+@check("stream", exclusive=True, long_prompts=True)
 async def stream(serve: Serve) -> None:
     """Chunks arrive as they are made, and abandoned requests don't block the next."""
     last, prose = serve.plant.integer(400, 499), await serve.filler(_TOKENS * 5 // 4)

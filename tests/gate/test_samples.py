@@ -45,9 +45,10 @@ def test_one_seed_gives_the_same_requests_in_any_order_of_replies(sim, gate):
 
 def test_a_sample_says_what_was_expected_and_what_came(sim, gate):
     outcome = gate(sim("tool-markup-leak"), "smoke,tools", tier="tool_batch = 2")
-    smoke, *_, call, _ = outcome.json["samples"]
+    *others, call, _ = outcome.json["samples"]
+    [smoke] = [sample for sample in others if sample["id"] == "smoke/1.1/1.1/1"]
     [order] = smoke["expectation"]["contains"]
-    assert (smoke["id"], smoke["score"], smoke["seen"]) == ("smoke/1.1/1.1/1", "pass", repr(order))
+    assert (smoke["score"], smoke["seen"]) == ("pass", repr(order))
     assert smoke["expected"] == [order, "an end before the cap"]
     assert (call["score"], call["codes"]) == ("fail", ["tool-markup-leak", "tool-not-called"])
     assert call["expectation"]["calls"][0]["name"] == "find_order"

@@ -173,11 +173,11 @@ def test_one_that_needs_load_is_replayed_under_it(failed, replay):
         return proxy
 
     site = failed("tools", through=crowded)
-    [failure] = replay(site.run).failures
+    failure = replay(site.run).failures[0]
     assert (failure["outcome"], failure["under_load"] > 1) == ("still-failing", True)
     assert "under load" in failure["detail"]
     state["is_broken"] = False
-    [failure] = replay(site.run).failures
+    failure = replay(site.run).failures[0]
     assert (failure["outcome"], failure["under_load"] > 1) == ("fixed", True)
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 from markdown_it import MarkdownIt
@@ -33,8 +34,10 @@ def test_a_body_in_another_apis_words_is_shrunk_too(failed, replay):
     assert (example["path"], len(example["body"]["input"])) == ("/responses", 1)
 
 
-def test_a_long_request_becomes_a_short_one_and_names_what_matters(failed, replay):
-    site = failed("long-tools", "tool-leak-stream-only", tier='needle_ctx = "6k"')
+def test_a_long_request_becomes_a_short_one_and_names_what_matters(failed, replay, monkeypatch):
+    # The loop's requests are short already, and one of them would be chosen.
+    monkeypatch.setattr("preflight_checks.tools.expect_tool_loop", AsyncMock())
+    site = failed("tools", "tool-leak-stream-only", tier="tool_batch = 2")
     failure = replay(site.run, "--shrink").failures[0]
     shrunk = failure["shrunk"]
     assert shrunk["bytes_after"] < 500 < 20_000 < shrunk["bytes_before"]

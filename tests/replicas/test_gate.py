@@ -37,7 +37,7 @@ def test_each_replica_has_its_own_values_and_one_gates_load(fleet, cli):
     def prompts(serve):
         asked = [body["messages"] for body in serve.requests if "tools" in body]
         # Later turns hold the ids that the serve gave its calls.
-        return {json.dumps([turn["content"] for turn in turns]) for turns in asked}
+        return {json.dumps([turn.get("content") for turn in turns]) for turns in asked}
 
     assert cli("--seed", 1).exit == 0
     first, loads = [*map(prompts, fleet)], {len(each.requests) for each in fleet}
