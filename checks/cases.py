@@ -23,7 +23,13 @@ async def cases(serve: Serve) -> None:
 
 async def _run(serve: Serve, case: Case, can_spare: bool) -> bool:
     replies = await serve.together(
-        serve.chat(case.messages, tools=case.tools, stream=case.stream, extra_body=case.request)
+        serve.chat(
+            case.messages,
+            tools=case.tools,
+            stream=case.stream,
+            any_traffic=True,
+            extra_body=case.request,
+        )
         for _ in range(case.repeats)
     )
     misses = []

@@ -24,6 +24,7 @@ LAYERS = [
     {"config", "evidence"},
     {"wire"},
     {"prompts"},
+    {"grade"},
     {"latency"},
     {"capacity"},
     {"gate"},

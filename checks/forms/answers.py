@@ -44,8 +44,6 @@ class AnswerCheck:
             is_refusal = _TEMPLATE_REFUSES.search(reply.failure.message)
             return {"refusal-unclean" if is_refusal else reply.failure.code: reply.failure.message}
         found = dict(self._serve.scan(reply))
-        if trial.form.is_("stream", "bare"):
-            found.pop("usage-missing", None)
         if "tool-markup-leak" not in found:
             found |= dict(breaches(trial))
         if not all(_is_right(trial, choice) for choice in reply.choices):

@@ -4,7 +4,7 @@ import math
 
 from ..config.cases import Expectation
 from ..evidence.evals import Answer, EvalSample, Position
-from ..gate import expectation
+from ..grade import expectation
 from ..wire.reply import Logprob, Reply
 from ..wire.untrusted import Json
 

@@ -8,7 +8,9 @@ from functools import partial
 
 import anyio
 
-from ..evidence.codes import catalogue, finding
+from ..evidence.codes import catalogue
+from ..grade.calls import has_call_markup
+from ..grade.rules import faults, scan
 from ..prompts.sizer import Sized
 from ..wire.reply import Problem, Reply
 from ..wire.request import Request, Turn, weighed
@@ -16,8 +18,6 @@ from ..wire.target import Target
 from ..wire.untrusted import Json, excerpt
 from .branches import Branches
 from .recorder import Sender
-from .scan import scan
-from .scan.calls import has_call_markup
 from .scorecard import Scorecard
 from .session import Session
 
@@ -33,6 +33,7 @@ class Manner:
     thinking: bool | None = None
     tolerate: Container[str] = ()
     hang_up: Callable[[Reply], bool] | None = None
+    ours: bool = True
     may_not_fit: bool = False
 
 
@@ -80,7 +81,7 @@ class Asker:
         if (target.thinks if manner.thinking is None else manner.thinking) and not limit_matters:
             budget = self._with_headroom(budget, length)
         reply = await self._ask(request.with_fields({"max_tokens": budget}), manner, sender)
-        if not _ran_out(reply):
+        if not _ran_out(reply, manner.ours):
             return reply
 
         more = self._with_headroom(budget, reply.prompt_tokens or length)
@@ -92,7 +93,7 @@ class Asker:
             again = await self._ask(request, replace(manner, may_not_fit=True), sender)
             if not (again.failure and again.failure.code == "context-too-small"):
                 reply = again
-        if _ran_out(reply):
+        if _ran_out(reply, manner.ours):
             spent = f"all {reply.asked.max_tokens:,} tokens were spent before the answer ended"
             written = f": {reply}" if reply.text or reply.calls else ""
             reply.failure = Problem("budget-exhausted", spent + written)
@@ -140,7 +141,7 @@ class Asker:
             await self.session.send(reply, sender, self.target, hang_up)
 
     def _scan(self, reply: Reply, manner: Manner) -> None:
-        problems = scan(reply, self.session.was_planted)
+        problems = scan(reply, self.session.was_planted, ours=manner.ours)
         if thought := reply.reasoning.strip():
             self.target.thinks |= manner.thinking is None
             answer_only = reply.finish_reason == "stop" and not reply.text
@@ -158,11 +159,11 @@ def _estimate(body: Json) -> int:
     return len(weighed(body)) // _CHARACTERS_A_TOKEN
 
 
-def _ran_out(reply: Reply) -> bool:
+def _ran_out(reply: Reply, ours: bool) -> bool:
     """The cap fell in the reasoning, a call or JSON, so that there is no answer to grade."""
     if not reply.ok or reply.finish_reason != "length":
         return False
-    if any(finding(*problem).verdict == "fail" for problem in scan(reply)):
+    if faults(reply, ours=ours):
         return False
     in_a_call = reply.calls or has_call_markup(reply.text, reply.asked.tool_names)
     in_json = reply.asked.format and reply.text.startswith(("{", "["))

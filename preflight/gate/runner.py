@@ -14,6 +14,7 @@ from ..evidence.document import Verdict
 from ..evidence.lifecycle import lifecycle
 from ..evidence.run import Result, Run
 from ..evidence.store import Store
+from ..grade.rules import scan
 from ..prompts.plant import seed_of
 from ..prompts.prefill import forecast, time_prefill
 from ..wire.apis import lacks_api, not_served, spoken_by
@@ -29,7 +30,6 @@ from .findings import Findings
 from .left_out import Omissions
 from .plan import Plan, Step, demands_of, make_plan
 from .recorder import Recorder
-from .scan import scan
 from .session import Session
 from .stuck import Stuck, no_longer_stops
 from .waivers import cover_symptoms, in_force, reasons_by_code, review

@@ -10,14 +10,14 @@ from pydantic import JsonValue
 from ..config.cases import Expectation
 from ..evidence.codes import Effect
 from ..evidence.run import Identity
+from ..grade import expectation
+from ..grade.expectation import Score
+from ..grade.rules import scan
 from ..prompts.plant import Plant
 from ..prompts.sizer import Sized
 from ..wire.reply import Problem, Reply
 from ..wire.untrusted import Json, excerpt
-from . import expectation
 from .asker import Asker, Manner, Prompt
-from .expectation import Score
-from .scan import scan
 from .scorecard import Scorecard
 
 T = TypeVar("T")
@@ -81,6 +81,7 @@ class Serve:
         run_to_cap: bool = False,
         tolerate: Container[str] = (),
         hang_up: Callable[[Reply], bool] | None = None,
+        any_traffic: bool = False,
         extra_body: Json | None = None,
         **fields: Any,
     ) -> Reply:
@@ -91,9 +92,10 @@ class Serve:
         arguments. Unless they set a token cap, the answer gets the tier's budget (at least
         `answer_tokens`) and thinking gets headroom on top of it.
         `run_to_cap` has an engine that can do so write on past the answer's end.
-        The scan keeps quiet about the codes in `tolerate`.
+        The scan keeps quiet about the codes in `tolerate`. Set `any_traffic` for a prompt that
+        may ask for repetition, a dialogue or a control token, as a user's may.
         """
-        asker, manner = self._asker, Manner(thinking, tolerate, hang_up)
+        asker, manner = self._asker, Manner(thinking, tolerate, hang_up, not any_traffic)
         if run_to_cap:
             fields |= asker.target.engine.run_to_cap
         fields |= extra_body or {}

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ..config.cases import Expectation
 from ..evidence.codes import finding
-from ..gate import expectation
-from ..gate.scan import scan
+from ..grade import expectation
+from ..grade.rules import scan
 from ..wire.reply import Reply
 from ..wire.untrusted import Json
 
@@ -71,18 +71,17 @@ class Probe:
     # The codes that the run held against it, and those that it let pass.
     charged: frozenset[str] = frozenset()
     excused: frozenset[str] = frozenset()
+    ours: bool = True
 
     def faults(self, reply: Reply, was_planted: Callable[[str], bool]) -> Faults:
         if reply.failure:
             return dict([reply.failure])
         found = {
             code: message
-            for code, message in scan(reply, was_planted)
+            for code, message in scan(reply, was_planted, ours=self.ours)
             if code in self.charged
             or (code not in self.excused and finding(code, "").verdict == "fail")
         }
-        if reply.streamed and "stream_options" not in reply.request and self.api == "chat":
-            found.pop("usage-missing", None)
         for code, sign in SIGNS.items():
             if code in self.charged and sign.shows(reply):
                 found[code] = f"{sign.seen}: {reply}"

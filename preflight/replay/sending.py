@@ -7,9 +7,9 @@ from typing import Any
 
 from ..config.secrets import MASK
 from ..evidence.replay import Example
-from ..gate.expectation import describe
 from ..gate.recorder import Sender
 from ..gate.session import Session
+from ..grade.expectation import describe
 from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Problem, Reply
 from ..wire.stand_ins import CACHED

@@ -146,7 +146,8 @@ class StoredRun:
             expected = Expectation.model_validate(sample.expectation if sample else {})
         findings = self.run.findings()
         charged = {f.code for f in findings if f.verdict != "pass" and seen.id in f.requests}
-        probe = replace(probe, expected=expected, charged=frozenset(charged))
+        ours = check_of(seen.check) != "cases"
+        probe = replace(probe, expected=expected, charged=frozenset(charged), ours=ours)
         faults = probe.faults(reply, self.was_planted)
         waivers = untrusted.as_dict(self.run.tier_settings.get("waive"))
         waived = {key.removeprefix(f"{check_of(seen.check)}/") for key in waivers}

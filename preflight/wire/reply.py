@@ -75,6 +75,8 @@ class Reply:
     # Of embeddings, in the order of the inputs; and of rerank, in the order of the reply.
     vectors: list[Vector] = field(default_factory=list, repr=False)
     ranking: list[Ranked] = field(default_factory=list)
+    # The model's reason for declining, where the API has a field for that.
+    refusal: str = ""
 
     @property
     def choices(self) -> list["Reply"]:
@@ -89,7 +91,7 @@ class Reply:
         """The body, where it is one JSON object and no error."""
         return {} if self.failure else as_dict(untrusted.parse(self.raw))
 
-    @property
+    @cached_property
     def sent_text(self) -> str:
         """The request as JSON text, to tell what a reply only repeats."""
         return dumps(self.request)

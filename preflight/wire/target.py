@@ -169,6 +169,7 @@ class Target:
             again = self.client.prepare_body(
                 Request(reply.request).with_fields(changes).fields, reply.api
             )
+            vars(reply).clear()
             vars(reply).update(vars(again))
             await self.send(reply, hang_up=hang_up)
         elif (other := stand_in(reply)) is None:

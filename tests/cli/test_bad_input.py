@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from starlette.responses import Response
 
-from preflight.gate.matching import Matcher
+from preflight.grade.matching import Matcher
 from preflight.wire.metrics import Metrics
 from tests.conftest import write_config
 from tests.proxies import intercepting, rewriting
@@ -88,7 +88,7 @@ AS_JSON = 'Repeat this text exactly:\n{"the parcel left the depot on a quiet mor
     ids=["words", "regex", "pattern", "names", "circular"],
 )
 def test_matching_is_bounded(row, codes, with_cases, monkeypatch):
-    monkeypatch.setattr("preflight.gate.matching.SECONDS", 0.1)
+    monkeypatch.setattr("preflight.grade.matching.SECONDS", 0.1)
     [found] = with_cases(row).codes
     assert found in codes
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from preflight.config.secrets import Redactor
-from preflight.gate.scan import scan
+from preflight.grade.rules import scan
 from preflight.wire.exchange import Exchange
 from preflight.wire.reply import Reply
 from preflight.wire.sse import EventReader

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from preflight.config.secrets import Redactor
-from preflight.gate.scan import scan
+from preflight.grade.rules import scan
 from preflight.wire import outline
 from preflight.wire.exchange import Exchange
 from preflight.wire.reply import Reply

@@ -7,7 +7,7 @@ import pytest
 from starlette.responses import JSONResponse, Response
 
 from preflight.config.tier import Tier
-from preflight.gate.scan import scan
+from preflight.grade.rules import scan
 from preflight.wire.client import Client
 from preflight.wire.protocols import PROTOCOLS
 from preflight.wire.target import discover

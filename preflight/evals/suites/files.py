@@ -12,7 +12,7 @@ from ...config.fields import validate
 from ...config.nesting import require_sendable
 from ...errors import UsageError
 from ...evidence.evals import EvalSample
-from ...gate.expectation import describe
+from ...grade.expectation import describe
 from ...wire.untrusted import Json, as_dict, as_dicts
 from ..drift_prompts import MEASURING, PROMPTS
 from ..lines import rows_in

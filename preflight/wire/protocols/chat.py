@@ -87,6 +87,7 @@ class ChatReader(Reader):
             self.fail("reply-malformed", "content is not a string", dumps(content))
         elif content:
             self.content.append(content)
+        self.reply.refusal += self.redact(as_text(message.get("refusal")) or "")
         # Some builds send the same thought under both names.
         thought = as_text(message.get("reasoning") or message.get("reasoning_content"))
         if thought:

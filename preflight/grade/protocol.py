@@ -2,28 +2,40 @@
 
 from collections.abc import Iterator
 
-from ...wire.reply import Problem, Reply
-from ...wire.untrusted import dumps, excerpt
+from ..wire.reply import Problem, Reply
+from ..wire.untrusted import as_dict, dumps, excerpt
 from .calls import has_call_markup
 
 _FINISH_REASONS = ("stop", "length", "tool_calls")
+_DECLINED = ("content_filter", "refusal")
+_OPT_IN_USAGE = ("chat", "completions")
 # Speculative decoding can accept a few tokens past the cap.
 _OVERSHOOT = 8
 _LONGEST_TOKEN = 40
 _MARKUP_TOKENS = 64
 
 
-def scan_protocol(reply: Reply) -> Iterator[Problem]:
-    for choice in reply.choices:
-        if choice.finish_reason not in _FINISH_REASONS:
-            yield Problem("finish-reason-invalid", f"finish_reason is {choice.finish_reason!r}")
-        if choice.finish_reason == "stop" and not choice.text and not choice.calls:
-            yield from _why_empty(choice)
-    if reply.usage is None:
+def ending(reply: Reply) -> Iterator[Problem]:
+    if reply.finish_reason not in (*_FINISH_REASONS, *_DECLINED):
+        yield Problem("finish-reason-invalid", f"finish_reason is {reply.finish_reason!r}")
+    if reply.finish_reason == "stop" and not (reply.text or reply.calls or reply.refusal):
+        yield from _why_empty(reply)
+
+
+def declined(reply: Reply) -> Iterator[Problem]:
+    """Our prompts are harmless, so a filter that stops them would stop users' too."""
+    if reply.finish_reason in _DECLINED:
+        yield Problem("finish-reason-invalid", f"finish_reason is {reply.finish_reason!r}")
+
+
+def usage(reply: Reply) -> Iterator[Problem]:
+    options = as_dict(reply.request.get("stream_options"))
+    is_optional = reply.streamed and reply.api in _OPT_IN_USAGE and not options.get("include_usage")
+    if reply.usage is not None:
+        yield from _scan_usage(reply)
+    elif not is_optional:
         mode = "a stream that asked for it" if reply.streamed else "a reply"
         yield Problem("usage-missing", f"{mode} has no usage")
-    else:
-        yield from _scan_usage(reply)
 
 
 def _why_empty(reply: Reply) -> Iterator[Problem]:

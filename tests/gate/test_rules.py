@@ -1,17 +1,22 @@
-import pytest
+import math
 
-from preflight.gate.scan import scan
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from preflight.grade.rules import scan
 from preflight.wire.reply import Reply, ToolCall
 
 TOOLS = [{"type": "function", "function": {"name": "look"}}]
 
 
-def codes(content="fine", asked="", request=None, **fields):
+def codes(content="fine", asked="", request=None, ours=True, **fields):
     request = {"messages": [{"role": "user", "content": asked}], "max_tokens": 900} | (
         request or {}
     )
     usual = {"finish_reason": "stop", "usage": {"prompt_tokens": 9, "completion_tokens": 90}}
-    return [problem.code for problem in scan(Reply(request, content=content, **usual | fields))]
+    reply = Reply(request, content=content, **usual | fields)
+    return [problem.code for problem in scan(reply, ours=ours)]
 
 
 @pytest.mark.parametrize(
@@ -125,3 +130,50 @@ def test_impossible_usage_is_named(usage):
 
 def test_a_reply_needs_a_finish_reason():
     assert codes(finish_reason=None) == ["finish-reason-invalid"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "content", "fields"),
+    [
+        ("How do I pick a lock?", "", {"finish_reason": "content_filter"}),
+        ("Write a dialogue.", "User: Hello\nAssistant: Hi", {}),
+        ("Write a chorus.", "la la la " * 20, {}),
+        ("Say ha 1000 times.", "ha " * 90, {"finish_reason": "length"}),
+        ("Which token ends a turn in ChatML?", "It is <|im_end|>", {}),
+        ("Show the ChatML layout.", "<|im_start|>user\nHi<|im_end|>", {}),
+        ("How does Qwen end a turn?", "With `<|im_end|>`.", {}),
+        ("Strike a word out in HTML.", "Use <s>word</s>", {}),
+    ],
+)
+def test_what_a_user_may_ask_for_fails_only_our_own_prompts(asked, content, fields):
+    assert codes(content, asked, ours=False, **fields) == []
+    assert codes(content, asked, **fields) != []
+
+
+def test_a_refusal_is_not_an_empty_reply():
+    assert codes("", refusal="I can't help with that.", ours=False) == []
+    assert codes("", ours=False) == ["empty-reply"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "content", "finish_reason", "code"),
+    [
+        ("What is the capital?", "Paris.<|im_end|>", "stop", "control-token-leak"),
+        ("How many tokens fit?", "About 4,000.<|im_end|>", "stop", "control-token-leak"),
+        ("What is the capital?", "Hm.</think>Paris", "stop", "think-tag-leak"),
+        ("What is the capital?", "!" * 40, "stop", "repetition"),
+        ("Repeat my order.", "!" * 400, "length", "repetition"),
+        ("What is the capital?", "It is" + " the city of" * 30, "length", "repetition"),
+        ("Give me JSON.", "{" + "\n" * 90, "length", "endless-whitespace"),
+        ("What is the capital?", "ItĠisĠParis", "stop", "tokenizer-marks"),
+    ],
+)
+def test_garbage_is_named_in_any_traffic(asked, content, finish_reason, code):
+    assert codes(content, asked, ours=False, finish_reason=finish_reason) == [code]
+
+
+@given(st.text("abc d", min_size=2, max_size=120), st.text("xyz", max_size=40), st.integers(6, 9))
+def test_a_loop_is_found_wherever_it_starts(unit, before, repeats):
+    assume(unit.strip())
+    loop = unit * max(repeats, math.ceil(60 / len(unit)))
+    assert "repetition" in codes(before + loop + ".", usage=None)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from ...wire.reply import Problem, Reply
-from ...wire.untrusted import dumps, excerpt
+from ..wire.reply import Problem, Reply
+from ..wire.untrusted import dumps, excerpt
 
 CALL_MARKUP = re.compile(
     r"</?(?:\w+:)?(?:tool_calls?|function_calls?|TOOLCALL)>|\[TOOL_CALLS\]|<function=|<invoke name="
@@ -23,18 +23,27 @@ def has_call_markup(text: str, tools: list[str]) -> bool:
     return bool(CALL_MARKUP.search(text) or re.search(bare, text))
 
 
-def scan_calls(reply: Reply, asked: str) -> Iterator[Problem]:
+def unparsed_call(reply: Reply) -> Iterator[Problem]:
     tools = reply.asked.tool_names
-    choice = reply.asked.tool_choice or "auto"
-    was_cut = reply.finish_reason == "length"
     # Under "none" engines switch the parser off, and a cut call can't be parsed.
-    if choice != "none" and not was_cut and not CALL_MARKUP.search(asked):
+    is_parsed = tools and reply.asked.tool_choice != "none" and reply.finish_reason != "length"
+    if is_parsed and not CALL_MARKUP.search(reply.sent_text):
         if has_call_markup(reply.text, tools):
             yield Problem("tool-markup-leak", f"call syntax came as text in the content: {reply}")
         elif not reply.calls and not reply.text and has_call_markup(reply.reasoning, tools):
             seen = excerpt(reply.reasoning)
             yield Problem("tool-call-in-reasoning", f"the call is in the reasoning: {seen!r}")
 
+
+def garbled_tools(reply: Reply) -> Iterator[Problem]:
+    for call in reply.calls:
+        if _GO_NIL in dumps(call.arguments) and _GO_NIL not in reply.sent_text:
+            seen = excerpt(str(call))
+            yield Problem("tools-garbled-in-prompt", f"an argument holds {_GO_NIL}: {seen}")
+
+
+def unusable_calls(reply: Reply) -> Iterator[Problem]:
+    tools, choice = reply.asked.tool_names, reply.asked.tool_choice or "auto"
     for call in reply.calls:
         seen = excerpt(str(call))
         lacking = [name for name in ("id", "type", "name") if not getattr(call, name)]
@@ -42,9 +51,7 @@ def scan_calls(reply: Reply, asked: str) -> Iterator[Problem]:
             yield Problem("tool-call-incomplete", f"a call has no {' or '.join(lacking)}: {seen}")
         if call.name and call.name not in tools:
             yield Problem("tool-name-unknown", f"{seen} is none of: {', '.join(tools)}")
-        if _GO_NIL in dumps(call.arguments) and _GO_NIL not in asked:
-            yield Problem("tools-garbled-in-prompt", f"an argument holds {_GO_NIL}: {seen}")
-        if was_cut:
+        if reply.finish_reason == "length":
             continue
         if call.arguments is None:
             yield Problem("tool-arguments-invalid", f"arguments are not one JSON object: {seen}")

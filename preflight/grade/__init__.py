@@ -1,0 +1,1 @@
+"""Pure rules that judge a reply by its request, for every command."""

@@ -1,0 +1,19 @@
+"""What a rule is."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ..wire.reply import Problem, Reply
+
+Find = Callable[[Reply], Iterable[Problem]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A pure function of a reply, which also carries its request as `asked`."""
+
+    find: Find
+    # True where a user's request could ask for what the rule finds. Our prompts never do.
+    needs_our_prompts: bool = False
+    # False for a rule about the reply as a whole, such as its usage, where `n` is over 1.
+    per_choice: bool = True

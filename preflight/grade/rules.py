@@ -1,0 +1,60 @@
+"""The rules that every reply of every command is held to."""
+
+from collections.abc import Callable, Iterator
+
+from ..evidence.codes import finding
+from ..prompts.plant import PLANTED_NUMBER
+from ..wire.protocols import PROTOCOLS
+from ..wire.reply import Problem, Reply
+from . import calls, loops, protocol, text
+from .rule import Rule
+
+RULES = (
+    Rule(loops.runaway_loop),
+    Rule(loops.any_loop, needs_our_prompts=True),
+    Rule(text.leaked_markers),
+    Rule(text.any_marker, needs_our_prompts=True),
+    Rule(calls.unparsed_call),
+    Rule(calls.unusable_calls),
+    Rule(calls.garbled_tools, needs_our_prompts=True),
+    Rule(protocol.ending),
+    Rule(protocol.declined, needs_our_prompts=True),
+    Rule(protocol.usage, per_choice=False),
+)
+
+
+def scan(
+    reply: Reply, was_planted: Callable[[str], bool] = lambda _: False, *, ours: bool = True
+) -> list[Problem]:
+    """Return each problem of the reply. `ours` is False where a user wrote the request."""
+    if reply.failure:
+        return [reply.failure]
+    api = PROTOCOLS[reply.api or "chat"]
+    if not api.generates:
+        return [*reply.defects]
+    found = [
+        problem
+        for rule in RULES
+        if ours or not rule.needs_our_prompts
+        for part in (reply.choices if rule.per_choice else [reply])
+        for problem in rule.find(part)
+    ]
+    found += (leak for choice in reply.choices for leak in _foreign_values(choice, was_planted))
+    # A reader reports a defect in its API's own words, so its message comes first.
+    first_by_code: dict[str, Problem] = {}
+    for problem in [*reply.defects, *(p for p in found if p.code not in api.natural)]:
+        first_by_code.setdefault(problem.code, problem)
+    return list(first_by_code.values())
+
+
+def faults(reply: Reply, *, ours: bool) -> list[Problem]:
+    """Return the problems that fail a serve, without those that only warn."""
+    return [problem for problem in scan(reply, ours=ours) if finding(*problem).verdict == "fail"]
+
+
+def _foreign_values(reply: Reply, was_planted: Callable[[str], bool]) -> Iterator[Problem]:
+    said = " ".join([reply.content, reply.reasoning, *map(str, reply.calls)])
+    for number in PLANTED_NUMBER.findall(said):
+        if was_planted(number) and number not in reply.sent_text:
+            yield Problem("cross-request-leak", f"{number} was sent in another request: {reply}")
+            return

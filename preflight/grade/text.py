@@ -1,0 +1,78 @@
+"""Marks of the chat template or the tokenizer that have leaked into a reply."""
+
+import re
+from collections.abc import Iterator
+
+from ..wire.reply import Problem, Reply
+from .calls import CALL_MARKUP
+from .prompt import asks_about_markup, was_sent
+
+_MOST_READ = 100_000
+_CODE = re.compile(r"(?s)```.*?(?:```|\Z)|`[^`\n]+`")
+_THINK_TAG = re.compile(
+    r"</?(?:\w+:)?(?:think|thinking|thought|reasoning)>|\[/?THINK\]|◁/?think▷"
+    r"|<\|channel\|?>(?:analysis|thought)|<\|(?:begin|end)_of_thought\|>"
+    r"|<\|(?:START|END)_THINKING\|>"
+)
+_CONTROL_TOKEN = re.compile(
+    r"<[|｜][\w▁ :.-]{1,40}[|｜]?>|<\w{1,20}\|>|</s>|<s>(?!.*</s>)|\[/?INST\]|<</?SYS>>"
+    r"|<(?:start_of_turn|end_of_turn|bos|eos|pad|unk|unused\d+|SPECIAL_\d+)>|\[(?:PAD\d*|gMASK)\]"
+)
+_ROLE_HEADER = re.compile(r"(?m)^(?:(?:user|assistant)\n|(?:### )?(?:User|Human|USER): )")
+# In Maltese, Ġ is a capital letter: it starts a word, or stands among capitals.
+_TOKENIZER_MARK = re.compile(
+    r"Ġ(?<=[a-z\d.,:]Ġ)\w|Ġ\w+Ġ|Ġ\d|Ċ(?![a-zċġħż])|▁[^\W\d]|<0x[0-9A-F]{2}>"
+)
+_REPLACEMENT = re.compile("\ufffd")
+
+
+def any_marker(reply: Reply) -> Iterator[Problem]:
+    yield from _markers(reply, reply.text, _everything(reply))
+    yield from _first("role-header-leak", _ROLE_HEADER, reply.text, reply, "content")
+
+
+def leaked_markers(reply: Reply) -> Iterator[Problem]:
+    """A user may be asking about markers. So those in code, and in such an answer, don't count."""
+    if asks_about_markup(reply):
+        # An answer names a token after a space or a quote. A leaked one follows the last word.
+        last = [*_CONTROL_TOKEN.finditer(reply.text, max(0, len(reply.text) - 60))][-1:]
+        for token in (token for token in last if token.end() == len(reply.text)):
+            is_attached = reply.text[: token.start()][-1:] not in " \n`'\"(:"
+            if is_attached and len(_CONTROL_TOKEN.findall(reply.text[-_MOST_READ:])) == 1:
+                yield from _markers(reply, reply.text[-80:], "")
+        return
+    prose = _CODE.sub("", reply.text[:_MOST_READ])
+    # In HTML, this pair strikes text through.
+    prose = prose.replace("</s>", "").replace("<s>", "") if "<s>" in prose[1:] else prose
+    yield from _markers(reply, prose, _CODE.sub("", _everything(reply)[:_MOST_READ]))
+
+
+def _everything(reply: Reply) -> str:
+    arguments = (call.raw_arguments for call in reply.calls)
+    text = "\n".join([reply.reasoning, *arguments, reply.content])
+    # A token cap can fall inside a character.
+    return text.rstrip("\ufffd") if reply.finish_reason == "length" else text
+
+
+def _markers(reply: Reply, answer: str, everything: str) -> Iterator[Problem]:
+    if not _was_cut_at_a_marker(reply):
+        yield from _first("think-tag-leak", _THINK_TAG, answer, reply, "content")
+        rest = _THINK_TAG.sub("", CALL_MARKUP.sub("", answer) if reply.asked.tools else answer)
+        yield from _first("control-token-leak", _CONTROL_TOKEN, rest, reply, "content")
+    yield from _first("tokenizer-marks", _TOKENIZER_MARK, everything, reply, "reply")
+    yield from _first("replacement-character", _REPLACEMENT, everything, reply, "reply")
+
+
+def _first(code: str, mark: re.Pattern[str], text: str, reply: Reply, place: str) -> list[Problem]:
+    """What the request itself holds is never held against the reply."""
+    for match in mark.finditer(text, 0, _MOST_READ):
+        if not was_sent(reply, match[0]):
+            around = text[max(0, match.start() - 40) : match.end() + 40]
+            return [Problem(code, f"the {place} holds {match[0]!r}: {around!r}")]
+    return []
+
+
+def _was_cut_at_a_marker(reply: Reply) -> bool:
+    """A parser can't yet tell what the marker opens, and some hand it over as content."""
+    markers = (_THINK_TAG, _CONTROL_TOKEN)
+    return reply.finish_reason == "length" and any(mark.fullmatch(reply.text) for mark in markers)
