@@ -1,6 +1,6 @@
-"""False alarms of --checks all on the healthy simulator.
+"""False alarms on the healthy simulator.
 
-python -m benchmarks.healthy_seeds 200 [API]
+python -m benchmarks.healthy_seeds 200 [API [CHECKS]]
 """
 
 import statistics
@@ -16,13 +16,14 @@ from preflight import run_gate
 from .common import cost_of, simulator
 
 api = sys.argv[2] if sys.argv[2:] else "chat"
+checks = sys.argv[3] if sys.argv[3:] else "all"
 with simulator() as url:
-    print("as a command:", cost_of("--base-url", url, "--api", api, "--checks", "all"))
+    print("as a command:", cost_of("--base-url", url, "--api", api, "--checks", checks))
     seconds, passed = [], 0
     for seed in range(int(sys.argv[1])):
         with tempfile.TemporaryDirectory() as folder:
             began = time.perf_counter()
-            gate = partial(run_gate, base_url=url, api=api, checks="all", evidence_dir=folder)
+            gate = partial(run_gate, base_url=url, api=api, checks=checks, evidence_dir=folder)
             run = anyio.run(partial(gate, seed=seed))
         seconds.append(time.perf_counter() - began)
         passed += run.passed
