@@ -148,7 +148,7 @@ class Console(Observer):
             self.out.line(f"wrote {path}", wrap=False)
 
     def show_code(self, code: Code) -> None:
-        self.out.line((code.name, "bold"), f" ({code.effect})")
+        self.out.line((code.name, "bold"), f" ({code.effect}; owner: {code.owner})")
         self.out.line(code.meaning, indent=2)
         self.out.line("Fix: ", code.fix, indent=2)
         for engine, fix in code.engines.items():

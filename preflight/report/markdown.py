@@ -26,7 +26,7 @@ def _section(document: Document, report: Report) -> Iterator[str]:
     yield from (f"## {document.verdict.upper()}: {_text(view.title)}", "")
     yield from (
         f"- {_text(line)}"
-        for line in [*view.lead, view.caveat, moment(document.started_at)]
+        for line in [*view.lead, view.owners, view.caveat, moment(document.started_at)]
         if line
     )
     yield ""

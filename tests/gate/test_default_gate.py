@@ -63,3 +63,10 @@ def test_a_result_is_true_only_if_it_passed(sim):
     assert run(sim())
     with pytest.raises(AssertionError, match="schema-ignored"):
         assert run(sim("schema-ignored"))
+
+
+def test_a_failed_run_opens_with_a_count_of_causes_by_owner(sim, cli):
+    write_config((serve := sim()).url, SMALL)
+    assert "by owner" not in cli("--tier", "fast").out
+    serve.settings.faults = ("tool-markup-leak", "history-dropped", "schema-ignored")
+    assert cli("--tier", "fast").out.splitlines()[1] == "Causes by owner: config 2, engine 1."

@@ -15,6 +15,7 @@ from typing import Literal, get_args
 from ..document import Finding
 
 Effect = Literal["fails", "inconclusive", "warns"]
+Owner = Literal["engine", "config", "router", "model"]
 
 AREAS = {
     "connection": "Reaching the serve",
@@ -71,12 +72,15 @@ class Code:
     symptom: str | None = None
     everywhere: bool = False
     one_reply: bool = False
+    # Where the fix usually lies. "config" covers launch flags, the template and the tier.
+    owner: Owner = "engine"
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9-]*", self.name):
             raise ValueError(f"name {self.name!r} in lower-case letters, digits and hyphens")
         # A misspelt "fails" would only warn.
         self._require("effect", self.effect, get_args(Effect))
+        self._require("owner", self.owner, get_args(Owner))
         if self.area is not None:
             self._require("area", self.area, AREAS)
         for key in self.given:

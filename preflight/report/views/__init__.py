@@ -9,7 +9,7 @@ from ...evidence.nightly import Night
 from ...evidence.run import Run
 from ..terminal import Terminal, status
 from . import capacity, evals, gate, latency, nightly, replay
-from .model import Mark, Table, View, describe_left_out
+from .model import Mark, Table, View, count_by_owner, describe_left_out
 from .replicas import add_replicas
 
 _VIEWS: dict[str, Callable[[Any], View]] = {
@@ -34,6 +34,7 @@ def view_of(document: Document) -> View:
     view = _VIEWS[document.kind](document)
     if isinstance(document, Run | Night):
         add_replicas(view, document)
+        view.owners = count_by_owner(document.causes) if document.verdict == "fail" else ""
         if document.left_out_parts:
             view.caveat = f"{view.caveat} {describe_left_out(document.left_out_parts)}".strip()
     if isinstance(document, Run | Night) and document.supports:
@@ -52,8 +53,8 @@ def show_view(terminal: Terminal, document: Document, *, tables: bool = True) ->
             terminal.line((view.title, "bold"), "  ", status(part.verdict))
             for line in view.lead:
                 terminal.line(line)
-        if view.caveat:
-            terminal.line(view.caveat)
+        for line in filter(None, [view.owners, view.caveat]):
+            terminal.line(line)
         terminal.line()
         for note in view.notes:
             terminal.finding(

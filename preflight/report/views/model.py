@@ -1,10 +1,12 @@
 """What there is to say about a result, in no particular format."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Protocol
 
+from ...evidence.codes import catalogue
 from ...evidence.document import Finding
 from ...evidence.latency import Estimate
 from ...evidence.run import Cause, Identity, LeftOut
@@ -61,6 +63,8 @@ class View:
     cases: list[Case] = field(default_factory=list)
     # On a terminal, one line after the verdict and the tier, in place of the title and the lead.
     headline: str = ""
+    # How many causes each owner has. It is shown before them.
+    owners: str = ""
     # What the verdict does not cover. Every format for people shows it.
     caveat: str = ""
 
@@ -92,6 +96,13 @@ def describe_left_out(left_out: Mapping[str, LeftOut]) -> str:
         by_date.setdefault(moment(omitted.since), []).append(omitted.describe(check))
     listed = "; ".join(f"{', '.join(checks)}, since {since}" for since, checks in by_date.items())
     return f"Left out because the serve has users: {listed}. Use --allow-busy to run them."
+
+
+def count_by_owner(causes: Sequence[Cause]) -> str:
+    known = (catalogue().get(cause.finding.code) for cause in causes)
+    counts = Counter(code.owner if code else "other" for code in known)
+    told = ", ".join(f"{owner} {count}" for owner, count in counts.most_common())
+    return told and f"Causes by owner: {told}."
 
 
 def label(status: str, is_waived: bool) -> str:
