@@ -8,8 +8,7 @@ def window_to_prove(serve: Serve) -> int:
     tier, limit = serve.tier, serve.identity.context_limit
     if not tier.window_is_a_guess or limit is None:
         return tier.needle_ctx
-    headroom = min(tier.reasoning_tokens, limit // 4) if serve.thinks else 0
     if limit < tier.needle_ctx:
         message = f"the serve holds {limit:,} tokens, so the default {tier.needle_ctx:,} is lowered"
         serve.report("window-lowered", message)
-    return min(tier.needle_ctx, limit - headroom)
+    return min(tier.needle_ctx, limit - serve.thinking_room(limit // 4))

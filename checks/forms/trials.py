@@ -50,8 +50,7 @@ class Trials:
         self.left = _MOST_REQUESTS
         self.counts_are_wrong = False
         room = (serve.identity.context_limit or serve.tier.needle_ctx) - LONGEST_PROMPT
-        headroom = max(0, min(serve.tier.reasoning_tokens, room - _ANSWER_TOKENS))
-        self._cap = _ANSWER_TOKENS + (headroom if serve.thinks else 0)
+        self._cap = _ANSWER_TOKENS + serve.thinking_room(room - _ANSWER_TOKENS)
 
     @property
     def spare(self) -> int:

@@ -184,7 +184,7 @@ def _usable_window(target: Target) -> int | None:
     limit = target.identity.context_limit
     if not limit or not target.protocol.generates:
         return None
-    return max(512, limit - (min(target.tier.reasoning_tokens, limit // 4) if target.thinks else 0))
+    return max(512, limit - target.thinking_room(limit // 4))
 
 
 def _require_new(path: Path) -> None:

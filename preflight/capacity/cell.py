@@ -58,8 +58,7 @@ class Trial:
             f"{seed}:{cell.depth}:{cell.concurrency}", filler_seed=secrets.token_hex(8)
         )
         tier = target.tier
-        headroom = min(tier.reasoning_tokens, cell.depth // 8) if target.thinks else 0
-        self._cap = tier.answer_tokens + headroom
+        self._cap = tier.answer_tokens + target.thinking_room(cell.depth // 8)
         # Deeper sessions start further apart, so each must hold its place for longer.
         self._warm_cap = max(self._cap, cell.depth // 100)
         self._prompt_tokens = cell.depth - tier.answer_tokens - self._warm_cap - FOLLOW_UP_TOKENS

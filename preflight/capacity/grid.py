@@ -74,7 +74,7 @@ class Grid:
             if not target.protocol.generates:
                 raise UsageError(f"a serve of {target.api} holds no sessions; `bench` measures it")
             self._warnings = note_serve(result, target)
-            if self._earlier is not None and _subject(self._earlier) != _subject(result):
+            if self._earlier is not None and _has_changed(self._earlier, result):
                 raise UsageError("`resume`: the serve or the tier has changed since that grid")
             memory = await target.memory()
             result.pool_tokens = memory.pool_tokens
@@ -117,6 +117,7 @@ def _covers(larger: Cell, smaller: Cell) -> bool:
     return larger.depth >= smaller.depth and larger.concurrency >= smaller.concurrency
 
 
-def _subject(grid: Capacity) -> tuple[object, ...]:
-    """A restart is no change: it is what a crash in the last cell calls for."""
-    return grid.base_url, grid.model, grid.task, grid.serve.model_dump(exclude={"boot_id"})
+def _has_changed(then: Capacity, now: Capacity) -> bool:
+    """A restart is no change, because a crash in the last cell calls for one."""
+    is_same_job = (then.base_url, then.model, then.task) == (now.base_url, now.model, now.task)
+    return not is_same_job or bool(then.serve.diff(now.serve).keys() - {"boot_id"})

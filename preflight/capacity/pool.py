@@ -76,9 +76,7 @@ def _is_about(result: Run | Capacity, target: Target) -> bool:
     return (
         (result.base_url, then.engine) == (target.tier.base_url, target.engine.name)
         and result.model in target.names_of_model
-        and all(
-            getattr(then, key) == getattr(now, key) for key in ("version", "context_limit", told)
-        )
+        and then.diff(now).keys().isdisjoint({"version", "context_limit", told})
     )
 
 

@@ -28,6 +28,14 @@ class Identity(Stored):
     boot_id: str | None = Field(None, description="Changes whenever its process restarts.")
     template_tokens: int | None = Field(None, description="Its token count for a fixed prompt.")
 
+    def diff(self, now: "Identity") -> dict[str, tuple[object, object]]:
+        """Return the earlier and the later value of each field that differs."""
+        pairs = {key: (value, getattr(now, key)) for key, value in self}
+        # A count that a broken reply lacks does not show another template.
+        if None in pairs["template_tokens"]:
+            del pairs["template_tokens"]
+        return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
 
 class Timings(Stored):
     start_s: float = Field(description="Seconds from the start of the run to sending.")

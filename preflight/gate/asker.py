@@ -78,13 +78,13 @@ class Asker:
         # With no limit in sight, headroom could be what pushes a long prompt over it.
         limit_matters = length is not None and target.identity.context_limit is None
         length = length or _estimate(request.fields)
-        if (target.thinks if manner.thinking is None else manner.thinking) and not limit_matters:
-            budget = self._with_headroom(budget, length)
+        if not limit_matters:
+            budget = target.token_cap(budget, length, thinks=manner.thinking)
         reply = await self._ask(request.with_fields({"max_tokens": budget}), manner, sender)
         if not _ran_out(reply, manner.ours):
             return reply
 
-        more = self._with_headroom(budget, reply.prompt_tokens or length)
+        more = target.token_cap(budget, reply.prompt_tokens or length, thinks=True)
         if not reply.reasoning and (reply.text or reply.calls):
             more = min(more, 2 * budget)  # It was cut short. One that rambles must not run long.
         if more > budget:
@@ -101,7 +101,7 @@ class Asker:
         return reply
 
     def room(self, prompt_tokens: int) -> int:
-        return self._with_headroom(self.target.tier.answer_tokens, prompt_tokens)
+        return self.target.token_cap(self.target.tier.answer_tokens, prompt_tokens, thinks=True)
 
     async def ask_in_own_words(self, body: Json, api: str, tolerate: Container[str] = ()) -> Reply:
         """With the tier's sampling and budget. Of an API that is not the tier's, less is asked."""
@@ -122,12 +122,6 @@ class Asker:
 
     def _sender(self) -> Sender:
         return Sender(self._scorecard.check, self.branches.current.next_id(), self.alone)
-
-    def _with_headroom(self, budget: int, prompt_tokens: int) -> int:
-        wanted = budget + self.target.tier.reasoning_tokens
-        limit = self.target.identity.context_limit
-        # SGLang keeps a few tokens of the window for itself.
-        return wanted if limit is None else max(budget, min(wanted, limit - prompt_tokens - 8))
 
     async def _ask(self, request: Request, manner: Manner, sender: Sender) -> Reply:
         await self._send(reply := self.target.prepare(request), sender, manner.hang_up)

@@ -61,6 +61,10 @@ class Serve:
         """The token cap for a short request, with headroom for thinking."""
         return self._asker.room(_SHORT_REQUEST)
 
+    def thinking_room(self, spare_tokens: int) -> int:
+        """Return the tokens to allow for reasoning, out of those that the window can spare."""
+        return self._asker.target.thinking_room(spare_tokens)
+
     def takes(self, field: str) -> bool:
         """Whether `api` has a word for this field of a chat request."""
         return field not in self._asker.target.protocol.lacks

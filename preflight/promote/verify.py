@@ -168,19 +168,18 @@ def _judge_serve(run: Run | Replica, target: Target, allow_simulated: bool) -> I
 
 
 def identity_changes(then: Identity, current: Identity) -> Iterator[Finding]:
-    """The deepest change only: a new version brings a new fingerprint and a restart with it."""
-    if (then.engine, then.version) != (current.engine, current.version):
-        yield _changed(
-            "version", f"{then.engine} {then.version}", f"{current.engine} {current.version}"
-        )
-    elif then.fingerprint != current.fingerprint:
-        yield _changed("fingerprint", then.fingerprint, current.fingerprint)
-    elif then.context_limit != current.context_limit:
-        yield _changed("context", then.context_limit, current.context_limit)
-    elif len({then.template_tokens, current.template_tokens} - {None}) > 1:
-        tokens = f"{then.template_tokens} tokens, and is {current.template_tokens}"
-        yield finding("serve-template-changed", f"the fixed prompt was {tokens}")
-    elif then.boot_id != current.boot_id:
+    """Yield only the deepest change, since a new version also brings a restart and the rest."""
+    changes = then.diff(current)
+    if changes.keys() & {"engine", "version"}:
+        yield _changed("version", *(f"{serve.engine} {serve.version}" for serve in (then, current)))
+    elif "fingerprint" in changes:
+        yield _changed("fingerprint", *changes["fingerprint"])
+    elif "context_limit" in changes:
+        yield _changed("context", *changes["context_limit"])
+    elif counts := changes.get("template_tokens"):
+        seen = "the fixed prompt was {} tokens, and is {}".format(*counts)
+        yield finding("serve-template-changed", seen)
+    elif changes:
         yield finding("serve-restarted", "the serve's process is not the one that was checked")
 
 

@@ -1,6 +1,5 @@
 """Send stored requests to today's serve, and grade what comes back."""
 
-import random
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,8 @@ from ..gate.session import Session
 from ..grade.expectation import describe
 from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Problem, Reply
-from ..wire.stand_ins import CACHED
+from ..wire.request import Request
+from ..wire.stand_ins import CACHED, uncacheable
 from ..wire.untrusted import Json, as_dict, dumps, excerpt
 from .grading import MISS, SIGNS, Faults, Probe
 from .stored import StoredRun
@@ -60,8 +60,7 @@ class Resender:
     async def send(self, probe: Probe, purpose: str, sample: str | None = None) -> Try:
         body, was_varied = self._body(probe), self._has_cache
         if was_varied and PROTOCOLS[probe.api].generates:
-            top_p = body.get("top_p") or 1
-            body["top_p"] = round(top_p * (1 - random.random() / 1e4), 12)
+            body = uncacheable(Request(body)).fields
         reply = self._target.client.prepare_body(body, probe.api)
         await self._session.send(reply, Sender(purpose, sample), self._target)
         if reply.ok and hash(reply.raw) in self._heard:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import anyio
@@ -46,8 +47,12 @@ class _Unplaced(NamedTuple):
 
 def _has_reason_to_measure(tier: Tier, alive: Sequence[Run]) -> bool:
     """It costs more than a gate. So the tier must ask for it, or the replicas give a reason."""
-    told = {(r.model, r.serve.version, r.serve.fingerprint, r.serve.template_tokens) for r in alive}
-    is_wanted = DRIFT in (*tier.suites, *tier.replicas_must_match) or len(told) > 1
+    differ = any(
+        one.model != other.model
+        or one.serve.diff(other.serve).keys() - {"boot_id", "context_limit"}
+        for one, other in pairwise(alive)
+    )
+    is_wanted = DRIFT in (*tier.suites, *tier.replicas_must_match) or differ
     # Vectors are cheap to compare, and those of all replicas go into one index.
     return is_wanted or not tier.generates
 

@@ -1,6 +1,9 @@
 """Replies that a cache or a fallback gave in the serve's place."""
 
+import random
+
 from .reply import Problem, Reply
+from .request import Request
 
 NO_CACHE = {"cache": {"no-cache": True}}  # LiteLLM's; it ignores Cache-Control.
 FELL_BACK, CACHED = "route-fell-back", "cache-answered"
@@ -33,3 +36,11 @@ def is_litellm_hit(reply: Reply) -> bool:
 
 def fell_back(reply: Reply) -> bool:
     return (other := stand_in(reply)) is not None and other.code == FELL_BACK
+
+
+def uncacheable(request: Request) -> Request:
+    """Vary `top_p` by under 0.01%, so that no response cache has seen this request."""
+    top_p = request.fields.get("top_p") or 1
+    if not isinstance(top_p, int | float):
+        return request
+    return request.with_fields({"top_p": round(top_p * (1 - random.random() / 1e4), 12)})

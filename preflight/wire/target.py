@@ -1,7 +1,6 @@
 """A serve that has been found: its engine, its model, and how a request to it is written."""
 
 import logging
-import random
 import secrets
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -26,7 +25,7 @@ from .protocols import PROTOCOLS, Protocol, protocol_named
 from .reply import Problem, Reply
 from .request import Request, Turn
 from .speed import Work
-from .stand_ins import CACHED, FELL_BACK, NO_CACHE, is_litellm_hit, stand_in
+from .stand_ins import CACHED, FELL_BACK, NO_CACHE, is_litellm_hit, stand_in, uncacheable
 from .timed import TimedReader
 from .untrusted import Json, as_dict, as_dicts, excerpt, one_line
 from .watchdog import Watchdog
@@ -36,6 +35,8 @@ FIXED_PROMPT = "Say hello in one short sentence."
 # Greedy decoding sends some thinking models into loops; their makers advise these values.
 _THINKING_SAMPLING = {"temperature": 0.6, "top_p": 0.95}
 _POLL_S = 0.5
+# SGLang keeps a few tokens of the window for itself.
+_RESERVED_TOKENS = 8
 
 log = logging.getLogger(__name__)
 
@@ -150,11 +151,19 @@ class Target:
     def short_request(self, text: str = FIXED_PROMPT, *, max_tokens: int = 16) -> Request:
         messages = [Turn("user", text).message]
         request = self.request(messages, stream=False, fields={"max_tokens": max_tokens})
-        if text != FIXED_PROMPT:
-            return request
-        # The prompt must not change, so this keeps a cache from giving an old token count.
-        top_p = request.fields.get("top_p", 1) * (1 - random.random() / 1e4)
-        return request.with_fields({"top_p": round(top_p, 12)})
+        # The fixed prompt must not change, and a cache must not give its old token count.
+        return uncacheable(request) if text == FIXED_PROMPT else request
+
+    def thinking_room(self, spare_tokens: int | None, *, thinks: bool | None = None) -> int:
+        """Return the tokens to allow for reasoning, out of those that the window can spare."""
+        wanted = self.tier.reasoning_tokens if (self.thinks if thinks is None else thinks) else 0
+        return wanted if spare_tokens is None else max(0, min(wanted, spare_tokens))
+
+    def token_cap(self, answer: int, prompt_tokens: int, *, thinks: bool | None = None) -> int:
+        """Return a request's `max_tokens`: its answer's budget, and room to think if that fits."""
+        limit = self.identity.context_limit
+        spare = None if limit is None else limit - prompt_tokens - answer - _RESERVED_TOKENS
+        return answer + self.thinking_room(spare, thinks=thinks)
 
     def prepare(self, request: Request) -> Reply:
         return self.client.prepare(request, self.api)
