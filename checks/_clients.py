@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 async def openai_client(
     serve: Serve, doing: str
 ) -> AsyncIterator[tuple["AsyncOpenAI", list[Reply]]]:
-    """Yields the client and the replies that it gets. What it raises becomes a finding."""
+    """Yield the client and the replies that it gets. Its exceptions become findings."""
     # The import takes a second, which must not hold up other checks' clocks.
     await anyio.to_thread.run_sync(import_module, "openai.resources.chat")
     from openai import AsyncOpenAI
@@ -40,7 +40,7 @@ async def require_anthropic(serve: Serve) -> None:
 async def anthropic_client(
     serve: Serve, doing: str
 ) -> AsyncIterator[tuple["AsyncAnthropic", list[Reply]]]:
-    """The same, after `require_anthropic`."""
+    """Yield the anthropic client in the same way. Call `require_anthropic` first."""
     from anthropic import AsyncAnthropic
 
     async with _carried(serve, doing) as (settings, replies), AsyncAnthropic(**settings) as client:
@@ -58,7 +58,7 @@ async def _carried(serve: Serve, doing: str) -> AsyncIterator[tuple[dict[str, An
     async def carry(request: httpx2.Request) -> httpx2.Response:
         body = json.loads(request.content)
         if request.url.path.endswith("/responses"):
-            reply = await serve.respond(body)
+            reply = await serve.send(body, api="responses")
         elif serve.api == "chat":
             reply = await serve.chat(body.pop("messages"), **body)
         else:

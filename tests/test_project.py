@@ -86,7 +86,7 @@ def test_checks_use_only_the_public_api():
 
 
 def test_only_the_wire_reads_an_apis_json():
-    raw = re.compile(r"\.(request|usage|whole_message)(\[|\.get\()|\"choices\"")
+    raw = re.compile(r"\.(request|usage|message_fields)(\[|\.get\()|\"choices\"")
     paths = [*(ROOT / "preflight").rglob("*.py"), *(ROOT / "checks").rglob("*.py")]
     readers = {"wire", "sim", "harnesses.py"}  # Inspect's logs have "choices" of their own.
     above = [path for path in paths if readers.isdisjoint(path.relative_to(ROOT).parts)]

@@ -22,7 +22,6 @@ from .scorecard import Scorecard
 
 T = TypeVar("T")
 _SHORT_REQUEST = 512
-_STATUSES = {"stop": "completed", "tool_calls": "completed", "length": "incomplete"}
 
 
 class SkipCheck(Exception):
@@ -134,15 +133,11 @@ class Serve:
         finally:
             scorecard.findings.part = None
 
-    async def send(self, body: Json, *, tolerate: Container[str] = ()) -> Reply:
-        """Send a body in the words of `api`. It gets the tier's model, sampling and budget."""
-        return await self._asker.ask_in_own_words(body, self.api, tolerate)
-
-    async def respond(self, request: Json) -> Reply:
-        """Send a body of the Responses API. Its `finish_reason` is the response's status."""
-        reply = await self._asker.ask_in_own_words(request, "responses")
-        reply.finish_reason = _STATUSES.get(reply.finish_reason or "", reply.finish_reason)
-        return reply
+    async def send(
+        self, body: Json, *, api: str | None = None, tolerate: Container[str] = ()
+    ) -> Reply:
+        """Send a body of the serve's `api`, or another, with the tier's model, sampling and cap."""
+        return await self._asker.ask_in_own_words(body, api or self.api, tolerate)
 
     async def embed(
         self, texts: str | Sequence[str], *, tolerate: Container[str] = (), **fields: Any

@@ -25,7 +25,7 @@ class Problem(NamedTuple):
 
 
 class Logprob(NamedTuple):
-    """Of one token. A figure that the serve did not give as a number is NaN."""
+    """One token's logprobs. A figure that the serve did not give as a number is NaN."""
 
     token: str
     logprob: float
@@ -33,7 +33,7 @@ class Logprob(NamedTuple):
 
 
 class Ranked(NamedTuple):
-    """A document, by its place in the request."""
+    """A document's index in the request, and its score."""
 
     document: int
     score: float
@@ -41,7 +41,7 @@ class Ranked(NamedTuple):
 
 @dataclass(eq=False)
 class Reply:
-    """Filled in as bytes arrive, so that a cancelled request still shows what it got.
+    """A reply is filled in as bytes arrive, so that a cancelled request still shows what it got.
 
     `request` and `raw` are what was on the wire, and `asked` is what the request meant.
     `finish_reason` and `usage` are in chat's words. Times are `time.perf_counter()` readings.
@@ -56,23 +56,23 @@ class Reply:
     finish_reason: str | None = None
     usage: Json | None = None
     fingerprint: str | None = None
-    # Why there is no usable reply; and departures from the protocol in a usable one.
+    # `failure` says why there is no usable reply. `defects` are protocol errors in a usable one.
     failure: Problem | None = None
     defects: list[Problem] = field(default_factory=list)
     raw: str = field(default="", repr=False)
     sent_at: float = 0
     ended_at: float = 0
     delta_times: list[float] = field(default_factory=list, repr=False)
-    # The assistant's turn as the serve wrote it, where it came in one piece.
-    whole_message: Json | None = field(default=None, repr=False)
+    # Fields of the assistant's turn that have to go back exactly as the serve wrote them.
+    message_fields: Json = field(default_factory=dict, repr=False)
     method: str = field(default="POST", repr=False)
     url: str = ""
     # None for a route that is no model's API.
     api: str | None = "chat"
     logprobs: list[Logprob] = field(default_factory=list, repr=False)
-    # Where `n` asked for more than one. `usage` is for all together.
+    # The further choices, if `n` asked for more than one. `usage` covers all of them.
     other_choices: list["Reply"] = field(default_factory=list, repr=False)
-    # Of embeddings, in the order of the inputs; and of rerank, in the order of the reply.
+    # Embeddings are in the order of the inputs, and rerank results in the order of the reply.
     vectors: list[Vector] = field(default_factory=list, repr=False)
     ranking: list[Ranked] = field(default_factory=list)
     # The model's reason for declining, where the API has a field for that.
@@ -88,12 +88,12 @@ class Reply:
 
     @cached_property
     def json(self) -> Json:
-        """The body, where it is one JSON object and no error."""
+        """Return the body, if it is one JSON object and no error."""
         return {} if self.failure else as_dict(untrusted.parse(self.raw))
 
     @cached_property
     def sent_text(self) -> str:
-        """The request as JSON text, to tell what a reply only repeats."""
+        """Return the request as JSON text, to tell what a reply only repeats."""
         return dumps(self.request)
 
     @property
@@ -107,15 +107,14 @@ class Reply:
 
     @property
     def text(self) -> str:
-        """The content without the blank edges that engines trim differently."""
+        """Return the content without the outer white space, which engines trim differently."""
         return _EMPTY_THOUGHT.sub("", self.content).strip()
 
     @property
     def message(self) -> Json:
-        """The assistant's turn, to send back as a client would."""
-        if self.whole_message is None:
-            return Turn("assistant", self.content, self.calls).message
-        return {key: value for key, value in self.whole_message.items() if value not in (None, [])}
+        """Return the assistant's turn, reasoning included, to send back as a client would."""
+        message = Turn("assistant", self.content, self.calls).message | self.message_fields
+        return {key: value for key, value in message.items() if value not in (None, [])}
 
     @property
     def prompt_tokens(self) -> int | None:
@@ -145,7 +144,7 @@ class Reply:
 
     @property
     def ttft_ms(self) -> float | None:
-        """To the first content, reasoning or tool-call delta; never the role delta."""
+        """Return the time to the first content, reasoning or tool-call delta."""
         return (self.delta_times[0] - self.sent_at) * 1000 if self.delta_times else None
 
     @property
@@ -153,14 +152,12 @@ class Reply:
         return [(later - earlier) * 1000 for earlier, later in pairwise(self.delta_times)]
 
     def __str__(self) -> str:
-        """What came back, short enough for a message."""
+        """Return what came back, short enough for a message."""
         if self.failure:
             return self.failure.message
         if self.vectors:
             return f"{len(self.vectors)} x {len(self.vectors[0]):,} numbers"
         if self.ranking:
-            return excerpt(
-                ", ".join(f"#{each.document}: {each.score:.4g}" for each in self.ranking)
-            )
+            return excerpt(", ".join(f"#{index}: {score:.4g}" for index, score in self.ranking))
         parts = [repr(self.text)] if self.text else []
         return excerpt(" ".join([*parts, *map(str, self.calls)])) or "an empty reply"

@@ -1,7 +1,8 @@
-"""What is asked of a model, whichever API carries it.
+"""A request to a model, whichever API carries it.
 
 Checks, cases and evidence all write a request in the fields of a chat completion, since that is
-the form that people know. This class is the only reader of that notation.
+the form that people know. Whatever chat has no field for stays in the form that its own API gave
+it, so that it can be sent by that API again.
 """
 
 import re
@@ -13,13 +14,14 @@ from typing import Any
 from . import untrusted
 from .untrusted import Json, as_count, as_dict, as_dicts, as_text, dumps
 
+REASONING_KEYS = ("reasoning", "reasoning_content")
 _CAPS = ("max_tokens", "max_completion_tokens")
 _TYPED = {
     *("messages", "tools", "tool_choice", "response_format", "reasoning_effort"),
     *("stream_options", *_CAPS),
 }
 _ENCODED_IMAGE = re.compile(r"data:image/[\w.+-]+;base64,[\w+/=]+")
-# A picture costs about as many tokens as this much text, however many bytes it has.
+# An image costs about as many tokens as this much text, however many bytes it has.
 _CHARACTERS_AN_IMAGE = 2000
 
 
@@ -32,74 +34,74 @@ class ToolCall:
 
     @property
     def arguments(self) -> Json | None:
-        """The parsed arguments; None unless they are exactly one JSON object."""
+        """Return the parsed arguments, or None unless they are exactly one JSON object."""
         parsed = untrusted.parse(self.raw_arguments.strip() or "{}")
         return parsed if isinstance(parsed, dict) else None
+
+    @classmethod
+    def of(cls, entry: Json) -> "ToolCall":
+        function = as_dict(entry.get("function"))
+        arguments = function.get("arguments", "")
+        written = arguments if isinstance(arguments, str) else dumps(arguments)
+        return cls(str(entry.get("id", "")), "function", str(function.get("name")), written)
+
+    @property
+    def entry(self) -> Json:
+        """Return the call as it is listed in a message's `tool_calls`."""
+        function = {"name": self.name, "arguments": self.raw_arguments}
+        return {"id": self.id, "type": "function", "function": function}
 
     def __str__(self) -> str:
         return f"{self.name}({self.raw_arguments})"
 
 
 @dataclass(frozen=True)
-class Image:
-    url: str
-
-    @property
-    def encoded(self) -> tuple[str, str] | None:
-        """The media type and the base64 of a data URL."""
-        head, _, data = self.url.partition(";base64,")
-        return (head.removeprefix("data:"), data) if head.startswith("data:") and data else None
-
-
-@dataclass(frozen=True)
 class Turn:
+    """One chat message, with its common fields typed."""
+
     role: str
-    # A list is content that was sent as parts.
-    content: str | list[str | Image]
+    # A list holds chat's content parts.
+    content: str | list[Json]
     calls: list[ToolCall] = field(default_factory=list)
-    # Of the call that this turn is the result of.
+    # The id of the call that this turn answers.
     call_id: str | None = None
     reasoning: str = ""
     # Reasoning as Messages or Responses gave it, with the signature or id that must go back too.
     thoughts: list[Json] = field(default_factory=list)
-    cache_control: Json | None = None
+
+    @property
+    def parts(self) -> list[Json]:
+        if isinstance(self.content, list):
+            return self.content
+        return [{"type": "text", "text": self.content}] if self.content else []
 
     @property
     def text(self) -> str:
-        parts = [self.content] if isinstance(self.content, str) else self.content
-        return "".join(part for part in parts if isinstance(part, str))
+        return "".join(as_text(part.get("text")) or "" for part in self.parts)
 
     @classmethod
     def of(cls, message: Json) -> "Turn":
-        content = message.get("content")
-        parts = [*map(_part_in, as_dicts(content))]
+        content = message.get("content") or message.get("refusal")
         return cls(
-            str(message.get("role")),
-            parts or as_text(content) or "",
-            [*map(_call_in, as_dicts(message.get("tool_calls")))],
+            as_text(message.get("role")) or "",
+            as_dicts(content) or as_text(content) or "",
+            [*map(ToolCall.of, as_dicts(message.get("tool_calls")))],
             as_text(message.get("tool_call_id")),
             as_text(message.get("reasoning") or message.get("reasoning_content")) or "",
             as_dicts(message.get("thinking_blocks")),
-            as_dict(message.get("cache_control")) or None,
         )
 
     @property
     def message(self) -> Json:
-        message: Json = {"role": self.role, "content": self.content}
-        if isinstance(self.content, list):
-            message["content"] = [*map(_written, self.content)]
-        if self.calls:
-            message["tool_calls"] = [
-                {
-                    "id": call.id,
-                    "type": "function",
-                    "function": {"name": call.name, "arguments": call.raw_arguments},
-                }
-                for call in self.calls
-            ]
-        if self.call_id:
-            message["tool_call_id"] = self.call_id
-        return message
+        optional = {
+            "tool_calls": [call.entry for call in self.calls],
+            "tool_call_id": self.call_id,
+            # Each engine reads only one of these two names.
+            **dict.fromkeys(REASONING_KEYS, self.reasoning),
+            "thinking_blocks": self.thoughts,
+        }
+        present = {key: value for key, value in optional.items() if value}
+        return {"role": self.role, "content": self.content} | present
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,7 @@ class Tool:
 
 @dataclass(frozen=True)
 class Format:
-    """JSON is demanded: by this schema, or with none any object."""
+    """The reply must be JSON that fits the schema, or any JSON object if there is no schema."""
 
     schema: Json | None = None
     name: str = "reply"
@@ -146,11 +148,10 @@ class Request:
 
     @cached_property
     def inputs(self) -> list[str]:
-        """The texts to embed, or the documents to rank."""
+        """Return the texts to embed, or the documents to rank."""
         given = self.fields.get("documents", self.fields.get("input"))
-        return [
-            each for each in (given if isinstance(given, list) else [given]) if type(each) is str
-        ]
+        listed = given if isinstance(given, list) else [given]
+        return [text for text in listed if isinstance(text, str)]
 
     @property
     def tool_definitions(self) -> list[Json]:
@@ -158,7 +159,7 @@ class Request:
 
     @cached_property
     def tools(self) -> list[Tool]:
-        return [Tool.of(as_dict(tool.get("function"))) for tool in self.tool_definitions]
+        return [Tool.of(as_dict(tool.get("function")) or tool) for tool in self.tool_definitions]
 
     @property
     def tool_names(self) -> list[str]:
@@ -166,9 +167,10 @@ class Request:
 
     @property
     def tool_choice(self) -> str | Tool | None:
-        """A mode, or the one tool that must be called."""
+        """Return the mode, or the one function that must be called."""
         choice = self.fields.get("tool_choice")
-        return Tool.of(as_dict(choice.get("function"))) if isinstance(choice, dict) else choice
+        function = as_dict(as_dict(choice).get("function"))
+        return Tool.of(function) if function else as_text(choice)
 
     @property
     def format(self) -> Format | None:
@@ -217,33 +219,21 @@ class Request:
 
     @property
     def common_fields(self) -> Json:
-        """The model, sampling and engines' own fields, which every API spells alike."""
+        """Return the model, sampling and engines' own fields, which every API spells alike."""
         return {key: value for key, value in self.fields.items() if key not in _TYPED}
 
     @property
     def prompt(self) -> str:
-        """All that a template would lay out, as one text."""
+        """Return everything that a chat template would render, as one text."""
         return weighed([self.fields.get("messages") or self.inputs, self.fields.get("tools")])
 
 
 def weighed(body: object) -> str:
-    """As JSON text whose length says how many tokens it may have."""
+    """Return the body as JSON text whose length is a guide to its token count."""
     return _ENCODED_IMAGE.sub(" " * _CHARACTERS_AN_IMAGE, dumps(body))
 
 
-def _part_in(part: Json) -> str | Image:
-    url = as_text(as_dict(image := part.get("image_url")).get("url")) or as_text(image)
-    return Image(url) if url else as_text(part.get("text")) or ""
-
-
-def _written(part: str | Image) -> Json:
-    if isinstance(part, Image):
-        return {"type": "image_url", "image_url": {"url": part.url}}
-    return {"type": "text", "text": part}
-
-
-def _call_in(entry: Json) -> ToolCall:
-    function = as_dict(entry.get("function"))
-    arguments = function.get("arguments", "")
-    written = arguments if isinstance(arguments, str) else dumps(arguments)
-    return ToolCall(str(entry.get("id", "")), "function", str(function.get("name")), written)
+def image_in(part: Json) -> Json:
+    """Return the `url` and `detail` of an image part, and nothing for any other part."""
+    image = part.get("image_url")
+    return {"url": image} if isinstance(image, str) else as_dict(image)

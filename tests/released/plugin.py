@@ -47,9 +47,6 @@ async def everything(serve: Serve, options: Options) -> None:
     assert (prose.tokens, 980 <= prompt.tokens <= 1000) == (100, True)
     assert needles.missing_from((await serve.chat(prompt)).text) == []
 
-    response = await serve.respond({"model": serve.model, "input": "Count from 1 to 2"})
-    assert (response.text, response.finish_reason) == ("1, 2", "completed")
-
     serve.report("just-saying", "a remark", reply, effect="warns")
     serve.detail, serve.metrics["days"] = "all there", options.days
 

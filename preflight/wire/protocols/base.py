@@ -1,4 +1,4 @@
-"""What an API has to say about itself, and the reading of a body that all APIs share."""
+"""The interface of an API, and the part of reading a reply that all APIs share."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar
@@ -8,7 +8,7 @@ from ...config.secrets import Redactor
 from ...config.tier import DEFAULT_CHECKS
 from .. import untrusted
 from ..reply import Problem, Reply
-from ..request import Request, ToolCall
+from ..request import Request, ToolCall, Turn
 from ..sse import Event, EventReader
 from ..untrusted import Json, as_dict, dumps, excerpt
 
@@ -19,16 +19,17 @@ _LONGEST_USAGE = 2000
 
 
 class Reader(ABC):
-    """Fills one reply in, from a body that came with HTTP 200. No bytes make it raise."""
+    """A reader fills in one reply from a body that came with HTTP 200. It never raises."""
 
     def __init__(self, reply: Reply, redact: Redactor) -> None:
         self.reply = reply
         self.content: list[str] = []
         self.reasoning: list[str] = []
+        self.refusal: list[str] = []
         self.calls: list[ToolCall] = []
         # The stream said [DONE].
         self.done = False
-        # Of the event that is being read.
+        # The name of the event that is being read.
         self.event_name = b""
         self.redact = redact
         self._events = EventReader()
@@ -36,15 +37,15 @@ class Reader(ABC):
 
     @abstractmethod
     def read_whole(self, body: Json) -> bool:
-        """Whether it is a reply of this API at all."""
+        """Read an unstreamed body, and return whether it is a reply of this API at all."""
 
     @abstractmethod
     def read_event(self, event: Json) -> bool:
-        """Whether it brought text, reasoning or part of a call."""
+        """Read an event, and return whether it brought text, reasoning or part of a call."""
 
     @abstractmethod
     def end_stream(self) -> None:
-        """Say so, if the stream did not end as this API's must."""
+        """Report a stream that did not end as this API requires."""
 
     def feed(self, chunk: bytes, at: float) -> None:
         if self.reply.streamed:
@@ -66,7 +67,7 @@ class Reader(ABC):
             self.reply.failure = Problem(code, f"{what}: {excerpt(self.redact(seen))!r}")
 
     def defect(self, code: str, message: str) -> None:
-        if all(each.code != code for each in self.reply.defects):
+        if all(known.code != code for known in self.reply.defects):
             self.reply.defects.append(Problem(code, message))
 
     def note_usage(self, usage: object) -> None:
@@ -80,10 +81,9 @@ class Reader(ABC):
         call.raw_arguments += arguments or ""
 
     def keep_thoughts(self, thoughts: list[Json]) -> None:
-        """After `publish`: reasoning in the API's own form, for `reply.message` to send back."""
-        if thoughts:
-            message = self.reply.message | {"thinking_blocks": self.redact.tree(thoughts)}
-            self.reply.whole_message = message
+        """Keep reasoning in the API's own form for `reply.message`. Call it after `publish`."""
+        turn = Turn("assistant", "", [], None, self.reply.reasoning, self.redact.tree(thoughts))
+        self.reply.message_fields |= without(turn.message, "role", "content")
 
     def _take(self, event: Event, at: float) -> None:
         self._saw_event = True
@@ -122,12 +122,14 @@ class Reader(ABC):
     def publish(self) -> None:
         reply, redact = self.reply, self.redact
         reply.calls = self.calls
-        parts = ["".join(self.content), "".join(self.reasoning)]
+        parts = ["".join(self.content), "".join(self.reasoning), "".join(self.refusal)]
         parts += [call.raw_arguments for call in reply.calls]
-        parts.append("".join(each.token for each in reply.logprobs))
+        parts.append("".join(entry.token for entry in reply.logprobs))
         if any(redact(part) != part for part in parts):
             reply.raw, reply.logprobs = WITHHELD, []
-        reply.content, reply.reasoning = redact(parts[0]), redact(parts[1])
+        reply.content, reply.reasoning, reply.refusal = map(redact, parts[:3])
+        if reply.refusal:
+            reply.message_fields["refusal"] = reply.refusal
         for call in reply.calls:
             call.name, call.raw_arguments = redact(call.name), redact(call.raw_arguments)
         reply.usage = redact.tree(reply.usage)
@@ -137,7 +139,7 @@ class Reader(ABC):
 
 class Protocol(ABC):
     name: ClassVar[str]
-    # Below the base URL.
+    # The path is relative to the base URL.
     path: ClassVar[str]
     reader: ClassVar[type[Reader]]
     # A check names the APIs that it applies to, or the family that they belong to.
@@ -145,34 +147,42 @@ class Protocol(ABC):
     default_checks: ClassVar[tuple[str, ...]] = DEFAULT_CHECKS
     # Its replies are text that a model wrote, with a finish reason and a count of tokens.
     generates: ClassVar[bool] = True
-    # Of the chat fields that checks send, those that it has no word for.
+    # These chat fields have no equivalent in this API.
     lacks: ClassVar[frozenset[str]] = frozenset()
-    # Findings of the scan that are no fault here.
+    # These findings of the scan are not faults in this API.
     natural: ClassVar[frozenset[str]] = frozenset()
 
     def headers(self, key: str | None) -> dict[str, str]:
-        """What its own clients send, beside a bearer token."""
+        """Return the headers that this API's clients send besides a bearer token."""
         return {}
 
     def thinking_fields(self, enabled: bool | None, effort: str | None) -> Json | None:
-        """The API's own switch; None where each engine has its own."""
+        """Return the API's thinking switch, or None if each engine has its own."""
         return None
 
     @abstractmethod
     def body(self, request: Request) -> Json:
-        """The request in this API's words. A short one, of one turn, is its sign of life."""
+        """Convert a request to this API's body. A one-turn request must be a valid probe."""
 
     @abstractmethod
     def request(self, body: Json) -> Request:
-        """What a body that someone else wrote asks for."""
+        """Convert a body of this API to a request. It never raises, whatever the body holds."""
 
 
 def given(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
+def without(fields: Json, *keys: str) -> Json:
+    return {key: value for key, value in fields.items() if key not in keys}
+
+
+def only(fields: Json, *keys: str) -> Json:
+    return {key: fields[key] for key in keys if fields.get(key) is not None}
+
+
 def _past_the_limits(text: str) -> str:
-    """Why `untrusted.parse` may have refused a text that is JSON all the same."""
+    """Return the limit, if any, for which `untrusted.parse` refused valid JSON."""
     if excess := untrusted.too_large(text):
         return f" that we read: it is {excess}"
     is_deep = text.count("[") + text.count("{") > MOST_DEPTH and untrusted.parse(text) is None

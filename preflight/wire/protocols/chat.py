@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ...config.secrets import Redactor
 from ..reply import Logprob, Reply
-from ..request import Request, ToolCall
+from ..request import REASONING_KEYS, Request, ToolCall
 from ..untrusted import Json, as_count, as_dict, as_dicts, as_text, dumps
 from .base import WITHHELD, Protocol, Reader
 
@@ -13,12 +13,13 @@ _MOST_CHOICES = 128
 
 
 class ChatReader(Reader):
-    """Puts tool calls together as clients do, and notes where a client would trip."""
+    """This reader assembles tool calls as clients do, and notes what would break a client."""
 
     def __init__(self, reply: Reply, redact: Redactor) -> None:
         super().__init__(reply, redact)
         self._by_index: dict[int, ToolCall] = {}
         self._others: dict[int, ChatReader] = {}
+        self._reasoning_keys: set[str] = set()
 
     def read_whole(self, body: Json) -> bool:
         read = [reader._read_message(choice) for reader, choice in self._choices(body)]
@@ -30,6 +31,10 @@ class ChatReader(Reader):
 
     def publish(self) -> None:
         super().publish()
+        # Reasoning goes back under the name that this serve uses for it.
+        self.reply.message_fields |= dict.fromkeys(
+            sorted(self._reasoning_keys), self.reply.reasoning
+        )
         for _, other in sorted(self._others.items()):
             other.publish()
             self.reply.other_choices.append(other.reply)
@@ -45,7 +50,7 @@ class ChatReader(Reader):
             self.defect("done-missing", "the stream ended without [DONE]")
 
     def _choices(self, body: Json) -> Iterator[tuple["ChatReader", Json]]:
-        """Take what any body or chunk may carry, and give each choice with its own reader."""
+        """Read the fields that any body or chunk may carry, and yield each choice's reader."""
         reply = self.reply
         self.note_usage(body.get("usage"))
         reply.fingerprint = as_text(body.get("system_fingerprint")) or reply.fingerprint
@@ -67,7 +72,7 @@ class ChatReader(Reader):
     def _read_message(self, choice: Json) -> bool:
         if not isinstance(message := choice.get("message"), dict):
             return False
-        self.reply.whole_message = message
+        self.reply.message_fields = dict(message)
         self._read_texts(message)
         for entry in as_dicts(message.get("tool_calls")):
             self.calls.append(call := ToolCall())
@@ -87,11 +92,12 @@ class ChatReader(Reader):
             self.fail("reply-malformed", "content is not a string", dumps(content))
         elif content:
             self.content.append(content)
-        self.reply.refusal += self.redact(as_text(message.get("refusal")) or "")
+        if refusal := as_text(message.get("refusal")):
+            self.refusal.append(refusal)
         # Some builds send the same thought under both names.
-        thought = as_text(message.get("reasoning") or message.get("reasoning_content"))
-        if thought:
-            self.reasoning.append(thought)
+        thought = {key: text for key in REASONING_KEYS if (text := as_text(message.get(key)))}
+        self._reasoning_keys.update(thought)
+        self.reasoning += [*thought.values()][:1]
         return bool(content or thought)
 
     def _call_of(self, delta: Json) -> ToolCall:
@@ -118,11 +124,10 @@ class ChatReader(Reader):
 
 
 def _logprob(entry: Json) -> Logprob:
-    def pair(each: Json) -> tuple[str, float]:
-        value = each.get("logprob")
-        return as_text(each.get("token")) or "", value if isinstance(
-            value, int | float
-        ) else math.nan
+    def pair(token: Json) -> tuple[str, float]:
+        value = token.get("logprob")
+        number = value if isinstance(value, int | float) else math.nan
+        return as_text(token.get("token")) or "", number
 
     return Logprob(*pair(entry), [*map(pair, as_dicts(entry.get("top_logprobs")))])
 

@@ -1,14 +1,13 @@
 """Anthropic's Messages."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
 
 from ...config.secrets import Redactor
 from ..reply import Reply
-from ..request import Image, Request, Tool, ToolCall, Turn
+from ..request import Request, ToolCall
 from ..untrusted import Json, as_count, as_dict, as_dicts, as_text, dumps, excerpt
 from .base import Protocol, Reader, given
+from .messages_body import to_body, to_request
 
 _FINISH_REASONS = {
     "end_turn": "stop",
@@ -16,6 +15,7 @@ _FINISH_REASONS = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "tool_use": "tool_calls",
+    "refusal": "refusal",
 }
 # For each kind of delta: the kind of block that it extends, and the key that holds its piece.
 _DELTAS = {
@@ -25,11 +25,6 @@ _DELTAS = {
     "input_json_delta": ("tool_use", "partial_json"),
 }
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-_CHOICES = {"auto": "auto", "required": "any", "none": "none"}
-_SYSTEM_ROLES = ("system", "developer")
-_LEAST_THINKING = 1024  # The API takes no smaller budget.
-_ANSWER_ROOM = 128
-_USUAL_CAP = 4096  # It has no request without one.
 
 
 @dataclass
@@ -47,7 +42,7 @@ class _Block:
 
 
 class MessagesReader(Reader):
-    """Puts blocks together as the official clients do, and notes where one of them would trip."""
+    """This reader assembles blocks as the official clients do, and notes what would break them."""
 
     def __init__(self, reply: Reply, redact: Redactor) -> None:
         super().__init__(reply, redact)
@@ -58,7 +53,7 @@ class MessagesReader(Reader):
         self._has_started = self._has_stopped = False
 
     def read_whole(self, body: Json) -> bool:
-        self._blocks = [_Block(each, is_open=False) for each in as_dicts(body.get("content"))]
+        self._blocks = [_Block(part, is_open=False) for part in as_dicts(body.get("content"))]
         self._note_end(body, body.get("usage"))
         return isinstance(body.get("content"), list)
 
@@ -103,7 +98,7 @@ class MessagesReader(Reader):
 
     def publish(self) -> None:
         thoughts = []
-        for block in (each.whole for each in self._blocks):
+        for block in (part.whole for part in self._blocks):
             match block.get("type"):
                 case "text":
                     self.content.append(as_text(block.get("text")) or "")
@@ -139,7 +134,7 @@ class MessagesReader(Reader):
             self.defect("delta-in-wrong-block", f"a {name} came for block {index}, a {has} block")
         # The fault has its finding. Keeping the piece spares a second one, for a wrong answer.
         if block is None or block.start.get("type") != kind:
-            alike = (each for each in reversed(self._blocks) if each.start.get("type") == kind)
+            alike = (old for old in reversed(self._blocks) if old.start.get("type") == kind)
             if (block := next(alike, None)) is None:
                 self._blocks.append(block := _Block({"type": kind}, is_open=False))
         block.pieces.setdefault(key, []).append(piece := as_text(delta.get(key)) or "")
@@ -156,6 +151,8 @@ class MessagesReader(Reader):
 
     def _note_end(self, holder: Json, usage: object) -> None:
         self._stop_reason = as_text(holder.get("stop_reason")) or self._stop_reason
+        if explanation := as_text(as_dict(holder.get("stop_details")).get("explanation")):
+            self.refusal = [explanation]
         self._usage |= given(as_dict(usage))
 
     def _settle_finish_reason(self) -> None:
@@ -178,13 +175,13 @@ def _usage_in_chat(usage: Json) -> Json | None:
     """Here `input_tokens` leaves out what was read from the cache, or written to it."""
     if not usage:
         return None
-    told: Json = {
+    counts: Json = {
         "prompt_tokens": sum(as_count(usage.get(key)) or 0 for key in _INPUT_COUNTS),
         "completion_tokens": usage.get("output_tokens"),
     }
     if "cache_read_input_tokens" in usage:
-        told["prompt_tokens_details"] = {"cached_tokens": usage["cache_read_input_tokens"]}
-    return told
+        counts["prompt_tokens_details"] = {"cached_tokens": usage["cache_read_input_tokens"]}
+    return counts
 
 
 class Messages(Protocol):
@@ -201,103 +198,7 @@ class Messages(Protocol):
         return given({"thinking": switch, "reasoning_effort": effort})
 
     def body(self, request: Request) -> Json:
-        body = request.common_fields
-        for key in ("stop", "store", "parallel_tool_calls"):
-            body.pop(key, None)
-        body["max_tokens"] = cap = request.max_tokens or _USUAL_CAP
-        body["system"] = _content([t for t in request.turns if t.role in _SYSTEM_ROLES]) or None
-        body["messages"] = [*_messages([t for t in request.turns if t.role not in _SYSTEM_ROLES])]
-        body["stop_sequences"] = request.stop or None
-        body["tools"] = [*map(_declared, request.tools)] or None
-        body["tool_choice"] = _tool_choice(request)
-        if user := body.pop("user", None):
-            body["metadata"] = {"user_id": user}
-        if body.get("thinking") == {"type": "enabled"}:
-            budget = {"budget_tokens": max(_LEAST_THINKING, cap - _ANSWER_ROOM)}
-            body["thinking"] = body["thinking"] | budget if cap > _LEAST_THINKING else None
-        wanted, effort = request.format, request.reasoning_effort
-        schema = wanted and {"type": "json_schema", "schema": wanted.schema or {"type": "object"}}
-        if config := given({"format": schema, "effort": effort}):
-            body["output_config"] = config
-        return given(body)
+        return to_body(request)
 
     def request(self, body: Json) -> Request:
-        system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
-        choice = as_dict(body.get("tool_choice"))
-        modes = {own: chat for chat, own in _CHOICES.items()}
-        wanted = as_dict(as_dict(body.get("output_config")).get("format"))
-        tools = as_dicts(body.get("tools"))
-        return Request({}).with_fields(
-            {
-                "messages": [*system, *as_dicts(body.get("messages"))],
-                "tools": [{"function": t | {"parameters": t.get("input_schema")}} for t in tools],
-                "tool_choice": {"function": choice}
-                if choice.get("name")
-                else modes.get(str(choice.get("type"))),
-                "response_format": {"type": wanted.get("type"), "json_schema": wanted},
-                "stop": body.get("stop_sequences"),
-                **{key: body.get(key) for key in ("max_tokens", "temperature", "stream")},
-            }
-        )
-
-
-def _messages(turns: list[Turn]) -> Iterator[Json]:
-    """The results of a turn's calls, and what the user says after them, are one message."""
-    for is_assistant, group in groupby(turns, lambda turn: turn.role == "assistant"):
-        run = list(group)
-        together = [run] if run[0].role == "tool" else [[turn] for turn in run]
-        for each in together:
-            yield {"role": "assistant" if is_assistant else "user", "content": _content(each)}
-
-
-def _content(turns: list[Turn]) -> str | list[Json]:
-    blocks = [block for turn in turns for block in _blocks(turn)]
-    if len(turns) == 1 and blocks == [{"type": "text", "text": turns[0].content}]:
-        return turns[0].text
-    return blocks
-
-
-def _blocks(turn: Turn) -> list[Json]:
-    parts = [turn.content] if isinstance(turn.content, str) else turn.content
-    blocks: list[Json] = [_block(part) for part in parts if part]
-    if turn.role == "tool":
-        content = turn.content if isinstance(turn.content, str) else blocks
-        blocks = [{"type": "tool_result", "tool_use_id": turn.call_id, "content": content}]
-    thoughts = turn.thoughts
-    if turn.reasoning and not thoughts:
-        thoughts = [{"type": "thinking", "thinking": turn.reasoning, "signature": ""}]
-    calls = [
-        {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments or {}}
-        for call in turn.calls
-    ]
-    blocks = [*thoughts, *blocks, *calls]
-    if turn.cache_control and blocks:
-        blocks[-1] = blocks[-1] | {"cache_control": turn.cache_control}
-    return blocks
-
-
-def _block(part: str | Image) -> Json:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    if part.encoded is None:
-        return {"type": "image", "source": {"type": "url", "url": part.url}}
-    media_type, data = part.encoded
-    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
-
-
-def _declared(tool: Tool) -> Json:
-    schema = tool.parameters or {"type": "object", "properties": {}}
-    about = {"name": tool.name, "description": tool.description, "strict": tool.strict}
-    return given(about | {"input_schema": schema})
-
-
-def _tool_choice(request: Request) -> Json | None:
-    choice, parallel = request.tool_choice, request.fields.get("parallel_tool_calls")
-    if choice is None and (parallel is None or not request.tools):
-        return None
-    told: Json = (
-        {"type": "tool", "name": choice.name}
-        if isinstance(choice, Tool)
-        else {"type": _CHOICES.get(choice or "auto", choice)}
-    )
-    return told if parallel is None else told | {"disable_parallel_tool_use": not parallel}
+        return to_request(body)

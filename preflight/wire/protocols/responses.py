@@ -1,14 +1,12 @@
 """OpenAI's Responses."""
 
-from collections.abc import Iterator
-from dataclasses import asdict
-
 from ...config.secrets import Redactor
 from .. import untrusted
 from ..reply import Reply
-from ..request import Image, Request, Tool, ToolCall, Turn
+from ..request import Request, ToolCall
 from ..untrusted import Json, as_dict, as_dicts, as_text, dumps, excerpt
-from .base import Protocol, Reader, given
+from .base import Protocol, Reader
+from .responses_body import texts_in, to_body, to_request
 
 _USAGE_IN_CHAT = {
     "input_tokens": "prompt_tokens",
@@ -33,10 +31,11 @@ class ResponsesReader(Reader):
 
     def read_whole(self, body: Json) -> bool:
         items = as_dicts(body.get("output"))
-        self.content = self.content or _texts(items, "message")
-        self.reasoning = self.reasoning or _texts(items, "reasoning")
+        self.content = self.content or texts_in(items, "message")
+        self.reasoning = self.reasoning or texts_in(items, "reasoning")
+        self.refusal = self.refusal or texts_in(items, "message", "refusal")
         if not self.calls:
-            for item in (each for each in items if each.get("type") == "function_call"):
+            for item in (item for item in items if item.get("type") == "function_call"):
                 self.add_arguments(self._begin(item), item.get("arguments"))
         self._thoughts = self._thoughts or [e for e in items if e.get("type") == "reasoning"]
         usage = as_dict(body.get("usage"))
@@ -53,6 +52,8 @@ class ResponsesReader(Reader):
                 self.content.append(delta)
             case "response.reasoning_text.delta" | "response.reasoning_summary_text.delta" if delta:
                 self.reasoning.append(delta)
+            case "response.refusal.delta" if delta:
+                self.refusal.append(delta)
             case "response.output_item.added" if is_call:
                 self._begin(item)
             case "response.function_call_arguments.delta" if delta:
@@ -109,13 +110,13 @@ class ResponsesReader(Reader):
     def _compare_with(self, response: Json) -> None:
         """Engines parse the whole text afresh for the last event, so small differences are many."""
         items = as_dicts(response.get("output"))
-        ids = [each.get("call_id") for each in items if each.get("type") == "function_call"]
+        ids = [item.get("call_id") for item in items if item.get("type") == "function_call"]
         text = "".join(self.content).strip()
         if len(ids) < len(self.calls):
             self._contradiction(
                 f"{len(self.calls)} calls were streamed, and it ends with {len(ids)}"
             )
-        elif text and not ids and not "".join(_texts(items, "message")).strip():
+        elif text and not ids and not "".join(texts_in(items, "message")).strip():
             self._contradiction(f"{text!r} was streamed, and the final response has no text")
         elif any(call.id not in ids for call in self.calls):
             self.defect("call-id-changed", "a streamed call_id is not in the final response")
@@ -147,7 +148,7 @@ class ResponsesReader(Reader):
     def _finish_reason(self, response: Json) -> str | None:
         status = as_text(response.get("status"))
         if status == "completed":
-            return "tool_calls" if self.calls else "stop"
+            return "tool_calls" if self.calls else "refusal" if self.refusal else "stop"
         if status == "incomplete":
             why = as_text(as_dict(response.get("incomplete_details")).get("reason"))
             return "length" if why in (None, "max_output_tokens") else why
@@ -161,70 +162,10 @@ class Responses(Protocol):
     lacks = frozenset(("max_completion_tokens", "stop", "n", "frequency_penalty"))
 
     def body(self, request: Request) -> Json:
-        body = request.common_fields
-        body["input"] = [item for turn in request.turns for item in _items(turn)]
-        body["max_output_tokens"] = request.max_tokens
-        if request.tools:
-            body["tools"] = [{"type": "function", **given(asdict(t))} for t in request.tools]
-        body["tool_choice"] = choice = request.tool_choice
-        if isinstance(choice, Tool):
-            body["tool_choice"] = {"type": "function", "name": choice.name}
-        if wanted := request.format:
-            named = {"type": "json_schema", **given(asdict(wanted))}
-            body["text"] = {"format": {"type": "json_object"} if wanted.schema is None else named}
-        if request.reasoning_effort:
-            body["reasoning"] = {"effort": request.reasoning_effort}
-        return given(body)
+        return to_body(request)
 
     def request(self, body: Json) -> Request:
-        said = body.get("input")
-        items = [{"role": "user", "content": said}] if isinstance(said, str) else as_dicts(said)
-        wanted = as_dict(as_dict(body.get("text")).get("format"))
-        choice = body.get("tool_choice")
-        return Request({}).with_fields(
-            {
-                "messages": [each for each in items if "role" in each],
-                "tools": [{"function": tool} for tool in as_dicts(body.get("tools"))],
-                "tool_choice": {"function": choice} if isinstance(choice, dict) else choice,
-                "response_format": {"type": wanted.get("type"), "json_schema": wanted},
-                "max_tokens": body.get("max_output_tokens"),
-                "stream": body.get("stream"),
-            }
-        )
-
-
-def _items(turn: Turn) -> Iterator[Json]:
-    content: object = turn.content
-    # An assistant's parts would have to be an output item, with the id that its serve gave it.
-    if turn.role == "assistant":
-        content = turn.text
-    elif isinstance(turn.content, list):
-        content = [*map(_part, turn.content)]
-    yield from turn.thoughts
-    if turn.reasoning and not turn.thoughts:
-        thought = {"type": "reasoning_text", "text": turn.reasoning}
-        yield {"type": "reasoning", "id": "rs_0", "summary": [], "content": [thought]}
-    if turn.role == "tool":
-        yield {"type": "function_call_output", "call_id": turn.call_id, "output": content}
-    elif content or not turn.calls:
-        yield {"role": turn.role, "content": content}
-    for call in turn.calls:
-        written = {"call_id": call.id, "name": call.name, "arguments": call.raw_arguments}
-        yield {"type": "function_call", **written}
-
-
-def _part(part: str | Image) -> Json:
-    if isinstance(part, Image):
-        return {"type": "input_image", "image_url": part.url, "detail": "auto"}
-    return {"type": "input_text", "text": part}
-
-
-def _texts(items: list[Json], kind: str) -> list[str]:
-    chosen = (item for item in items if item.get("type") == kind)
-    parts = (
-        part for item in chosen for part in as_dicts(item.get("content") or item.get("summary"))
-    )
-    return [text for part in parts if (text := as_text(part.get("text")))]
+        return to_request(body)
 
 
 def _key(item: Json) -> str:
