@@ -15,7 +15,10 @@ def event(**fields):
     return b"data: " + orjson.dumps(CHUNK | fields) + b"\n\n"
 
 
-TOKEN = event(choices=[{"index": 0, "delta": {"content": " word"}, "finish_reason": None}])
+TOKENS = [
+    event(choices=[{"index": 0, "delta": {"content": f" {count}"}, "finish_reason": None}])
+    for count in range(1000)
+]
 FINISH = event(choices=[{"index": 0, "delta": {}, "finish_reason": "length"}])
 
 
@@ -55,7 +58,7 @@ class Metronome(asyncio.Protocol):
     def tick(self, loop, due, left, usage):
         if self.transport.is_closing():
             return
-        self.transport.write(TOKEN)
+        self.transport.write(TOKENS[left % len(TOKENS)])
         if left > 1:
             loop.call_at(due + GAP_S, self.tick, loop, due + GAP_S, left - 1, usage)
         else:

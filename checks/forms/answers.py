@@ -2,12 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from preflight import Reply
 
-from .obeyed import breaches
 from .space import PLAIN, SPACE, Form
 from .trials import Trial, Trials
 
@@ -16,12 +15,14 @@ _MISS = "form-changes-answer"
 _MAY_BE_THE_MODELS = {
     *(_MISS, "repetition", "endless-whitespace", "role-header-leak", "replacement-character"),
     *("empty-reply", "tool-name-unknown", "tool-arguments-invalid", "tool-markup-leak"),
+    *("tool-schema-violated", "tool-value-retyped", "stop-prefix-leak"),
 }
 _TEMPLATE_REFUSES = re.compile(r"raise_exception|Jinja Exception|chat template", re.IGNORECASE)
 _CAPABLE = 0.95
 _FEWEST_TO_JUDGE = 8
 _REPEATS = 3
 _MOST_TRACED = 4
+_ROUNDING = 0.02
 
 
 def twin_of(form: Form) -> Form:
@@ -45,7 +46,10 @@ class AnswerCheck:
             return {"refusal-unclean" if is_refusal else reply.failure.code: reply.failure.message}
         found = dict(self._serve.scan(reply))
         if "tool-markup-leak" not in found:
-            found |= dict(breaches(trial))
+            found |= dict(self._serve.breaches(reply))
+            for choice in reply.choices:
+                if wrong := next(_foreign_logprobs(trial, choice), None):
+                    found.setdefault("logprobs-wrong", wrong)
         if not all(_is_right(trial, choice) for choice in reply.choices):
             found[_MISS] = f"expected {_wanted(trial)}, got {reply}"
         return found
@@ -183,6 +187,27 @@ class AnswerCheck:
             ignored = code.endswith(("ignored", "missing"))
             serve.supports[repr(blamed[0])] = "ignored" if ignored else "broken"
         return form
+
+
+def _foreign_logprobs(trial: Trial, choice: Reply) -> Iterator[str]:
+    """Yield the signs of wrong logprobs that only a request of ours can show."""
+    if choice.calls or not (choice.text and choice.logprobs):
+        return
+    beaten = [
+        token
+        for token, logprob, top in choice.logprobs
+        if any(other > logprob + _ROUNDING for _, other in top)
+    ]
+    # Logprobs are reported before a grammar or a default penalty is applied.
+    asked = trial.reply.asked
+    is_free = trial.form.is_("sampling", "greedy") and not (asked.format or asked.tools)
+    if is_free and asked.is_greedy and len(beaten) > max(2, len(choice.logprobs) / 2):
+        yield f"{len(beaten)} greedy tokens, such as {beaten[0]!r}, don't top their own lists"
+    # Where a token is part of a character, engines spell it in their own ways.
+    spelled = "".join(entry.token for entry in choice.logprobs)
+    order = trial.written.planted.order
+    if order in choice.text and order not in spelled and not asked.stop:
+        yield f"the tokens with logprobs spell {spelled[:80]!r}, and the reply is {choice}"
 
 
 def _has_answer(trial: Trial, choice: Reply) -> bool:

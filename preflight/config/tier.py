@@ -78,6 +78,11 @@ class Requirements(Settings):
         return waivers_in(self.waive)
 
     @property
+    def waived_codes(self) -> set[str]:
+        """Return the codes that are waived on this serve today, in any check."""
+        return {w.code for w in self.waivers if w.is_for_serve(self.base_url) and not w.has_expired}
+
+    @property
     def implied_checks(self) -> tuple[str, ...]:
         """Cases and limits that a tier has written down are checked without being listed."""
         written = {"cases": self.cases, "latency": self.latency.limits}

@@ -5,10 +5,11 @@ from itertools import islice
 
 from ..errors import UsageError, suggest
 from ..evidence.codes import finding
-from ..evidence.document import Finding
+from ..evidence.document import Finding, verdict_of, worst
 from ..evidence.evals import Comparison, Drift, SuiteComparison
 from .drift import judge_drift
 from .drift_prompts import DRIFT
+from .faults import judge_faults, judge_pooled, judge_sameness
 from .paired import Rule
 from .pairing import Pairing, judge_suite, pair
 from .scores import Scores
@@ -53,14 +54,20 @@ def compare(
         result.findings += gaps
         if drift := _drift(name, control, candidate, limit):
             drifts.append(drift)
-        if not pairing.ids or (suite := control.suites[name]).kind == "drift":
+        suite, ours = control.suites[name], control.rows[name]
+        theirs = {sample: candidate.rows[name][sample] for sample in pairing.ids}
+        faults = [*judge_faults(suite, theirs, ours, result.max_drop)]
+        faults += judge_pooled([*candidate.measured[name].values()])
+        if suite.kind == "log":
+            faults += judge_sameness(name, theirs, ours)
+        result.findings += faults
+        if not pairing.ids or suite.kind == "drift":
             result.drift = drift or result.drift
             continue
-        judged = judge_suite(suite, pairing.ids, control.rows[name], candidate.rows[name], rule)
+        judged = judge_suite(suite, pairing.ids, ours, theirs, rule)
         judged.drift = drift
         result.findings += _about_a_suite(judged, result.max_drop)
-        if gaps and judged.verdict == "pass":
-            judged.verdict = "inconclusive"
+        judged.verdict = worst([judged.verdict, verdict_of([*gaps, *faults])])
         result.suites.append(judged)
     # A log's prompts may show a change that ours do not.
     result.drift = next((d for d in drifts if d.changed), result.drift or next(iter(drifts), None))

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from ..config.tier import Tier
+from ..config.urls import same_serve
 from ..errors import UsageError
+from ..evidence.codes import finding
 from ..evidence.evals import Eval
 from ..evidence.store import Store, UnreadableError
 from ..latency.job import measuring
@@ -15,6 +17,8 @@ from .suites.base import Suite
 
 # Not a random one, so that any two evals can be paired.
 SEED = 0
+# Of the samples that were right before a resumption, more than this share must be right again.
+_STILL_RIGHT = 0.5
 
 
 class Evaluation:
@@ -62,6 +66,8 @@ class Evaluation:
             try:
                 await recording.connect()
                 self._require_the_same_serve()
+                if self._resumed is not None and self.result.serve.boot_id is None:
+                    await self._require_the_same_answers()
                 recording.save = store.save
                 await self.ask(self.levels_of(last), tell)
             finally:
@@ -92,10 +98,28 @@ class Evaluation:
         return {each.name: each.level for each in last.suites if each.level}
 
     def _require_the_same_serve(self) -> None:
-        if (then := self._resumed) is not None:
-            facts = (_facts(then), _facts(self.result))
-            if keys := [key for key, value in facts[0].items() if value != facts[1][key]]:
-                raise UsageError(f"`resume`: the serve is not the same: {', '.join(keys)} changed")
+        if (then := self._resumed) is None:
+            return
+        if not same_serve(then.base_url, self.result.base_url):
+            raise UsageError(f"`resume`: the newest eval is of another serve, {then.base_url}")
+        before, now = _facts(then), _facts(self.result)
+        if keys := [key for key, value in before.items() if value != now[key]]:
+            why = "it was restarted" if keys == ["boot_id"] else f"{', '.join(keys)} changed"
+            raise UsageError(f"`resume`: the serve is not the same: {why}; start a new eval")
+
+    async def _require_the_same_answers(self) -> None:
+        """A serve that does not report its start time may have been restarted with other flags."""
+        if not any(sample.answers for sample in self.result.samples):
+            return
+        right, asked = await self.recording.still_right()
+        seen = (
+            f"the serve does not report when it started, and {right} of {asked} samples that it "
+            "got right are right again"
+        )
+        if right <= _STILL_RIGHT * asked:
+            raise UsageError(f"`resume`: {seen}, so it may not be the same; start a new eval")
+        fix = "If it was restarted since the eval began, run the eval again without --resume."
+        self.result.findings.append(finding("restart-unknown", seen, effect="warns", fix=fix))
 
 
 def earlier_evals(store: Store, tier: str) -> Iterator[StoredEval]:
@@ -107,5 +131,5 @@ def earlier_evals(store: Store, tier: str) -> Iterator[StoredEval]:
 
 
 def _facts(result: Eval) -> dict[str, object]:
-    serve = result.serve.model_dump(exclude={"boot_id"})
+    serve = result.serve.model_dump()
     return serve | result.manner | {"model": result.model, "settings": result.settings}

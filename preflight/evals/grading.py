@@ -1,12 +1,17 @@
-"""A reply as the answer that is kept of it."""
+"""Grade a reply, and turn it into the answer that an eval keeps."""
 
 import math
+from collections.abc import Collection
 
 from ..config.cases import Expectation
 from ..evidence.evals import Answer, EvalSample, Position
 from ..grade import expectation
+from ..grade.loops import RAMBLING
+from ..grade.rules import faults
 from ..wire.reply import Logprob, Reply
+from ..wire.request import ToolCall
 from ..wire.untrusted import Json
+from .samples import measures_drift
 
 MOST_POSITIONS = 48
 _REFUSING = (400, 404, 413, 422)
@@ -15,13 +20,31 @@ _LEAST_LOGPROB = -60
 _TIE = 0.02
 
 
-def answer_of(sample: EvalSample, reply: Reply) -> Answer:
+def answer_of(
+    sample: EvalSample, reply: Reply, *, ours: bool = True, waived: Collection[str] = ()
+) -> Answer:
+    """`ours` is False for a row of the user's own file."""
     if failure := reply.failure:
         refused = reply.status in _REFUSING or failure.code == "context-too-small"
-        correct = None if sample.expect is None else False
-        return Answer(text=failure.message, error=failure.code, refused=refused, correct=correct)
+        # A refusal is usually the request's own fault.
+        is_fault = not refused or failure.code == "tool-parser-missing"
+        return Answer(
+            text=failure.message,
+            error=failure.code,
+            refused=refused,
+            correct=None if sample.expect is None else False,
+            streamed=reply.streamed,
+            faults={failure.code: failure.message if ours else ""} if is_fault else {},
+        )
+    excused = {*waived}
+    if measures_drift(sample):  # Drift falls back on text where logprobs are of no use.
+        excused |= {"logprobs-missing", "logprobs-wrong"}
+    if reply.api == "completions":  # A base model has no end to stop at.
+        excused |= RAMBLING
     return Answer(
-        text=reply.text,
+        text=reply.text or reply.refusal,
+        streamed=reply.streamed,
+        faults=_faults(reply, ours, excused),
         reasoning=reply.reasoning.strip()[:400] if sample.expect is None else "",
         calls=tuple((call.name, call.raw_arguments) for call in reply.calls),
         finish_reason=reply.finish_reason,
@@ -32,6 +55,24 @@ def answer_of(sample: EvalSample, reply: Reply) -> Answer:
         score=reply.ranking[0].score if reply.ranking else None,
         positions=tuple(map(_position, reply.logprobs[:MOST_POSITIONS])),
     )
+
+
+def regraded(answer: Answer, request: Json) -> Answer:
+    """Hold an answer from an older file to the rules, as far as the file has kept the reply."""
+    if answer.faults is not None:
+        return answer
+    if answer.error:
+        return answer.model_copy(update={"faults": {} if answer.refused else {answer.error: ""}})
+    calls = [ToolCall(f"call-{n}", "function", *call) for n, call in enumerate(answer.calls)]
+    reply = Reply(request, content=answer.text, reasoning=answer.reasoning, calls=calls)
+    reply.finish_reason = answer.finish_reason
+    return answer.model_copy(update={"faults": _faults(reply, False, {"logprobs-missing"})})
+
+
+def _faults(reply: Reply, ours: bool, excused: Collection[str]) -> dict[str, str]:
+    """A message quotes the reply, so none is kept for a user's row."""
+    found = faults(reply, ours=ours)
+    return {code: message if ours else "" for code, message in found if code not in excused}
 
 
 def expectation_in(expect: Json) -> Expectation:

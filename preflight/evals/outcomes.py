@@ -1,13 +1,11 @@
-"""What can be held against an answer of which nothing is expected."""
+"""Describe an answer to a logged request, so that it can be held against the control's."""
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..evidence.evals import Answer
-from ..wire import untrusted
-from ..wire.request import Request, ToolCall
 
 ERROR = "an error"
 _TIMES_AS_LONG = 4
@@ -21,21 +19,24 @@ class Outcome(NamedTuple):
     tools: frozenset[str]
     script: str | None
     length: int
+    # Equal answers have an equal number here, and an error or an empty answer has 0.
+    said: int
 
     @classmethod
-    def of(cls, request: Request, answer: Answer) -> "Outcome":
+    def of(cls, answer: Answer) -> "Outcome":
+        flaws = {ERROR} if answer.error else {*(answer.faults or ())}
+        is_empty = bool(answer.error) or not (answer.text or answer.calls)
+        if not answer.error and answer.finish_reason not in ("stop", "tool_calls", None):
+            flaws.add("cut off")
+        if is_empty and not flaws:
+            flaws.add("empty-reply")
         tools = frozenset(name for name, _ in answer.calls)
-        return cls(
-            frozenset(_flaws(request, answer)), tools, _script(answer.text), len(answer.text)
-        )
+        said = 0 if is_empty else hash((answer.text, answer.calls))
+        return cls(frozenset(flaws), tools, _script(answer.text), len(answer.text), said)
 
-    def faults(self, usual: "Outcome") -> frozenset[str]:
-        """Its own flaws, and how it departs from the control's first answer."""
+    def departures(self, usual: "Outcome") -> Iterator[str]:
         if ERROR in self.flaws | usual.flaws:
-            return self.flaws
-        return self.flaws | frozenset(self._departures(usual))
-
-    def _departures(self, usual: "Outcome") -> Iterator[str]:
+            return
         if self.tools and usual.tools:
             if self.tools != usual.tools:
                 yield "another tool"
@@ -49,22 +50,13 @@ class Outcome(NamedTuple):
                 yield "far longer" if self.length == longer else "far shorter"
 
 
-def _flaws(request: Request, answer: Answer) -> Iterator[str]:
-    if answer.error:
-        yield ERROR
-        return
-    if answer.finish_reason not in ("stop", "tool_calls", None):
-        yield "cut off"
-    if not (answer.text or answer.calls):
-        yield "empty"
-    if any(ToolCall(raw_arguments=raw).arguments is None for _, raw in answer.calls):
-        yield "invalid arguments"
-    if request.format and not answer.calls and untrusted.parse(answer.text) is None:
-        yield "invalid JSON"
+def faults_of(outcomes: Sequence[Outcome], usual: Outcome) -> frozenset[str]:
+    """Return the flaws of every pass, and how the last departs from the control's first."""
+    return frozenset(outcomes[-1].departures(usual)).union(*(own.flaws for own in outcomes))
 
 
 def _script(text: str) -> str | None:
-    """That of most of its letters. A letter's name in Unicode begins with it."""
+    """Return the script of most letters. A letter's name in Unicode begins with its script."""
     letters = filter(str.isalpha, text[:_LETTERS_READ])
     names = (unicodedata.name(letter, "?").split()[0] for letter in letters)
     counts = Counter(_EAST_ASIAN.get(name, name) for name in names)

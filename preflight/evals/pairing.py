@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ..errors import UsageError
 from ..evidence.evals import Flip, SuiteComparison, SuiteResult
-from .outcomes import ERROR
+from .outcomes import ERROR, faults_of
 from .paired import Rule, Tally
 from .scores import Row, Scores
 
@@ -104,9 +104,9 @@ def _tally(drops: list[float]) -> Tally:
 
 
 def _scored(ours: Row, theirs: Row, counts: Counter[tuple[str, int]]) -> tuple[Row, Row]:
-    """Each side's last answer against the control's first: it loses by a fault of its own."""
+    """Score a logged request. A side loses it by a fault that the other side does not have."""
     usual = min(ours.outcomes, key=lambda each: ERROR in each.flaws)
-    faults = [row.outcomes[-1].faults(usual) for row in (ours, theirs)]
+    faults = [faults_of(row.outcomes, usual) for row in (ours, theirs)]
     # A request that both always refuse is the client's fault, and hides nothing.
     is_invalid = ours.refused and theirs.refused
     counts.update((name, side) for side in (0, 1) for name in faults[side])

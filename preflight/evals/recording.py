@@ -21,8 +21,10 @@ from ..wire.pacing import GENTLE
 from ..wire.protocols import PROTOCOLS
 from ..wire.target import Target, connect, pacer_for
 from .drift import noise_of
+from .faults import judge_faults, judge_pooled
 from .grading import expectation_in
 from .samples import Openings, measures_drift, question_of
+from .scores import row_of
 from .sender import SampleSender
 from .stored import StoredEval, damaged
 from .suites.base import Draw, Suite
@@ -141,7 +143,16 @@ class Recording:
         assert self._sender
         for name, own in _by_suite(self.result.samples if samples is None else samples).items():
             self._doing = name
-            await self._sender.answer(own)
+            await self._sender.answer(own, ours=name not in private_suites(self.result.suites))
+
+    async def still_right(self) -> tuple[int, int]:
+        """Ask again some samples that were right. Return how many still are, and of how many."""
+        assert self._sender
+        right = [s for s in self.result.samples if s.answers and all(a.correct for a in s.answers)]
+        again = [*map(unanswered, right[:: max(1, len(right) // _TRIAL_SAMPLES)])]
+        self._planned += len(again)
+        await self._sender.answer_once(again, ours=False)
+        return sum(bool(sample.answers[0].correct) for sample in again), len(again)
 
     @property
     def due(self) -> int:
@@ -169,6 +180,8 @@ class Recording:
             scores = [fmean(bool(a.correct) for a in s.answers) for s in answered if s.expect]
             suite.accuracy = fmean(scores) if scores else None
             suite.noise = noise_of([each for each in answered if measures_drift(each)])
+            result.findings += judge_faults(suite, {s.id: row_of(s) for s in answered})
+            result.findings += judge_pooled(answered)
             if failed:
                 row, answer = failed[0]
                 # A serve's error may quote the prompt.

@@ -26,7 +26,10 @@ def digest(*values: object) -> str:
 
 
 def question_of(sample: EvalSample) -> str:
-    return digest(sample.opening, sample.request, sample.answer_tokens, sample.expect)
+    request = sample.request
+    if "stream" in request:  # A question is the same whether its answer is streamed or not.
+        request = {key: value for key, value in request.items() if key != "stream"}
+    return digest(sample.opening, request, sample.answer_tokens, sample.expect)
 
 
 def measures_drift(sample: EvalSample) -> bool:

@@ -8,8 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..evidence.evals import Answer, Eval, EvalSample, Side, SuiteResult
-from ..wire.request import Request, Turn
+from ..wire.request import Turn
 from ..wire.untrusted import Json, excerpt
+from .grading import regraded
 from .outcomes import Outcome
 from .samples import measures_drift, question_of
 
@@ -28,6 +29,12 @@ class Row(Struct, frozen=True, gc=False):
     # Where nothing is expected, these stand for the score: one for each pass.
     outcomes: tuple[Outcome, ...] = ()
     refused: bool = False
+    # What the rules found in any of its answers, by code. None where they were not applied.
+    faults: dict[str, str] | None = None
+    streamed: bool = False
+    # The words for its kind in a finding, where it has a call or a schema.
+    form: str = ""
+    error_codes: tuple[str, ...] = ()
 
 
 @dataclass
@@ -49,7 +56,12 @@ class Scores:
         scores = cls(side, {each.name: each for each in result.suites}, result.seed)
         if not result.passed:
             scores.cut_short = "it did not finish"
+        logs = {suite.name for suite in result.suites if suite.kind == "log"}
         for sample in samples:
+            if sample.suite in logs:
+                tools = result.openings[sample.opening].tools if sample.opening else None
+                request = sample.request | {"tools": tools}
+                sample.answers = [regraded(answer, request) for answer in sample.answers]
             scores.rows[sample.suite][sample.id] = row_of(sample)
             if measures_drift(sample):
                 scores.measured[sample.suite][sample.id] = sample
@@ -60,18 +72,35 @@ def row_of(sample: EvalSample) -> Row:
     question, answers = question_of(sample), sample.answers
     if not sample.is_answered:
         return Row(question)
-    right = errors = 0
-    shown = answers[-1]
-    for each in answers:
-        right += bool(each.correct and not each.error)
-        errors += each.error is not None
-        shown = shown if each.correct else each
-    texts = _asked(sample.request), excerpt(sample.expected), _said(shown)
-    row = Row(question, right / len(answers), errors / len(answers), *texts)
+    right, shown = 0, answers[-1]
+    errors: tuple[str, ...] = ()
+    faults = None
+    form = " with a response format" if sample.request.get("response_format") else ""
+    for answer in answers:
+        right += bool(answer.correct and not answer.error)
+        shown = shown if answer.correct else answer
+        if answer.error:
+            errors += (answer.error,)
+        if answer.faults is not None:
+            faults = answer.faults | (faults or {})
+        if answer.calls:
+            form = " with calls"
+    row = Row(
+        question,
+        right / len(answers),
+        len(errors) / len(answers),
+        _asked(sample.request),
+        excerpt(sample.expected),
+        _said(shown),
+        faults=faults,
+        streamed=shown.streamed,
+        form=form,
+        error_codes=errors,
+    )
     if sample.expect is not None:
         return row
-    outcomes = tuple(Outcome.of(Request(sample.request), each) for each in answers)
-    return replace(row, outcomes=outcomes, refused=all(each.refused for each in answers))
+    refused = all(answer.refused for answer in answers)
+    return replace(row, outcomes=tuple(map(Outcome.of, answers)), refused=refused)
 
 
 def _asked(fields: Json) -> str:

@@ -35,6 +35,12 @@ class Answer(Stored):
     prompt_tokens: int | None = None
     output_tokens: int | None = None
     correct: bool | None = Field(None, description="Null where nothing is expected.")
+    streamed: bool = False
+    faults: dict[str, str] | None = Field(
+        None,
+        description="What the rules found, by code. A user's row has no messages. "
+        "Null in a file from before answers were held to the rules.",
+    )
     positions: tuple[Position, ...] = ()
     vector: str = Field("", description="Of embeddings: little-endian float32, in base64.")
     score: float | None = Field(None, description="Of rerank.")

@@ -12,6 +12,7 @@ from ..evidence.codes import Effect
 from ..evidence.run import Identity
 from ..grade import expectation
 from ..grade.expectation import Score
+from ..grade.obeyed import breaches
 from ..grade.rules import scan
 from ..prompts.plant import Plant
 from ..prompts.sizer import Sized
@@ -175,6 +176,10 @@ class Serve:
     def scan(self, reply: Reply) -> list[Problem]:
         """All that the scan finds in a reply, tolerated or not: each a code and a message."""
         return scan(reply, self._asker.session.was_planted)
+
+    def breaches(self, reply: Reply) -> list[Problem]:
+        """Return where a reply breaks its request's schemas, tool_choice, stop, n or logprobs."""
+        return breaches(reply)
 
     def score(
         self, reply: Reply, code: str | None = None, *, case: str | None = None, **expected: Any

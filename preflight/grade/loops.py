@@ -19,6 +19,11 @@ _RULE_CHARACTERS = "-=_*#.─━0~"
 _BLANKS = re.compile(r"\s{24,}")
 _LONGEST_BLANKS, _MOST_BLANK_LINES = 119, 23
 _ASKS_FOR_REPEATS = re.compile(r"(?i)repeat|\btimes\b|forever|over and over|in a row")
+# A healthy model may cause these once it writes past the end of its answer.
+RAMBLING = {
+    *("repetition", "endless-whitespace", "role-header-leak", "replacement-character"),
+    *("control-token-leak", "think-tag-leak", "tokenizer-marks"),
+}
 
 
 class _Loop(NamedTuple):

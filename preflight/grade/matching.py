@@ -7,16 +7,26 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 from jsonschema import Draft202012Validator, ValidationError, validators
+from referencing import Registry
 
 SECONDS = 2
 _TOO_SLOW = f"its pattern or schema was still at work after {SECONDS} s"
 _BY_NAME = ("patternProperties", "additionalProperties", "unevaluatedProperties")
 
 Keyword = Callable[[Any, Any, Any, Any], Iterator[Exception]]
+
+
+class Violation(NamedTuple):
+    keyword: str
+    path: str
+    value: object
+
+    def __str__(self) -> str:
+        return f"{self.keyword!r} at {self.path}"
 
 
 class Matcher:
@@ -32,13 +42,19 @@ class Matcher:
             raise TimeoutError(_TOO_SLOW) from None
 
     def fits(self, schema: dict[str, Any], value: object) -> bool:
+        return self.violation(schema, value) is None
+
+    def violation(self, schema: dict[str, Any], value: object) -> Violation | None:
         stock = Draft202012Validator.VALIDATORS
         keywords = dict(stock, pattern=self._pattern, uniqueItems=_unique_items)
         keywords |= {name: partial(self._with_names_matched, name, stock) for name in _BY_NAME}
         timed = {name: partial(self._in_time, keyword) for name, keyword in keywords.items()}
         bounded = validators.extend(Draft202012Validator, timed)  # type: ignore[no-untyped-call]
         # A schema that names its draft would get that draft's stock validator when it recurses.
-        return bool(bounded({k: v for k, v in schema.items() if k != "$schema"}).is_valid(value))
+        plain = {key: rule for key, rule in schema.items() if key != "$schema"}
+        # With the default registry, a `$ref` to a URL would be fetched.
+        error = next(bounded(plain, registry=Registry()).iter_errors(value), None)
+        return error and Violation(error.validator, error.json_path, error.instance)
 
     def _seconds_left(self) -> float:
         if (left := self._give_up - time.thread_time()) <= 0:

@@ -7,6 +7,7 @@ from ..prompts.plant import PLANTED_NUMBER
 from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Problem, Reply
 from . import calls, loops, protocol, text
+from .obeyed import breaches
 from .rule import Rule
 
 RULES = (
@@ -21,6 +22,13 @@ RULES = (
     Rule(protocol.declined, needs_our_prompts=True),
     Rule(protocol.usage, per_choice=False),
 )
+# A weak model, or a schema that no grammar can enforce, causes these on a healthy serve.
+MAY_BE_SLIPS = {
+    *("repetition", "endless-whitespace", "role-header-leak", "replacement-character"),
+    *("empty-reply", "answer-in-reasoning", "schema-violated", "stop-prefix-leak"),
+    *("tool-markup-leak", "tool-call-in-reasoning", "tool-name-unknown"),
+    *("tool-arguments-invalid", "tool-schema-violated", "tool-value-retyped"),
+}
 
 
 def scan(
@@ -48,8 +56,9 @@ def scan(
 
 
 def faults(reply: Reply, *, ours: bool) -> list[Problem]:
-    """Return the problems that fail a serve, without those that only warn."""
-    return [problem for problem in scan(reply, ours=ours) if finding(*problem).verdict == "fail"]
+    """Return the problems and breaches that fail a serve, without those that only warn."""
+    found = [*scan(reply, ours=ours), *breaches(reply)]
+    return [problem for problem in found if finding(*problem).verdict == "fail"]
 
 
 def _foreign_values(reply: Reply, was_planted: Callable[[str], bool]) -> Iterator[Problem]:

@@ -5,9 +5,13 @@ from pathlib import Path
 
 from ..config.latency import Load
 from ..config.tier import Tier
+from ..evidence.codes import finding
 from ..evidence.latency import Bench
 from ..evidence.store import Store
+from ..grade.rules import faults
 from ..prompts.plant import seed_of
+from ..wire.request import Turn
+from ..wire.target import Target, fresh_prompt
 from .job import connect_idle, measuring, note_serve, tell_of_deadline
 from .load import LoadDriver
 from .records import Records, write_records
@@ -15,6 +19,8 @@ from .summary import judge_load
 from .workload import drawn, replayed
 
 RECORDS_FILE = "records.jsonl"
+_TRIES = 3
+_ANSWER_TOKENS, _THINKING_TOKENS = 64, 512
 
 
 class Benchmark:
@@ -26,8 +32,6 @@ class Benchmark:
             "replayed": bool(replay),
         }
         self._tier = tier
-        # The tier's limits are promises about the tier's own load.
-        self._limits = tier.latency.limits if not replay and load == tier.load else {}
         self._driver: LoadDriver | None = None
 
     def describe(self) -> str:
@@ -54,11 +58,33 @@ class Benchmark:
             finally:
                 self._sum_up(driver)
                 for path in filter(None, [store.folder(self.result) / RECORDS_FILE, copy]):
-                    write_records(path, sorted(driver.records, key=lambda each: each.start))
+                    write_records(path, sorted(driver.records, key=lambda record: record.start))
+            # A base model has no ordinary reply: it always writes to its cap.
+            if driver.replies and target.protocol.generates and target.api != "completions":
+                await self._grade_ordinary_replies(target)
+
+    async def _grade_ordinary_replies(self, target: Target) -> None:
+        """Timed replies may be too short for a fault, or run past their end, so ask for others.
+
+        A fault fails the bench only if every try has it, since any model may slip once.
+        """
+        steady: dict[str, str] | None = None
+        cap = {"max_tokens": _THINKING_TOKENS if target.thinks else _ANSWER_TOKENS}
+        for _ in range(_TRIES):
+            turns = [Turn("user", fresh_prompt()).message]
+            reply = await target.ask(target.request(turns, stream=True, fields=cap))
+            found = faults(reply, ours=True)
+            steady = {code: seen for code, seen in found if steady is None or code in steady}
+            if not steady:
+                return
+        known = {found.code for found in self.result.findings} | self._tier.waived_codes
+        for code, seen in (steady or {}).items():
+            if code not in known:
+                self.result.findings.append(finding(code, seen, engine=target.engine.name))
 
     def _sum_up(self, driver: LoadDriver) -> None:
         result = self.result
-        result.metrics, findings = judge_load(driver, self._limits)
+        result.metrics, findings = judge_load(driver, self._tier.latency.limits)
         result.findings += findings
         result.requests = len(driver.records)
         result.errors = sum(each.status != "ok" for each in driver.records)

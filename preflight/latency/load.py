@@ -70,6 +70,7 @@ class LoadDriver:
         self.records: list[Record] = []
         self.shapes: list[Shape] = []  # Of the records.
         self.failures: dict[str, str] = {}  # The first message of each code.
+        self.replies: list[Reply] = []  # Those that came whole, to be graded after the load.
         self.seconds = 0.0
         self.done = 0
         output_tokens = sum(each.output_tokens for each in workload.shapes)
@@ -136,6 +137,9 @@ class LoadDriver:
                 self.failures.setdefault(*failure)
             self.records.append(record_of(reply, min(due, reply.sent_at)))
             self.shapes.append(shape)
+            if not failure:
+                reply.raw, reply.delta_times, reply.vectors, reply.headers = "", [], [], {}
+                self.replies.append(reply)
 
     async def _send(self, body: Body) -> Reply:
         reply = self.target.prepare(body.request)

@@ -5,16 +5,20 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ..evidence.codes import finding
+from ..evidence.codes import Effect, finding
 from ..evidence.document import Finding
 from ..evidence.latency import Estimate
+from ..grade.loops import RAMBLING
+from ..grade.rules import MAY_BE_SLIPS, faults
 from ..prompts.sizer import was_cut
+from ..wire.reply import Problem, Reply
 from .load import LoadDriver
 from .records import Records
 from .statistics import estimate, fewest_for, mean_with_interval, share_with_interval
 
 PERCENTILES = {"ttft": (50, 95, 99), "itl": (50, 90), "stall": (50, 95)}
 _WINDOWS = 10
+_OPENING, _LONGEST_TOKEN = 200, 12
 _TOLERABLE_LAG_MS = 10
 _TOLERABLE_LAG_SHARE = 0.05
 
@@ -57,6 +61,32 @@ def failures(driver: LoadDriver) -> Iterator[Finding]:
         message = f"{counts[code]:,} of {total:,} requests: {first}"
         yield finding(code, message, engine=driver.target.engine.name, effect="fails")
     yield from truncation(driver)
+
+
+def broken_replies(driver: LoadDriver) -> Iterator[Finding]:
+    """Hold the replies to the rules. This takes CPU, so call it after the clock has stopped."""
+    counts, first = Counter[str](), dict[str, str]()
+    for reply in driver.replies:
+        for code, message in _faults_of_timed(reply):
+            counts[code] += 1
+            first.setdefault(code, message)
+    waived = driver.target.tier.waived_codes
+    for code, count in counts.items():
+        if code not in waived:
+            seen = f"{count:,} of {len(driver.records):,} requests: {first[code]}"
+            # A loop only counts here if it is the whole reply, which is no slip.
+            is_slip = code in MAY_BE_SLIPS - RAMBLING and count <= len(driver.replies) / 2
+            effect: Effect | None = "warns" if is_slip else None
+            yield finding(code, seen, engine=driver.target.engine.name, effect=effect)
+
+
+def _faults_of_timed(reply: Reply) -> list[Problem]:
+    """A reply may ramble once its answer has ended, but not repeat one token from the start."""
+    opening = (reply.reasoning.strip() or reply.text)[:_OPENING]
+    period = opening.find(opening[:8], 1)
+    is_all_loop = 0 < period <= _LONGEST_TOKEN and opening[period:] == opening[:-period]
+    excused = RAMBLING - {"repetition"} if is_all_loop else RAMBLING
+    return [problem for problem in faults(reply, ours=True) if problem.code not in excused]
 
 
 def truncation(driver: LoadDriver) -> Iterator[Finding]:
@@ -103,4 +133,4 @@ def judge_load(
     metrics = estimates(Records.of(driver.records), driver.seconds)
     lagging = bottleneck(driver)
     over = list(judge_limits(metrics, limits, trusted=lagging is None))
-    return metrics, [*failures(driver), *over, *filter(None, [lagging])]
+    return metrics, [*failures(driver), *broken_replies(driver), *over, *filter(None, [lagging])]

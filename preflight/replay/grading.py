@@ -1,12 +1,12 @@
-"""What can be held against one reply, with no check at hand: the scan, and an expectation."""
+"""Grade one reply without its check: by the rules, and by its stored expectation."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ..config.cases import Expectation
 from ..evidence.codes import finding
 from ..grade import expectation
+from ..grade.obeyed import breaches
 from ..grade.rules import scan
 from ..wire.reply import Reply
 from ..wire.untrusted import Json
@@ -15,49 +15,13 @@ from ..wire.untrusted import Json
 MISS = "expectation"
 # By code, or MISS: what was seen.
 Faults = dict[str, str]
-
-
-class Sign(NamedTuple):
-    expected: str
-    seen: str
-    shows: Callable[[Reply], object]
-
-
-def _ends_in_half_a_stop(reply: Reply) -> bool:
-    """With a whole word of it, since any text may end in a stop string's first letter."""
-    words = [stop.split() for stop in reply.asked.stop]
-    return any(
-        len(each) > 1 and reply.text.rstrip(",").endswith(each[0].rstrip(",")) for each in words
-    )
-
-
-# Checks report these, and one reply is enough to show them.
-SIGNS = {
-    "no-stop": Sign(
-        "an end before the token cap",
-        "it ran to the token cap",
-        lambda reply: reply.finish_reason == "length",
-    ),
-    "stop-ignored": Sign(
-        "an end before the stop string",
-        "it holds a stop string",
-        lambda reply: any(stop in reply.text for stop in reply.asked.stop),
-    ),
-    "stop-prefix-leak": Sign(
-        "an end before the stop string",
-        "it ends with the start of a stop string",
-        _ends_in_half_a_stop,
-    ),
-    "logprobs-missing": Sign(
-        "logprobs",
-        "no logprobs came",
-        lambda reply: reply.asked.wants_logprobs and reply.text and not reply.logprobs,
-    ),
-    "n-ignored": Sign(
-        "n choices, each under its own index",
-        "the number of choices is not n",
-        lambda reply: len(reply.choices) != reply.asked.choices,
-    ),
+# What an example says was expected, where the request itself is the expectation.
+EXPECTED = {
+    "no-stop": "an end before the token cap",
+    "stop-ignored": "an end before the stop string",
+    "stop-prefix-leak": "an end before the stop string",
+    "logprobs-missing": "logprobs",
+    "n-ignored": "n choices, each under its own index",
 }
 
 
@@ -78,13 +42,12 @@ class Probe:
             return dict([reply.failure])
         found = {
             code: message
-            for code, message in scan(reply, was_planted, ours=self.ours)
+            for code, message in [*scan(reply, was_planted, ours=self.ours), *breaches(reply)]
             if code in self.charged
             or (code not in self.excused and finding(code, "").verdict == "fail")
         }
-        for code, sign in SIGNS.items():
-            if code in self.charged and sign.shows(reply):
-                found[code] = f"{sign.seen}: {reply}"
+        if "no-stop" in self.charged and reply.finish_reason == "length":
+            found["no-stop"] = f"it ran to the token cap: {reply}"
         return found | self._miss(reply)
 
     def _miss(self, reply: Reply) -> Faults:

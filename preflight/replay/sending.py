@@ -14,7 +14,7 @@ from ..wire.reply import Problem, Reply
 from ..wire.request import Request
 from ..wire.stand_ins import CACHED, uncacheable
 from ..wire.untrusted import Json, as_dict, dumps, excerpt
-from .grading import MISS, SIGNS, Faults, Probe
+from .grading import EXPECTED, MISS, Faults, Probe
 from .stored import StoredRun
 
 _ID = re.compile(r'"id": ?"([^"]+)"')
@@ -36,7 +36,7 @@ class Try:
         return Example(
             path=PROTOCOLS[self.probe.api].path,
             body=self.probe.body | {"model": reply.asked.model},
-            expected=SIGNS[sign].expected if sign in SIGNS else wanted,
+            expected=EXPECTED.get(sign or "", wanted),
             seen=self.faults.get(sign, came) if sign and sign != MISS else came,
         )
 

@@ -71,7 +71,7 @@ def test_a_file_stands_for_a_serve_that_is_gone(sim, keep, compare):
 def test_two_evals_pair_though_the_second_serve_is_worse(sim, keep, compare):
     keep(sim(), "a.json", "tools", 20)
     assert keep(sim("tool-markup-leak"), "b.json", "tools", 20).json["suites"][0]["level"] == 2
-    assert compare("a.json", "b.json", None).codes == {"suite-worse"}
+    assert compare("a.json", "b.json", None).codes == {"suite-worse", "tool-markup-leak"}
 
 
 def test_other_questions_are_refused_until_they_are_asked_again(sim, keep, compare, cli):
@@ -121,9 +121,9 @@ def test_a_candidate_that_dies_is_no_pass(sim, compare):
 
 def test_an_eval_tells_of_its_errors(sim, keep):
     cases = write_rows("c.jsonl", sums(10))
-    for share, exit in ((0.3, 0), (1, 3)):
+    for share, exit, cause in ((0.3, 0, []), (1, 1, ["http-error"])):
         outcome = keep(sim(through=failing_on(share)), "a.json", cases, 10)
-        assert (outcome.exit, outcome.codes) == (exit, {"samples-failed"})
+        assert (outcome.exit, outcome.codes) == (exit, {"samples-failed", *cause})
 
 
 def edited(change):

@@ -36,7 +36,7 @@ def test_a_log_is_judged_by_outcomes_that_need_no_answer(sim, compare, cli):
     leaking = sim("tool-markup-leak")
     outcome = cli("compare", control.url, leaking.url, "--suites", log, "--show-prompts")
     assert (outcome.exit, "12 were lost" in outcome.out) == (1, True)
-    assert "[no call]" in outcome.out
+    assert "[no call, tool-marku" in outcome.out
     assert "holds your users' prompts from log.jsonl" in outcome.out
 
 
@@ -135,4 +135,4 @@ def test_an_empty_answer_loses_a_case_that_only_forbids(sim, compare):
 
     write_rows("cases.jsonl", [each | {"expect": {"not_contains": "rude"}} for each in sums(20)])
     outcome = compare(sim(), sim(through=rewriting_replies(silence)), "cases.jsonl")
-    assert (outcome.exit, outcome.codes) == (1, {"suite-worse"})
+    assert (outcome.exit, outcome.codes) == (1, {"suite-worse", "empty-reply"})

@@ -187,8 +187,26 @@ def test_max_concurrency_bounds_the_default_load(sim, cli):
 
 
 @pytest.mark.usefixtures("tolerates_lag")
-def test_a_bench_of_the_tiers_own_load_is_held_to_its_limits(sim, cli):
+def test_a_bench_of_any_load_is_held_to_the_tiers_limits(sim, cli):
     table = "requests = 8, concurrency = 8, output_tokens = 2, ttft_p50_ms = 100"
     write_config(sim(ttft_ms=400).url, f"latency = {{ {table} }}")
     assert cli("bench", "--json").codes == {"latency-over-limit"}
+    changed = cli("bench", "--requests", 7, "--json")
+    assert (changed.exit, changed.codes) == (1, {"latency-over-limit"})
+    write_config(sim().url, f"latency = {{ {table}000 }}")
     assert cli("bench", "--requests", 7).exit == 0
+
+
+@pytest.mark.usefixtures("tolerates_lag")
+@pytest.mark.parametrize("tokens", [1, 200])
+def test_garbage_fails_a_bench_and_rambling_past_the_end_does_not(tokens, sim, cli):
+    def run(serve, tier=""):
+        write_config(serve.url, tier)
+        outcome = cli("bench", "--json", "--requests", 3, "--output-tokens", tokens)
+        return outcome.exit, outcome.codes
+
+    healthy = sim(engine="vllm")
+    assert run(healthy) == (0, set())
+    assert any(request.get("ignore_eos") for request in healthy.requests)
+    assert run(sim("nan-exclamations", engine="vllm")) == (1, {"repetition"})
+    assert run(sim("done-missing"), 'waive.done-missing = "our clients cope"') == (0, set())

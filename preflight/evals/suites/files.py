@@ -73,7 +73,7 @@ def _logged(path: Path, draw: Draw, places: range) -> list[EvalSample]:
                 raise UsageError(f"{path}: line {number}: {cap} is not a whole number")
             request[cap] = int(value)
         if len(samples) < PROMPTS:
-            request |= MEASURING | {"stream": False}
+            request |= MEASURING
         sample = EvalSample(suite=path.name, id=f"line {number}", request=request, repeats=2)
         sample.stratum = "with tools" if request.get("tools") else "without tools"
         if tools := as_dicts(sample.request.pop("tools", None)):

@@ -1,0 +1,196 @@
+"""Broken replies fail an eval and a comparison under their own code, and rare slips do not."""
+
+import json
+from collections import Counter
+
+import pytest
+from starlette.responses import Response
+
+from tests.proxies import intercepting, rewriting, without_routes
+
+from .conftest import Mortal, asking, rewriting_replies, sums, write_rows, wrong_on
+from .test_files import CANCEL, traffic
+
+SCHEMA = {"type": "object", "properties": {"day": {"type": "string"}}, "required": ["day"]}
+FORMAT = {"type": "json_schema", "json_schema": {"name": "day", "schema": SCHEMA}}
+
+
+def mixed_log():
+    rows = [asking(f"Tell me of day {n}.", max_tokens=200) for n in range(6)]
+    rows += [asking(f"Cancel the order with id {n}.", tools=[CANCEL]) for n in range(6)]
+    rows += [asking(f"The day is {n}. What is the day?", response_format=FORMAT) for n in range(6)]
+    return write_rows("log.jsonl", rows)
+
+
+def editing(change):
+    """`change(request, message)` edits the message of each reply to a sample."""
+
+    def edit(request, reply):
+        if "Say hello" not in json.dumps(request):
+            change(request, reply["choices"][0]["message"])
+
+    return rewriting_replies(edit)
+
+
+def first_ask():
+    """Return a function that is true the first time that it sees a sample's request."""
+    asks = Counter()
+
+    def is_first(request):
+        asks[text := json.dumps(request.get("messages", "Say hello"))] += 1
+        return asks[text] == 1 and "Say hello" not in text
+
+    return is_first
+
+
+def failing_first():
+    is_first = first_ask()
+
+    async def handle(scope, body):
+        return Response("overloaded", 500) if is_first(body) else None
+
+    return intercepting(handle)
+
+
+def silent_first():
+    is_first = first_ask()
+
+    def silence(request, reply):
+        if is_first(request):
+            reply["choices"][0] |= {"message": {"role": "assistant"}, "finish_reason": "stop"}
+
+    return rewriting_replies(silence)
+
+
+def exclaiming():
+    def exclaim(request, reply):
+        if "Tell me" in json.dumps(request):
+            reply["choices"][0]["message"]["content"] = "!" * 200
+            reply["choices"][0]["finish_reason"] = "length"
+
+    return rewriting_replies(exclaim)
+
+
+def without_arguments():
+    def empty(request, message):
+        for call in message.get("tool_calls") or ():
+            call["function"]["arguments"] = "{}"
+
+    return editing(empty)
+
+
+def off_schema():
+    return rewriting(r'\\"day\\":', r'\\"night\\":')
+
+
+def refusing():
+    def refuse(request, reply):
+        message = {"role": "assistant", "content": "I am sorry, but I can't help with that."}
+        reply["choices"][0] |= {"message": message, "finish_reason": "stop"}
+
+    return rewriting_replies(refuse)
+
+
+@pytest.mark.parametrize(
+    ("proxy", "code"),
+    [
+        (failing_first, "http-error"),
+        (silent_first, "empty-reply"),
+        (exclaiming, "repetition"),
+        (without_arguments, "tool-schema-violated"),
+        (off_schema, "schema-violated"),
+        (refusing, "answers-constant"),
+    ],
+)
+def test_a_log_shows_a_broken_candidate(proxy, code, sim, keep, compare):
+    assert keep(sim(), "before.json", mixed_log(), 18).codes == set()
+    assert compare("before.json", sim(), None, "--max-drop", 0.3).exit == 0
+    # No drop in the score could be over this, so the rule alone fails it.
+    outcome = compare("before.json", sim(through=proxy()), None, "--max-drop", 0.99)
+    assert outcome.exit == 1
+    assert code in {found["code"] for found in outcome.findings if found["effect"] == "fails"}
+
+
+@pytest.mark.parametrize(
+    ("suite", "fault", "code"),
+    [
+        ("chains", "special-token-leak", "control-token-leak"),
+        ("tools", "tool-leak-stream-only", "tool-markup-leak"),
+        ("tools", "tool-finish-stop", "tool-finish-wrong"),
+    ],
+)
+def test_a_built_in_suite_shows_a_fault_that_leaves_answers_right(
+    suite, fault, code, sim, keep, compare
+):
+    assert keep(sim(), "before.json", suite, 30).codes == set()
+    assert compare("before.json", sim(), None, "--max-drop", 0.5).exit == 0
+    outcome = compare("before.json", sim(fault), None, "--max-drop", 0.5)
+    assert (outcome.exit, code in outcome.codes) == (1, True)
+
+
+@pytest.mark.parametrize("difference", [(), ("refuses-what-it-lacks",)])
+def test_a_logged_request_is_streamed_if_it_was(difference, sim, keep):
+    serve = sim(*difference)
+    assert keep(serve, "a.json", write_rows("log.jsonl", traffic(6)), 6).codes == set()
+    samples = [body for body in serve.requests if "Say hello" not in json.dumps(body)]
+    assert {("tools" in body, body["stream"]) for body in samples} == {(True, True), (False, False)}
+
+
+def test_a_weak_models_rare_slip_only_warns(sim, keep, compare):
+    def slip(request, message):
+        if "id 3" in json.dumps(request):
+            message["tool_calls"][0]["function"]["arguments"] = "{}"
+
+    assert keep(sim(), "before.json", mixed_log(), 18).exit == 0
+    kept = keep(sim(through=editing(slip)), "after.json", "log.jsonl", 18)
+    assert (kept.exit, kept.codes) == (0, {"tool-schema-violated"})
+    assert compare("before.json", "after.json", None, "--max-drop", 0.5).exit == 0
+
+
+@pytest.mark.parametrize(
+    ("api", "fault"), [("embeddings", "embed-constant"), ("rerank", "rerank-scores-tied")]
+)
+def test_constant_vectors_or_scores_fail(api, fault, sim, compare):
+    def run(control, candidate):
+        return compare(control, candidate, None, "--api", api, "--samples", 10)
+
+    healthy, broken = sim(context=128), sim(fault, context=128)
+    assert run(healthy, sim("embed-narrow-cone", context=128)).codes <= {"vectors-moved"}
+    for control in (healthy, sim(fault, context=128)):
+        outcome = run(control, broken)
+        assert (outcome.exit, "outputs-constant" in outcome.codes) == (1, True)
+
+
+@pytest.fixture
+def interrupted(sim, keep, swap):
+    """Start a serve that dies during an eval. Return it, and a function that resumes the eval."""
+
+    def start(*wrappers):
+        cases = write_rows("c.jsonl", sums(20))
+        swap.wrappers = [*wrappers, Mortal(14)]
+        assert keep(serve := sim(through=swap), "a.json", cases, 20).exit == 3
+        swap.wrappers.pop()
+        return serve, lambda at: keep(at, "a.json", cases, 20, "--resume")
+
+    return start
+
+
+def test_an_eval_is_resumed_only_on_the_same_process(interrupted, sim, swap):
+    serve, resume = interrupted()
+    elsewhere = resume(sim())
+    assert (elsewhere.exit, "of another serve" in elsewhere.err) == (2, True)
+    swap.wrappers = [rewriting(r"(?m)^(process_start_time_seconds) .*", r"\1 1.7e9")]
+    restarted = resume(serve)
+    assert (restarted.exit, "it was restarted" in restarted.err) == (2, True)
+    swap.wrappers = []
+    assert resume(serve).exit == 0
+
+
+def test_a_serve_with_no_start_time_is_resumed_only_if_it_answers_as_before(interrupted, swap):
+    serve, resume = interrupted(without_routes("/metrics"))
+    swap.wrappers.append(wrong_on(1))
+    changed = resume(serve)
+    assert (changed.exit, "may not be the same" in changed.err) == (2, True)
+    swap.wrappers.pop()
+    resumed = resume(serve)
+    assert (resumed.exit, resumed.codes) == (0, {"restart-unknown"})
