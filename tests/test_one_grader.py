@@ -104,7 +104,7 @@ def toml(value):
 
 def failing(outcome):
     findings = outcome.findings if outcome.exit == 1 else []
-    return {found["code"] for found in findings if found["effect"] == "fails"}
+    return {found["code"] for found in findings if found["severity"] == "error"}
 
 
 def test_every_fault_is_classified():

@@ -32,7 +32,7 @@ class Row(Struct, frozen=True, gc=False):
     # What the rules found in any of its answers, by code. None where they were not applied.
     faults: dict[str, str] | None = None
     streamed: bool = False
-    # The words for its kind in a finding, where it has a call or a schema.
+    # How a finding names its kind: text, calls or a response format.
     form: str = ""
     error_codes: tuple[str, ...] = ()
 
@@ -75,7 +75,7 @@ def row_of(sample: EvalSample) -> Row:
     right, shown = 0, answers[-1]
     errors: tuple[str, ...] = ()
     faults = None
-    form = " with a response format" if sample.request.get("response_format") else ""
+    form = " with a response format" if sample.request.get("response_format") else " of text"
     for answer in answers:
         right += bool(answer.correct and not answer.error)
         shown = shown if answer.correct else answer

@@ -72,7 +72,7 @@ class SampleSender:
         for sample in samples:
             request = self._request(sample, ours)
             reply = await self._ask(request)
-            if request.top_logprobs and reply.failure and "logprob" in reply.failure.message:
+            if request.top_logprobs and _may_refuse_logprobs(reply):
                 reply = await self._ask_for_less(request) or reply
             if reply.failure and reply.failure.code in (CACHED, FELL_BACK):
                 raise UnreachableError(reply.failure)
@@ -141,3 +141,10 @@ class SampleSender:
 
 def _delivery(request: Request) -> tuple[bool, bool]:
     return request.stream, request.stream and bool(request.tools)
+
+
+def _may_refuse_logprobs(reply: Reply) -> bool:
+    """Some serves refuse logprobs in a stream without saying which field they refuse."""
+    if reply.failure is None:
+        return False
+    return "logprob" in reply.failure.message or (reply.asked.stream and reply.status == 400)

@@ -82,7 +82,7 @@ def broken_replies(driver: LoadDriver) -> Iterator[Finding]:
 
 def _faults_of_timed(reply: Reply) -> list[Problem]:
     """A reply may ramble once its answer has ended, but not repeat one token from the start."""
-    opening = (reply.reasoning.strip() or reply.text)[:_OPENING]
+    opening = "" if reply.calls else (reply.reasoning.strip() or reply.text)[:_OPENING]
     period = opening.find(opening[:8], 1)
     is_all_loop = 0 < period <= _LONGEST_TOKEN and opening[period:] == opening[:-period]
     excused = RAMBLING - {"repetition"} if is_all_loop else RAMBLING

@@ -108,7 +108,7 @@ def test_a_log_shows_a_broken_candidate(proxy, code, sim, keep, compare):
     # No drop in the score could be over this, so the rule alone fails it.
     outcome = compare("before.json", sim(through=proxy()), None, "--max-drop", 0.99)
     assert outcome.exit == 1
-    assert code in {found["code"] for found in outcome.findings if found["effect"] == "fails"}
+    assert code in {found["code"] for found in outcome.findings if found["severity"] == "error"}
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,8 @@ def interrupted(sim, keep, swap):
     def start(*wrappers):
         cases = write_rows("c.jsonl", sums(20))
         swap.wrappers = [*wrappers, Mortal(14)]
-        assert keep(serve := sim(through=swap), "a.json", cases, 20).exit == 3
+        serve = sim(through=swap)
+        assert keep(serve, "a.json", cases, 20).exit == 3
         swap.wrappers.pop()
         return serve, lambda at: keep(at, "a.json", cases, 20, "--resume")
 

@@ -43,7 +43,7 @@ def test_errors_are_wrong_answers_and_hide_no_drop(sim, compare):
     cases, flaky = write_rows("c.jsonl", sums(80)), sim(through=failing_on(0.25))
     outcome = compare(sim(), flaky, cases)
     [suite] = outcome.json["suites"]
-    assert (outcome.exit, outcome.codes) == (1, {"suite-worse"})
+    assert (outcome.exit, outcome.codes) == (1, {"suite-worse", "http-error"})
     assert (suite["samples"], suite["lost"]) == (80, suite["candidate_errors"])
     # The control fails on just those that the candidate gets wrong.
     outcome = compare(flaky, sim(through=wrong_on(0.25)), cases)
@@ -51,7 +51,7 @@ def test_errors_are_wrong_answers_and_hide_no_drop(sim, compare):
 
 
 def test_a_control_that_gets_nothing_right_proves_nothing(sim, compare):
-    outcome = compare(sim("nan-exclamations"), sim("nan-exclamations"), "chains")
+    outcome = compare(sim("template-missing"), sim("template-missing"), "chains")
     assert (outcome.exit, outcome.codes) == (3, {"suite-too-hard"})
 
 

@@ -85,6 +85,7 @@ def test_a_serve_that_allows_fewer_logprobs_is_asked_for_fewer(sim, compare, mos
 
 def longer_prompts(_, reply):
     reply["usage"]["prompt_tokens"] += 3
+    reply["usage"]["total_tokens"] += 3
 
 
 def penalised(_, reply):
@@ -93,7 +94,7 @@ def penalised(_, reply):
 
 
 def unparsed(_, reply):
-    reply["choices"][0]["message"]["content"] = "<think>So.</think> Well."
+    reply["choices"][0]["message"]["content"] = "Let me think. Well."
 
 
 @pytest.mark.parametrize(
