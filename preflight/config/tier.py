@@ -78,11 +78,6 @@ class Requirements(Settings):
         return waivers_in(self.waive)
 
     @property
-    def waived_codes(self) -> set[str]:
-        """Return the codes that are waived on this serve today, in any check."""
-        return {w.code for w in self.waivers if w.is_for_serve(self.base_url) and not w.has_expired}
-
-    @property
     def implied_checks(self) -> tuple[str, ...]:
         """Cases and limits that a tier has written down are checked without being listed."""
         written = {"cases": self.cases, "latency": self.latency.limits}
@@ -133,6 +128,11 @@ class Tier(Replication, Placement, EvalTerms, CanaryTerms, Requirements, Generat
         if bool(self.gpu) != bool(self.vram_mib):
             raise ValueError("gpu and vram_mib go together")
         return self
+
+    @property
+    def waived_codes(self) -> set[str]:
+        """Return the codes that are waived on this serve today, in any check."""
+        return {w.code for w in self.waivers if w.is_for_serve(self.base_url) and not w.has_expired}
 
     @property
     def addresses(self) -> list[str]:

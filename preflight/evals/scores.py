@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..evidence.evals import Answer, Eval, EvalSample, Side, SuiteResult
-from ..wire.request import Turn
+from ..wire.request import Request, Turn
 from ..wire.untrusted import Json, excerpt
 from .grading import regraded
 from .outcomes import Outcome
@@ -75,7 +75,7 @@ def row_of(sample: EvalSample) -> Row:
     right, shown = 0, answers[-1]
     errors: tuple[str, ...] = ()
     faults = None
-    form = " with a response format" if sample.request.get("response_format") else " of text"
+    form = " with a response format" if Request(sample.request).format else " of text"
     for answer in answers:
         right += bool(answer.correct and not answer.error)
         shown = shown if answer.correct else answer

@@ -14,7 +14,7 @@ def decode(exchange: Exchange) -> None:
     room = exchange.context - exchange.prompt_tokens
     budget = min(exchange.cap or room, room)
 
-    if exchange.runs_to_cap:
+    if exchange.runs_to_cap and not exchange.calls:
         exchange.content += " and" * budget
 
     def spend(text: str) -> str:

@@ -205,8 +205,8 @@ def test_garbage_fails_a_bench_and_rambling_past_the_end_does_not(tokens, sim, c
         outcome = cli("bench", "--json", "--requests", 3, "--output-tokens", tokens)
         return outcome.exit, outcome.codes
 
-    healthy = sim(engine="vllm")
+    healthy = sim()
     assert run(healthy) == (0, set())
     assert any(request.get("ignore_eos") for request in healthy.requests)
-    assert run(sim("nan-exclamations", engine="vllm")) == (1, {"repetition"})
+    assert run(sim("nan-exclamations")) == (1, {"repetition"})
     assert run(sim("done-missing"), 'waive.done-missing = "our clients cope"') == (0, set())
