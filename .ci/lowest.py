@@ -9,7 +9,8 @@ ROOT = Path(__file__).parent.parent
 TEST_TOOLS = ("hypothesis", "pytest", "pytest-xdist", "trustme")
 
 project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-for dependency in project["dependencies"] + project["optional-dependencies"]["anthropic"]:
+extras = project["optional-dependencies"]
+for dependency in project["dependencies"] + extras["anthropic"] + extras["inspect"]:
     if not re.fullmatch(r"[\w.-]+>=[\d.]+", dependency):
         sys.exit(f"pyproject.toml: write {dependency!r} as NAME>=VERSION, so that it can be tested")
     print(dependency.replace(">=", "=="))

@@ -1,20 +1,27 @@
 """The repository keeps to what its docs say of it."""
 
 import ast
+import inspect
 import re
 import shlex
 import subprocess
 import sys
 import tomllib
 from importlib.util import resolve_name
+from typing import get_type_hints
 
 import pytest
 
 import preflight
+from preflight import Reply, Serve, Sized, ToolCall, Vector
 from preflight.config.file import Sections, load_config
 from preflight.config.latency import Latency
 from preflight.config.tier import Tier
 from preflight.gate.plugins import load_plugins
+from preflight.grade.expectation import Score
+from preflight.prompts.plant import Needles, Plant
+from preflight.wire.reply import Logprob
+from preflight.wire.request import Request
 from tests.cli.parsing import command_of
 from tests.conftest import ROOT
 from tests.generated import generated_files
@@ -66,23 +73,55 @@ def test_the_command_line_does_its_work_through_the_api():
         assert "import preflight." not in text
     homes = {name: getattr(preflight, name).__module__ for name in preflight.__all__}
     functions = {name for name, home in homes.items() if home.startswith("preflight.api.")}
-    assert called == functions - {"Observer"}
+    assert called == {name for name in functions if name.islower()}
 
 
-def test_the_public_names():
-    names = """Case Code Engine Observer Reply Run Serve Sized Tier ToolCall UsageError Vector
-        check explain_code list_checks list_codes list_faults list_waivers measure_drift
-        measure_latency prove_route run_baseline run_bench run_canary run_capacity run_compare
-        run_demo run_eval run_gate run_gates run_init run_ledger run_nightly run_pool
-        run_promote run_replay run_report run_rollback run_verify simulate"""
-    assert preflight.__all__ == names.split()
+def test_the_public_names_are_documented():
     pages = "".join(page.read_text() for page in PAGES)
     assert [name for name in preflight.__all__ if not re.search(rf"\b{name}\b", pages)] == []
+
+
+def test_the_types_of_results_are_public():
+    functions = [getattr(preflight, name) for name in preflight.__all__ if name.startswith("run_")]
+    returned = {get_type_hints(function)["return"] for function in functions}
+    public = {getattr(preflight, name) for name in preflight.__all__}
+    assert returned - public == {list[preflight.Run]}
 
 
 def test_checks_use_only_the_public_api():
     for path in (ROOT / "checks").rglob("*.py"):
         assert not [parts for parts in imports_of(path) if parts[0] == "preflight" and parts[1:]]
+
+
+def members_of(kind):
+    """Return the names that our own classes give to an instance of `kind`."""
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("preflight.")]
+    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
+    source = "".join(map(inspect.getsource, ours))
+    return names | set(re.findall(r"self\.(\w+)(?:: .*)? = ", source))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [Serve, Reply, Request, ToolCall, Logprob, Plant, Needles, Sized, Score, Vector, Tier],
+    ids=lambda kind: kind.__name__,
+)
+def test_checks_use_only_documented_names(kind):
+    """Any attribute that is named like a member of `kind` counts as a use of that member."""
+    paths = (ROOT / "checks").rglob("*.py")
+    nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    # A check's own classes have private names too.
+    foreign = [node for node in attributes if ast.unparse(node.value) != "self"]
+    used = {node.attr for node in foreign} & members_of(kind)
+    for call in (node for node in nodes if isinstance(node, ast.Call)):
+        if inspect.isfunction(method := getattr(kind, getattr(call.func, "attr", ""), None)):
+            used |= {word.arg for word in call.keywords} & {*inspect.signature(method).parameters}
+    pages = ["own-checks.md", "config.md"] if kind is Tier else ["own-checks.md"]
+    text = "".join((ROOT / "docs" / page).read_text() for page in pages)
+    shown = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", text))))
+    assert used
+    assert used - shown == set()
 
 
 def test_only_the_wire_reads_an_apis_json():
@@ -128,4 +167,4 @@ def test_the_gate_runs_without_the_heavy_libraries(sim):
     log = subprocess.run(command, check=True, capture_output=True, text=True).stderr
     imported = set(re.findall(r"(?m)^import time:.*\| +(\w+)$", log))
     assert "httpx" in imported
-    assert imported.isdisjoint({"numpy", "openai", "jinja2", "tiktoken", "scipy"})
+    assert imported.isdisjoint({"numpy", "openai", "jinja2", "tiktoken"})

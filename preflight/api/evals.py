@@ -15,6 +15,7 @@ from ..evals.drift_prompts import DRIFT
 from ..evals.evaluation import Evaluation, earlier_evals
 from ..evals.expiry import expire_prompts
 from ..evals.live import OneServe, TwoServes, rules_for
+from ..evals.metrics import left_out
 from ..evals.recording import require_comparable
 from ..evals.reference import chosen_reference
 from ..evals.sources import kind_of, scores_in
@@ -177,6 +178,7 @@ class _Files:
         rules = rules_for(ours, names, tier.max_drop)
         pinned = _pinned_vectors(tier, self.store)
         compare(result, ours, theirs, rules, _count(tier, self.settings), pinned)
+        result.findings += left_out(ours, theirs, wanted, tier.max_drop)
         if dry_run:
             self.observer.planned([f"would compare the two on {', '.join(names)}."])
             return _result(tier, control, candidate, self.expect)

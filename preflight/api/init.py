@@ -17,7 +17,7 @@ from ..evidence.files import require_writable, write_atomic
 from ..report.text import printable
 from ..routers import read_routes
 from ..routers.base import Backend
-from ..routers.files import UnparsedError, load
+from ..routers.files import LARGEST_FILE, UnparsedError, load
 from ..routers.serves import bare_tier
 from ..routers.starter import starter_from, why_left_out
 from ..wire.apis import api_in_place_of_chat, spoken_by
@@ -118,7 +118,7 @@ async def _from_router(source: Path, env_file: Path | None, path: Path, dry_run:
         _require_new(path)
     variables = read_env_file(env_file, dict(os.environ)) if env_file else os.environ
     try:
-        routes = read_routes(load(source, read_text(source)).tables, variables)
+        routes = read_routes(load(source, read_text(source, LARGEST_FILE)).tables, variables)
     except (UnparsedError, OSError) as error:
         raise UsageError(f"`from_router`: {error}") from None
     if routes is None:

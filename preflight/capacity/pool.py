@@ -4,7 +4,6 @@ import contextlib
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from ..config.text import read_text
 from ..config.tier import Tier
 from ..errors import UsageError
 from ..evidence.capacity import Capacity, Pool, Projection
@@ -22,7 +21,7 @@ _USUAL_DEPTHS = (32 * 1024, 128 * 1024, 256 * 1024)
 
 def memory_in_log(path: Path) -> tuple[str | None, Memory]:
     """Whose log it is, and what it tells."""
-    log = BootLog(read_text(path, errors="replace"))
+    log = BootLog.read(path)
     found = [(engine.name, engine.memory_in_log(log)) for engine in ENGINES]
     with_pool = [(name, told) for name, told in found if told.pool_tokens or told.host_tokens]
     with_slots = [(name, told) for name, told in found if told.slots and told.context]

@@ -26,16 +26,16 @@ COMMANDS = {
 }
 _COMPLETION_VARIABLE = "_PREFLIGHT_COMPLETE"
 _USAGE = """\
-usage: preflight --base-url URL      check a serve, with no config
+Usage: preflight --base-url URL      check a serve, with no config
        preflight --tier NAME         check a tier of preflight.toml
        preflight COMMAND --help      see a command's flags
 
 Is this live LLM serve fit for traffic?
 
-commands:
+Commands:
 {commands}
 
-exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 130 or 143 interrupted"""
+Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 130 or 143 interrupted"""
 
 
 class _Preflight(click.Group):

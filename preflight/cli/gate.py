@@ -62,10 +62,7 @@ def init(console: Console, **given: Any) -> int:
     if "from_router" not in given:
         given = with_variables(given, "base_url")
     if not given.keys() & {"base_url", "from_router"}:
-        raise UsageError(
-            "the following arguments are required: --base-url or --from-router "
-            "(see `preflight init --help`)"
-        )
+        raise UsageError("pass --base-url or --from-router (see `preflight init --help`)")
     new = console.call(preflight.run_init, **given)
     if new is None:
         return console.deliver()

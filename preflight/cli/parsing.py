@@ -1,4 +1,4 @@
-"""Commands and flags on click, made strict: no flag is dropped in silence, and no key is echoed."""
+"""Strict commands on top of click: no flag is silently dropped, and no secret is echoed."""
 
 import re
 import sys
@@ -12,7 +12,7 @@ import click
 from ..errors import NoTierError, UsageError, suggest
 from ..report.text import printable
 
-# Checking only the last of two would pass the first unseen.
+# These can't be given twice, since the first would seem to pass without being checked.
 _SUBJECTS = {"tier", "base_url", "model", "candidate", "control", "canary", "evidence", "log"}
 _LIKE_A_FLAG = re.compile(r"--|--?[A-Za-z][^ ]*")
 PATH = click.Path(path_type=Path, readable=False)
@@ -23,7 +23,7 @@ def complain(message: str) -> None:
 
 
 def flag(names: str, metavar: str, help: str, **options: Any) -> click.Option:
-    """A flag of one value. Scripts override one by giving it again, and are told that they did."""
+    """Declare a flag with one value. If it is repeated, the last one counts, with a warning."""
     if metavar in ("FILE", "DIR"):
         options["type"] = PATH
     return click.Option(
@@ -52,7 +52,7 @@ def _last(ctx: click.Context, option: click.Parameter, values: tuple[object, ...
 
 
 class Command(click.Command):
-    """Its function gets a `Console`, and as keywords the flags that were given."""
+    """A command whose function gets a `Console`, and the given flags as keywords."""
 
     allow_extra_args = True  # We refuse them ourselves, since click would print them.
 
@@ -62,7 +62,7 @@ class Command(click.Command):
         try:
             self._require_values(ctx, args)
             if super().parse_args(ctx, self._spread(args)):
-                ctx.fail("there is an argument too many")
+                ctx.fail("too many arguments")
         except click.UsageError as error:
             message = self._explain(ctx, error)
             raise UsageError(f"{message} (see `preflight {self.name} --help`)") from None
@@ -90,27 +90,24 @@ class Command(click.Command):
         return code
 
     def spell(self, message: str) -> str:
-        """The message with each `setting` that it names as this command's flag."""
-        flags = {each.name: each.opts[0] for each in self._options} | {"settings": "flags"}
+        """Replace each `setting` in the message with this command's flag for it."""
+        flags = {opt.name: opt.opts[0] for opt in self._options} | {"settings": "flags"}
         return re.sub(r"`(\w+)`", lambda match: flags.get(match[1], match[0]), message)
-
-    def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        formatter.write_usage(ctx.command_path, " ".join(self.collect_usage_pieces(ctx)), "usage: ")
 
     @property
     def _options(self) -> list[click.Option]:
-        return [each for each in self.params if isinstance(each, click.Option)]
+        return [param for param in self.params if isinstance(param, click.Option)]
 
     def _require_values(self, ctx: click.Context, words: list[str]) -> None:
-        """click would read `--output $UNSET --dry-run` as a file's name, and run for real."""
-        with_value = {name for each in self._options if not each.is_flag for name in each.opts}
+        """Refuse `--output $UNSET --dry-run`, where click would take the flag for a file name."""
+        with_value = {name for opt in self._options if not opt.is_flag for name in opt.opts}
         for word, following in pairwise([*words, "--"]):
             if word in with_value and _LIKE_A_FLAG.fullmatch(following):
-                ctx.fail(f"argument {word}: expected one argument")
+                ctx.fail(f"{word} needs a value")
 
     def _spread(self, words: list[str]) -> list[str]:
-        """`--tier a b` as `--tier a --tier b`."""
-        several = {each.opts[0] for each in self._options if isinstance(each, Several)}
+        """Rewrite `--tier a b` as `--tier a --tier b`."""
+        several = {opt.opts[0] for opt in self._options if isinstance(opt, Several)}
         spread: list[str] = []
         for word in words:
             if len(spread) > 1 and spread[-2] in several and not word.startswith("-"):
@@ -120,13 +117,9 @@ class Command(click.Command):
 
     def _explain(self, ctx: click.Context, error: click.UsageError) -> str:
         if isinstance(error, click.NoSuchOption):
-            known = [name for each in self.get_params(ctx) for name in each.opts if name[0] == "-"]
+            known = [name for opt in self.get_params(ctx) for name in opt.opts if name[0] == "-"]
             return f"unknown flag {error.option_name}; {suggest(error.option_name, known)}"
-        if isinstance(error, click.MissingParameter) and error.param:
-            return f"the following arguments are required: {error.param.opts[0]}"
-        if isinstance(error, click.BadParameter) and error.param:
-            return f"argument {error.param.opts[0]}: {error.message}"
-        return error.message
+        return error.format_message().removesuffix(".")
 
 
 def command(

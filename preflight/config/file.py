@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import UsageError, suggest
 from .deployment import Gpu, Router, Rule, Tenant
 from .fields import ConfigPath, Settings, Size, validate
-from .text import read_text
+from .text import MIB, read_text
 from .tier import Tier
 
 DEFAULT_PATH = Path("preflight.toml")
@@ -108,7 +108,7 @@ def load_config(path: Path | None = None) -> Config:
 
 
 def _parse(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+    text = read_text(path, 4 * MIB)
     try:
         try:
             return tomllib.loads(text)

@@ -1,25 +1,48 @@
-"""Read a file that a person saved, in whatever encoding their editor chose."""
+"""Read and decode users' files, in whatever encoding their editor or shell chose."""
 
-import codecs
+import errno
+import io
+import json
 from pathlib import Path
+from typing import TextIO
 
 from ..errors import UsageError
 
+MIB = 2**20
 
-def read_text(path: Path, errors: str = "strict") -> str:
-    """The file's text, without a byte-order mark and with LF line ends."""
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Return the file's bytes, or raise OSError as soon as there are more than `limit`."""
+    data = io.BytesIO()
+    with path.open("rb") as file:
+        while chunk := file.read(MIB):
+            data.write(chunk)
+            if data.tell() > limit:
+                raise OSError(errno.EFBIG, f"it is over {limit / MIB:g} MiB", str(path))
+    return data.getvalue()
+
+
+def read_text(path: Path, limit: int = 128 * MIB) -> str:
+    """Return the file's text, without a byte-order mark and with LF line ends."""
     try:
-        raw = path.read_bytes()
+        return decoded(read_bytes(path, limit), "strict")
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-    try:
-        return decoded(raw, errors)
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
 
 
-def decoded(raw: bytes, errors: str = "replace") -> str:
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = raw.decode("utf-16" if utf16 else "utf-8-sig", errors)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+def decoded(data: bytes, errors: str = "replace") -> str:
+    return data.decode(encoding_of(data), errors).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def text_stream(file: io.BufferedReader, errors: str = "strict") -> TextIO:
+    """Decode a file as it is read."""
+    return io.TextIOWrapper(file, encoding_of(file.peek(3)), errors)
+
+
+def encoding_of(start: bytes) -> str:
+    """Return the encoding that a byte-order mark names, or else UTF-8."""
+    # Given a fourth byte, it would also guess from NULs, with which a rotated log may begin.
+    return json.detect_encoding(start[:3])

@@ -1,32 +1,51 @@
-"""The rows of a JSON Lines file of any size, one at a time."""
+"""Read a JSON Lines file of any size, one row at a time."""
 
-import codecs
 import gzip
 import io
 import json
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import orjson
 
+from ..config.text import MIB, text_stream
 from ..errors import UsageError
-from ..wire.untrusted import Json
+from ..wire.untrusted import Json, too_large
 
-_LONGEST_ROW = 16 * 2**20
+_LONGEST_ROW = 16 * MIB
+# A caller keeps hundreds of rows, so a small gzip file of huge rows could fill the memory. Past
+# the first size, a file may not exceed both this compression ratio and this mean row length.
+_ALWAYS_UNPACKED = 32 * MIB
+_HIGHEST_RATIO = 50
+_LONGEST_MEAN_ROW = MIB // 4
 
 
-def rows_in(path: Path) -> Iterator[tuple[int, Json]]:
-    """Each with the number of its line. A name that ends in .gz is unpacked."""
-    number = 0
+def rows_in(path: Path, *, keeps_rows: bool = True) -> Iterator[tuple[int, Json]]:
+    """Yield each row with its line number. A file whose name ends in .gz is unpacked.
+
+    A caller that discards every row after use can pass `keeps_rows=False` to allow any ratio.
+    """
+    number = rows = size = 0
     try:
-        with gzip.GzipFile(path) if path.suffix == ".gz" else path.open("rb") as raw:
-            utf16 = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            text = io.TextIOWrapper(raw, "utf-16" if utf16 else "utf-8-sig")
-            for number, line in enumerate(iter(partial(text.readline, _LONGEST_ROW), ""), start=1):
-                if not line.isspace():
-                    yield number, _row(f"{path}: line {number}", line)
+        with path.open("rb") as file:
+            is_packed = path.suffix == ".gz"
+            raw = cast(io.BufferedReader, gzip.GzipFile(fileobj=file)) if is_packed else file
+            read_line = partial(text_stream(raw).readline, _LONGEST_ROW)
+            for number, line in enumerate(iter(read_line, ""), start=1):
+                if line.isspace():
+                    continue
+                rows, size = rows + 1, size + len(line)
+                is_heavy = keeps_rows and size > max(_ALWAYS_UNPACKED, rows * _LONGEST_MEAN_ROW)
+                if is_heavy and is_packed and size > _HIGHEST_RATIO * path.stat().st_size:
+                    raise UsageError(
+                        f"{path}: line {number}: its rows are huge, and unpack to over "
+                        f"{_HIGHEST_RATIO} times the file's size; if that is right, unpack it first"
+                    )
+                yield number, _row(f"{path}: line {number}", line)
     except UnicodeError:
         raise UsageError(f"{path}: it is not UTF-8 after line {number}; save it as UTF-8") from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -36,20 +55,20 @@ def rows_in(path: Path) -> Iterator[tuple[int, Json]]:
 
 
 def parsed(text: str | bytes) -> object:
-    """None for what is no JSON. Python's tools write NaN, which only Python's parser reads."""
-    try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
-            return None
+    """Return the JSON value, or None if the text is not JSON."""
+    # orjson reserves twelve times the text's size, and refuses the NaN that Python's tools write.
+    for loads in (orjson.loads, json.loads) if len(text) < _LONGEST_ROW else (json.loads,):
+        with suppress(ValueError, RecursionError):
+            return loads(text)
+    return None
 
 
 def _row(place: str, line: str) -> Json:
     if len(line) == _LONGEST_ROW:
-        raise UsageError(f"{place}: it is longer than {_LONGEST_ROW >> 20} MiB")
-    # Files that were joined have a byte-order mark at each seam.
+        raise UsageError(f"{place}: it is longer than {_LONGEST_ROW / MIB:g} MiB")
+    if excess := too_large(line):
+        raise UsageError(f"{place}: it is {excess}")
+    # Concatenated files have a byte-order mark at the start of each part.
     if not isinstance(row := parsed(line.lstrip("\ufeff")), dict):
         cut = "" if line.endswith("\n") else "; the file may be cut"
         raise UsageError(f"{place}: expected one whole JSON object on each line{cut}")

@@ -40,6 +40,8 @@ class Scores:
     # Both go by suite, and then by id.
     rows: dict[str, dict[str, Row]] = field(default_factory=lambda: defaultdict(dict))
     measured: dict[str, dict[str, EvalSample]] = field(default_factory=lambda: defaultdict(dict))
+    # By metric, the values in a harness's log that are not scores between 0 and 1.
+    left_out: dict[str, list[float]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: str, result: Eval, samples: Iterable[EvalSample]) -> "Scores":

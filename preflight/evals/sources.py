@@ -1,4 +1,4 @@
-"""Which kind of file a side of a comparison is."""
+"""Detect the format of a file that is one side of a comparison."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from .harnesses import read_inspect, read_lm_eval
 from .scores import Scores
 from .stored import open_eval
 
-_OPENING = 2**16
+_PEEK_BYTES = 2**16
 
 
 def scores_in(path: Path) -> Scores:
@@ -22,11 +22,11 @@ def scores_in(path: Path) -> Scores:
 
 
 def kind_of(path: Path) -> str:
-    """By how it begins and ends, since a file of any kind may be large, or cut."""
+    """Look only at the file's start and end, since it may be large or truncated."""
     try:
         with path.open("rb") as file:
-            start = file.read(_OPENING)
-            file.seek(max(path.stat().st_size - _OPENING, 0))
+            start = file.read(_PEEK_BYTES)
+            file.seek(max(path.stat().st_size - _PEEK_BYTES, 0))
             end = file.read()
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None

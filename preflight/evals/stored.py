@@ -1,6 +1,5 @@
 """Read an eval's file one sample at a time, since its models would take many times its size."""
 
-import codecs
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -8,23 +7,21 @@ from typing import NamedTuple
 import msgspec
 from pydantic import ValidationError
 
-from ..config.text import decoded
+from ..config.text import decoded, encoding_of
 from ..evidence.evals import Eval, EvalSample
 from ..evidence.migrations import DamagedError, NewerError, migrate_result
 from ..evidence.store import UnreadableError
 
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-
 
 class StoredEval(NamedTuple):
-    """`result` has all but the samples."""
+    """An eval's file. `result` holds everything except the samples, which are parsed on demand."""
 
     path: Path
     result: Eval
     unread: list[msgspec.Raw]
 
     def samples(self) -> Iterator[EvalSample]:
-        suites = {each.name: set[str]() for each in self.result.suites}
+        suites = {suite.name: set[str]() for suite in self.result.suites}
         graded = {e.name for e in self.result.suites if e.kind not in ("drift", "log")}
         for index, raw in enumerate(self.unread):
             try:
@@ -45,12 +42,21 @@ class StoredEval(NamedTuple):
         return self.result.model_copy(update={"samples": [*self.samples()]}, deep=True)
 
 
+def split_samples(data: bytes) -> tuple[dict[str, msgspec.Raw], list[msgspec.Raw]]:
+    """Split a JSON object into its `samples` and its other keys, without parsing their values.
+
+    orjson can only parse a whole document, which takes many times the file's size in memory.
+    """
+    if encoding_of(data) != "utf-8":
+        data = decoded(data).encode()
+    parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+    samples = msgspec.json.decode(parts.pop("samples", b"[]"), type=list[msgspec.Raw] | None)
+    return parts, samples or []
+
+
 def open_eval(path: Path) -> StoredEval:
     try:
-        data = path.read_bytes()
-        data = decoded(data).encode() if data.startswith(_MARKS) else data
-        parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
-        unread = msgspec.json.decode(parts.pop("samples", b"[]"), type=list[msgspec.Raw])
+        parts, unread = split_samples(path.read_bytes())
         table = migrate_result({key: msgspec.json.decode(raw) for key, raw in parts.items()})
         if (kind := table.get("kind")) != "eval":
             raise UnreadableError(f"{path}: it is a result of the kind {kind!r}, and no eval")

@@ -7,6 +7,7 @@ neighbours. Every generator has a fixed seed: the same records always give the s
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import NormalDist
 
 import numpy as np
@@ -22,7 +23,7 @@ Z = NormalDist().inv_cdf(0.975)
 RESOLUTION_MS = 0.5
 _MOST_BINS = 50
 _FEWEST_IN_A_BIN = 20
-# Sizes this near are one size: two templates count one prompt a little differently.
+# Sizes this close count as equal, since two templates count one prompt a little differently.
 _SAME_SIZE = math.log(1.05)
 _SIZE_OFFSET = 32
 _MUCH_LARGER = 1.25
@@ -54,7 +55,7 @@ class Contrast:
 
 
 def fewest_for(quantile: float) -> int:
-    """With fewer values, even the most extreme one is no 97.5% bound on this quantile."""
+    """Return the smallest sample whose most extreme value is a 97.5% bound on this quantile."""
     return math.ceil(math.log(0.025) / math.log(max(quantile, 1 - quantile)))
 
 
@@ -99,19 +100,19 @@ def contrast(control: Sample, canary: Sample, quantiles: Sequence[float]) -> lis
 
 
 def in_blocks(values: Floats) -> Floats:
-    """The sum of each block of neighbours."""
+    """Sum each block of consecutive values."""
     return np.bincount(_block_of(len(values)), weights=values).astype(float)
 
 
 def mean_with_interval(name: str, values: Floats) -> Estimate:
-    """For values that each stand for a block of time."""
+    """Estimate the mean of values that each stand for a block of time."""
     mean = float(values.mean())
     half = _t(len(values)) * float(values.std(ddof=1)) / math.sqrt(len(values))
     return Estimate(name=name, value=mean, low=max(0, mean - half), high=mean + half)
 
 
 def effective_size(hits: Floats, totals: Floats) -> float:
-    """How many independent trials these blocks are worth: fewer, where hits come in bursts."""
+    """Return the effective sample size, which is smaller when hits come in bursts."""
     total, blocks = float(totals.sum()), int(np.count_nonzero(totals))
     share = float(hits.sum()) / total
     if blocks < 2 or share in (0, 1):
@@ -121,7 +122,7 @@ def effective_size(hits: Floats, totals: Floats) -> float:
 
 
 def share_with_interval(name: str, hits: Floats) -> Estimate:
-    """The share of ones, with Wilson's interval."""
+    """Estimate the share of ones, with Wilson's interval."""
     share = float(hits.mean())
     size = effective_size(in_blocks(hits), in_blocks(np.ones_like(hits)))
     middle = (share + Z**2 / (2 * size)) / (1 + Z**2 / size)
@@ -143,14 +144,14 @@ class _Draws:
         self._counts = np.vstack([np.ones(self.blocks), drawn])
 
     def totals(self, bins: Indexes, count: int) -> Floats:
-        """How many requests of each bin every resample holds."""
+        """Count the requests of each bin in every resample."""
         table = np.bincount(self._block * count + bins, minlength=self.blocks * count)
         return np.asarray(self._counts @ table.reshape(self.blocks, count), dtype=float)
 
     def quantiles(
         self, quantiles: Sequence[float], bins: Indexes | None = None, weights: Floats | None = None
     ) -> Floats:
-        """A row a resample. `weights` gives each resample's weight for each of the `bins`."""
+        """Return one row per resample. `weights` has each resample's weight for each bin."""
         # Requests of one block and bin weigh the same. So the sorted values are summed by stretch
         # for all resamples at once, and each resample walks only the stretch that holds its answer.
         kinds, mass = self._block, self._counts
@@ -178,7 +179,7 @@ class _Draws:
 
 
 def _resamples(size: int) -> int:
-    """Each costs a pass over the sample, and a large sample's interval is narrow anyway."""
+    """Use fewer resamples for a large sample, where they cost more and matter less."""
     return 500 if size < 10_000 else 200
 
 
@@ -210,15 +211,16 @@ def _ratios(before: Floats, after: Floats, blocks: int) -> list[Ratio]:
 
 
 def _interval(logs: Floats, blocks: int) -> tuple[float, float]:
-    """The resamples' central 95%, widened because few blocks understate their own spread."""
+    """Return the resamples' central 95%, widened because few blocks understate the spread."""
     low, high = np.quantile(logs[1:], [0.025, 0.975]) - logs[0]
     widen = _t(blocks) / Z * math.sqrt(blocks / (blocks - 1))
     return math.exp(logs[0] + min(low, 0) * widen), math.exp(logs[0] + max(high, 0) * widen)
 
 
+@cache
 def _t(blocks: int) -> float:
-    """Student's 97.5% point for the mean of this many blocks."""
-    # Imported here, so that a run which computes no interval does not wait for scipy.
-    from scipy.special import stdtrit
-
-    return float(stdtrit(blocks - 1, 0.975))
+    """Return the 97.5% quantile of Student's t for the mean of this many blocks."""
+    # With t = sqrt(df) * tan(angle), the density is proportional to cos(angle) ** (df - 1).
+    edges = np.linspace(0, math.pi / 2, 20_001)
+    area = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (blocks - 2))
+    return math.sqrt(blocks - 1) * math.tan(np.interp(0.95 * area[-1], area, edges[1:]))

@@ -31,6 +31,7 @@ from ..replicas.members import Members, find_members
 from ..replicas.merge import named
 from ..routers import ROUTERS
 from ..routers.base import Backend, Routes
+from ..routers.files import LARGEST_FILE
 from ..routers.proof import ROUTE_CHECK, RouteProof, prove_route, siblings_in
 from ..routers.running import listed_routes
 from ..wire.target import Target, UnreachableError, connect
@@ -85,7 +86,7 @@ class Promotion(RouterChange):
         self._plan = replace(plan, steps=steps)
         self._terms = terms
         self._tenants = Tenants(plan.config)
-        read_text(terms.candidate)  # Refuses a file that is missing, or is no text.
+        read_text(terms.candidate, LARGEST_FILE)  # This refuses a missing, huge or binary file.
         # What is installed is what was checked and shown.
         self._new = self._read(terms.candidate)
         # The live config, with its included files as the last promotion saw them.

@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from ..config.text import decoded
+from ..config.text import decoded, read_bytes
 from ..routers import read_routes
 from ..routers.base import Routes
-from ..routers.files import UnparsedError, load
+from ..routers.files import LARGEST_FILE, UnparsedError, load
 from .journal import digest
 
 
@@ -25,7 +25,7 @@ class Version:
     @classmethod
     def read(cls, path: Path, live: Path, kept: Mapping[Path, bytes] = {}) -> Self:
         """The file at `path`, as the router would read it at `live` with the `kept` includes."""
-        data = path.read_bytes()
+        data = read_bytes(path, LARGEST_FILE)
         try:
             config = load(live, decoded(data), path, kept)
         except UnparsedError as error:

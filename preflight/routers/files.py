@@ -10,11 +10,12 @@ from typing import Any
 
 import yaml
 
-from ..config.text import decoded
+from ..config.text import MIB, decoded, read_bytes
 
-# A config of a thousand routes has about 300 KB.
-LARGEST_FILE = 4 * 1024 * 1024
+# A config of a thousand routes has about 300 KB. The limit also holds for all includes together.
+LARGEST_FILE = 4 * MIB
 _MOST_INCLUDES = 1000
+_MOST_VALUES = 200_000
 
 
 class UnparsedError(ValueError):
@@ -28,13 +29,31 @@ class RouterConfig:
     included: dict[Path, bytes] = field(default_factory=dict)
 
 
+class _BoundedLoader(yaml.SafeLoader):
+    """Count values as they are parsed. An alias counts as all that it stands for."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._count = 0
+        self._sizes: dict[yaml.Node | None, int] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        before = self._count
+        node = super().compose_node(parent, index)
+        self._count += self._sizes.get(node, 1)
+        self._sizes[node] = self._count - before
+        if self._count > _MOST_VALUES:
+            raise OverflowError
+        return node
+
+
 def parse(path: Path, text: str) -> Any:
-    """The file as tables, or None for a format that we don't know. Errors quote none of it."""
-    if len(text) > LARGEST_FILE:
-        raise UnparsedError(f"{path} is over {LARGEST_FILE // 2**20} MiB")
+    """Return the file's tables, or None for an unknown format. Errors quote none of the file."""
     is_toml = path.suffix.lower() == ".toml"
     try:
-        return tomllib.loads(text) if is_toml else yaml.safe_load(text)
+        return tomllib.loads(text) if is_toml else yaml.load(text, _BoundedLoader)
+    except OverflowError:
+        raise UnparsedError(f"{path} has over {_MOST_VALUES:,} values") from None
     except tomllib.TOMLDecodeError as error:
         place = str(error).rpartition("(")[2].removesuffix(")")
         raise UnparsedError(f"{path} is not valid TOML {place}") from None
@@ -49,7 +68,7 @@ def parse(path: Path, text: str) -> Any:
 def load(
     live: Path, text: str, name: Path | None = None, kept: Mapping[Path, bytes] = {}
 ) -> RouterConfig:
-    """`text` as the router would read it at `live`. Errors call it `name`.
+    """Parse `text` as the router would if it were the file `live`. Errors call it `name`.
 
     `kept` holds earlier contents of included files, to be read in place of those on disk.
     LiteLLM joins the lists of included files, and lets their other top-level keys replace ours.
@@ -61,15 +80,17 @@ def load(
     merged, included = dict(tables), dict[Path, bytes]()
     waiting = deque(_includes(tables, live, live))
     while waiting:
-        if (path := waiting.popleft()) in included or path == _plain(live):
+        if (path := waiting.popleft()) in included or path == _normalised(live):
             continue
         if path not in kept and not path.is_file():
             raise UnparsedError(f"it includes {path}, and there is no such file")
         if len(included) >= _MOST_INCLUDES:
             raise UnparsedError(f"it includes over {_MOST_INCLUDES} files")
-        included[path] = kept[path] if path in kept else _read(path)
+        included[path] = kept[path] if path in kept else read_bytes(path, LARGEST_FILE)
+        if sum(map(len, included.values())) > LARGEST_FILE:
+            raise UnparsedError(f"the files that it includes are over {LARGEST_FILE / MIB:g} MiB")
         if not isinstance(more := parse(path.with_suffix(".yaml"), decoded(included[path])), dict):
-            raise UnparsedError(f"it includes {path}, which is empty or no YAML mapping")
+            raise UnparsedError(f"it includes {path}, which is empty or not a YAML mapping")
         waiting += _includes(more, path, live)
         for key, value in more.items():
             joins = isinstance(value, list) and isinstance(merged.get(key), list)
@@ -77,19 +98,14 @@ def load(
     return RouterConfig(merged, included)
 
 
-def _read(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(2 * LARGEST_FILE + 4)
-
-
 def _includes(tables: dict[str, Any], declared_in: Path, root: Path) -> list[Path]:
     names = tables.get("include", [])
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise UnparsedError("include must be a list of files")
-    # A name lies beside the file that gives it or, failing that, beside the first.
-    places = [[_plain(each.parent / name) for each in (declared_in, root)] for name in names]
+    # A name is relative to the file that includes it or, failing that, to the main file.
+    places = [[_normalised(file.parent / name) for file in (declared_in, root)] for name in names]
     return [next(filter(os.path.exists, pair), pair[0]) for pair in places]
 
 
-def _plain(path: Path) -> Path:
+def _normalised(path: Path) -> Path:
     return Path(os.path.normpath(path))

@@ -24,7 +24,7 @@ from ..wire.stand_ins import CACHED, FELL_BACK, fell_back
 from ..wire.target import Target, fresh_prompt
 from . import ROUTERS, read_routes
 from .base import Backend, Routes
-from .files import UnparsedError, load
+from .files import LARGEST_FILE, UnparsedError, load
 from .running import ids_of, listed_routes, tries_for
 
 ROUTE_CHECK = "route"
@@ -251,7 +251,7 @@ def live_routes(router: Router | None, tier: Tier) -> Routes | None:
     """Those of the router's config, where the tier is behind it and the file can be read."""
     if router and router.config and (tier.route or tier.replicas_from):
         with contextlib.suppress(UsageError, UnparsedError, OSError):
-            return read_routes(load(router.config, read_text(router.config)).tables)
+            return read_routes(load(router.config, read_text(router.config, LARGEST_FILE)).tables)
     return None
 
 

@@ -14,7 +14,7 @@ _MOST_VALUES = 2_500_000
 
 
 def parse(data: bytes | str) -> Any:
-    """The JSON value, or None. Bytes that are not UTF-8 become U+FFFD, as in a client."""
+    """Return the JSON value, or None. Invalid UTF-8 becomes U+FFFD, as it does in a client."""
     text = data.decode(errors="replace") if isinstance(data, bytes) else data
     try:
         value = None if too_large(text) else orjson.loads(text)
@@ -24,7 +24,7 @@ def parse(data: bytes | str) -> Any:
 
 
 def too_large(text: str) -> str | None:
-    """The limit that a JSON text is past, if any. Counting is far cheaper than parsing."""
+    """Name the limit that a JSON text exceeds, if any, without parsing it."""
     if len(text) <= _MOST_CONTAINERS or not text.lstrip().startswith(("{", "[")):
         return None
     if _containers(text) > _MOST_CONTAINERS:
@@ -53,7 +53,7 @@ def as_count(value: object) -> int | None:
 
 
 def one_line(whole: str, length: int) -> str:
-    """The start and the end of a text of any size, with its white space folded."""
+    """Return an excerpt of a text of any size, with its white space collapsed."""
     return excerpt(" ".join(excerpt(whole, 100 * length).split()), length)
 
 
@@ -65,7 +65,7 @@ def dumps(value: object) -> str:
 
 
 def error_message(body: object) -> str | None:
-    """The message of an error body: nested (vLLM), flat (SGLang) or FastAPI's `detail`."""
+    """Return an error body's message: nested (vLLM), flat (SGLang) or FastAPI's `detail`."""
     body = as_dict(body)
     error = body if body.get("object") == "error" else body.get("error") or body.get("detail")
     if not error:
@@ -74,7 +74,7 @@ def error_message(body: object) -> str | None:
 
 
 def excerpt(whole: str, length: int = 160) -> str:
-    """The start and the end of a text, where it is too long to show."""
+    """Shorten a long text to its start and its end."""
     if len(whole) <= length:
         return whole
     tail = length // 3

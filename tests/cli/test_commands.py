@@ -134,7 +134,7 @@ def test_checks_lists_the_defaults_first(cli):
 def test_every_command_has_help(command, cli):
     outcome = cli(command, "--help")
     assert (outcome.exit, outcome) == (0, cli(command, "-h"))
-    assert f"usage: preflight {command}" in outcome.out
+    assert f"Usage: preflight {command}" in outcome.out
 
 
 @pytest.mark.parametrize("words", [["--help"], ["canary", "--help"]])

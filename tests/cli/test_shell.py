@@ -70,9 +70,9 @@ def test_a_variable_names_the_config_unless_a_flag_does(plan):
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [
-        ("--tier fast --output --dry-run", "argument --output: expected one argument"),
-        ("--tier", "argument --tier: expected one argument"),
-        ("--tier fast hunter22", "there is an argument too many"),
+        ("--tier fast --output --dry-run", "--output needs a value"),
+        ("--tier", "--tier needs a value"),
+        ("--tier fast hunter22", "too many arguments"),
         ("--tier fast -khunter22", "unknown flag -k"),
         ("--tier fast --json=hunter22", "'--json' does not take a value"),
         ("--tier fast --wait soon", "--wait: 'soon' is not a duration"),
@@ -80,10 +80,10 @@ def test_a_variable_names_the_config_unless_a_flag_does(plan):
         ("nigthly", "did you mean 'nightly'?"),
         ("run", "pass --base-url URL, or --tier NAME (fast, other); see `preflight --help`"),
         ("--base-url 127.0.0.1:1 --needle-ctx 9", "flags: needle_ctx must be at least"),
-        ("promote", "arguments are required: --candidate"),
-        ("init", "arguments are required: --base-url"),
+        ("promote", "Missing option '--candidate'"),
+        ("init", "pass --base-url or --from-router"),
         ("init --base-url 127.0.0.1:1 --output preflight.toml", "exists; --dry-run prints"),
-        ("sim --slots 0", "argument --slots: it must be at least 1"),
+        ("sim --slots 0", "'--slots': it must be at least 1"),
         ("ledger --used-mib a=1 --used-mib a=2", "--used-mib: a is given twice"),
     ],
 )

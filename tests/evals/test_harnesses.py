@@ -5,9 +5,14 @@ The task has 12 questions, and the candidate cuts the 6 long ones.
 
 import gzip
 import json
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
+
+from preflight import UsageError
+from preflight.evals.lines import rows_in
 
 from .conftest import write_rows
 
@@ -64,7 +69,6 @@ def test_a_sample_with_no_score_is_wrong(compare):
         ({"doc_id": 1}, "twice"),
         ({"metrics": None}, "line 1: a sample of lm-evaluation-harness needs"),
         ({"exact_match": -3.5}, "no scores between 0 and 1"),
-        ({"metrics": ["wer"], "wer": 0.1}, "no scores between 0 and 1"),
         ({"filter": "other"}, "no suite in common"),
     ],
 )
@@ -95,3 +99,75 @@ def test_an_inspect_run_that_failed_is_no_pass(compare, inspect_log):
     outcome = compare("a.json", "b.json", None, "--max-drop", 0.99)
     assert (outcome.exit, outcome.codes) == (3, {"samples-missing"})
     assert outcome.json["suites"][0]["flips"][0]["candidate"] == "timed out"
+
+
+def write_metrics(name, **columns):
+    """Write a log of lm-evaluation-harness, given each metric's values."""
+    samples = [
+        {"doc_id": index, "doc_hash": str(index), "metrics": list(columns)}
+        | dict(zip(columns, values, strict=True))
+        for index, values in enumerate(zip(*columns.values(), strict=True))
+    ]
+    return write_rows(name, samples)
+
+
+@pytest.mark.parametrize("odd", [-1, 1.5, "n/a"])
+def test_one_odd_value_does_not_hide_a_collapse(compare, odd):
+    control = write_metrics("a.jsonl", acc=[1] * 100, short=[odd] + [1] * 99)
+    assert compare(control, control, None).exit == 0
+    outcome = compare(
+        control, write_metrics("b.jsonl", acc=[1] * 100, short=[odd] + [0] * 99), None
+    )
+    assert (outcome.exit, outcome.codes - {"metric-not-compared"}) == (1, {"suite-worse"})
+    assert ("metric-not-compared" in outcome.codes) == (odd != -1)
+
+
+def test_a_metric_on_another_scale_that_moved_is_no_pass(compare):
+    control = write_metrics("a.jsonl", acc=[1] * 100, rouge=[60] * 100)
+    assert compare(control, control, None).exit == 0
+    outcome = compare(control, write_metrics("b.jsonl", acc=[1] * 100, rouge=[5] * 100), None)
+    assert (outcome.exit, outcome.codes) == (3, {"metric-not-compared"})
+
+
+@pytest.mark.parametrize("metric", ["wer", "hallucination_rate", "declared"])
+def test_lower_is_better_metrics_are_not_reversed(compare, metric):
+    good = write_metrics("samples_task_1.jsonl", **{metric: [0.0] * 100})
+    bad = write_metrics("samples_task_2.jsonl", **{metric: [0.9] * 100})
+    for date in "12":
+        write_rows(f"results_{date}.json", [{"higher_is_better": {"task": {"declared": False}}}])
+    assert compare(bad, good, None).exit == 0
+    outcome = compare(good, bad, None)
+    assert (outcome.exit, outcome.codes) == (1, {"suite-worse"})
+
+
+def test_a_metric_that_only_one_side_has_is_no_pass(compare):
+    control = write_metrics("a.jsonl", acc=[1] * 100, short=[1] * 100)
+    outcome = compare(control, write_metrics("b.jsonl", acc=[1] * 100, short=[-1] * 100), None)
+    assert (outcome.exit, "short,none" in outcome.out) == (3, True)
+
+
+def test_without_zstandard_the_extra_is_named(compare, monkeypatch):
+    monkeypatch.setitem(sys.modules, "zstandard", None)
+    outcome = compare(LOGS / "control.eval", LOGS / "candidate.eval", None)
+    assert (outcome.exit, "serve-preflight[inspect]" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("piece", "count", "message"),
+    [(b" " * 1024, 65 * 1024, "is over 64 MiB"), (b"[],", 2_000_000, "samples/1.json is ")],
+    ids=["bytes", "values"],
+)
+def test_a_small_archive_of_a_huge_sample_is_refused(compare, piece, count, message):
+    with zipfile.ZipFile("a.eval", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("samples/1.json", b'{"events": [' + piece * count + b"[]]}")
+    outcome = compare("a.eval", "a.eval", None)
+    assert (outcome.exit, message in outcome.err, "damaged" in outcome.err) == (2, True, False)
+
+
+def test_a_small_gzip_file_of_huge_rows_is_refused():
+    row = gzip.compress(json.dumps({"text": "a" * 2**22}).encode() + b"\n")
+    Path("few.jsonl.gz").write_bytes(row * 2)
+    assert len(list(rows_in(Path("few.jsonl.gz")))) == 2
+    Path("many.jsonl.gz").write_bytes(row * 12)
+    with pytest.raises(UsageError, match="line 8: its rows are huge"):
+        list(rows_in(Path("many.jsonl.gz")))

@@ -1,6 +1,7 @@
 """A program that was written against a release keeps working.
 
-interface.json lists what each release offered. Names may be added to it, and never removed.
+interface.json lists what a release's user docs, `--help` and JSON Schemas showed. Only that is
+promised.
 """
 
 import inspect

@@ -38,7 +38,9 @@ def holds_all_of(stored, opened):
     return stored == opened
 
 
-@pytest.mark.parametrize("path", RESULTS, ids=lambda path: f"{path.relative_to(HERE).parts[0]}/{path.name}")
+@pytest.mark.parametrize(
+    "path", RESULTS, ids=lambda path: f"{path.relative_to(HERE).parts[0]}/{path.name}"
+)
 def test_a_result_opens_whole_and_renders(path, cli):
     stored = json.loads(path.read_text())
     assert holds_all_of(stored, read_any(path).model_dump(mode="json"))
@@ -61,7 +63,9 @@ def test_a_new_night_is_compared_with_the_stored_ones(site, cli):
     pinned = json.loads(Path("evidence/fast/baseline.json").read_text())["baseline_run_id"]
     [night] = cli("nightly", "--tier", "fast", "--json").json["tiers"]
     assert (night["verdict"], night["baseline_run_id"]) == ("pass", pinned)
-    assert ("fixed", "smoke") in [(change["kind"], change["subject"]) for change in night["changes"]]
+    assert ("fixed", "smoke") in [
+        (change["kind"], change["subject"]) for change in night["changes"]
+    ]
     assert {finding["code"] for finding in night["findings"]} == {"serve-changed"}
 
 

@@ -1,3 +1,4 @@
+import os
 import tomllib
 from pathlib import Path
 
@@ -139,6 +140,48 @@ def test_an_env_file_as_people_write_it(encoding):
     Path("e").write_bytes("\r\n".join(lines).encode(encoding))
     read = read_env_file(Path("e"), {"E": "kept"})
     assert read == {"A": "1", "B": "${A} #", "C": "1-2\nx", "D": "", "E": "kept", "F": "a#b"}
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("$A:${A}", "1:1"),
+        ("${NO:-${EMPTY:-${A}x}y}z}", "1xyz}"),
+        ("${EMPTY-d}${NO-e}${A:-${NO:?}}", "e1"),
+        ("${A:?set it}${EMPTY?}", "1"),
+        ("${A:+on}${EMPTY:+off}", "on"),
+        ('"pa$word$$A\\$A$"', "pa$word$A$A$"),
+    ],
+)
+def test_an_env_file_expands_as_in_compose(written, read):
+    Path("e").write_text(f"X={written}\n")
+    assert read_env_file(Path("e"), {"A": "1", "EMPTY": ""})["X"] == read
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("A=1\n\nB=${UNSET_HERE:?hunter2}", "line 3 requires a variable"),
+        ("A=${B:-hunter2", "line 1: a ${ is not closed"),
+        ("A=${B/hunter2}", "line 1: expected ${NAME}"),
+        ("A=hunter2\n" + "A=${A}${A}${A}\n" * 99, "expand to over 4 MiB"),
+    ],
+    ids=["required", "unclosed", "unknown", "growing"],
+)
+def test_what_an_env_file_cannot_expand_is_refused(cli, text, said):
+    write("r.yaml")
+    Path("e").write_text(text)
+    outcome = cli("init", "--from-router", "r.yaml", "--env-file", "e")
+    assert (outcome.exit, said in outcome.err, "hunter2" in outcome.err) == (2, True, False)
+
+
+@pytest.mark.parametrize(("name", "said"), [("e", "over 1 MiB"), ("r.yaml", "over 4 MiB")])
+def test_a_huge_file_is_refused_before_it_is_read_whole(cli, name, said):
+    write("r.yaml")
+    Path("e").touch()
+    os.truncate(name, 2**36)
+    outcome = cli("init", "--from-router", "r.yaml", "--env-file", "e")
+    assert (outcome.exit, said in outcome.err) == (2, True)
 
 
 def test_a_bad_line_of_an_env_file_is_not_quoted(cli):

@@ -1,6 +1,5 @@
 """Record files: JSON Lines, CSV, and the results of other tools."""
 
-import codecs
 import csv
 import io
 import re
@@ -13,6 +12,7 @@ from typing import Any, TextIO, TypeVar
 
 import orjson
 
+from ...config.text import text_stream
 from ...errors import UsageError
 from ...evidence.files import require_writable, write_atomic
 from ...evidence.latency import Record
@@ -44,19 +44,19 @@ def read_records(path: Path) -> Records:
 
 
 def write_records(path: Path, records: Iterable[Record]) -> None:
-    """As CSV where the name ends in .csv, and otherwise as JSON Lines."""
+    """Write CSV if the name ends in .csv, and otherwise JSON Lines."""
     if path.suffix.lower() != ".csv":
-        write_atomic(path, "".join(f"{each.model_dump_json()}\n" for each in records).encode())
+        write_atomic(path, "".join(f"{row.model_dump_json()}\n" for row in records).encode())
         return
     text = io.StringIO()
     writer = csv.DictWriter(text, list(Record.model_fields), lineterminator="\n")
     writer.writeheader()
-    writer.writerows(each.model_dump() for each in records)
+    writer.writerows(record.model_dump() for record in records)
     write_atomic(path, text.getvalue().encode())
 
 
 def require_replaceable(path: Path) -> None:
-    """Someone who meant `replay` must not lose their production log to `records`."""
+    """Refuse to overwrite a file that we did not write, such as a log meant for `replay`."""
     require_writable(path)
     if not path.is_file() or not path.stat().st_size:
         return
@@ -67,10 +67,8 @@ def require_replaceable(path: Path) -> None:
 
 
 def _open(path: Path) -> TextIO:
-    raw = path.open("rb")
-    utf16 = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Only ASCII matters in a record, so a title in a Windows code page does no harm.
-    return io.TextIOWrapper(raw, "utf-16" if utf16 else "utf-8-sig", errors="replace")
+    return text_stream(path.open("rb"), errors="replace")
 
 
 def _read(file: TextIO) -> Records:
@@ -84,7 +82,7 @@ def _read(file: TextIO) -> Records:
     if isinstance(row := _json(first), dict) and not isinstance(row.get("data"), list):
         if not tools.runs_in(row):
             return _read_objects("line", _json_lines(lines))
-        return _read_run([run for _, each in _json_lines(lines) for run in tools.runs_in(each)])
+        return _read_run([run for _, line in _json_lines(lines) for run in tools.runs_in(line)])
     whole = _json(text := "".join(lines))
     if runs := tools.runs_in(as_dict(whole)):
         return _read_run(runs)
@@ -160,7 +158,7 @@ def _in_our_fields(unit: str, rows: Iterator[tuple[int, Json]]) -> Iterator[tupl
 def _require(
     name: str, unit: str, batch: list[tuple[int, Json]], columns: Mapping[str, list[Any]]
 ) -> None:
-    """A null is a figure that is not known; a missing name is more likely a misspelt one."""
+    """Refuse a row that lacks the key, which is probably misspelt. A null is allowed."""
     cells = columns.get(name) or [None] * len(batch)
     for index in (
         (index for index, cell in enumerate(cells) if cell is None) if None in cells else ()
@@ -205,12 +203,12 @@ def _read_csv(opening: list[str], lines: Iterator[str]) -> Records:
 def _csv_batches(
     header: list[str], reader: Any, skipped: int
 ) -> Iterator[tuple[Sequence[int], Sequence[list[str]]]]:
-    """The rows that hold a record, each as wide as the header, with their line numbers."""
+    """Yield line numbers and the rows that hold a record, padded to the header's width."""
     width, start = len(header), header.index("start" if "ttft_ms" in header else "start_time")
     read = skipped + reader.line_num
     for rows in _batches(reader):
         before, read = read, skipped + reader.line_num
-        # Most batches are as a program wrote them, and need no look at each row.
+        # Most batches were written by a program, and need no row-by-row cleaning.
         if read - before == len(rows) and set(map(len, rows)) == {width}:
             starts = list(map(itemgetter(start), rows))
             if min(starts) >= "0" and max(starts) < ":" and min(map(itemgetter(0), rows)) >= "$":
@@ -222,7 +220,7 @@ def _csv_batches(
             for end, row in zip(ends, rows, strict=True)
             if "".join(row).strip() and not _is_comment(row)
         ]
-        # Less the header of a file that was joined on.
+        # Concatenated files repeat the header.
         if kept := [pair for pair in kept if not _is_heading(pair[1][start], header[start])]:
             yield [number for number, _ in kept], [row for _, row in kept]
 
@@ -243,7 +241,7 @@ def _is_heading(cell: str, name: str) -> bool:
 
 
 def _find_header(opening: list[str]) -> tuple[int, str]:
-    """How many lines stand above the header, and what divides its cells."""
+    """Return the number of lines above the header, and the delimiter."""
     candidates = [
         (set(map(column_name, line.split(delimiter))), number, delimiter)
         for number, line in enumerate(opening)
