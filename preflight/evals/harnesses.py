@@ -1,8 +1,10 @@
 """Read the per-sample logs of lm-evaluation-harness and Inspect."""
 
+import hashlib
 import math
 import re
 import struct
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -113,7 +115,9 @@ def _inspect_sample(sample: Json) -> Scored:
     asked = "\n".join(turn.text for turn in turns) if turns else _text(sample.get("input"))
     expected, error = _text(sample.get("target")), as_dict(sample.get("error"))
     said = error.get("message") or as_dict(sample.get("output")).get("completion") or ""
-    question = digest(asked, expected, _text(sample.get("choices")))
+    # `digest` would reserve eight times the size of a long input.
+    hashed = hashlib.blake2b(asked.encode(errors="replace")).hexdigest()
+    question = digest(hashed, expected, _text(sample.get("choices")))
     row = Row(question, None, bool(error), excerpt(asked), excerpt(expected), excerpt(_text(said)))
     scores: Json = {}
     for scorer, score in as_dict(sample.get("scores")).items():
@@ -158,7 +162,11 @@ def _read_zstandard(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
 
 def _value(name: str, data: bytes | msgspec.Raw) -> object:
     _require_small(name, len(data))
-    if excess := too_large(text := str(data, errors="replace")):
+    text = str(data, errors="replace")
+    # One emoji makes the whole text take four bytes a character.
+    if sys.getsizeof(text) > 2 * _LARGEST_SAMPLE:
+        raise _TooLargeError(f"{name} takes over {2 * _LARGEST_SAMPLE / MIB:g} MiB as text")
+    if excess := too_large(text):
         raise _TooLargeError(f"{name} is {excess}")
     return parsed(text)
 

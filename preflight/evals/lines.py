@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -38,7 +39,7 @@ def rows_in(path: Path, *, keeps_rows: bool = True) -> Iterator[tuple[int, Json]
             for number, line in enumerate(iter(read_line, ""), start=1):
                 if line.isspace():
                     continue
-                rows, size = rows + 1, size + len(line)
+                rows, size = rows + 1, size + sys.getsizeof(line)
                 is_heavy = keeps_rows and size > max(_ALWAYS_UNPACKED, rows * _LONGEST_MEAN_ROW)
                 if is_heavy and is_packed and size > _HIGHEST_RATIO * path.stat().st_size:
                     raise UsageError(

@@ -154,7 +154,7 @@ def test_without_zstandard_the_extra_is_named(compare, monkeypatch):
 
 @pytest.mark.parametrize(
     ("piece", "count", "message"),
-    [(b" " * 1024, 65 * 1024, "is over 64 MiB"), (b"[],", 2_000_000, "samples/1.json is ")],
+    [(b" " * 1024, 65 * 1024, "is over 64 MiB"), (b"[],", 2_000_000, "over 500,000 objects")],
     ids=["bytes", "values"],
 )
 def test_a_small_archive_of_a_huge_sample_is_refused(compare, piece, count, message):
