@@ -1,16 +1,15 @@
-"""After a miss in a long prompt: is it the depth, the model, or chance?"""
+"""Find out whether a miss in a long prompt comes from its length, the model, or chance."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from preflight import Reply, Serve, Sized
+from preflight import Reply, Serve, Sized, bisect_length
 
 _SHORT_TOKENS = 256
 # A model that is right by chance, at whatever rate, does six right and then three more wrong less
 # than once in 300 times.
 _SHORT_TRIES = 6
 _TRIES = 4
-_SEARCH_STEPS = 6
 _SEARCH_BUDGET = 6  # In prompts of the full length.
 _CLOSE_ENOUGH = 1.15
 
@@ -26,12 +25,12 @@ class Try:
         return self.reply.prompt_tokens or self.prompt.tokens
 
 
-# Sets the task, with fresh values, in a prompt of about this many tokens.
+# A task is asked with fresh values, in a prompt of about this many tokens.
 Task = Callable[[int], Awaitable[Try]]
 
 
 async def short_control(task: Task) -> Try:
-    """It is right only if every one of its tries was."""
+    """Run the task on short prompts, and return the first wrong try, or else the last."""
     for _ in range(_SHORT_TRIES):
         if not (short := await task(_SHORT_TOKENS)).right:
             break
@@ -39,7 +38,7 @@ async def short_control(task: Task) -> Try:
 
 
 async def report_breaking_point(serve: Serve, task: Task, short: Try, deep: Try) -> None:
-    """For a task whose control was right. A length is named only where its repeats agree."""
+    """Report the length at which a task starts to fail, using only lengths whose tries agree."""
     if other := await _exception_to(deep, task, deep.prompt.tokens):
         if other.right:
             serve.detail = (
@@ -47,16 +46,19 @@ async def report_breaking_point(serve: Serve, task: Task, short: Try, deep: Try)
             )
         return
     holds, breaks, budget = short, deep, _SEARCH_BUDGET * deep.tokens
+
+    async def works(tokens: int) -> bool | None:
+        nonlocal holds, breaks, budget
+        if (budget := budget - _TRIES * tokens) < 0:
+            return None
+        first = await task(tokens)
+        if not first.reply.ok or await _exception_to(first, task, tokens):
+            return None
+        holds, breaks = (first, breaks) if first.right else (holds, first)
+        return first.right
+
     try:
-        for _ in range(_SEARCH_STEPS):
-            middle = round((holds.tokens * breaks.tokens) ** 0.5)
-            budget -= _TRIES * middle
-            if breaks.tokens < holds.tokens * _CLOSE_ENOUGH or budget < 0:
-                break
-            first = await task(middle)
-            if not first.reply.ok or await _exception_to(first, task, middle):
-                break
-            holds, breaks = (first, breaks) if first.right else (holds, first)
+        await bisect_length(short.tokens, deep.tokens, works, ratio=_CLOSE_ENOUGH)
     finally:
         # Running out of time must not lose what has been shown.
         serve.metrics |= {"proven_tokens": holds.tokens, "breaks_by_tokens": breaks.tokens}
@@ -68,7 +70,7 @@ async def report_breaking_point(serve: Serve, task: Task, short: Try, deep: Try)
 
 
 async def _exception_to(first: Try, task: Task, tokens: int) -> Try | None:
-    """A repeat that came out otherwise, or not at all."""
+    """Repeat a try, and return the first repeat that fails or has a different result."""
     for _ in range(_TRIES - 1):
         again = await task(tokens)
         if again.right != first.right or not again.reply.ok:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from preflight import Reply, Serve, check
+from preflight import Reply, Serve, bisect_length, check
 
 from ._pooled import REFUSALS, apart, ask, least_move
 
@@ -197,12 +197,12 @@ async def _explore(serve: Serve) -> None:
 
 
 async def _longest_read(serve: Serve, too_long: int) -> int | None:
-    if not (await _try(serve, low := min(_SHORTEST, too_long // 2))).holds:
+    async def is_read(tokens: int) -> bool:
+        return (await _try(serve, tokens)).holds
+
+    if not await is_read(low := min(_SHORTEST, too_long // 2)):
         return None
-    while too_long > 1.2 * low:
-        middle = round((low * too_long) ** 0.5)
-        low, too_long = (middle, too_long) if (await _try(serve, middle)).holds else (low, middle)
-    return low
+    return (await bisect_length(low, too_long, is_read, ratio=1.2))[0]
 
 
 def _note_proven(serve: Serve, trial: Trial) -> None:

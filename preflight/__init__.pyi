@@ -34,6 +34,8 @@ from .evidence.run import Run as Run
 from .gate.check import check as check
 from .gate.latency import measure_latency as measure_latency
 from .gate.serve import Serve as Serve
+from .generate.search import bisect_length as bisect_length
+from .generate.search import shrink as shrink
 from .prompts.sizer import Sized as Sized
 from .routers.proof import prove_route as prove_route
 from .wire.engines import Engine as Engine

@@ -1,9 +1,9 @@
 """Ask in a form, within a budget of requests, and find which of its values a result depends on."""
 
-from collections.abc import Awaitable, Callable, Collection, Container
+from collections.abc import Awaitable, Callable, Collection, Container, Iterator
 from dataclasses import dataclass
 
-from preflight import Reply, Serve
+from preflight import Reply, Serve, shrink
 
 from .._counts import counts_hold
 from .._support import UNHEARD, is_refusal
@@ -82,27 +82,28 @@ class Trials:
             raise ServeFailed
 
     async def simplest(self, forms: list[Form], shows: Shows) -> Form:
-        """The plainest form that still shows what the first of `forms` does."""
-        form = forms[0]
-        common = [value for value in form.special if all(each.has([value]) for each in forms)]
-        guesses = (each for each in simplest_forms(*common) if form.has(each.special))
-        guess = next(guesses, form)
-        if guess != form and self.left > 0 and await shows(guess):
-            form = guess
-        kept = set()
-        while self.left > 0 and (open_ := [v for v in reversed(form.essential) if v not in kept]):
-            if await shows(form.without(open_[0])):
-                form = form.without(open_[0])
-            else:
-                kept.add(open_[0])
-        for value in (each for each in form.special if each.like):
-            simpler = form.with_(SPACE[value.dimension][value.like or ""])
-            if not simpler.unmet and self.left > 0 and await shows(simpler):
-                form = simpler
-        return form
+        """Return the plainest form that still shows what the first of `forms` does."""
+        common = [value for value in forms[0].special if all(f.has([value]) for f in forms)]
+        guess = next((f for f in simplest_forms(*common) if forms[0].has(f.special)), forms[0])
+
+        def steps(form: Form) -> Iterator[tuple[str, Form]]:
+            if self.left <= 0:
+                return
+            if guess != forms[0]:
+                yield "guess", guess
+            for value in reversed(form.essential):
+                yield f"drop {value.dimension}", form.without(value)
+            for value in form.special:
+                if (
+                    value.like
+                    and not (plain := form.with_(SPACE[value.dimension][value.like])).unmet
+                ):
+                    yield f"simplify {value.dimension}", plain
+
+        return await shrink(forms[0], steps, shows)
 
     async def conditions(self, form: Form, shows: Shows) -> str:
-        """The end of a message, for a form that `simplest` gave."""
+        """Return the end of a finding's message, for a form that `simplest` returned."""
         said = spoken(form.essential)
         if form.is_("stream", "off") and self.left > 0:
             streamed = form.with_(SPACE["stream"]["on"])

@@ -11,7 +11,7 @@ from ..evidence.lifecycle import lifecycle
 from ..evidence.replay import Replay
 from ..evidence.run import Run
 from ..gate.plugins import load_plugins
-from ..replay.reach import tier_for
+from ..replay.credentials import tier_for
 from ..replay.replayer import Replayer
 from ..replay.shrink import MOST_REQUESTS
 from ..replay.source import open_source

@@ -1,6 +1,7 @@
 """Is it worse? The drop in accuracy on paired samples, and the rule that judges it."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
@@ -15,7 +16,7 @@ _FALSE_PASS = 0.025
 _FALSE_PASS_SEQUENTIAL = 0.005
 # Shares of the wealth to bet on each sample. The bold ones win where answers seldom differ.
 _STAKES = (0.03, 0.1, 0.25, 0.45, 0.65, 0.8, 0.9, 0.97)
-_HALVINGS = 24
+_STEPS = 2**24
 _MOST_GROWTH = 300
 
 
@@ -78,12 +79,10 @@ class Rule:
 
 
 def _least(is_ruled_out: Callable[[float], bool], above: float) -> float:
-    low, high = above, 1.0
-    for _ in range(_HALVINGS):
-        if (middle := (low + high) / 2) >= 1:
-            break
-        low, high = (low, middle) if is_ruled_out(middle) else (middle, high)
-    return high
+    if (step := (1 - above) / _STEPS) <= 0:
+        return 1
+    index = bisect_left(range(_STEPS), True, lo=1, key=lambda i: is_ruled_out(above + i * step))
+    return min(1, above + index * step)
 
 
 def _score(tally: Tally, drop: float) -> float:

@@ -1,4 +1,4 @@
-"""Run checks again, for the failures that no one reply can settle."""
+"""Run checks again, for the failures that a single reply can't show."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class Recheck:
     outcome: Outcome
     detail: str
     runs: int = 0
-    # The one that decided; for a pass, that with the run's seed.
+    # This run decided the outcome. For a pass, it is the run with the original seed.
     run: Run | None = None
 
 
@@ -42,7 +42,7 @@ class Checks:
         store: Store,
         tell: Callable[[str], None],
     ) -> None:
-        """`store` is the replay's own: these runs must never pass for a tier's evidence."""
+        """`store` is the replay's own, so that these runs never count as a tier's evidence."""
         self._run = stored.run
         self._is_a_replica = stored.replica is not None
         self._config = config
@@ -75,14 +75,14 @@ class Checks:
         return Recheck("fixed", f"{', '.join(plan.names)} passed {count} times", count, runs[0])
 
     def is_stressful(self, failure: StoredFailure) -> bool:
-        """Whether trying the failure again takes load, or might take the serve down."""
+        """Return whether reproducing the failure needs load, or might crash the serve."""
         result, found = failure.result, failure.finding
         check = load_plugins(self._config.sections.plugins).checks.get(check_of(result.name))
         needs_load = result.alone == "pass" and not result.gentle
         return bool(found.part or needs_load or found.code in _CRASHES or (check and check.heavy))
 
     def has_pass_rate(self, failure: StoredFailure) -> bool:
-        """Such a case may miss now and then, so only its check can judge it."""
+        """Return whether the case is allowed some misses, so that only its check can judge it."""
         if failure.finding.code != "case-failed":
             return False
         names = {each.sample.case for each in failure.requests if each.sample}
@@ -90,7 +90,7 @@ class Checks:
         return is_same and any(c.name in names and c.pass_rate < 1 for c in self._tier.read_cases())
 
     def _plan(self, failure: StoredFailure) -> Plan:
-        """With the checks that ran beside it, where it may have needed them."""
+        """Plan the failed check, with the run's other checks if the failure may need them."""
         name, run = failure.result.name, self._run
         with_others = name not in run.checks or failure.result.alone == "pass"
         ran = [each.name for each in run.results if each.status != "skipped"]
@@ -118,7 +118,7 @@ class Checks:
     def _against(
         self, failure: StoredFailure, again: Run, count: int
     ) -> tuple[Outcome, str] | None:
-        """None where the check passed, on a serve that outlived it."""
+        """Return the outcome that a rerun shows, or None if it passed and the serve survived."""
         name = failure.result.name
         others = set(again.checks) - {name} if name in self._run.checks else set()
         concerned = [result for result in again.results if result.name not in others]
@@ -134,7 +134,7 @@ class Checks:
         return None
 
     def _asks_less(self, failure: StoredFailure, plan: Plan, again: Run) -> str | None:
-        """Why a pass may not have tested what failed."""
+        """Return the reason, if any, why a pass may not have tested what failed."""
         then, now = self._run.tier_settings, demands_of(plan.tier)
         name = failure.result.name
         steps = [s for s in plan.steps if s.name == name or name not in self._run.checks]

@@ -1,4 +1,7 @@
-"""Named ways to make a request simpler. None takes away the question, or what answers it."""
+"""Named ways to simplify a request without removing its question or the facts that answer it.
+
+They edit the request in chat's fields, and the protocol converts the result to the API's body.
+"""
 
 import json
 import re
@@ -7,252 +10,262 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from ..config.cases import Expectation
+from ..generate.json_paths import at, walk, with_value, without
 from ..prompts.plant import PLANTED_NUMBER
-from ..wire import outline
-from ..wire.outline import Place
 from ..wire.protocols import PROTOCOLS
-from ..wire.untrusted import Json, as_dict, dumps
+from ..wire.request import Request, Turn
+from ..wire.untrusted import Json, as_dict, as_dicts, dumps
 from .grading import Probe
 
 T = TypeVar("T")
 
+LONG_PROMPT = "with a long prompt"
 _SENTENCE = re.compile(r"(?s).{1,240}?(?:[.!?]\s+|\n+|\Z)|.{1,240}\s|.{1,240}")
 _SHORT_TEXT = 400
-_LISTS = ("input", "documents")
+_INPUT_LISTS = ("input", "documents")
+# These fields are never removed as optional parameters.
 STRUCTURE = {
-    *("model", "stream", "stream_options", "tools", "prompt", "query"),
-    *(*_LISTS, *outline.CONVERSATION, *outline.CAPS),
+    *("model", "stream", "stream_options", "messages", "tools", "query", *_INPUT_LISTS),
+    *("max_tokens", "max_completion_tokens"),
 }
-_DEMANDS = {"tool_choice", "system", "instructions", *outline.FORMAT}
+_TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls")
 _ANNOTATIONS = ("description", "title", "default", "examples", "$schema")
-_KEYWORDS = (
+_CONSTRAINTS = (
     *("strict", "additionalProperties", "pattern", "format", "enum", "const", "minimum"),
     *("maximum", "minLength", "maxLength", "minItems", "maxItems", "anyOf", "oneOf", "allOf"),
 )
-_NAMES_ITS_KEYS = ("properties", "$defs", "definitions")
-_MARKS = {"-": "a hyphen", ".": "a dot"}
+# The keys under these are the user's names, not schema keywords.
+_NAME_MAPS = ("properties", "$defs", "definitions")
 
 
 @dataclass(frozen=True)
 class Reduction:
-    # Ends "it fails only ...", where the reduced request works.
+    # If the reduced request works, this completes the sentence "It fails only ...".
     condition: str
     probe: Probe
-    # False for a request that is only tried to learn what matters.
+    # This is False for a request that is sent only to learn what the failure depends on.
     is_simpler: bool = True
 
 
-@dataclass(frozen=True)
 class Reducer:
-    """`by_answer`: a wrong answer is the only sign, and taking anything away may cause one."""
+    def __init__(self, probe: Probe, *, by_answer: bool, is_a_case: bool, is_refused: bool) -> None:
+        """`by_answer` means that the only fault is a wrong answer, which any cut might cause."""
+        self._probe, self._by_answer, self._is_refused = probe, by_answer, is_refused
+        # In a user's own case, the answer may depend on any sentence.
+        self._keeps_context = by_answer and is_a_case
+        self._wants_json = bool(probe.expected and probe.expected.json_schema is not None)
+        self._protocol = PROTOCOLS[probe.api]
+        self._request = request = self._protocol.request(probe.body)
+        self._fields = request.fields
+        self._texts = [
+            (path, text)
+            for path, text in walk(request.messages, ("messages",))
+            if isinstance(text, str) and path[-1] in ("content", "text")
+        ]
+        asked = (index for index, turn in enumerate(request.turns) if turn.role == "user")
+        self._question = max(asked, default=None)
+        self._needed = self._needed_values()
 
-    by_answer: bool
-    # A user wrote it, so any sentence may be what the answer needs.
-    is_a_case: bool
-    # No reply came, so none has to be right.
-    is_refused: bool
-
-    def reductions(self, probe: Probe) -> Iterator[Reduction]:
-        """Those that may save most come first."""
-        if not PROTOCOLS[probe.api].generates:
-            yield from (*_fewer_inputs(probe), *self._fields(probe))
+    def reductions(self) -> Iterator[Reduction]:
+        """Yield the reductions, starting with those that may save the most."""
+        if (rewritten := self._with(self._fields)) != self._probe:
+            # Test the conversion alone first, so that its effect is not blamed on a reduction.
+            yield Reduction("with its body written in this way", rewritten)
             return
-        needed = _needed(probe)
-        # An answer that the prompt does not spell out may rest on any part of it.
-        if not self.by_answer or self._answer_is_in_sight(probe):
-            prose = [*self._turns(probe, needed), *self._texts(probe, needed)]
-        else:
-            prose = []
-        for each in (
-            *prose,
-            *self._tools(probe, needed),
-            *self._fields(probe),
-            *self._spellings(probe),
-            *self._schemas(probe, needed),
-        ):
-            sent = dumps(each.probe.body)
-            if each.probe.expected != probe.expected or all(_is_in(sent, v) for v in needed):
-                yield each
-        if self.is_refused:
-            yield from self._without_the_task(probe)
+        if not self._protocol.generates:
+            yield from (*self._fewer_inputs(), *self._fewer_fields())
+            return
+        kinds = [self._fewer_tools, self._fewer_fields, self._plainer_spellings, self._schemas]
+        # An answer that the prompt does not spell out may depend on any part of it.
+        if not self._by_answer or self._prompt_holds_answer():
+            kinds = [self._fewer_turns, self._shorter_texts, *kinds]
+        for reduction in (reduction for kind in kinds for reduction in kind()):
+            probe, sent = reduction.probe, dumps(reduction.probe.body)
+            is_renamed = probe.expected != self._probe.expected
+            if probe != self._probe and (is_renamed or all(_is_in(sent, v) for v in self._needed)):
+                yield reduction
+        if self._is_refused:
+            yield from self._without_the_task()
 
-    def _answer_is_in_sight(self, probe: Probe) -> bool:
-        expected, sent = probe.expected, dumps(probe.body)
+    def _with(self, fields: Json) -> Probe:
+        return replace(self._probe, body=self._protocol.body(Request(fields)))
+
+    def _without(self, keys: Sequence[str]) -> Probe:
+        return self._with({key: value for key, value in self._fields.items() if key not in keys})
+
+    def _without_fields(self, keys: Sequence[str]) -> Reduction:
+        """The condition names the fields as the API's own body does."""
+        probe = self._without(keys)
+        changed = [key for key, value in self._probe.body.items() if probe.body.get(key) != value]
+        return Reduction(f"with {' or '.join(changed or keys)}", probe)
+
+    def _needed_values(self) -> list[str]:
+        """Return the parts of the expected answer that the request holds, or planted numbers."""
+        if (expected := self._probe.expected) is None:
+            return PLANTED_NUMBER.findall(" ".join(text for _, text in self._texts))[-12:]
+        calls = filter(None, [expected.tool_call, *expected.calls])
+        wanted = [*_values(expected), *(key for call in calls for key in call.arguments)]
+        sent = dumps(self._probe.body)
+        return [value for value in wanted if _is_in(sent, value)]
+
+    def _holds_needed(self, text: str) -> bool:
+        return any(value in text or _is_in(text, value) for value in self._needed)
+
+    def _prompt_holds_answer(self) -> bool:
+        expected = self._probe.expected
         if expected is None or expected.regex or expected.not_contains:
             return False
-        return all(_is_in(sent, value) for value in _values(expected))
+        return set(_values(expected)) <= set(self._needed)
 
-    def _turns(self, probe: Probe, needed: list[str]) -> Iterator[Reduction]:
-        turns, question = outline.turns(probe.body), outline.question(probe.body)
+    def _fewer_inputs(self) -> Iterator[Reduction]:
+        for key in (key for key in _INPUT_LISTS if isinstance(self._fields.get(key), list)):
+            paths = [(key, index) for index in range(len(self._fields[key]))]
+            for group in (group for group in _groups(paths) if len(group) < len(paths)):
+                fewer = without(self._fields, *group)
+                yield Reduction("with all of these inputs", self._with(fewer))
+
+    def _fewer_turns(self) -> Iterator[Reduction]:
+        if self._keeps_context:
+            return
+        turns = self._request.turns
         spare = [
-            (place, turn)
-            for place, turn in turns[:-1]
-            if place != question and not (self.by_answer and _holds(dumps(turn), needed))
+            index
+            for index, message in enumerate(self._request.messages[:-1])
+            if index != self._question
+            and not (self._by_answer and self._holds_needed(dumps(message)))
         ]
-        for group in () if self.by_answer and self.is_a_case else _groups(spare, pairs=True):
-            body = outline.without(probe.body, *(place for place, _ in group))
-            if not _has_orphan(body):
-                kinds = {_kind_of(turn) for _, turn in group}
+        # A call goes together with its result, and chat templates need the roles to alternate.
+        pairs = [spare[start : start + 2] for start in range(len(spare) - 1)]
+        for group in [*_groups(spare), *pairs]:
+            kept = [turn for index, turn in enumerate(turns) if index not in group]
+            calls = {call.id for turn in kept for call in turn.calls}
+            if calls == {turn.call_id for turn in kept if turn.call_id}:
+                kinds = {_kind_of(turns[index]) for index in group}
                 what = kinds.pop() if len(kinds) == 1 else "earlier turns"
-                yield Reduction(f"with {what}", replace(probe, body=body))
+                fewer = without(self._fields, *(("messages", index) for index in group))
+                yield Reduction(f"with {what}", self._with(fewer))
 
-    def _texts(self, probe: Probe, needed: list[str]) -> Iterator[Reduction]:
-        question = outline.question(probe.body)
-        for place, text in sorted(outline.texts(probe.body), key=lambda each: -len(each[1])):
-            asks = place[: len(question)] == question
-            if len(text) <= _SHORT_TEXT and (asks or self.by_answer):
+    def _shorter_texts(self) -> Iterator[Reduction]:
+        for path, text in sorted(self._texts, key=lambda found: -len(found[1])):
+            is_question, is_long = path[1] == self._question, len(text) > _SHORT_TEXT
+            if not is_long and (is_question or self._by_answer):
                 continue
             sentences = _SENTENCE.findall(text)
-            kept = {0, *(i for i, each in enumerate(sentences) if _holds(each, needed))}
-            if asks:
+            kept = {0, *(i for i, sentence in enumerate(sentences) if self._holds_needed(sentence))}
+            if is_question:
                 kept |= _question_in(text, sentences)
-            spare = [index for index in range(len(sentences)) if index not in kept]
-            for group in _ends(spare):
-                gone = set(group)
-                shorter = "".join(each for i, each in enumerate(sentences) if i not in gone)
-                body = outline.with_value(probe.body, place, shorter)
-                what = "a long prompt" if len(text) > _SHORT_TEXT else "all of its text"
-                yield Reduction(f"with {what}", replace(probe, body=body))
+            for gone in map(set, _ends([i for i in range(len(sentences)) if i not in kept])):
+                shorter = "".join(part for i, part in enumerate(sentences) if i not in gone)
+                probe = self._with(with_value(self._fields, path, shorter))
+                yield Reduction(LONG_PROMPT if is_long else "with all of its text", probe)
 
-    def _tools(self, probe: Probe, needed: list[str]) -> Iterator[Reduction]:
-        tools = outline.tools(probe.body)
-        rest = dumps({key: value for key, value in probe.body.items() if key != "tools"})
-        spare = [place for place, name in tools if name not in needed and name not in rest]
+    def _fewer_tools(self) -> Iterator[Reduction]:
+        names, rest = self._request.tool_names, dumps(self._fields | {"tools": None})
+        spare = [i for i, name in enumerate(names) if name not in self._needed and name not in rest]
         for group in _groups(spare):
-            if len(group) < len(tools):
-                body = outline.without(probe.body, *group)
-                named = f"the tool {dict(tools)[group[0]]}" if len(group) == 1 else "several tools"
-                yield Reduction(f"with {named}", replace(probe, body=body))
+            if len(group) == len(names):
+                yield Reduction("with tools", self._without(_TOOL_FIELDS))
             else:
-                yield Reduction("with tools", replace(probe, body=_without_tools(probe.body)))
+                what = f"the tool {names[group[0]]}" if len(group) == 1 else "several tools"
+                fewer = without(self._fields, *(("tools", index) for index in group))
+                yield Reduction(f"with {what}", self._with(fewer))
 
-    def _fields(self, probe: Probe) -> Iterator[Reduction]:
-        body = probe.body
-        wants_json = probe.expected is not None and probe.expected.json_schema is not None
-
-        def is_spare(key: str) -> bool:
-            if key in STRUCTURE or (key, body[key]) == ("temperature", 0):
+    def _fewer_fields(self) -> Iterator[Reduction]:
+        def is_spare(key: str, value: object) -> bool:
+            if key in STRUCTURE or (key, value) == ("temperature", 0):
                 return False
-            if key in outline.FORMAT and wants_json:
+            if key == "response_format" and self._wants_json:
                 return False
             # An engine's own field may be what forces the answer.
-            may_force = key in _DEMANDS or key == "stop" or isinstance(body[key], dict | list)
-            return not (self.by_answer and may_force) or body[key] == "auto"
+            may_force = key in ("tool_choice", "stop") or isinstance(value, dict | list)
+            return not (self._by_answer and may_force) or value == "auto"
 
-        for group in _groups([key for key in body if is_spare(key)]):
-            fewer = outline.without(body, *((key,) for key in group))
-            yield Reduction(f"with {' or '.join(group)}", replace(probe, body=fewer))
+        spare = [key for key, value in self._fields.items() if is_spare(key, value)]
+        return map(self._without_fields, _groups(spare))
 
-    def _spellings(self, probe: Probe) -> Iterator[Reduction]:
-        body, stream = probe.body, bool(probe.body.get("stream"))
-        other = replace(probe, body=outline.streamed(body, probe.api, not stream))
+    def _plainer_spellings(self) -> Iterator[Reduction]:
+        request, stream = self._request, self._request.stream
+        options = None if stream else {"include_usage": True}
+        other = self._with(
+            request.with_fields({"stream": not stream, "stream_options": options}).fields
+        )
         yield Reduction("when streamed" if stream else "when not streamed", other, stream)
-        for place, text in outline.text_parts(body):
-            plain = outline.with_value(body, place, text)
-            yield Reduction("with content as a list of parts", replace(probe, body=plain))
-        for place, turn in outline.turns(body):
-            if turn.get("role") == "developer":
-                plain = outline.with_value(body, (*place, "role"), "system")
-                yield Reduction("with the role developer", replace(probe, body=plain))
-        names = [name for _, name in outline.tools(body)]
-        for name in names:
+        for index, message in enumerate(request.messages):
+            texts = [part.get("text") for part in as_dicts(message.get("content"))]
+            if texts and all(isinstance(text, str) for text in texts):
+                joined = "\n".join(map(str, texts))
+                plain = with_value(self._fields, ("messages", index, "content"), joined)
+                yield Reduction("with content as a list of parts", self._with(plain))
+            if message.get("role") == "developer":
+                plain = with_value(self._fields, ("messages", index, "role"), "system")
+                yield Reduction("with the role developer", self._with(plain))
+        for name in request.tool_names:
             for what, plain_name in _plainer_names(name):
-                if plain_name not in names:
-                    yield Reduction(f"with {what}", _renamed(probe, name, plain_name))
+                if plain_name not in request.tool_names:
+                    yield Reduction(f"with {what}", _renamed(self._probe, name, plain_name))
 
-    def _schemas(self, probe: Probe, needed: list[str]) -> Iterator[Reduction]:
-        body = probe.body
-        # A format that is expected back has to stay as it is, but for its annotations.
-        is_free = not self.by_answer and not (probe.expected and probe.expected.json_schema)
-        held = {key: body[key] for key in ("tools", *outline.FORMAT) if key in body}
-        places = [
-            (place, value)
-            for place, value in outline.walk(held)
-            if len(place) > 2 and place[-2] not in _NAMES_ITS_KEYS
+    def _schemas(self) -> Iterator[Reduction]:
+        if self._keeps_context:
+            return
+        # If the schema decides whether the answer is right, only its annotations may go.
+        is_free = not (self._by_answer or self._wants_json)
+        nodes = [
+            (path, value)
+            for key in ("tools", "response_format")
+            for path, value in walk(self._fields.get(key), (key,))
+            if len(path) > 2 and path[-2] not in _NAME_MAPS
         ]
-        keywords = [*_ANNOTATIONS, *(_KEYWORDS if is_free else ())]
-        for keyword in () if self.by_answer and self.is_a_case else keywords:
-            found = [place for place, _ in places if place[-1] == keyword]
-            outermost = [p for p in found if not any(p[: len(o)] == o != p for o in found)]
-            if outermost:
-                plain = replace(probe, body=outline.without(body, *outermost))
-                yield Reduction(f"with {keyword!r} in a schema", plain)
-        for place, value in places if is_free else ():
-            if place[-1] == "properties":
-                spare = [name for name in as_dict(value) if name not in needed]
-                for group in _groups(spare):
-                    plain = replace(probe, body=_without_properties(body, place, group))
-                    yield Reduction(f"with the property {' or '.join(group[:3])}", plain)
+        for keyword in _ANNOTATIONS + _CONSTRAINTS if is_free else _ANNOTATIONS:
+            if found := [path for path, _ in nodes if path[-1] == keyword]:
+                plain = without(self._fields, *found)
+                yield Reduction(f"with {keyword!r} in a schema", self._with(plain))
+        for path, value in (node for node in nodes if is_free and node[0][-1] == "properties"):
+            for group in _groups([name for name in as_dict(value) if name not in self._needed]):
+                fewer = without(self._fields, *((*path, name) for name in group))
+                if isinstance((schema := at(fewer, path[:-1])).get("required"), list):
+                    schema["required"] = [name for name in schema["required"] if name not in group]
+                yield Reduction(f"with the property {' or '.join(group[:3])}", self._with(fewer))
 
-    def _without_the_task(self, probe: Probe) -> Iterator[Reduction]:
-        ungraded = replace(probe, expected=None)
-        if probe.body.get("tools"):
-            yield Reduction("with tools", replace(ungraded, body=_without_tools(probe.body)), False)
-        for key in (key for key in outline.FORMAT if key in probe.body):
-            body = outline.without(probe.body, (key,))
-            yield Reduction(f"with {key}", replace(ungraded, body=body), False)
-
-
-def _fewer_inputs(probe: Probe) -> Iterator[Reduction]:
-    """Of embeddings or rerank."""
-    for key in (key for key in _LISTS if isinstance(probe.body.get(key), list)):
-        places = [(key, index) for index in range(len(probe.body[key]))]
-        for group in (each for each in _groups(places) if len(each) < len(places)):
-            fewer = outline.without(probe.body, *group)
-            yield Reduction("with all of these inputs", replace(probe, body=fewer))
+    def _without_the_task(self) -> Iterator[Reduction]:
+        """A refused request has no answer to keep right, so its tools or format can be removed."""
+        for key, reduction in {
+            "tools": Reduction("with tools", self._without(_TOOL_FIELDS)),
+            "response_format": self._without_fields(["response_format"]),
+        }.items():
+            if self._fields.get(key):
+                yield Reduction(reduction.condition, replace(reduction.probe, expected=None), False)
 
 
 def _ends(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    """All, then the last and the first half, quarter and so on: a long text has too many parts."""
+    """Yield all the items, then the last and the first half, quarter and so on."""
     for size in dict.fromkeys(-(-len(items) // parts) for parts in (1, 2, 4, 8, 16) if items):
         yield items[-size:]
         yield items[:size]
 
 
-def _groups(items: Sequence[T], pairs: bool = False) -> Iterator[Sequence[T]]:
-    """All, then halves, and so on down to each by itself."""
-    parts = 1
-    while items:
-        size = -(-len(items) // parts)
+def _groups(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Yield all the items, then each half, and so on down to single items."""
+    size = len(items)
+    while size:
         yield from (items[start : start + size] for start in range(0, len(items), size))
-        if size == 1:
-            break
-        parts *= 2
-    # A call goes with its result, and templates want turns to alternate.
-    if pairs:
-        yield from (items[start : start + 2] for start in range(len(items) - 1))
+        size = (size + 1) // 2 if size > 1 else 0
 
 
 def _values(expected: Expectation) -> list[str]:
-    calls = [*filter(None, [expected.tool_call]), *expected.calls]
-    leaves = (value for call in calls for _, value in outline.walk(call.arguments))
+    calls = [*filter(None, [expected.tool_call, *expected.calls])]
+    leaves = (value for call in calls for _, value in walk(call.arguments))
     plain = (v for v in leaves if isinstance(v, str | int | float) and not isinstance(v, bool))
     return [*expected.contains, *(call.name for call in calls), *map(str, plain)]
 
 
-def _needed(probe: Probe) -> list[str]:
-    """What the request holds of the expected answer; with no expectation, any planted number."""
-    sent, expected = dumps(probe.body), probe.expected
-    if expected is None:
-        said = " ".join(text for _, text in outline.texts(probe.body))
-        return PLANTED_NUMBER.findall(said)[-12:]
-    calls = [*filter(None, [expected.tool_call]), *expected.calls]
-    wanted = [*_values(expected), *(key for call in calls for key in call.arguments)]
-    return [value for value in wanted if _is_in(sent, value)]
-
-
 def _is_in(sent: str, value: str) -> bool:
-    """As text, or within JSON that the text holds."""
+    """Return whether a JSON text holds the value, directly or inside an embedded JSON string."""
     once = dumps(value)[1:-1]
     return once in sent or dumps(once)[1:-1] in sent
 
 
-def _holds(text: str, needed: list[str]) -> bool:
-    return any(value in text or _is_in(text, value) for value in needed)
-
-
 def _question_in(text: str, sentences: list[str]) -> set[int]:
-    """The last paragraph, or the end of a long one; and whatever else asks."""
+    """Return the indexes of the sentences that end the text or have a question mark."""
     start, offset, kept = max(text.rstrip().rfind("\n\n") + 2, len(text) - _SHORT_TEXT), 0, set()
     for index, sentence in enumerate(sentences):
         offset += len(sentence)
@@ -261,50 +274,24 @@ def _question_in(text: str, sentences: list[str]) -> set[int]:
     return kept
 
 
-def _kind_of(turn: Json) -> str:
-    role = str(turn.get("role", "tool"))
-    if role == "tool" or any(outline.call_ids(turn)):
+def _kind_of(turn: Turn) -> str:
+    if turn.calls or turn.role == "tool":
         return "an earlier tool call"
-    return f"a {role} message" if role in ("system", "developer") else "earlier turns"
-
-
-def _has_orphan(body: Json) -> bool:
-    """A call without its result, or a result without its call."""
-    calls, results = set[str](), set[str]()
-    for _, turn in outline.turns(body):
-        made, answered = outline.call_ids(turn)
-        calls, results = calls | made, results | answered
-    return calls != results
-
-
-def _without_tools(body: Json) -> Json:
-    return {
-        k: v for k, v in body.items() if k not in ("tools", "tool_choice", "parallel_tool_calls")
-    }
-
-
-def _without_properties(body: Json, place: Place, names: Sequence[str]) -> Json:
-    fewer = outline.without(body, *((*place, name) for name in names))
-    schema = outline.at(fewer, place[:-1])
-    if isinstance(schema.get("required"), list):
-        schema["required"] = [name for name in schema["required"] if name not in names]
-    return fewer
+    return f"a {turn.role} message" if turn.role in ("system", "developer") else "earlier turns"
 
 
 def _plainer_names(name: str) -> Iterator[tuple[str, str]]:
-    for mark, spoken in _MARKS.items():
+    for mark, spoken in {"-": "a hyphen", ".": "a dot", "__": "two underscores"}.items():
         if mark in name:
             yield f"{spoken} in the tool's name", name.replace(mark, "_")
     if name != name.lower():
         yield "a capital in the tool's name", name.lower()
-    if "__" in name:
-        yield "two underscores in the tool's name", name.replace("__", "_")
     if len(name) > 32:
         yield "a long name for the tool", name[-24:].lstrip("_-.0123456789")
 
 
 def _renamed(probe: Probe, old: str, new: str) -> Probe:
-    """Wherever it stands: in the tools, the prompt, earlier calls and the expectation."""
+    """Rename a tool in its definition, the prompt, earlier calls and the expectation."""
     whole = re.compile(rf"(?<![\w-]){re.escape(old)}(?![\w-])")
 
     def rename(value: Any) -> Any:

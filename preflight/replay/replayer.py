@@ -1,4 +1,4 @@
-"""One replay, from finding each serve to the verdict."""
+"""Run one replay, from finding each serve to the verdict."""
 
 from collections.abc import Callable, Mapping
 from itertools import count
@@ -15,7 +15,7 @@ from ..evidence.replay import VERDICTS, Replay
 from ..evidence.store import Store
 from ..gate.recorder import Recorder
 from ..wire.target import UnreachableError, out_of_time
-from .reach import tiers_of_replicas, with_model
+from .credentials import tiers_of_replicas, with_model
 from .serve import ServeReplay
 from .source import Source
 from .stored import StoredFailure
@@ -102,7 +102,7 @@ class Replayer:
             advise(self.result.findings[-1:], tier.given)
 
     def _to_report(self) -> list[tuple[ServeReplay, StoredFailure]]:
-        """One failure for each cause: of those that are still there, or else of the undecided."""
+        """Pick one failure for each cause that still fails, or else for each undecided cause."""
         chosen: dict[str, tuple[ServeReplay, StoredFailure]] = {}
         for outcome in ("still-failing", "cannot-tell"):
             for serve in () if chosen else self._serves:

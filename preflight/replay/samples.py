@@ -1,4 +1,4 @@
-"""Send a failure's own requests again: alone, as often as its rate needs, and under its load."""
+"""Resend a failure's requests, alone and under the original load, to see if it is still there."""
 
 import math
 from collections import defaultdict
@@ -12,10 +12,10 @@ from .sending import Resender, Try
 from .stored import StoredFailure, StoredRequest, StoredRun, most_at_once
 
 _FEWEST_TRIES, _TRIES_FOR_A_RATE, _MOST_TRIES = 3, 20, 60
-# Of prompts, for the repeats of one failure: about 400,000 tokens.
+# The repeats of one failure may send this much, which is about 400,000 tokens.
 _MOST_BYTES = 1_600_000
 _LOAD_ROUNDS = 5
-# How often a fault that is still there may go unseen, and the normal quantile that goes with it.
+# These are the accepted chance of missing a fault that is still there, and its normal quantile.
 _RISK, _Z = 0.05, 1.96
 
 Tried = tuple[StoredRequest, Try]
@@ -39,7 +39,7 @@ class Tally:
 
 
 class Samples:
-    """Failures often share requests, so what came of each is kept and counts for all of them."""
+    """Failures often share requests, so each reply is kept and counts for all of them."""
 
     def __init__(self, resender: Resender, stored: StoredRun) -> None:
         self._resender = resender
@@ -59,7 +59,7 @@ class Samples:
         if needs_load and not any(one.faults for _, one in tally.alone):
             await self._send_under_load(failure, requests, tally)
             is_there = tally.showing(tally.loaded)
-            # Enough to say that it takes the load, or else that it is gone.
+            # Send enough to show that the fault needs load, or else that it is gone.
             enough = min(to_clear, _TRIES_FOR_A_RATE) if is_there else to_clear
             await self._send_alone(requests, tally, enough)
         if tally.showing(tally.alone):
@@ -84,11 +84,11 @@ class Samples:
             tally.alone.append((request, one))
 
     def _tries_to_clear(self, failure: StoredFailure) -> int:
-        """Enough to meet the fault again, at the lowest rate that the run leaves likely."""
+        """Return how many tries would reproduce the fault at its lowest plausible rate."""
         own = [e for e in self._stored.run.observations if e.check == failure.result.name]
         failed = len(failure.requests)
         total = max(failed, sum(not each.alone for each in own))
-        # The lower end of Wilson's interval.
+        # The rate is the lower end of Wilson's interval.
         spread = _Z * math.sqrt(failed * (total - failed) / total + _Z**2 / 4)
         rate = (failed + _Z**2 / 2 - spread) / (total + _Z**2)
         return min(_MOST_TRIES, math.ceil(math.log(_RISK) / math.log(1 - rate)))
@@ -102,7 +102,7 @@ class Samples:
         if (at_once := most_at_once(load)) == 1:
             return
         tally.at_once, slots = at_once, anyio.Semaphore(at_once)
-        # A fault of load may pick another victim each time.
+        # Under load, a different request may fail each time.
         peers = [
             each
             for each in load

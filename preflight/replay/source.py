@@ -15,7 +15,13 @@ from ..gate.diagnosis import diagnose
 from .reductions import STRUCTURE
 from .stored import StoredRun
 
-_THINKING_FIELDS = ("thinking", "reasoning", "reasoning_effort")
+_SET_BY_US = STRUCTURE | {
+    "prompt",
+    "max_output_tokens",
+    "thinking",
+    "reasoning",
+    "reasoning_effort",
+}
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Source:
             key: value
             for request in first
             for key, value in request.probe.body.items()
-            if key not in STRUCTURE and key not in _THINKING_FIELDS
+            if key not in _SET_BY_US
         }
 
     @property

@@ -28,10 +28,26 @@ def tool(name):
     return {"type": "function", "function": {"name": name, "parameters": schema}}
 
 
-def test_a_body_in_another_apis_words_is_shrunk_too(failed, replay):
-    site = failed("tools", "tool-markup-leak", tier='tool_batch = 2\napi = "responses"')
+@pytest.mark.parametrize(("api", "turns"), [("responses", "input"), ("messages", "messages")])
+def test_a_request_is_shrunk_and_reported_in_its_own_apis_body(failed, replay, api, turns):
+    call = {"id": "c1", "type": "function", "function": {"name": "other", "arguments": "{}"}}
+    history = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Nice day."},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": "Sunny."},
+    ]
+    ask = 'Call get_item with exactly these arguments:\n{"id": "481516"}'
+    tier = case(
+        messages=[*history, {"role": "user", "content": ask}],
+        tools=[tool("other"), tool("get_item")],
+        expect={"tool_call": {"name": "get_item"}},
+    )
+    site = failed("cases", "tool-markup-leak", tier=f'{tier}\napi = "{api}"')
     example = replay(site.run, "--shrink").failures[0]["example"]
-    assert (example["path"], len(example["body"]["input"])) == ("/responses", 1)
+    body = example["body"]
+    assert (example["path"], body[turns]) == (f"/{api}", [{"role": "user", "content": ask}])
+    assert ([tool["name"] for tool in body["tools"]], "system" in body) == (["get_item"], False)
 
 
 def test_a_long_request_becomes_a_short_one_and_names_what_matters(failed, replay, monkeypatch):

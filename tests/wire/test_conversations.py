@@ -6,8 +6,8 @@ import random
 import pytest
 
 from preflight.config.secrets import Redactor
+from preflight.generate import json_paths
 from preflight.grade.rules import scan
-from preflight.wire import outline
 from preflight.wire.exchange import Exchange
 from preflight.wire.protocols import PROTOCOLS
 from preflight.wire.reply import Reply
@@ -208,9 +208,9 @@ def test_an_agents_body_is_written_back_as_it_was(api):
 @pytest.mark.parametrize("api", AGENT_BODIES)
 def test_no_value_in_a_body_makes_a_conversion_raise(api):
     body = AGENT_BODIES[api]
-    for place, _ in list(outline.walk(body))[1:]:
+    for place, _ in list(json_paths.walk(body))[1:]:
         for value in (None, 1, "", ["a"], [{}], {"type": []}):
-            request = PROTOCOLS[api].request(outline.with_value(body, place, value))
+            request = PROTOCOLS[api].request(json_paths.with_value(body, place, value))
             assert all(isinstance(PROTOCOLS[other].body(request), dict) for other in APIS)
 
 

@@ -60,8 +60,9 @@ class Completions(Protocol):
         body["prompt"] = "\n\n".join(turn.text for turn in request.turns)
         body["max_tokens"] = request.max_tokens
         body |= {key: request.fields.get(key) for key in ("stream_options", "response_format")}
+        top = body.pop("top_logprobs", 1)
         if body.get("logprobs") is True:
-            body["logprobs"] = body.pop("top_logprobs", 1)
+            body["logprobs"] = top
         return given(body)
 
     def request(self, body: Json) -> Request:
@@ -73,7 +74,7 @@ class Completions(Protocol):
                 "prompt": None,
                 "messages": [Turn("user", text).message for text in texts],
                 # Each prompt of a list gets its own choices.
-                "n": (as_count(body.get("n")) or 1) * max(1, len(texts)),
+                "n": (as_count(body.get("n")) or 1) * len(texts) if texts[1:] else body.get("n"),
                 "top_logprobs": as_count(body.get("logprobs")),
             }
         )

@@ -1,4 +1,4 @@
-"""Which serve a run is replayed on, and on what terms. A stored file never earns a secret."""
+"""Choose the serve for a replay. Never send credentials to a URL that only the run file names."""
 
 from collections.abc import Callable, Mapping
 
@@ -11,7 +11,7 @@ from ..replicas.members import find_members
 from ..wire.target import discover
 
 _CREDENTIALS: dict[str, object] = {"api_key_env": None, "headers": {}, "extra_body": {}}
-# What the run asked of the serve. Today's config must not make a failure go by asking less.
+# These come from the run, so that a looser config today can't hide its failure.
 _DEMANDS = (
     *("needle_ctx", "needles", "tool_batch", "shared_prefix_tokens", "max_concurrency"),
     *("answer_tokens", "reasoning_tokens", "thinking_mode", "reasoning_effort"),
@@ -27,7 +27,7 @@ def tier_for(
     settings: Mapping[str, object],
     warn: Callable[[str], None],
 ) -> Tier:
-    """The user's way of reaching a serve, with the run's demands and seed."""
+    """Return a tier with the user's address and credentials, and the run's demands and seed."""
     named = chosen or (run.tier if run.tier in config.sections.tiers else None)
     own_url = config.tier(named).base_url if named else config.sections.defaults.get("base_url")
     if chosen or settings.get("base_url"):
@@ -57,7 +57,7 @@ async def tiers_of_replicas(
     settings: Mapping[str, object],
     warn: Callable[[str], None],
 ) -> list[Tier]:
-    """Each replica answers for its own failures, unless `tier` is a serve that had no part."""
+    """Return each replica's own tier, or `tier` for all if it was not part of the run."""
     own_urls = [run.base_url, *(each.base_url for each in replicas)]
     if not any(same_serve(url, tier.base_url) for url in own_urls):
         return [tier.model_copy(update={"seed": each.seed}) for each in replicas]
@@ -73,7 +73,7 @@ async def tiers_of_replicas(
 
 
 async def with_model(tier: Tier, run: Run) -> Tier:
-    """The run's model. Where the serve lacks it: the config's, or another serve's only one."""
+    """Use the run's model if it is served, or else the config's, or a new serve's only one."""
     if run.model is None:
         return tier
     as_run = tier.model_copy(update={"model": run.model})

@@ -1,0 +1,1 @@
+"""Tools for deriving test inputs: the shrinker, the bisection, and edits of JSON."""
