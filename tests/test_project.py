@@ -72,9 +72,8 @@ def test_the_command_line_does_its_work_through_the_api():
 def test_the_public_names():
     names = """Case Code Engine Observer Reply Run Serve Sized Tier ToolCall UsageError Vector
         bisect_length check explain_code list_checks list_codes list_faults list_waivers
-        measure_drift
-        measure_latency prove_route run_baseline run_bench run_canary run_capacity run_compare
-        run_demo run_eval run_gate run_gates run_init run_ledger run_nightly run_pool
+        measure_drift measure_latency prove_route run_baseline run_bench run_canary run_capacity
+        run_compare run_demo run_eval run_gate run_gates run_init run_ledger run_nightly run_pool
         run_promote run_replay run_report run_rollback run_verify shrink simulate"""
     assert preflight.__all__ == names.split()
     pages = "".join(page.read_text() for page in PAGES)

@@ -40,6 +40,7 @@ async def run_eval(
     tier: str | Tier | None = None,
     *,
     suites: Suites = None,
+    route: str | None = None,
     like: Path | str | None = None,
     resume: bool = False,
     config: Path | str | None = None,
@@ -51,6 +52,7 @@ async def run_eval(
     """Run suites on a serve, and keep every sample. `settings` override the tier's keys.
 
     `like` is an eval whose samples are asked again. `resume` goes on with the tier's newest.
+    `route` keeps only the rows of a request log that were sent to that model name.
     """
     loaded, store = open_config(config, evidence_dir)
     chosen, wanted = _ready(choose_tier(loaded, tier, settings)), _listed(suites)
@@ -62,14 +64,16 @@ async def run_eval(
         job.resume(stored)
         _require_as_begun(job.result, wanted, settings)
     elif like:
+        _require_no_route(route)
         warn_unused(observer, settings, ["seed"], "the samples are those of `like`")
         job = Evaluation(chosen, (stored := open_eval(Path(like))).result.seed)
         job.recording.copy(stored, _stored_suites(stored, wanted), _count(chosen, settings))
     else:
         job = Evaluation(chosen, chosen.seed)
-        job.plan(choose_suites(wanted or chosen.suites, chosen.api[0]), chosen.samples)
+        job.plan(choose_suites(wanted or chosen.suites, chosen.api[0], route), chosen.samples)
     if dry_run:
-        observer.planned([f"would ask {chosen.base_url} {job.describe_plan()}."])
+        notes = [found.message for found in job.result.findings]
+        observer.planned([f"would ask {chosen.base_url} {job.describe_plan()}.", *notes])
         return job.result
     observer.began(job.result, store.root)
     with observer.progress(job.recording.describe):
@@ -85,6 +89,7 @@ async def run_compare(
     candidate: Source,
     *,
     suites: Suites = None,
+    route: str | None = None,
     expect: str | None = None,
     config: Path | str | None = None,
     evidence_dir: Path | str | None = None,
@@ -106,6 +111,8 @@ async def run_compare(
             await _over_its_own_api(e) if isinstance(e, Tier) else e for e in (ours, theirs)
         ]
     wanted = _listed(suites)
+    if isinstance(ours, Path) or isinstance(theirs, Path):
+        _require_no_route(route)
     job: OneServe | TwoServes
     match ours, theirs:
         case Path() as first, Path() as second:
@@ -117,7 +124,7 @@ async def run_compare(
             result = _result(tier, ours, theirs, expect)
             require_comparable(first_tier.api[0], tier.api[0])
             names = _with_drift(wanted or tier.suites or first_tier.suites, expect)
-            chosen = choose_suites(names, tier.api[0])
+            chosen = choose_suites(names, tier.api[0], route)
             pinned = _pinned_vectors(tier, store)
             job = TwoServes(result, (first_tier, tier), seed_of(tier), chosen, tier.samples, pinned)
         case (Path() as path, Tier() as tier) | (Tier() as tier, Path() as path):
@@ -135,7 +142,12 @@ async def run_compare(
             )
     if dry_run:
         serves = " and ".join(each.base_url for each in (ours, theirs) if isinstance(each, Tier))
-        observer.planned([f"would ask {serves} {job.describe_plan()}."])
+        observer.planned(
+            [
+                f"would ask {serves} {job.describe_plan()}.",
+                *(found.message for found in result.findings),
+            ]
+        )
         return result
     observer.began(result, store.root)
     with measuring(result, store, tier.deadline, tier.given), observer.progress(job.describe):
@@ -143,6 +155,11 @@ async def run_compare(
         await job.run(store.folder(result), observer.tell)
     expire_prompts(loaded)
     return result
+
+
+def _require_no_route(route: str | None) -> None:
+    if route is not None:
+        raise UsageError("`route` selects rows of a log, and can't change a stored eval's samples")
 
 
 def _pinned_vectors(tier: Tier, store: Store) -> StoredEval | None:

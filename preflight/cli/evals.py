@@ -22,6 +22,7 @@ _SUITES = flag(
     "A,B,PATH",
     "drift, recall, tools, language, chains, or a file of cases or logged requests",
 )
+_ROUTE = flag("--route", "NAME", "of a request log, use only the rows for this model name")
 _API = flag("--api", "NAME", "by which to ask; default: the tier's first, or chat")
 _PRIVATE = (
     "With a file as a suite, the evidence and --output hold its prompts and their answers, and "
@@ -34,6 +35,7 @@ SHOW_PROMPTS = switch("--show-prompts", "print the text of your own rows and the
     "keep what a serve answers, to compare it later",
     flags.tier(),
     _SUITES,
+    _ROUTE,
     flag("--samples", "N", "of each suite; default: 64 for drift, 300 for the others"),
     flag("--like", "FILE", "ask the samples of this eval"),
     switch("--resume", "go on with the newest eval"),
@@ -53,6 +55,7 @@ def eval(console: Console, **given: Any) -> int:
     click.Argument(["control"]),
     click.Argument(["candidate"]),
     _SUITES,
+    _ROUTE,
     flag("--samples", "N", "of each suite; default: all of a file's, or until it is settled"),
     flag("--max-drop", "SHARE", "the drop in accuracy to allow; default: 0.05"),
     flag("--expect", "same", "fail on any change"),

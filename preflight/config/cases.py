@@ -126,7 +126,7 @@ def read_cases(path: Path) -> list[Case]:
 def _read_row(path: Path, number: int, row: str) -> Case:
     place = f"{path}: line {number}"
     try:
-        require_sendable(table := json.loads(row))
+        table = json.loads(row)
     except json.JSONDecodeError as error:
         hint = "; write one whole object a line, with no comments"
         hint = hint if row.strip()[:1] in "[#/" or row.strip() == "{" else ""
@@ -139,9 +139,16 @@ def _read_row(path: Path, number: int, row: str) -> Case:
         raise UsageError(f"{place}: expected one JSON object on each line")
     if "expect" not in table and ("model" in table or "body" in table):
         raise UsageError(f"{place}: a case needs `expect`; a log of requests goes under `suites`")
-    table.setdefault("name", f"line {number}")
-    case = validate(Case, table, lambda keys: f"{place}: {'.'.join(keys)}" if keys else place)
+    return case_in(path, f"line {number}", table)
+
+
+def case_in(path: Path, line: str, row: dict[str, Any]) -> Case:
+    """Validate one row of a cases file, and read the image files that it names."""
+    place = f"{path}: {line}"
     try:
+        require_sendable(row)
+        table = {"name": line} | row
+        case = validate(Case, table, lambda keys: f"{place}: {'.'.join(keys)}" if keys else place)
         read_images_into(case.messages, path.parent)
     except ValueError as error:
         raise UsageError(f"{place}: {error}") from None

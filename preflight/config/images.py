@@ -1,6 +1,7 @@
 """Image files that a case names, read into the data URLs that a serve takes."""
 
 import base64
+import os
 import re
 import stat
 from pathlib import Path
@@ -12,13 +13,19 @@ _FORMATS = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8", "webp
 _HAS_A_SCHEME = re.compile(r"[a-z][a-z\d+.-]+:", re.IGNORECASE)
 
 
-def read_images_into(messages: list[dict[str, Any]], folder: Path) -> None:
+def read_images_into(
+    messages: list[dict[str, Any]], folder: Path, *, confined: bool = False
+) -> None:
     """An image's `url` with no scheme is a file, relative to `folder`. Raises ValueError."""
     contents = (each["content"] for each in messages if isinstance(each.get("content"), list))
     for part in (part for content in contents for part in content if isinstance(part, dict)):
         given = part.get("image_url")
         image = given if isinstance(given, dict) else {"url": given}
         if isinstance(url := image.get("url"), str) and not _HAS_A_SCHEME.match(url):
+            if confined and not Path(os.path.realpath(folder / url)).is_relative_to(
+                folder.resolve()
+            ):
+                raise ValueError(f"the image is outside {folder}")
             part["image_url"] = image | {"url": _data_url(folder / url)}
 
 

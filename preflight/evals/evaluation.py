@@ -33,6 +33,7 @@ class Evaluation:
                 self._unfitted.append(suite)
             else:
                 self.recording.add(suite, self.recording.draw(suite, range(count)), None)
+                self.result.findings += suite.findings
 
     def resume(self, stored: StoredEval) -> None:
         self._resumed, self.result.asked_for = stored.result, stored.result.asked_for

@@ -6,13 +6,13 @@ import io
 import json
 import zlib
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import orjson
 
 from ..errors import UsageError
 from ..wire.untrusted import Json
+from .row_texts import row_texts
 
 _LONGEST_ROW = 16 * 2**20
 
@@ -24,7 +24,7 @@ def rows_in(path: Path) -> Iterator[tuple[int, Json]]:
         with gzip.GzipFile(path) if path.suffix == ".gz" else path.open("rb") as raw:
             utf16 = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             text = io.TextIOWrapper(raw, "utf-16" if utf16 else "utf-8-sig")
-            for number, line in enumerate(iter(partial(text.readline, _LONGEST_ROW), ""), start=1):
+            for number, line in row_texts(text, _LONGEST_ROW):
                 if not line.isspace():
                     yield number, _row(f"{path}: line {number}", line)
     except UnicodeError:
@@ -33,6 +33,14 @@ def rows_in(path: Path) -> Iterator[tuple[int, Json]]:
         raise UsageError(f"{path}: it is cut or damaged after line {number}") from None
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
+
+
+def placed_rows(path: Path) -> Iterator[tuple[str, Json]]:
+    """Yield each row with a unique name for its place, since an array's rows may share a line."""
+    before = 0
+    for index, (number, row) in enumerate(rows_in(path), start=1):
+        yield f"line {number}" + (f", row {index}" if number == before else ""), row
+        before = number
 
 
 def parsed(text: str | bytes) -> object:

@@ -45,6 +45,7 @@ class TwoServes:
         }
         for suite in (each for each in suites if not each.levels):
             self._add(suite, range(samples or suite.samples), None)
+            result.findings += suite.findings
 
     def describe_plan(self) -> str:
         counts = {each.name: f"{each.samples:,} samples" for each in self._control.result.suites}

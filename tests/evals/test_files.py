@@ -84,6 +84,9 @@ def test_a_file_as_people_save_it(rows):
     clean = [each.request for each in drawn("a.jsonl")]
     for name, data in (
         ("b.jsonl", text.replace("\n", "\r\n\r\n").encode("utf-8-sig")),
+        ("array.json", json.dumps(rows).encode()),
+        ("indented.json", json.dumps(rows, indent=2).replace("\n", "\r\n").encode("utf-16")),
+        ("objects.json", "\n".join(json.dumps(row, indent=2) for row in rows).encode()),
         ("c.jsonl", text.encode("utf-16")),
         ("d.jsonl.gz", gzip.compress(text.strip().encode())),
     ):
@@ -98,18 +101,19 @@ GOOD = json.dumps(asking("Hi")) + "\n"
     ("data", "message"),
     [
         ("", "holds no rows"),
-        (GOOD + '{"level": "info"}\n', "line 2: it is no chat request"),
-        (GOOD + '{"messages": ["Hi"]}\n', "line 2: it is no chat request"),
+        ('{"level": "info"}\n', "no row can be used: line 1: it is not a chat"),
+        (f"[{GOOD},{GOOD}", "line 3: expected one whole JSON object on each line; the file may be"),
+        (f"[{GOOD},{{oops}},\n{GOOD}]", "line 2: expected one whole"),
         (GOOD + GOOD[:20], "line 2: expected one whole JSON object on each line; the file may be"),
         (GOOD + json.dumps(sums(1)[0]), "line 2: every row needs `expect`"),
         (json.dumps(asking("Hi", expect={"regex": "("})), "line 1: expect.regex"),
-        (json.dumps(asking("Hi", max_tokens=float("nan"))), "line 1: it holds NaN"),
-        (json.dumps(asking("Hi", max_tokens="n/a")), "line 1: max_tokens is not a whole"),
+        (json.dumps(asking("Hi", max_tokens=float("nan"))), "line 1: `max_tokens` is not a whole"),
+        (json.dumps(asking("Hi", tool_choice=["a"])), "line 1: `tool_choice` has the wrong type"),
         (json.dumps(asking("\ud83d")), "half of a surrogate pair"),
         ("[" * 100_000, "line 1: expected one whole"),
         (GOOD.replace("Hi", "H\udce9"), "not UTF-8"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_bad_row_is_refused_before_any_row_is_sent(sim, keep, data, message):
     Path("log.jsonl").write_bytes(data.encode(errors="surrogateescape"))

@@ -25,8 +25,10 @@ def drift_over(api: str) -> Suite:
     return Suite(DRIFT, "drift", lambda _, at: pooled_samples(at.stop, api), PROMPTS)
 
 
-def choose_suites(sources: Iterable[str], api: str = "chat") -> list[Suite]:
-    """Each source is a suite's name or a file. With none, all that are built in."""
+def choose_suites(
+    sources: Iterable[str], api: str = "chat", route: str | None = None
+) -> list[Suite]:
+    """Each source is a suite's name or a file. With none, all built-in suites are chosen."""
     if not PROTOCOLS[api].generates:
         for source in (each for each in sources if each != DRIFT):
             raise UsageError(f"`suites`: {source} needs a model that writes, and `api` is {api}")
@@ -37,7 +39,9 @@ def choose_suites(sources: Iterable[str], api: str = "chat") -> list[Suite]:
             raise UsageError(
                 f"`suites`: {source} is no file and no suite; {suggest(source, SUITES)}"
             )
-        suite = SUITES.get(source) or suite_in(Path(source))
+        suite = SUITES.get(source) or suite_in(Path(source), route)
         if chosen.setdefault(suite.name, suite) is not suite:
             raise UsageError(f"`suites`: two are named {suite.name}; rename one file")
+    if route is not None and all(suite.kind != "log" for suite in chosen.values()):
+        raise UsageError("`route` selects rows of a request log, and `suites` names no log")
     return list(chosen.values())

@@ -2,9 +2,10 @@
 
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ...evidence.document import Finding
 from ...evidence.evals import EvalSample, SuiteKind
 from ...wire.untrusted import Json
 from ..samples import Openings
@@ -32,6 +33,8 @@ class Suite:
     samples: int
     # A generated suite has levels of difficulty, from 1, and no last sample.
     levels: int = 0
+    # After `write`, these say what was left out of a log.
+    findings: list[Finding] = field(default_factory=list)
 
 
 class Question(NamedTuple):
