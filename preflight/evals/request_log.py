@@ -37,6 +37,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("frequency_penalty", "presence_penalty"), (int, float)),
 }
 _ITEM_TYPES = {"tools": dict, "stop": str, "stop_sequences": str, "messages": dict}
+_LITELLM_CUTS = ('"redacted-by-litellm"', "(litellm_truncated ")
 _PLACES_NAMED = 3
 _MOST_ROUTES = 100
 
@@ -100,9 +101,8 @@ class RequestLog:
 
 
 def _body_in(row: Json) -> Json:
-    for key in _WRAPPERS:
+    for value in filter(None, map(row.get, _WRAPPERS)):
         # A database export holds the body as JSON text, and a gateway may wrap it twice.
-        value = row.get(key)
         wrapper = as_dict(parsed(value) if isinstance(value, str) else value)
         for body in (wrapper, as_dict(wrapper.get("body"))):
             if not _PROMPT_KEYS.isdisjoint(body):
@@ -125,9 +125,10 @@ def _with_extra_body(body: Json) -> Json:
 
 def _api_of(row: Json, body: Json) -> str:
     """Raise ValueError if the row is not a request of a conversation API."""
-    paths = filter(None, (as_text(row.get(key)) for key in _API_KEYS))
-    named = " ".join(path.partition("?")[0].rpartition("/")[2] for path in paths)
-    if other := next((api for api in _OTHER_APIS if api in named), None):
+    named = ""
+    for path in filter(None, map(row.get, _API_KEYS)):
+        named += (as_text(path) or "").partition("?")[0].rpartition("/")[2]
+    if named and (other := next((api for api in _OTHER_APIS if api in named), None)):
         raise ValueError(f"it is not a conversation ({other})")
     if isinstance(body.get("messages"), list):
         return "messages" if _is_messages(body) and not _is_chat(body) else "chat"
@@ -149,35 +150,38 @@ def _is_chat(body: Json) -> bool:
 
 def _is_messages(body: Json) -> bool:
     """Return whether the body has anything that only Messages has. Any other reads as chat."""
-    blocks = (b for message in as_dicts(body["messages"]) for b in as_dicts(message.get("content")))
-    return (
-        not _MESSAGES_KEYS.isdisjoint(body)
-        or any("input_schema" in tool for tool in as_dicts(body.get("tools")))
-        or any(block.get("type") in _MESSAGES_BLOCKS for block in blocks)
-    )
+    if not _MESSAGES_KEYS.isdisjoint(body):
+        return True
+    for message in as_dicts(body["messages"]):
+        for block in as_dicts(message.get("content")):
+            if block.get("type") in _MESSAGES_BLOCKS:
+                return True
+    return "tools" in body and any("input_schema" in tool for tool in as_dicts(body["tools"]))
 
 
 def _request_in(body: Json, api: str) -> Request:
     """Raise ValueError if the request can't be sent again as it was logged."""
     body = {key: value for key, value in body.items() if value is not None}
     for key, value in body.items():
-        items = value if key in _ITEM_TYPES and isinstance(value, list) else ()
-        is_wrong = key in _TYPES and not isinstance(value, _TYPES[key])
-        if is_wrong or not all(isinstance(item, _ITEM_TYPES[key]) for item in items):
+        if key in _TYPES and not isinstance(value, _TYPES[key]):
             raise ValueError(f"`{key}` has the wrong type")
-    for cap in body.keys() & _CAPS:
-        if type(body[cap]) not in (int, float) or body[cap] % 1 or body[cap] < 1:
-            raise ValueError(f"`{cap}` is not a whole number above 0")
-        body[cap] = int(body[cap])
+        if key in _ITEM_TYPES and type(value) is list and {*map(type, value)} - {_ITEM_TYPES[key]}:
+            raise ValueError(f"an item of `{key}` has the wrong type")
+        if key in _CAPS:
+            if type(value) not in (int, float) or value % 1 or value < 1:
+                raise ValueError(f"`{key}` is not a whole number above 0")
+            body[key] = int(value)
     if api == "responses" and body.keys() & {"previous_response_id", "conversation", "prompt"}:
         raise ValueError("part of its prompt was stored on the server")
     request = PROTOCOLS[api].request(body)
-    messages = request.messages
-    if not messages or not all(as_text(message.get("role")) for message in messages):
-        raise ValueError("it has no messages, or one without a role")
-    if not all(isinstance(message.get("content"), str | list | None) for message in messages):
-        raise ValueError("a message's `content` has the wrong type")
+    if not (messages := request.fields["messages"]):
+        raise ValueError("it has no messages")
+    for message in messages:
+        if not as_text(message.get("role")):
+            raise ValueError("a message or input item has no role")
+        if not isinstance(message.get("content") or "", (str, list)):
+            raise ValueError("a message's `content` has the wrong type")
     written = dumps(messages)
-    if '"redacted-by-litellm"' in written or "(litellm_truncated " in written:
+    if "litellm" in written and any(mark in written for mark in _LITELLM_CUTS):
         raise ValueError("LiteLLM redacted or truncated its prompt")
     return request

@@ -24,7 +24,7 @@ _SENTENCE = re.compile(r"(?s).{1,240}?(?:[.!?]\s+|\n+|\Z)|.{1,240}\s|.{1,240}")
 _SHORT_TEXT = 400
 _INPUT_LISTS = ("input", "documents")
 # These fields are never removed as optional parameters.
-STRUCTURE = {
+STRUCTURE: set[str] = {
     *("model", "stream", "stream_options", "messages", "tools", "query", *_INPUT_LISTS),
     *("max_tokens", "max_completion_tokens"),
 }
