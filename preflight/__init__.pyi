@@ -52,6 +52,8 @@ from .gate.check import check as check
 from .gate.latency import measure_latency as measure_latency
 from .gate.narrowest import WaiverList as WaiverList
 from .gate.serve import Serve as Serve
+from .generate.search import bisect_length as bisect_length
+from .generate.search import shrink as shrink
 from .prompts.sizer import Sized as Sized
 from .report.formats import Report as Report
 from .routers.proof import prove_route as prove_route

@@ -30,7 +30,7 @@ LAYERS = [
     {"errors"},
     {"config", "evidence"},
     {"wire"},
-    {"prompts"},
+    {"prompts", "generate"},
     {"grade"},
     {"latency"},
     {"capacity"},

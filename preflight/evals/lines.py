@@ -7,7 +7,6 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -16,6 +15,7 @@ import orjson
 from ..config.text import MIB, text_stream
 from ..errors import UsageError
 from ..wire.untrusted import Json, too_large
+from .row_texts import row_texts
 
 _LONGEST_ROW = 16 * MIB
 # A caller keeps hundreds of rows, so a small gzip file of huge rows could fill the memory. Past
@@ -35,8 +35,7 @@ def rows_in(path: Path, *, keeps_rows: bool = True) -> Iterator[tuple[int, Json]
         with path.open("rb") as file:
             is_packed = path.suffix == ".gz"
             raw = cast(io.BufferedReader, gzip.GzipFile(fileobj=file)) if is_packed else file
-            read_line = partial(text_stream(raw).readline, _LONGEST_ROW)
-            for number, line in enumerate(iter(read_line, ""), start=1):
+            for number, line in row_texts(text_stream(raw), _LONGEST_ROW):
                 if line.isspace():
                     continue
                 rows, size = rows + 1, size + sys.getsizeof(line)
@@ -53,6 +52,14 @@ def rows_in(path: Path, *, keeps_rows: bool = True) -> Iterator[tuple[int, Json]
         raise UsageError(f"{path}: it is cut or damaged after line {number}") from None
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
+
+
+def placed_rows(path: Path) -> Iterator[tuple[str, Json]]:
+    """Yield each row with a unique name for its place, since an array's rows may share a line."""
+    before = 0
+    for index, (number, row) in enumerate(rows_in(path), start=1):
+        yield f"line {number}" + (f", row {index}" if number == before else ""), row
+        before = number
 
 
 def parsed(text: str | bytes) -> object:
