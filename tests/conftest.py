@@ -37,7 +37,7 @@ def drawn_seeds_repeat(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def looks_briefly_for_users(monkeypatch):
-    monkeypatch.setattr("preflight.wire.pacing._LOOK_S", 0.01)
+    monkeypatch.setattr("preflight.send.pacing._LOOK_S", 0.01)
 
 
 @pytest.fixture(autouse=True)

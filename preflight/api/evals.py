@@ -27,8 +27,9 @@ from ..evidence.lifecycle import lifecycle
 from ..evidence.store import Store
 from ..latency.job import measuring
 from ..prompts.plant import seed_of
-from ..wire.apis import api_in_place_of_chat
-from ..wire.target import UnreachableError, discover, require_known
+from ..send.apis import api_in_place_of_chat
+from ..send.connect import discover, require_known
+from ..wire.unreachable import UnreachableError
 from .observer import SILENT, Observer
 from .settings import choose_tier, open_config, warn_unused
 

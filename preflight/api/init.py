@@ -20,10 +20,12 @@ from ..routers.base import Backend
 from ..routers.files import LARGEST_FILE, UnparsedError, load
 from ..routers.serves import bare_tier
 from ..routers.starter import starter_from, why_left_out
-from ..wire.apis import api_in_place_of_chat, spoken_by
+from ..send.apis import api_in_place_of_chat, spoken_by
+from ..send.connect import connect, discover, identify
+from ..send.target import Target
 from ..wire.protocols import PROTOCOLS
 from ..wire.protocols.base import CONVERSATION
-from ..wire.target import Target, UnreachableError, connect, discover
+from ..wire.unreachable import UnreachableError
 from .observer import SILENT, Observer
 from .settings import seconds, warn_unused
 
@@ -156,7 +158,7 @@ async def _ask_serves(rows: list[Backend]) -> tuple[list[Backend], list[str]]:
                 note_window(index, target)
                 if row.mode is None and (api := await api_in_place_of_chat(target)):
                     found[index], target = replace(row, mode=api), target.over(api)
-                await target.identify()
+                await identify(target)
                 note_window(index, target)
 
     async with anyio.create_task_group() as group:

@@ -16,7 +16,7 @@ from ..replay.replayer import Replayer
 from ..replay.shrink import MOST_REQUESTS
 from ..replay.source import open_source
 from ..report.bug_report import render
-from ..wire.target import require_known
+from ..send.connect import require_known
 from .observer import SILENT, Observer
 from .settings import open_config
 

@@ -12,12 +12,14 @@ import orjson
 from ..evidence.capacity import Cell, SessionRecord, Turn
 from ..evidence.codes import depth_of, finding
 from ..evidence.document import Finding, verdict_of
+from ..grade.rule import PLANTED_NUMBER
 from ..latency.load import RAMP_S, failure_of, record_of
-from ..prompts.plant import PLANTED_NUMBER, Needles, Plant
+from ..prompts.plant import Needles, Plant
 from ..prompts.sizer import PromptSizer, Sized
+from ..send.sender import Sender
+from ..send.target import Target
 from ..wire.reply import Problem, Reply
 from ..wire.request import Request
-from ..wire.target import Target
 from ..wire.timed import TimedReader
 from ..wire.untrusted import Json, excerpt
 from . import overlap
@@ -120,7 +122,7 @@ class Trial:
         ready = [(reply, orjson.dumps(reply.request)) for reply in self._replies(turn)]
         async with anyio.create_task_group() as group:
             for reply, content in ready:
-                group.start_soon(target.send_timed, reader, reply, content, cell.depth)
+                group.start_soon(Sender(target).send_timed, reader, reply, content, cell.depth)
                 await anyio.sleep(RAMP_S)
         reader.read()
 

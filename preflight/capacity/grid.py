@@ -12,6 +12,7 @@ from ..latency.job import connect_idle, measuring, note_serve, tell_of_deadline
 from ..prompts.plant import seed_of
 from ..prompts.prefill import time_prefill
 from ..prompts.sizer import PromptSizer
+from ..send.sender import Sender
 from .cell import FOLLOW_UP_TOKENS, Trial
 
 _SMALLEST_PROMPT = 256
@@ -85,9 +86,9 @@ class Grid:
             due = [
                 c.depth for c in filter(self._is_due, result.cells) for _ in range(c.concurrency)
             ]
-            await time_prefill(target, max(due, default=0), target.ask)
+            await time_prefill(Sender(target), max(due, default=0))
             tell_of_deadline(target, due, tell)
-            sizer = PromptSizer(target, target.ask)
+            sizer = PromptSizer(Sender(target))
             for cell in filter(self._is_due, result.cells):
                 self._trial = Trial(target, sizer, cell, result.seed)
                 await self._trial.run()

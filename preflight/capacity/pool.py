@@ -10,10 +10,12 @@ from ..evidence.capacity import Capacity, Pool, Projection
 from ..evidence.codes import finding
 from ..evidence.run import Run
 from ..evidence.store import Store, UnreadableError, read
+from ..send.connect import discover
+from ..send.target import Target
 from ..wire.bootlog import BootLog
 from ..wire.engines import ENGINES
 from ..wire.engines.base import Memory
-from ..wire.target import Target, UnreachableError, discover
+from ..wire.unreachable import UnreachableError
 
 _KIB_IN_A_GIB = 1024 * 1024
 _USUAL_DEPTHS = (32 * 1024, 128 * 1024, 256 * 1024)

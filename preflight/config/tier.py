@@ -22,7 +22,6 @@ from .latency import MAX_ERROR_RATE, MAX_ERROR_RISE, Latency, Load
 from .replicas import Replication
 from .waivers import Waiver, WaiveTable, waivers_in
 
-DEFAULT_CHECKS = ("smoke", "json", "needle", "tools")
 BARE_TIER = "adhoc"
 MOST_NEEDLES = 12
 # Less room than this would hold the question and little else.

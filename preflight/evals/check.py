@@ -8,7 +8,7 @@ from ..evidence.store import Store
 from ..gate.plan import Plan, make_plan
 from ..gate.serve import Serve, parts_of
 from ..wire.protocols import PROTOCOLS
-from ..wire.target import UnreachableError
+from ..wire.unreachable import UnreachableError
 from .declared import DriftJudge
 from .drift_prompts import DRIFT
 from .recording import Recording

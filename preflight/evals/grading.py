@@ -7,7 +7,7 @@ from ..config.cases import Expectation
 from ..evidence.evals import Answer, EvalSample, Position
 from ..grade import expectation
 from ..grade.loops import RAMBLING
-from ..grade.rules import faults
+from ..send.sample import Sample
 from ..wire.reply import Logprob, Reply
 from ..wire.request import ToolCall
 from ..wire.untrusted import Json
@@ -20,10 +20,8 @@ _LEAST_LOGPROB = -60
 _TIE = 0.02
 
 
-def answer_of(
-    sample: EvalSample, reply: Reply, *, ours: bool = True, waived: Collection[str] = ()
-) -> Answer:
-    """`ours` is False for a row of the user's own file."""
+def answer_of(question: EvalSample, sample: Sample, *, waived: Collection[str] = ()) -> Answer:
+    reply = sample.reply
     if failure := reply.failure:
         refused = reply.status in _REFUSING or failure.code == "context-too-small"
         # A refusal is usually the request's own fault.
@@ -32,25 +30,25 @@ def answer_of(
             text=failure.message,
             error=failure.code,
             refused=refused,
-            correct=None if sample.expect is None else False,
+            correct=None if question.expect is None else False,
             streamed=reply.streamed,
-            faults={failure.code: failure.message if ours else ""} if is_fault else {},
+            faults={failure.code: failure.message if sample.ours else ""} if is_fault else {},
         )
     excused = {*waived}
-    if measures_drift(sample):  # Drift falls back on text where logprobs are of no use.
+    if measures_drift(question):  # Drift falls back on text where logprobs are of no use.
         excused |= {"logprobs-missing", "logprobs-wrong"}
     if reply.api == "completions":  # A base model has no end to stop at.
         excused |= RAMBLING
     return Answer(
         text=reply.text or reply.refusal,
         streamed=reply.streamed,
-        faults=_faults(reply, ours, excused),
-        reasoning=reply.reasoning.strip()[:400] if sample.expect is None else "",
+        faults=_faults(sample, excused),
+        reasoning=reply.reasoning.strip()[:400] if question.expect is None else "",
         calls=tuple((call.name, call.raw_arguments) for call in reply.calls),
         finish_reason=reply.finish_reason,
         prompt_tokens=reply.prompt_tokens,
         output_tokens=reply.output_tokens,
-        correct=None if sample.expect is None else _is_correct(sample.expect, reply),
+        correct=None if question.expect is None else _is_correct(question.expect, reply),
         vector=reply.vectors[0].as_base64() if reply.vectors else "",
         score=reply.ranking[0].score if reply.ranking else None,
         positions=tuple(map(_position, reply.logprobs[:MOST_POSITIONS])),
@@ -66,13 +64,14 @@ def regraded(answer: Answer, request: Json) -> Answer:
     calls = [ToolCall(f"call-{n}", "function", *call) for n, call in enumerate(answer.calls)]
     reply = Reply(request, content=answer.text, reasoning=answer.reasoning, calls=calls)
     reply.finish_reason = answer.finish_reason
-    return answer.model_copy(update={"faults": _faults(reply, False, {"logprobs-missing"})})
+    faults = _faults(Sample(reply, ours=False), {"logprobs-missing"})
+    return answer.model_copy(update={"faults": faults})
 
 
-def _faults(reply: Reply, ours: bool, excused: Collection[str]) -> dict[str, str]:
+def _faults(sample: Sample, excused: Collection[str]) -> dict[str, str]:
     """A message quotes the reply, so none is kept for a user's row."""
-    found = faults(reply, ours=ours)
-    return {code: message if ours else "" for code, message in found if code not in excused}
+    found = (fault for fault in sample.faults if fault.code not in excused)
+    return {code: message if sample.ours else "" for code, message in found}
 
 
 def expectation_in(expect: Json) -> Expectation:

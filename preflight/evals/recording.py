@@ -17,15 +17,16 @@ from ..evidence.document import verdict_of
 from ..evidence.evals import Eval, EvalSample, SuiteResult
 from ..evidence.privacy import private_suites
 from ..latency.job import note_serve
-from ..wire.pacing import GENTLE
+from ..send.connect import connect, pacer_for
+from ..send.pacing import GENTLE
+from ..send.target import Target
 from ..wire.protocols import PROTOCOLS
-from ..wire.target import Target, connect, pacer_for
+from .answering import Answerer
 from .drift import noise_of
 from .faults import judge_faults, judge_pooled
 from .grading import expectation_in
 from .samples import Openings, measures_drift, question_of
 from .scores import row_of
-from .sender import SampleSender
 from .stored import StoredEval, damaged
 from .suites.base import Draw, Suite
 
@@ -68,7 +69,7 @@ class Recording:
         self.result.openings = self.openings = Openings()
         self.save: Callable[[Eval], None] = lambda _: None
         self.requests = 0
-        self._sender: SampleSender | None = None
+        self._answerer: Answerer | None = None
         self._doing = "connecting"
         self._planned = 0
         self._began = self._save_at = monotonic()
@@ -76,7 +77,7 @@ class Recording:
     async def connect(self, target: Target | None = None) -> None:
         target = target or await connect(self.tier, pacer=self.pacer)
         self.result.findings += note_serve(self.result, target)
-        self._sender = SampleSender(target, self.openings, self._note_answer)
+        self._answerer = Answerer(target, self.openings, self._note_answer)
         self._began = monotonic()
 
     def draw(self, suite: Suite, places: range, level: int | None = None) -> list[EvalSample]:
@@ -125,12 +126,12 @@ class Recording:
 
         The trials are samples of their own, since a level is chosen partly by their luck.
         """
-        assert self._sender
+        assert self._answerer
         for level in range(1, suite.levels + 1):
             self._doing = f"fitting {suite.name}, at level {level}"
             draw = Draw(f"{self.result.seed}:trial", level, self.openings)
             self._planned += len(trials := suite.write(draw, range(_TRIAL_SAMPLES)))
-            await self._sender.answer(trials)
+            await self._answerer.answer(trials)
             # Bad luck on the wire is no difficulty, but a prompt that does not fit is.
             answers = [a for each in trials for a in each.answers if a.refused or not a.error]
             accuracy = fmean([bool(each.correct) for each in answers] or [0])
@@ -140,18 +141,18 @@ class Recording:
 
     async def answer(self, samples: Sequence[EvalSample] | None = None) -> None:
         """Ask these, or all that is planned."""
-        assert self._sender
+        assert self._answerer
         for name, own in _by_suite(self.result.samples if samples is None else samples).items():
             self._doing = name
-            await self._sender.answer(own, ours=name not in private_suites(self.result.suites))
+            await self._answerer.answer(own, ours=name not in private_suites(self.result.suites))
 
     async def still_right(self) -> tuple[int, int]:
         """Ask again some samples that were right. Return how many still are, and of how many."""
-        assert self._sender
+        assert self._answerer
         right = [s for s in self.result.samples if s.answers and all(a.correct for a in s.answers)]
         again = [*map(unanswered, right[:: max(1, len(right) // _TRIAL_SAMPLES)])]
         self._planned += len(again)
-        await self._sender.answer_once(again, ours=False)
+        await self._answerer.answer_once(again, ours=False)
         return sum(bool(sample.answers[0].correct) for sample in again), len(again)
 
     @property
@@ -164,7 +165,7 @@ class Recording:
         if self.pacer.is_gentle:
             told += f", {GENTLE} at a time since the serve has users"
         if not (self.requests and self.due):
-            return told if self._sender else self._doing
+            return told if self._answerer else self._doing
         left = (monotonic() - self._began) / self.requests * self.due
         return f"{told}, and about {spoken_duration(left)} to go"
 
@@ -195,7 +196,7 @@ class Recording:
     def finish(self) -> None:
         """For an eval that is part of another result, and has no lifecycle of its own."""
         self.sum_up()
-        if self.due or not self._sender:
+        if self.due or not self._answerer:
             self.result.findings.append(finding("interrupted", "it was cut short"))
         self.result.finish(verdict_of(self.result.findings))
 

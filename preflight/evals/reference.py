@@ -14,7 +14,8 @@ from ..evidence.history import read_history
 from ..evidence.privacy import private_suites
 from ..evidence.run import Run
 from ..evidence.store import Store, write
-from ..wire.target import Target, UnreachableError, out_of_time
+from ..send.target import Target
+from ..wire.unreachable import UnreachableError, out_of_time
 from .drift_prompts import DRIFT
 from .evaluation import Evaluation
 from .stored import StoredEval

@@ -12,7 +12,7 @@ from ..evidence.codes import finding
 from ..evidence.document import Finding
 from ..evidence.evals import Comparison, Eval, Side
 from ..latency.job import measuring
-from ..wire.target import out_of_time
+from ..wire.unreachable import out_of_time
 from .live import OneServe
 from .stored import StoredEval
 

@@ -10,14 +10,14 @@ import anyio
 
 from ..evidence.codes import catalogue
 from ..grade.calls import has_call_markup
-from ..grade.rules import faults, scan
 from ..prompts.sizer import Sized
+from ..send.sample import Sample, Source
+from ..send.sender import HangUp
+from ..send.target import Target
 from ..wire.reply import Problem, Reply
 from ..wire.request import Request, Turn, weighed
-from ..wire.target import Target
 from ..wire.untrusted import Json, excerpt
 from .branches import Branches
-from .recorder import Sender
 from .scorecard import Scorecard
 from .session import Session
 
@@ -27,12 +27,12 @@ _NO_SUCH_ROUTE = (404, 405, 501)
 
 
 @dataclass(frozen=True)
-class Manner:
-    """What a check says of a request, beside what is sent."""
+class RequestOptions:
+    """How a check wants a request sent and graded, apart from its fields."""
 
     thinking: bool | None = None
     tolerate: Container[str] = ()
-    hang_up: Callable[[Reply], bool] | None = None
+    hang_up: HangUp | None = None
     ours: bool = True
     may_not_fit: bool = False
 
@@ -47,7 +47,7 @@ class Asker:
         self._turn = anyio.Lock() if alone else nullcontext()
 
     def via(self, target: Target) -> "Asker":
-        """The same check, with its requests sent to another endpoint."""
+        """Return the same check, with its requests sent to another endpoint."""
         routed = copy.copy(self)
         routed.target = target
         return routed
@@ -66,22 +66,23 @@ class Asker:
             messages.insert(0, Turn("system", system).message)
         return self.target.request(messages, stream=stream, thinking=thinking, fields=fields)
 
-    async def ask(self, request: Request, manner: Manner) -> Reply:
-        return await self._ask(request, manner, self._sender())
+    async def ask(self, request: Request, options: RequestOptions) -> Reply:
+        return (await self._ask(request, options, self._source())).reply
 
     async def ask_with_room(
-        self, write: Callable[[], Request], manner: Manner, least: int, length: int | None
+        self, write: Callable[[], Request], options: RequestOptions, least: int, length: int | None
     ) -> Reply:
         """Set the cap, and raise it once where the answer did not fit. `length` is the prompt's."""
-        target, sender, request = self.target, self._sender(), write()
+        target, source, request = self.target, self._source(), write()
         budget = max(target.tier.answer_tokens, least)
         # With no limit in sight, headroom could be what pushes a long prompt over it.
         limit_matters = length is not None and target.identity.context_limit is None
         length = length or _estimate(request.fields)
         if not limit_matters:
-            budget = target.token_cap(budget, length, thinks=manner.thinking)
-        reply = await self._ask(request.with_fields({"max_tokens": budget}), manner, sender)
-        if not _ran_out(reply, manner.ours):
+            budget = target.token_cap(budget, length, thinks=options.thinking)
+        sample = await self._ask(request.with_fields({"max_tokens": budget}), options, source)
+        reply = sample.reply
+        if not _ran_out(sample):
             return reply
 
         more = target.token_cap(budget, reply.prompt_tokens or length, thinks=True)
@@ -90,10 +91,10 @@ class Asker:
         if more > budget:
             # Written anew, since the first reply may have shown that the model thinks.
             request = write().with_fields({"max_tokens": more})
-            again = await self._ask(request, replace(manner, may_not_fit=True), sender)
-            if not (again.failure and again.failure.code == "context-too-small"):
-                reply = again
-        if _ran_out(reply, manner.ours):
+            again = await self._ask(request, replace(options, may_not_fit=True), source)
+            if not (again.reply.failure and again.reply.failure.code == "context-too-small"):
+                sample, reply = again, again.reply
+        if _ran_out(sample):
             spent = f"all {reply.asked.max_tokens:,} tokens were spent before the answer ended"
             written = f": {reply}" if reply.text or reply.calls else ""
             reply.failure = Problem("budget-exhausted", spent + written)
@@ -103,49 +104,49 @@ class Asker:
     def room(self, prompt_tokens: int) -> int:
         return self.target.token_cap(self.target.tier.answer_tokens, prompt_tokens, thinks=True)
 
-    async def ask_in_own_words(self, body: Json, api: str, tolerate: Container[str] = ()) -> Reply:
-        """With the tier's sampling and budget. Of an API that is not the tier's, less is asked."""
+    async def send_body(self, body: Json, api: str, tolerate: Container[str] = ()) -> Reply:
+        """Add the tier's sampling and cap. An API that the tier does not list is held to less."""
         usual = self.write([], {"max_tokens": self.room(_estimate(body))})
         client = self.target.client
-        reply = client.prepare_body(client.prepare(usual, api).request | body, api)
-        await self._send(reply, self._sender())
+        prepared = client.prepare_body(client.prepare(usual, api).request | body, api)
+        sample = await self._send(prepared, RequestOptions(), self._source())
         if api == self.target.api:
-            self._scan(reply, Manner(tolerate=tolerate))
-        elif reply.status not in _NO_SUCH_ROUTE:
+            self._report(sample, RequestOptions(tolerate=tolerate))
+        elif sample.reply.status not in _NO_SUCH_ROUTE:
             own_rules = {code.name for code in catalogue().values() if code.area == "apis"}
-            self._scan(reply, Manner(tolerate=own_rules))
-        return reply
+            self._report(sample, RequestOptions(tolerate=own_rules))
+        return sample.reply
 
     async def fetch(self, path: str, body: Json | None) -> Reply:
-        await self._send(reply := self.target.client.prepare_route(path, body), self._sender())
-        return reply
+        prepared = self.target.client.prepare_route(path, body)
+        return (await self._send(prepared, RequestOptions(), self._source())).reply
 
-    def _sender(self) -> Sender:
-        return Sender(self._scorecard.check, self.branches.current.next_id(), self.alone)
+    def _source(self) -> Source:
+        return Source(self._scorecard.check, self.branches.current.next_id(), self.alone)
 
-    async def _ask(self, request: Request, manner: Manner, sender: Sender) -> Reply:
-        await self._send(reply := self.target.prepare(request), sender, manner.hang_up)
-        self._scan(reply, manner)
-        return reply
+    async def _ask(self, request: Request, options: RequestOptions, source: Source) -> Sample:
+        self._report(sample := await self._send(request, options, source), options)
+        return sample
 
     async def _send(
-        self, reply: Reply, sender: Sender, hang_up: Callable[[Reply], bool] | None = None
-    ) -> None:
+        self, request: Request | Reply, options: RequestOptions, source: Source
+    ) -> Sample:
+        sender = self.session.sender.via(self.target)
         async with self._turn:
-            await self.session.send(reply, sender, self.target, hang_up)
+            return await sender.send(request, source, ours=options.ours, hang_up=options.hang_up)
 
-    def _scan(self, reply: Reply, manner: Manner) -> None:
-        problems = scan(reply, self.session.was_planted, ours=manner.ours)
+    def _report(self, sample: Sample, options: RequestOptions) -> None:
+        reply, problems = sample.reply, [*sample.problems]
         if thought := reply.reasoning.strip():
-            self.target.thinks |= manner.thinking is None
+            self.target.thinks |= options.thinking is None
             answer_only = reply.finish_reason == "stop" and not reply.text
-            is_off = self.target.tier.thinking_mode == "disabled" and not manner.thinking
+            is_off = self.target.tier.thinking_mode == "disabled" and not options.thinking
             if is_off and not answer_only:
                 seen = f"the model still reasons: {excerpt(thought, 80)!r}"
                 problems.append(Problem("thinking-not-disabled", seen))
         for problem in problems:
-            is_foreseen = manner.may_not_fit and problem.code == "context-too-small"
-            if problem.code not in manner.tolerate and not is_foreseen:
+            is_foreseen = options.may_not_fit and problem.code == "context-too-small"
+            if problem.code not in options.tolerate and not is_foreseen:
                 self._scorecard.report(*problem, reply)
 
 
@@ -153,11 +154,10 @@ def _estimate(body: Json) -> int:
     return len(weighed(body)) // _CHARACTERS_A_TOKEN
 
 
-def _ran_out(reply: Reply, ours: bool) -> bool:
-    """The cap fell in the reasoning, a call or JSON, so that there is no answer to grade."""
-    if not reply.ok or reply.finish_reason != "length":
-        return False
-    if faults(reply, ours=ours):
+def _ran_out(sample: Sample) -> bool:
+    """Return whether the cap cut the reasoning, a call or JSON, leaving no answer to grade."""
+    reply = sample.reply
+    if not reply.ok or reply.finish_reason != "length" or sample.faults:
         return False
     in_a_call = reply.calls or has_call_markup(reply.text, reply.asked.tool_names)
     in_json = reply.asked.format and reply.text.startswith(("{", "["))

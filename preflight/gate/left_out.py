@@ -10,7 +10,7 @@ from ..evidence.codes import depth_of, finding
 from ..evidence.document import Document, Finding, verdict_of
 from ..evidence.run import LeftOut, Result, Run
 from ..evidence.store import Store, UnreadableError, read
-from ..wire.pacing import GENTLE
+from ..send.pacing import GENTLE
 
 _FULL_LOAD = f"more than {GENTLE} requests at once"
 

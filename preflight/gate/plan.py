@@ -13,10 +13,10 @@ from ..config.tier import Tier
 from ..config.urls import same_serve
 from ..config.waivers import as_recorded
 from ..errors import UsageError, suggest
+from ..send.connect import require_known
+from ..send.pacing import GENTLE
 from ..wire.client import tls_context
-from ..wire.pacing import GENTLE
 from ..wire.protocols import PROTOCOLS
-from ..wire.target import require_known
 from ..wire.tiktokens import load_counter
 from .check import Check
 from .plugins import load_plugins

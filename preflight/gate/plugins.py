@@ -9,10 +9,10 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import TypeVar
 
-from ..config.tier import DEFAULT_CHECKS
 from ..errors import UsageError
 from ..evidence.codes import Code, built_in_codes, set_plugin_codes
 from ..wire.engines import BUILT_IN_ENGINES, Engine, set_plugin_engines
+from ..wire.protocols import PROTOCOLS
 from .check import Check
 
 GROUP = "preflight.checks"
@@ -88,7 +88,7 @@ def _require_free(what: str, named: list[tuple[str, T]], taken: Mapping[str, T])
 
 def _listing_order(entry: EntryPoint) -> tuple[bool, int, str]:
     """Ours come first, so that a clash of names is laid at the other plugin's door."""
-    ranks = {name: rank for rank, name in enumerate(DEFAULT_CHECKS)}
+    ranks = {name: rank for rank, name in enumerate(PROTOCOLS["chat"].default_checks)}
     return not _is_ours(entry), ranks.get(entry.name, len(ranks)), entry.name
 
 

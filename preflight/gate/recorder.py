@@ -14,6 +14,8 @@ from ..config.endpoint import Endpoint
 from ..config.secrets import MASK, is_secret_header
 from ..evidence.files import write_atomic
 from ..evidence.run import Observation, Timings
+from ..send.sample import Sample, Source
+from ..send.target import Target
 from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Reply
 from ..wire.untrusted import excerpt
@@ -21,18 +23,10 @@ from ..wire.untrusted import excerpt
 _EXCERPT = 300
 
 
-@dataclass(frozen=True)
-class Sender:
-    check: str
-    sample: str | None = None
-    alone: bool = False
-
-
 @dataclass
 class _Entry:
     id: int
-    sender: Sender
-    reply: Reply
+    sample: Sample
     endpoint: Endpoint
     request_file: str | None = None
     reply_file: str | None = None
@@ -48,43 +42,44 @@ class Recorder:
         # The run's folder, once it has one.
         self.folder: Path | None = None
         self._began = began or perf_counter()
-        self._entries: dict[Reply, _Entry] = {}
+        self._entries: list[_Entry] = []
+        self._ended: dict[Reply, _Entry] = {}
 
     @contextlib.contextmanager
-    def recording(self, reply: Reply, sender: Sender, endpoint: Endpoint) -> Iterator[None]:
+    def recording(self, sample: Sample, target: Target) -> Iterator[None]:
         """The request is on disk before it is sent, and its reply as soon as that ends."""
-        entry = _Entry(next(self._ids), sender, reply, endpoint)
-        self._entries[reply] = entry
-        sent = reply.request
+        entry, first = _Entry(next(self._ids), sample, target.tier), sample.reply
+        self._entries.append(entry)
         self._keep_request(entry)
         try:
             yield
         finally:
-            if reply.request is not sent:
+            if sample.reply is not first:  # The sender had to reword the request.
                 self._keep_request(entry)
-            entry.reply_file = self._keep(entry, "reply.txt", reply.raw.encode())
+            entry.reply_file = self._keep(entry, "reply.txt", sample.reply.raw.encode())
+            self._ended[sample.reply] = entry
 
     @property
     def replies(self) -> list[Reply]:
-        return list(self._entries)
+        return [entry.sample.reply for entry in self._entries]
 
     def ids(self, *replies: Reply | None) -> list[int]:
-        return [self._entries[reply].id for reply in replies if reply and reply in self._entries]
+        return [self._ended[reply].id for reply in replies if reply and reply in self._ended]
 
-    def sender_of(self, reply: Reply) -> Sender | None:
-        return self._entries[reply].sender if reply in self._entries else None
+    def source_of(self, reply: Reply) -> Source | None:
+        return self._ended[reply].sample.source if reply in self._ended else None
 
     def observations(self, cited: Collection[int]) -> list[Observation]:
-        """Those that findings cite come first."""
-        entries = sorted(self._entries.values(), key=lambda entry: entry.id not in cited)
+        """Return an observation of each request, with those that findings cite first."""
+        entries = sorted(self._entries, key=lambda entry: entry.id not in cited)
         return [self._observation(entry, entry.id in cited) for entry in entries]
 
     def _keep_request(self, entry: _Entry) -> None:
-        request = entry.endpoint.redactor().tree(entry.reply.request)
+        request = entry.endpoint.redactor().tree(entry.sample.reply.request)
         entry.request_file = self._keep(entry, "json", orjson.dumps(request))
 
     def _keep(self, entry: _Entry, suffix: str, data: bytes) -> str | None:
-        name = f"requests/{entry.id:03}-{entry.sender.check}.{suffix}"
+        name = f"requests/{entry.id:03}-{entry.sample.source.name}.{suffix}"
         # On a full disk the verdict matters more than the bodies.
         with contextlib.suppress(OSError):
             if self.folder:
@@ -94,16 +89,16 @@ class Recorder:
         return None
 
     def _observation(self, entry: _Entry, cited: bool) -> Observation:
-        reply = entry.reply
+        reply = entry.sample.reply
         texts = [turn.text for turn in reply.asked.turns[-1:]] or reply.asked.inputs
         asked = entry.endpoint.redactor()(" | ".join(texts) or f"{reply.method} {reply.url}")
         answered = " ".join(filter(None, [reply.content, *map(str, reply.calls)]))
         observation = Observation(
             id=entry.id,
-            check=entry.sender.check,
+            check=entry.sample.source.name,
             replica=self._replica,
-            sample=entry.sender.sample,
-            alone=entry.sender.alone,
+            sample=entry.sample.source.id,
+            alone=entry.sample.source.alone,
             api=reply.api,
             streamed=reply.streamed,
             status=reply.status,
@@ -126,14 +121,14 @@ class Recorder:
 
 
 def _curl(entry: _Entry, body: Path) -> str:
-    endpoint = entry.endpoint
-    words = ["curl", "-sSN", entry.reply.url]
+    endpoint, reply = entry.endpoint, entry.sample.reply
+    words = ["curl", "-sSN", reply.url]
     if endpoint.ca_bundle:
         words += ["--cacert", str(endpoint.ca_bundle)]
-    own = PROTOCOLS[entry.reply.api].headers(None) if entry.reply.api else {}
+    own = PROTOCOLS[reply.api].headers(None) if reply.api else {}
     for name, value in {"Content-Type": "application/json", **own, **endpoint.headers}.items():
         words += ["-H", f"{name}: {MASK if is_secret_header(name, value) else value}"]
-    line = shlex.join([*words, "-d", f"@{body}"] if entry.reply.method == "POST" else words)
+    line = shlex.join([*words, "-d", f"@{body}"] if reply.method == "POST" else words)
     if endpoint.api_key_env:
         line += f' -H "Authorization: Bearer ${endpoint.api_key_env}"'
     return line

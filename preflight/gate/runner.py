@@ -3,7 +3,6 @@
 import contextlib
 import logging
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import pairwise
 
 import anyio
@@ -14,16 +13,18 @@ from ..evidence.document import Verdict
 from ..evidence.lifecycle import lifecycle
 from ..evidence.run import Result, Run
 from ..evidence.store import Store
-from ..grade.rules import scan
 from ..prompts.plant import seed_of
 from ..prompts.prefill import forecast, time_prefill
-from ..wire.apis import lacks_api, not_served, spoken_by
-from ..wire.pacing import Pacer
+from ..send.apis import lacks_api, not_served, spoken_by
+from ..send.connect import discover
+from ..send.pacing import Pacer
+from ..send.sample import Sample, Source
+from ..send.substitutes import CACHED, FELL_BACK
+from ..send.target import fresh_prompt
+from ..send.watchdog import Watchdog
 from ..wire.protocols.base import CONVERSATION
 from ..wire.reply import Problem, Reply
-from ..wire.stand_ins import CACHED, FELL_BACK
-from ..wire.target import UnreachableError, discover, fresh_prompt, out_of_time
-from ..wire.watchdog import Watchdog
+from ..wire.unreachable import UnreachableError, out_of_time
 from .attempt import Attempt
 from .diagnosis import diagnose, spare_the_model
 from .findings import Findings
@@ -155,10 +156,10 @@ class Gate:
     async def _open(self, session: Session, give_up: float) -> Session:
         """Send an API's first request. Where that API was a guess, another's session may return."""
         target = session.target
-        opening = await session.ask("opening", target.short_request())
+        opening = await session.sender.ask(target.short_request(), "opening")
         while opening.status in _STILL_LOADING and anyio.current_time() < give_up:
             await anyio.sleep(_POLL_S)
-            opening = await session.ask("opening", target.short_request())
+            opening = await session.sender.ask(target.short_request(), "opening")
         if lacks_api(opening) and (spoken := await spoken_by(target)):
             if self._replan_for(spoken[0]):
                 return await self._open(session.over(spoken[0]), give_up)
@@ -169,7 +170,7 @@ class Gate:
             self._given.discard("wait")
             has_smoke = any(step.check.name == "smoke" for step in self._plan.steps)
             wrong_name = None if has_smoke else target.wrong_name
-            self._note("opening", opening, [*scan(opening), *filter(None, [wrong_name])])
+            self._note("opening", opening, [*Sample(opening).problems, *filter(None, [wrong_name])])
         return session
 
     def _replan_for(self, api: str) -> bool:
@@ -193,7 +194,7 @@ class Gate:
             is_first = not self._attempts
             has_long_prompts = any(step.check.heavy or step.check.long_prompts for step in steps)
             if is_first and target.protocol.generates and has_long_prompts:
-                await time_prefill(target, target.tier.needle_ctx, partial(session.ask, "speed"))
+                await time_prefill(session.sender, target.tier.needle_ctx)
             timed.set()
 
         async with anyio.create_task_group() as background:
@@ -259,8 +260,9 @@ class Gate:
         return _codes(results).isdisjoint(_SIGNS_OF_DEATH) or await self._survives(session)
 
     async def _survives(self, session: Session) -> bool:
-        reply = await session.ask("survival", session.target.short_request(fresh_prompt()))
-        problems = scan(reply, session.was_planted)
+        request = session.target.short_request(fresh_prompt())
+        sample = await session.sender.send(request, Source("survival"))
+        reply, problems = sample.reply, sample.problems
         if reply.failure and reply.failure.code not in _NO_DEATHS:
             # Requests that we gave up on may still fill its queue.
             results = [attempt.result() for attempt in self._attempts.values()]

@@ -96,11 +96,11 @@ class Scorecard:
         return self.findings.citing(self._recorder.ids(*replies))
 
     def _sample_of(self, reply: Reply) -> Sample | None:
-        sender = self._recorder.sender_of(reply)
-        if reply not in self._samples and sender and sender.sample:
+        source = self._recorder.source_of(reply)
+        if reply not in self._samples and source and source.id:
             [request] = self._recorder.ids(reply)
             seen = str(reply) if reply.api or reply.failure else excerpt(reply.raw)
             self._samples[reply] = Sample(
-                id=sender.sample, check=self.check, request=request, seen=seen, score="pass"
+                id=source.id, check=self.check, request=request, seen=seen, score="pass"
             )
         return self._samples.get(reply)

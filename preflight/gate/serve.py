@@ -12,13 +12,12 @@ from ..evidence.codes import Effect
 from ..evidence.run import Identity
 from ..grade import expectation
 from ..grade.expectation import Score
-from ..grade.obeyed import breaches
-from ..grade.rules import scan
 from ..prompts.plant import Plant
 from ..prompts.sizer import Sized
+from ..send.sample import Sample
 from ..wire.reply import Problem, Reply
 from ..wire.untrusted import Json, excerpt
-from .asker import Asker, Manner, Prompt
+from .asker import Asker, Prompt, RequestOptions
 from .scorecard import Scorecard
 
 T = TypeVar("T")
@@ -99,15 +98,15 @@ class Serve:
         The scan keeps quiet about the codes in `tolerate`. Set `any_traffic` for a prompt that
         may ask for repetition, a dialogue or a control token, as a user's may.
         """
-        asker, manner = self._asker, Manner(thinking, tolerate, hang_up, not any_traffic)
+        asker, options = self._asker, RequestOptions(thinking, tolerate, hang_up, not any_traffic)
         if run_to_cap:
             fields |= asker.target.engine.run_to_cap
         fields |= extra_body or {}
         write = partial(asker.write, prompt, fields, system, stream, thinking)
         if fields.keys() & {"max_tokens", "max_completion_tokens"}:
-            return await asker.ask(write(), manner)
+            return await asker.ask(write(), options)
         length = prompt.tokens if isinstance(prompt, Sized) else None
-        return await asker.ask_with_room(write, manner, answer_tokens, length)
+        return await asker.ask_with_room(write, options, answer_tokens, length)
 
     async def both_ways(self, prompt: Prompt, **options: Any) -> list[Reply]:
         """The same request unstreamed and streamed, at once and in that order."""
@@ -138,7 +137,7 @@ class Serve:
         self, body: Json, *, api: str | None = None, tolerate: Container[str] = ()
     ) -> Reply:
         """Send a body of the serve's `api`, or another, with the tier's model, sampling and cap."""
-        return await self._asker.ask_in_own_words(body, api or self.api, tolerate)
+        return await self._asker.send_body(body, api or self.api, tolerate)
 
     async def embed(
         self, texts: str | Sequence[str], *, tolerate: Container[str] = (), **fields: Any
@@ -175,11 +174,11 @@ class Serve:
 
     def scan(self, reply: Reply) -> list[Problem]:
         """All that the scan finds in a reply, tolerated or not: each a code and a message."""
-        return scan(reply, self._asker.session.was_planted)
+        return Sample(reply, was_planted=self._asker.session.was_planted).problems
 
     def breaches(self, reply: Reply) -> list[Problem]:
         """Return where a reply breaks its request's schemas, tool_choice, stop, n or logprobs."""
-        return breaches(reply)
+        return Sample(reply).breaches
 
     def score(
         self, reply: Reply, code: str | None = None, *, case: str | None = None, **expected: Any
@@ -254,7 +253,7 @@ class Serve:
 
     async def _pool(self, api: str, fields: Json, tolerate: Container[str]) -> Reply:
         asker = self._asker.via(self._asker.target.over(api))
-        return await asker.ask(asker.write([], fields), Manner(tolerate=tolerate))
+        return await asker.ask(asker.write([], fields), RequestOptions(tolerate=tolerate))
 
     def _report_miss(
         self, code: str, expected: object, seen: object, fix: str | None = None, about: str = ""

@@ -1,37 +1,36 @@
 """What the checks of one run share: the target, the planted values, and the record."""
 
 import copy
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
 
 from ..config.file import Config
 from ..prompts.plant import Plant
 from ..prompts.sizer import PromptSizer
-from ..wire.reply import Reply
+from ..send.sample import Sample
+from ..send.sender import Sender
+from ..send.speed import FEWEST_TIMED, Work
+from ..send.target import Target
 from ..wire.request import Request
-from ..wire.speed import FEWEST_TIMED, Work
-from ..wire.target import Target
-from .recorder import Recorder, Sender
+from .recorder import Recorder
 
 
 class Session:
     def __init__(self, config: Config, target: Target, recorder: Recorder, seed: int) -> None:
         self.config = config
-        self.target = target
         self.recorder = recorder
-        self.sizer = PromptSizer(target, partial(self.ask, "sizing"))
         self._seed = seed
         self._plants: list[Plant] = []
         self._first_sent: dict[str | None, float] = {}
+        self._aim_at(target)
 
     def over(self, api: str) -> "Session":
-        """The same run, with its requests sent by another of the serve's APIs."""
+        """Return the same run, with its requests sent over another of the serve's APIs."""
         if api == self.target.api:
             return self
         other = copy.copy(self)
-        other.target = self.target.over(api)
-        other.sizer = PromptSizer(other.target, partial(other.ask, "sizing"))
+        other._aim_at(self.target.over(api))
         return other
 
     def plant_for(self, path: str, *, alone: bool) -> Plant:
@@ -42,33 +41,25 @@ class Session:
     def was_planted(self, number: str) -> bool:
         return any(number in plant.numbers for plant in self._plants)
 
-    async def ask(self, purpose: str, request: Request) -> Reply:
-        """One of the run's own requests, which belongs to no check."""
-        await self.send(reply := self.target.prepare(request), Sender(purpose), self.target)
-        return reply
+    def _aim_at(self, target: Target) -> None:
+        self.target = target
+        self.sender = Sender(target, [self.recorder.recording, self._timing], self.was_planted)
+        self.sizer = PromptSizer(self.sender)
 
-    async def send(
-        self,
-        reply: Reply,
-        sender: Sender,
-        target: Target,
-        hang_up: Callable[[Reply], bool] | None = None,
-    ) -> None:
-        """Send one request, and record it whatever becomes of it."""
-        async with self.target.pacer.slot():
-            with self.recorder.recording(reply, sender, target.tier):
-                opening = self._fresh_opening(reply.asked)
-                began = self._first_sent.setdefault(opening, perf_counter())
-                await target.send(reply, hang_up=hang_up)
-        # Whichever request of an opening had it prefilled, that began no sooner than the first.
-        if opening and (reply.prompt_tokens or 0) >= FEWEST_TIMED:
-            target.watchdog.speed.note_prefill(reply, reply.ended_at - began)
+    @contextmanager
+    def _timing(self, sample: Sample, target: Target) -> Iterator[None]:
+        """Learn the serve's prefill speed from the checks' own long prompts."""
+        prefix = self._uncached_prefix(sample.reply.asked)
+        # Any request with this prefix may have had it prefilled, so time runs from the first.
+        began = self._first_sent.setdefault(prefix, perf_counter())
+        yield
+        if prefix and (sample.reply.prompt_tokens or 0) >= FEWEST_TIMED:
+            target.watchdog.speed.note_prefill(sample.reply, sample.reply.ended_at - began)
 
-    def _fresh_opening(self, request: Request) -> str | None:
-        """That of the request's filler, where no earlier run can have put it into a cache."""
+    def _uncached_prefix(self, request: Request) -> str | None:
+        """Return the start of the prompt's random filler, or None if it may be cached."""
         if self.target.tier.seed is not None:
             return None
-        start = Work.of(request).opening or ""
-        return next(
-            (each for plant in self._plants for each in plant.openings if each in start), None
-        )
+        start = Work.of(request).prefix or ""
+        prefixes = (prefix for plant in self._plants for prefix in plant.openings)
+        return next((prefix for prefix in prefixes if prefix in start), None)

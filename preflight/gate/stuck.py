@@ -26,12 +26,12 @@ async def no_longer_stops(session: Session) -> Stuck | None:
     needed = first.output_tokens or len(first.reasoning + first.content)
     request = first.asked.with_fields({"max_tokens": (cap := 4 * needed + 64)})
     for _ in range(_TRIES):
-        if (again := await session.ask("survival", request)).finish_reason != "length":
+        if (again := await session.sender.ask(request, "survival")).finish_reason != "length":
             return None
     last = max(stopped, key=lambda reply: reply.sent_at)
-    [number], sender = recorder.ids(last), recorder.sender_of(last)
+    [number], source = recorder.ids(last), recorder.source_of(last)
     message = (
         f"a request that ended after {needed} tokens now runs to a cap of {cap}: {again}. "
-        f"The last that ended by itself was request {number}, of {sender and sender.check}"
+        f"The last that ended by itself was request {number}, of {source and source.name}"
     )
     return Stuck(Problem("serve-stuck", message), again)

@@ -13,8 +13,9 @@ from ..config.urls import same_serve
 from ..evidence.codes import finding
 from ..evidence.document import Finding
 from ..evidence.promotion import GpuAccount, Ledger, Reservation
+from ..send.connect import discover
 from ..wire.commands import CommandError
-from ..wire.target import UnreachableError, discover
+from ..wire.unreachable import UnreachableError
 from .smi import read_card
 
 _FRACTION_SLACK = 0.001

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..wire.reply import Problem, Reply
-from ..wire.untrusted import as_dict, dumps, excerpt
+from ..wire.untrusted import dumps, excerpt
 from .calls import has_call_markup
 
 _FINISH_REASONS = ("stop", "length", "tool_calls")
@@ -29,8 +29,7 @@ def declined(reply: Reply) -> Iterator[Problem]:
 
 
 def usage(reply: Reply) -> Iterator[Problem]:
-    options = as_dict(reply.request.get("stream_options"))
-    is_optional = reply.streamed and reply.api in _OPT_IN_USAGE and not options.get("include_usage")
+    is_optional = reply.streamed and reply.api in _OPT_IN_USAGE and not reply.asked.includes_usage
     if reply.usage is not None:
         yield from _scan_usage(reply)
     elif not is_optional:

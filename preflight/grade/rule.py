@@ -1,11 +1,15 @@
 """What a rule is."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ..wire.reply import Problem, Reply
 
 Find = Callable[[Reply], Iterable[Problem]]
+
+# Our prompts carry numbers of this form, so that a reply shows which request it belongs to.
+PLANTED_NUMBER = re.compile(r"(?<!\d)\d{6}(?!\d)")
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from ..evidence.codes import finding
-from ..prompts.plant import PLANTED_NUMBER
 from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Problem, Reply
 from . import calls, loops, protocol, text
-from .obeyed import breaches
-from .rule import Rule
+from .rule import PLANTED_NUMBER, Rule
 
 RULES = (
     Rule(loops.runaway_loop),
@@ -53,12 +50,6 @@ def scan(
     for problem in [*reply.defects, *(p for p in found if p.code not in api.natural)]:
         first_by_code.setdefault(problem.code, problem)
     return list(first_by_code.values())
-
-
-def faults(reply: Reply, *, ours: bool) -> list[Problem]:
-    """Return the problems and breaches that fail a serve, without those that only warn."""
-    found = [*scan(reply, ours=ours), *breaches(reply)]
-    return [problem for problem in found if finding(*problem).verdict == "fail"]
 
 
 def _foreign_values(reply: Reply, was_planted: Callable[[str], bool]) -> Iterator[Problem]:

@@ -8,10 +8,10 @@ from ..config.tier import Tier
 from ..evidence.codes import finding
 from ..evidence.latency import Bench
 from ..evidence.store import Store
-from ..grade.rules import faults
 from ..prompts.plant import seed_of
+from ..send.sender import Sender
+from ..send.target import Target, fresh_prompt
 from ..wire.request import Turn
-from ..wire.target import Target, fresh_prompt
 from .job import connect_idle, measuring, note_serve, tell_of_deadline
 from .load import LoadDriver
 from .records import Records, write_records
@@ -72,8 +72,8 @@ class Benchmark:
         cap = {"max_tokens": _THINKING_TOKENS if target.thinks else _ANSWER_TOKENS}
         for _ in range(_TRIES):
             turns = [Turn("user", fresh_prompt()).message]
-            reply = await target.ask(target.request(turns, stream=True, fields=cap))
-            found = faults(reply, ours=True)
+            request = target.request(turns, stream=True, fields=cap)
+            found = (await Sender(target).send(request)).faults
             steady = {code: seen for code, seen in found if steady is None or code in steady}
             if not steady:
                 return

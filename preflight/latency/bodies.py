@@ -10,8 +10,9 @@ import orjson
 
 from ..prompts.plant import Filler
 from ..prompts.sizer import Method, PromptSizer
+from ..send.sender import Sender
+from ..send.target import Target
 from ..wire.request import Request, Turn
-from ..wire.target import Target
 from .workload import Shape
 
 _PLACE = "@prose@"
@@ -38,7 +39,7 @@ async def write_bodies(target: Target, shapes: list[Shape]) -> list[Body]:
 
     The prose is never drawn from the run's seed: a repeated seed would find it cached.
     """
-    rng, sizer = random.Random(secrets.randbits(64)), PromptSizer(target, target.ask)
+    rng, sizer = random.Random(secrets.randbits(64)), PromptSizer(Sender(target))
     sample = await sizer.filler(Filler(rng), 100_000)
     characters = len(sample.text) / sample.tokens
     if not target.protocol.generates:

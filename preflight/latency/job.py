@@ -13,9 +13,11 @@ from ..evidence.latency import Measurement, ServeMeasurement
 from ..evidence.lifecycle import lifecycle
 from ..evidence.store import Store
 from ..prompts.prefill import forecast
-from ..wire.apis import api_in_place_of_chat
-from ..wire.pacing import other_traffic
-from ..wire.target import Target, UnreachableError, discover, out_of_time
+from ..send.apis import api_in_place_of_chat
+from ..send.connect import discover, identify
+from ..send.pacing import other_traffic
+from ..send.target import Target
+from ..wire.unreachable import UnreachableError, out_of_time
 
 
 async def connect_idle(tier: Tier, *, allow_busy: bool) -> Target:
@@ -27,7 +29,7 @@ async def connect_idle(tier: Tier, *, allow_busy: bool) -> Target:
         )
     if tier.api_is_a_guess and (api := await api_in_place_of_chat(target)):
         target = target.over(api)
-    await target.identify()
+    await identify(target)
     return target
 
 

@@ -16,9 +16,10 @@ from anyio.lowlevel import checkpoint
 from ..evidence.latency import Record
 from ..prompts.prefill import time_prefill
 from ..prompts.sizer import Method
+from ..send.sender import Sender
+from ..send.substitutes import substituted
+from ..send.target import Target
 from ..wire.reply import Problem, Reply
-from ..wire.stand_ins import stand_in
-from ..wire.target import Target
 from ..wire.timed import TimedReader
 from .bodies import Body, write_bodies
 from .workload import Shape, Workload
@@ -53,7 +54,7 @@ def record_of(reply: Reply, due: float) -> Record:
 
 
 def failure_of(reply: Reply) -> Problem | None:
-    if other := stand_in(reply):
+    if other := substituted(reply):
         return other
     if reply.ok and reply.streamed and not reply.delta_times:
         return Problem("empty-reply", "the stream ended without a token")
@@ -92,7 +93,7 @@ class LoadDriver:
     async def prepare(self) -> None:
         """Build every prompt, and put the shared prefix into the serve's cache."""
         shapes = self.workload.shapes
-        await time_prefill(self.target, max(each.prompt_tokens for each in shapes), self.target.ask)
+        await time_prefill(Sender(self.target), max(shape.prompt_tokens for shape in shapes))
         longest = max(shapes, key=lambda shape: shape.shared_tokens)
         primer = replace(
             longest, prompt_tokens=min(longest.prompt_tokens, longest.shared_tokens + 64)
@@ -142,8 +143,8 @@ class LoadDriver:
                 self.replies.append(reply)
 
     async def _send(self, body: Body) -> Reply:
-        reply = self.target.prepare(body.request)
-        await self.target.send_timed(self._reader, reply, body.encoded(), body.shape.prompt_tokens)
+        reply, sender = self.target.prepare(body.request), Sender(self.target)
+        await sender.send_timed(self._reader, reply, body.encoded(), body.shape.prompt_tokens)
         return reply
 
     @asynccontextmanager

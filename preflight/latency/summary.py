@@ -9,8 +9,9 @@ from ..evidence.codes import Effect, finding
 from ..evidence.document import Finding
 from ..evidence.latency import Estimate
 from ..grade.loops import RAMBLING
-from ..grade.rules import MAY_BE_SLIPS, faults
+from ..grade.rules import MAY_BE_SLIPS
 from ..prompts.sizer import was_cut
+from ..send.sample import Sample
 from ..wire.reply import Problem, Reply
 from .load import LoadDriver
 from .records import Records
@@ -86,7 +87,7 @@ def _faults_of_timed(reply: Reply) -> list[Problem]:
     period = opening.find(opening[:8], 1)
     is_all_loop = 0 < period <= _LONGEST_TOKEN and opening[period:] == opening[:-period]
     excused = RAMBLING - {"repetition"} if is_all_loop else RAMBLING
-    return [problem for problem in faults(reply, ours=True) if problem.code not in excused]
+    return [problem for problem in Sample(reply).faults if problem.code not in excused]
 
 
 def truncation(driver: LoadDriver) -> Iterator[Finding]:

@@ -22,8 +22,9 @@ from ..latency.load import LoadDriver
 from ..latency.records import Records, read_records, write_records
 from ..latency.summary import bottleneck, estimates, failures
 from ..latency.workload import drawn
-from ..wire.pacing import other_traffic
-from ..wire.target import UnreachableError, connect
+from ..send.connect import connect
+from ..send.pacing import other_traffic
+from ..wire.unreachable import UnreachableError
 from .baseline import LATENCY_NIGHTS, latency_baseline, nights_since
 from .spread import allow_for_spread, slow_outliers
 

@@ -24,9 +24,10 @@ from ..gate.plan import Plan, make_plan
 from ..gate.runner import Gate, new_run
 from ..replicas.gate import ReplicaGate, gate_of
 from ..replicas.members import find_members
-from ..wire.pacing import other_traffic
+from ..send.connect import discover
+from ..send.pacing import other_traffic
 from ..wire.protocols import PROTOCOLS
-from ..wire.target import UnreachableError, discover
+from ..wire.unreachable import UnreachableError
 from .baseline import baseline_for
 from .changes import Comparison
 from .grades import grade

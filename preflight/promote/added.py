@@ -16,9 +16,10 @@ from ..replicas.members import describes, replica_at
 from ..routers.base import Backend
 from ..routers.proof import ROUTE_CHECK
 from ..routers.serves import bare_tier
-from ..wire.apis import api_in_place_of_chat
+from ..send.apis import api_in_place_of_chat
+from ..send.connect import discover
 from ..wire.protocols import PROTOCOLS
-from ..wire.target import UnreachableError, discover
+from ..wire.unreachable import UnreachableError
 from .edits import Edits, describe, same_model
 
 

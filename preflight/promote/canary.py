@@ -9,7 +9,7 @@ from ..evidence.codes import finding
 from ..evidence.document import Finding, now, verdict_of
 from ..evidence.latency import Canary
 from ..evidence.store import Store, UnreadableError, read
-from ..wire.target import Target
+from ..send.target import Target
 from .verify import identity_changes
 
 # A time that names no zone is read as UTC.

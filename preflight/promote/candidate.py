@@ -8,7 +8,7 @@ from ..evidence.codes import finding
 from ..evidence.document import Finding
 from ..routers.base import Backend, Routes
 from ..routers.litellm_providers import names_provider
-from ..wire.target import Target
+from ..send.target import Target
 from .edits import NO_ROUTES, Edits
 from .version import Version
 

@@ -27,7 +27,7 @@ from ..evidence.store import Store
 from ..gate.recorder import Recorder
 from ..wire.commands import CommandError
 from ..wire.reply import Reply
-from ..wire.target import out_of_time
+from ..wire.unreachable import out_of_time
 from .diff import masking_for
 from .includes import unrestored
 from .journal import Change, Journal, LockedError

@@ -8,7 +8,7 @@ from ..config.urls import address_of
 from ..config.waivers import WaiveTable, waivers_in
 from ..evidence.run import Run
 from ..gate.plan import HARDER_WHEN_LARGER, Plan, demands_of
-from ..wire.pacing import GENTLE
+from ..send.pacing import GENTLE
 
 
 def shortfalls(run: Run, plan: Plan) -> list[str]:

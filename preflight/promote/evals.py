@@ -34,8 +34,11 @@ from ..evidence.history import read_history
 from ..evidence.promotion import Receipt
 from ..evidence.store import Store, UnreadableError, read, write
 from ..routers.proof import through_router
-from ..wire.pacing import GENTLE, Pacer
-from ..wire.target import Target, UnreachableError, connect, fresh_prompt
+from ..send.connect import connect
+from ..send.pacing import GENTLE, Pacer
+from ..send.sender import Sender
+from ..send.target import Target
+from ..wire.unreachable import UnreachableError
 from .change import Operator
 from .verify import identity_changes
 
@@ -185,7 +188,7 @@ class AnswerSteps:
         routed = through_router(target, router, self._tier.route or "")
         # The serves behind a live route have users, though the router does not report them.
         routed.pacer = Pacer(self._tier.max_concurrency if self._tier.allow_busy else GENTLE)
-        if (await routed.ask(routed.short_request(fresh_prompt(), max_tokens=1))).failure:
+        if (await Sender(routed).probe()).failure:
             return None
         vectors = NewReference(routed.tier)
         with self._operator.progress(vectors.describe):

@@ -7,7 +7,8 @@ from ..evidence.codes import finding
 from ..evidence.document import Finding
 from ..routers.base import Backend
 from ..routers.serves import bare_tier
-from ..wire.target import UnreachableError, discover
+from ..send.connect import discover
+from ..wire.unreachable import UnreachableError
 from .edits import Edits, describe, same_model
 
 

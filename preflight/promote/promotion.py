@@ -34,7 +34,9 @@ from ..routers.base import Backend, Routes
 from ..routers.files import LARGEST_FILE
 from ..routers.proof import ROUTE_CHECK, RouteProof, prove_route, siblings_in
 from ..routers.running import listed_routes
-from ..wire.target import Target, UnreachableError, connect
+from ..send.connect import connect
+from ..send.target import Target
+from ..wire.unreachable import UnreachableError
 from .added import AddedServes, direct_plan
 from .admission import objections_to
 from .canary import judge_canary

@@ -13,10 +13,11 @@ from ..evidence.promotion import RollbackReceipt
 from ..evidence.store import Store
 from ..routers.base import Backend
 from ..routers.running import listed_routes
-from ..wire.apis import api_in_place_of_chat
+from ..send.apis import api_in_place_of_chat
+from ..send.connect import connect, discover
+from ..send.substitutes import fell_back
 from ..wire.reply import Reply
-from ..wire.stand_ins import fell_back
-from ..wire.target import UnreachableError, connect, discover
+from ..wire.unreachable import UnreachableError
 from .added import AddedServes
 from .change import Operator, RouterChange
 from .diff import masked_diff

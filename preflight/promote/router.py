@@ -11,15 +11,17 @@ from ..config.file import Config
 from ..config.tier import Tier
 from ..evidence.document import over
 from ..routers.base import as_name
+from ..send.sender import Sender
+from ..send.substitutes import fell_back
+from ..send.target import Target, fresh_prompt
+from ..send.watchdog import FIRST_REPLY_S
 from ..wire.client import Client
 from ..wire.commands import run_command
+from ..wire.engines import UNKNOWN
 from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Reply
 from ..wire.request import Request, Turn
-from ..wire.stand_ins import fell_back, stand_in
-from ..wire.target import fresh_prompt
 from ..wire.untrusted import as_dicts
-from ..wire.watchdog import FIRST_REPLY_S
 
 _POLL_S = 0.1
 
@@ -93,11 +95,11 @@ class RouterControl:
     async def _ask(self, route: str, api: str) -> Reply:
         request = Request(self.settings.extra_body | {"model": route, "max_tokens": 16})
         request = request.with_turns([Turn("user", fresh_prompt())])
-        reply = await self.client.ask(request, self._timeout, api)
+        tier = Tier(base_url=self.settings.base_url, api=(api,)).at(self.settings)
+        tier = tier.model_copy(update={"timeout": self._timeout})
         # Whether a fallback counts depends on whether one answered before, which callers know.
-        if not fell_back(reply):
-            reply.failure = reply.failure or stand_in(reply)
-        return reply
+        sender = Sender(Target(tier, self.client, UNKNOWN, route, []), accepts_fallback=True)
+        return await sender.ask(request)
 
     async def survey(self, ways: list[Way]) -> dict[Way, Reply]:
         """A way that answers is known from then on by the API that it answered by."""

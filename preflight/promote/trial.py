@@ -6,8 +6,8 @@ from ..evidence.codes import finding
 from ..evidence.document import Finding, over
 from ..routers.base import Backend, Routes
 from ..routers.running import ids_of, tries_for
+from ..send.substitutes import fell_back
 from ..wire.reply import Reply
-from ..wire.stand_ins import fell_back
 from .edits import describe
 from .router import RouterControl, Way
 

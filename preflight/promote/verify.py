@@ -19,7 +19,9 @@ from ..evidence.store import Store, UnreadableError, read
 from ..gate.plan import Plan
 from ..replicas.members import Members, find_members
 from ..replicas.merge import merged_findings, named
-from ..wire.target import Target, UnreachableError, connect
+from ..send.connect import connect
+from ..send.target import Target
+from ..wire.unreachable import UnreachableError
 from .coverage import shortfalls
 
 _log = logging.getLogger(__name__)

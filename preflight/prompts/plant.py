@@ -1,16 +1,15 @@
 """Seeded values and filler for probes to carry."""
 
 import random
-import re
 import secrets
 from typing import NamedTuple
 
 from preflight_corpora import phrases, topics
 
 from ..config.tier import Tier
+from ..grade.rule import PLANTED_NUMBER
 
 _SLOTS = ("who", "did", "what", "where", "when")
-PLANTED_NUMBER = re.compile(r"(?<!\d)\d{6}(?!\d)")
 
 
 def seed_of(tier: Tier) -> int:

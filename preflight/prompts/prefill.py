@@ -2,13 +2,10 @@
 
 import random
 import secrets
-from collections.abc import Awaitable, Callable
 
 from ..config.units import spoken_duration
-from ..wire.reply import Reply
-from ..wire.request import Request
-from ..wire.speed import CHARACTERS_A_TOKEN, FEWEST_TIMED, Speed
-from ..wire.target import Target
+from ..send.sender import Sender
+from ..send.speed import CHARACTERS_A_TOKEN, FEWEST_TIMED, Speed
 from .plant import Filler
 
 _MOST_TOKENS = 1024
@@ -17,17 +14,16 @@ _FEWEST_TOKENS = 256
 _SHARE = 8
 
 
-async def time_prefill(
-    target: Target, longest: int, send: Callable[[Request], Awaitable[Reply]]
-) -> None:
+async def time_prefill(sender: Sender, longest: int) -> None:
     """`longest` is the prompt to come. The prose is unseeded, so that no cache holds it."""
+    target = sender.target
     watchdog, speed = target.watchdog, target.watchdog.speed
     tokens = min(_MOST_TOKENS, min(longest, target.identity.context_limit or longest) // _SHARE)
     if tokens > max(_FEWEST_TOKENS, 2 * speed.timed_tokens):
         prose = Filler(random.Random(secrets.randbits(64))).take(int(tokens * CHARACTERS_A_TOKEN))
         watchdog.is_timing = True
         try:
-            reply = await send(target.short_request(prose, max_tokens=1))
+            reply = await sender.ask(target.short_request(prose, max_tokens=1), "speed")
         finally:
             watchdog.is_timing = False
         speed.note_prefill(reply, reply.seconds)

@@ -2,15 +2,16 @@
 
 import logging
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
 import anyio
 
+from ..send.sender import Sender
+from ..send.target import FIXED_PROMPT
 from ..wire.reply import Reply
 from ..wire.request import Request, Turn
-from ..wire.target import FIXED_PROMPT, Target
 from ..wire.tiktokens import load_counter
 from ..wire.untrusted import dumps
 from .plant import Filler
@@ -49,9 +50,9 @@ def was_cut(sent: int, counted: int | None, method: Method | None) -> bool:
 
 
 class PromptSizer:
-    def __init__(self, target: Target, send: Callable[[Request], Awaitable[Reply]]) -> None:
-        self._target = target
-        self._send = send
+    def __init__(self, sender: Sender) -> None:
+        self._sender = sender
+        self._target = sender.target
         self._lock = anyio.Lock()
         self._method: Method | None = None
         self._rate: float | None = None
@@ -121,7 +122,8 @@ class PromptSizer:
         if method == "tokenize":
             return await target.count_tokens(request)
         if method == "usage":
-            return (await self._send(request.with_fields({"max_tokens": 1}))).prompt_tokens or None
+            reply = await self._sender.ask(request.with_fields({"max_tokens": 1}), "sizing")
+            return reply.prompt_tokens or None
         if method == "tiktoken" and target.tier.tokenizer:
             self._count_locally = self._count_locally or load_counter(target.tier.tokenizer)
             texts = [*(turn.text for turn in request.turns), *map(dumps, request.tools)]

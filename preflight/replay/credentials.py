@@ -8,7 +8,7 @@ from ..config.tier import BARE_TIER, Tier
 from ..config.urls import same_serve
 from ..evidence.run import Run
 from ..replicas.members import find_members
-from ..wire.target import discover
+from ..send.connect import discover
 
 _CREDENTIALS: dict[str, object] = {"api_key_env": None, "headers": {}, "extra_body": {}}
 # These come from the run, so that a looser config today can't hide its failure.

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from ..config.cases import Expectation
 from ..evidence.codes import finding
 from ..grade import expectation
-from ..grade.obeyed import breaches
-from ..grade.rules import scan
+from ..send.sample import Sample
 from ..wire.reply import Reply
 from ..wire.untrusted import Json
 
@@ -40,9 +39,10 @@ class Probe:
     def faults(self, reply: Reply, was_planted: Callable[[str], bool]) -> Faults:
         if reply.failure:
             return dict([reply.failure])
+        sample = Sample(reply, ours=self.ours, was_planted=was_planted)
         found = {
             code: message
-            for code, message in [*scan(reply, was_planted, ours=self.ours), *breaches(reply)]
+            for code, message in [*sample.problems, *sample.breaches]
             if code in self.charged
             or (code not in self.excused and finding(code, "").verdict == "fail")
         }

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from ..config.cases import Expectation
 from ..generate.json_paths import at, walk, with_value, without
-from ..prompts.plant import PLANTED_NUMBER
+from ..grade.rule import PLANTED_NUMBER
 from ..wire.protocols import PROTOCOLS
 from ..wire.request import Request, Turn
 from ..wire.untrusted import Json, as_dict, as_dicts, dumps

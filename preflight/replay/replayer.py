@@ -14,7 +14,7 @@ from ..evidence.document import Verdict, verdict_of, worst
 from ..evidence.replay import VERDICTS, Replay
 from ..evidence.store import Store
 from ..gate.recorder import Recorder
-from ..wire.target import UnreachableError, out_of_time
+from ..wire.unreachable import UnreachableError, out_of_time
 from .credentials import tiers_of_replicas, with_model
 from .serve import ServeReplay
 from .source import Source

@@ -8,7 +8,7 @@ from itertools import cycle
 import anyio
 
 from ..wire.untrusted import dumps
-from .sending import Resender, Try
+from .resending import Resender, Try
 from .stored import StoredFailure, StoredRequest, StoredRun, most_at_once
 
 _FEWEST_TRIES, _TRIES_FOR_A_RATE, _MOST_TRIES = 3, 20, 60

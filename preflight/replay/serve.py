@@ -10,11 +10,13 @@ from ..evidence.run import Run
 from ..evidence.store import Store
 from ..gate.recorder import Recorder
 from ..gate.session import Session
-from ..wire.target import Target, UnreachableError, connect, pacer_for
+from ..send.connect import connect, pacer_for
+from ..send.target import Target
+from ..wire.unreachable import UnreachableError
 from .checks import Checks, Recheck
 from .grading import MISS, is_wrong
+from .resending import Resender, Try
 from .samples import Samples, Tally, Tried
-from .sending import Resender, Try
 from .shrink import Shrinker
 from .stored import StoredFailure, StoredRun
 

@@ -11,7 +11,7 @@ from ..generate.search import shrink
 from ..wire.untrusted import dumps
 from .grading import MISS, Probe
 from .reductions import LONG_PROMPT, Reducer, Reduction
-from .sending import Resender, Try
+from .resending import Resender, Try
 
 MOST_REQUESTS = 80
 _MOST_REPEATS = 10

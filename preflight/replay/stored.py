@@ -12,7 +12,7 @@ from ..config.secrets import Redactor
 from ..evidence.codes import depth_of
 from ..evidence.document import Finding
 from ..evidence.run import Observation, Result, Run, Sample, check_of
-from ..prompts.plant import PLANTED_NUMBER
+from ..grade.rule import PLANTED_NUMBER
 from ..routers.proof import ROUTE_CHECK
 from ..wire import untrusted
 from ..wire.exchange import Exchange

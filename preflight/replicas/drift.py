@@ -9,10 +9,10 @@ import anyio
 
 from ..config.tier import Tier
 from ..errors import UsageError, innermost
+from ..evals.answering import Answerer
 from ..evals.drift import judge_drift, may_differ
 from ..evals.drift_prompts import DRIFT
 from ..evals.samples import Openings
-from ..evals.sender import SampleSender
 from ..evals.signs import FEWEST_PROMPTS
 from ..evals.suites import drift_over
 from ..evals.suites.base import Draw
@@ -20,7 +20,8 @@ from ..evidence.codes import catalogue, finding
 from ..evidence.document import Finding
 from ..evidence.evals import Drift, EvalSample
 from ..evidence.run import Difference, Run
-from ..wire.target import UnreachableError, connect, pacer_for
+from ..send.connect import connect, pacer_for
+from ..wire.unreachable import UnreachableError
 from .differences import split
 from .merge import named
 from .turns import Turns
@@ -171,9 +172,9 @@ class ReplicaDrift:
 async def _answers(replica: Tier, count: int, passes: int) -> list[EvalSample]:
     draw = Draw("", 1, openings := Openings())
     samples = drift_over(replica.api[0]).write(draw, range(count))
-    sender = SampleSender(await connect(replica, pacer=pacer_for(replica)), openings)
+    answerer = Answerer(await connect(replica, pacer=pacer_for(replica)), openings)
     for _ in range(passes):
-        await sender.answer_once(samples)
+        await answerer.answer_once(samples)
     return samples
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import anyio
@@ -16,12 +16,13 @@ from ..config.urls import same_serve, shown
 from ..errors import UsageError
 from ..gate.serve import Serve, parts_of
 from ..prompts.plant import Plant
+from ..send.sender import Sender
+from ..send.substitutes import CACHED, FELL_BACK, fell_back
+from ..send.target import Target
 from ..wire.client import Client
 from ..wire.metrics import Activity
 from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Reply
-from ..wire.stand_ins import CACHED, FELL_BACK, fell_back
-from ..wire.target import Target, fresh_prompt
 from . import ROUTERS, read_routes
 from .base import Backend, Routes
 from .files import LARGEST_FILE, UnparsedError, load
@@ -47,12 +48,12 @@ class Attribution:
 
 
 def through_router(target: Target, router: Router, route: str) -> Target:
-    """The same serve, in the same manner of asking, reached by its route."""
+    """Return the same serve, with its requests sent to the router under the name `route`."""
     tier = target.tier.at(router)
     client = Client(tier)
     # An error that the router passes on may quote the serve's key.
     client.redact = client.redact | target.client.redact
-    return Target(tier, client, target.engine, route, [], target.identity, target.thinks)
+    return replace(target, tier=tier, client=client, model=route, cards=[], no_cache={})
 
 
 class RouteProof:
@@ -144,7 +145,7 @@ async def _id_of_own_row(target: Target, router: Router, route: str) -> str | No
     row = Backend(route, target.tier.addresses[0], None)
     for row_id in ids_of(row, await listed_routes(Client(router), route)):
         pinned = through_router(target, router, row_id)
-        reply = await pinned.ask(pinned.short_request(fresh_prompt()))
+        reply = await Sender(pinned).probe()
         if reply.ok and row.is_at(reply.headers.get(router.proof_header.lower())):
             return row_id
     return None

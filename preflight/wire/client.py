@@ -94,9 +94,6 @@ class Client:
             )
         return reply
 
-    async def ask(self, request: Request, timeout: float, api: str = "chat") -> Reply:
-        return await self.send_within(self.prepare(request, api), timeout)
-
     async def fetch(
         self, url: str, body: Mapping[str, Any] | None = None, *, timeout: float = ROUTE_TIMEOUT_S
     ) -> Reply:

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from ..errors import UsageError
 from .client import Client
 from .reply import Problem
-from .target import UnreachableError
+from .unreachable import UnreachableError
 from .untrusted import Json, excerpt
 
 _MOST_STEPS = 40

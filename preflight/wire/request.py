@@ -190,6 +190,10 @@ class Request:
         return stop if isinstance(stop, list) else [stop]
 
     @property
+    def includes_usage(self) -> bool:
+        return bool(as_dict(self.fields.get("stream_options")).get("include_usage"))
+
+    @property
     def stream(self) -> bool:
         return bool(self.fields.get("stream"))
 

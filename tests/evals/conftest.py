@@ -139,7 +139,7 @@ def keep(cli):
 
 @pytest.fixture(autouse=True)
 def deaths_are_seen_at_once(monkeypatch):
-    monkeypatch.setattr("preflight.evals.sender._PROBE_GAP_S", 0)
+    monkeypatch.setattr("preflight.send.sender._PROBE_GAP_S", 0)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from preflight.evals.grading import answer_of
 from preflight.evals.samples import Openings, question_of
 from preflight.evals.suites import SUITES
 from preflight.evals.suites.base import Draw
+from preflight.send.sample import Sample
 from preflight.wire.reply import Reply, ToolCall
 
 from .conftest import rewriting_replies
@@ -18,7 +19,7 @@ def written(name, level, places=range(40), seed="1"):
 
 
 def is_right(sample, text="", calls=()):
-    return answer_of(sample, Reply({}, content=text, calls=list(calls))).correct
+    return answer_of(sample, Sample(Reply({}, content=text, calls=list(calls)))).correct
 
 
 @pytest.mark.parametrize(("name", "level"), LEVELS)

@@ -78,7 +78,7 @@ def test_an_eval_and_a_comparison_are_as_gentle(command, sim, cli):
 
 
 def test_an_eval_slows_down_when_users_arrive(sim, cli, monkeypatch):
-    monkeypatch.setattr("preflight.wire.pacing._WATCH_EVERY_S", 0.01)
+    monkeypatch.setattr("preflight.send.pacing._WATCH_EVERY_S", 0.01)
     serve = sim(through=(in_flight := InFlight()), ttft_ms=20)
     answer = serve.engine.answer
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from preflight.wire import watchdog
+from preflight.send import watchdog
+from preflight.send.speed import Speed, Work
 from preflight.wire.exchange import ABANDONED
 from preflight.wire.metrics import Activity
 from preflight.wire.reply import Reply
-from preflight.wire.speed import Speed, Work
 from tests.proxies import intercepting, rewriting, without_routes
 
 SILENCE_S = 1.5

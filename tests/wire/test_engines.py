@@ -5,7 +5,7 @@ import pytest
 from starlette.responses import JSONResponse, Response
 
 from preflight.config.tier import Tier
-from preflight.wire.target import discover
+from preflight.send.connect import discover
 from tests.proxies import intercepting, rewriting
 from tests.wire.test_recordings import connect, load, replayed, serving
 

@@ -8,9 +8,10 @@ from starlette.responses import JSONResponse, Response
 
 from preflight.config.tier import Tier
 from preflight.grade.rules import scan
+from preflight.send.connect import discover
+from preflight.send.sender import Sender
 from preflight.wire.client import Client
 from preflight.wire.protocols import PROTOCOLS
-from preflight.wire.target import discover
 from tests.conftest import ROOT
 
 RECORDINGS = ROOT / "tests" / "recordings"
@@ -169,7 +170,7 @@ def test_faults(name, code, replay):
 def connect(url, model=None):
     async def run():
         target = await discover(Tier(base_url=url, model=model))
-        await target.learn(await target.client.ask(target.short_request(), timeout=60))
+        await target.learn(await Sender(target).ask(target.short_request()))
         return target, await target.activity()
 
     return anyio.run(run)

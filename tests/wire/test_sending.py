@@ -13,11 +13,12 @@ import trustme
 import uvicorn
 
 from preflight.config.tier import Tier
+from preflight.send.sender import Sender
+from preflight.send.target import Target
 from preflight.sim.app import make_app
 from preflight.wire.client import Client
 from preflight.wire.engines import UNKNOWN
 from preflight.wire.request import Request
-from preflight.wire.target import Target
 from preflight.wire.timed import TimedReader
 from tests.live.servers import free_port
 
@@ -28,14 +29,12 @@ ANSWERED = (None, 200, "1, 2, 3, 4, 5")
 def replies_every_way(url, **settings):
     async def ask():
         client = Client(tier := Tier(base_url=url, **settings))
-        replies = [await client.ask(Request(REQUEST), 60)]
+        replies = [await client.send_within(client.prepare(Request(REQUEST)), 60)]
         for output_tokens in (0, 10**9):
-            target, reader = (
-                Target(tier, client, UNKNOWN, "", []),
-                TimedReader(client, output_tokens),
-            )
-            replies.append(target.prepare(Request(REQUEST)))
-            await target.send_timed(reader, replies[-1], orjson.dumps(REQUEST), 60)
+            sender = Sender(Target(tier, client, UNKNOWN, "", []))
+            reader, content = TimedReader(client, output_tokens), orjson.dumps(REQUEST)
+            replies.append(client.prepare(Request(REQUEST)))
+            await sender.send_timed(reader, replies[-1], content, 60)
             reader.read()
         return replies
 

@@ -5,7 +5,6 @@ from typing import ClassVar
 
 from ...config.nesting import MOST_DEPTH
 from ...config.secrets import Redactor
-from ...config.tier import DEFAULT_CHECKS
 from .. import untrusted
 from ..reply import Problem, Reply
 from ..request import Request, ToolCall, Turn
@@ -144,7 +143,7 @@ class Protocol(ABC):
     reader: ClassVar[type[Reader]]
     # A check names the APIs that it applies to, or the family that they belong to.
     family: ClassVar[str] = CONVERSATION
-    default_checks: ClassVar[tuple[str, ...]] = DEFAULT_CHECKS
+    default_checks: ClassVar[tuple[str, ...]] = ("smoke", "json", "needle", "tools")
     # Its replies are text that a model wrote, with a finish reason and a count of tokens.
     generates: ClassVar[bool] = True
     # These chat fields have no equivalent in this API.

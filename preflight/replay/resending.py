@@ -6,13 +6,13 @@ from typing import Any
 
 from ..config.secrets import MASK
 from ..evidence.replay import Example
-from ..gate.recorder import Sender
 from ..gate.session import Session
 from ..grade.expectation import describe
+from ..send.sample import Source
+from ..send.substitutes import CACHED, uncacheable
 from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Problem, Reply
 from ..wire.request import Request
-from ..wire.stand_ins import CACHED, uncacheable
 from ..wire.untrusted import Json, as_dict, dumps, excerpt
 from .grading import EXPECTED, MISS, Faults, Probe
 from .stored import StoredRun
@@ -43,7 +43,7 @@ class Try:
 
 class Resender:
     def __init__(self, session: Session, stored: StoredRun) -> None:
-        self._session = session
+        self._sender = session.sender
         self._target = session.target
         self._stored = stored
         # Replies carry an id and a time, so one that comes twice was kept by a cache.
@@ -54,15 +54,15 @@ class Resender:
         self._has_cache = False
 
     def can_send(self, probe: Probe) -> bool:
-        """Not where it held a secret that today's config does not have."""
+        """Return False if the request held a secret that the present config lacks."""
         return MASK not in dumps(self._body(probe))
 
     async def send(self, probe: Probe, purpose: str, sample: str | None = None) -> Try:
         body, was_varied = self._body(probe), self._has_cache
         if was_varied and PROTOCOLS[probe.api].generates:
             body = uncacheable(Request(body)).fields
-        reply = self._target.client.prepare_body(body, probe.api)
-        await self._session.send(reply, Sender(purpose, sample), self._target)
+        prepared = self._target.client.prepare_body(body, probe.api)
+        reply = (await self._sender.send(prepared, Source(purpose, sample))).reply
         if reply.ok and hash(reply.raw) in self._heard:
             self._has_cache = True
             if not was_varied:

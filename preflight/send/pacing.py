@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from .metrics import Activity
+from ..wire.metrics import Activity
 
 # The number of requests that we keep in flight on a serve that has users.
 GENTLE = 2

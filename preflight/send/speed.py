@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from .reply import Reply
-from .request import Request
+from ..wire.reply import Reply
+from ..wire.request import Request
 
 # A shorter prompt bounds a prefill's time, and is too loose a bound for a forecast.
 FEWEST_TIMED = 200
@@ -12,7 +12,7 @@ CHARACTERS_A_TOKEN = 4.5
 # Attention makes a token dearer the deeper it lies. At this length it has doubled a prompt's time
 # on a small model; larger ones get there later.
 _DOUBLING_LENGTH = 8192
-_OPENING_CHARACTERS = 400
+_PREFIX_CHARACTERS = 400
 _MOST_SLACK = 4
 # Fewer output tokens than this time the prompt, and not the decoding.
 _FEWEST_DECODED = 4
@@ -24,17 +24,17 @@ class Work:
 
     prompt_tokens: int
     unstreamed_tokens: int = 0
-    # Prompts with the same opening share a prefill.
-    opening: str | None = None
+    # Prompts with the same prefix share a prefill.
+    prefix: str | None = None
 
     @classmethod
     def of(cls, request: Request) -> "Work":
         prompt, cap = request.prompt, 0 if request.stream else request.max_tokens or 0
-        return cls(int(len(prompt) / CHARACTERS_A_TOKEN), cap, prompt[:_OPENING_CHARACTERS])
+        return cls(int(len(prompt) / CHARACTERS_A_TOKEN), cap, prompt[:_PREFIX_CHARACTERS])
 
 
 class Speed:
-    """A reply's whole time is laid on its prompt, and on its output too: both are upper bounds."""
+    """Each reply's whole time counts as prefill and as decoding, so both rates are upper bounds."""
 
     def __init__(self) -> None:
         self.timed_tokens = 0
@@ -47,11 +47,11 @@ class Speed:
 
     @property
     def slack(self) -> float:
-        """A quick serve's time was mostly the network's. A slow one's was work, and may grow."""
+        """Return a safety factor. It is larger for a slow serve, whose times grow with load."""
         return min(_MOST_SLACK, 1 + 2 * self.prefill_s([1024]))
 
     def note_prefill(self, reply: Reply, seconds: float) -> None:
-        """For a prompt that no cache held. The quickest counts, since one may meet a cold start."""
+        """Record an uncached prompt's time. The quickest is kept, to leave out a cold start."""
         tokens = reply.prompt_tokens or Work.of(reply.asked).prompt_tokens or 1
         if not reply.ok or tokens < min(FEWEST_TIMED, self.timed_tokens):
             return
@@ -86,9 +86,9 @@ class Speed:
 
 
 def distinct_prompts(works: Iterable[Work]) -> list[int]:
-    """The lengths of the prompts, with those that share a prefill as the longest of them."""
+    """Return the prompts' lengths. Of those that share a prefix, only the longest counts."""
     shortest_first = sorted(works, key=lambda work: work.prompt_tokens)
-    return list({work.opening or work: work.prompt_tokens for work in shortest_first}.values())
+    return list({work.prefix or work: work.prompt_tokens for work in shortest_first}.values())
 
 
 def _cost(tokens: int) -> float:

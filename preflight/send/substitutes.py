@@ -2,8 +2,8 @@
 
 import random
 
-from .reply import Problem, Reply
-from .request import Request
+from ..wire.reply import Problem, Reply
+from ..wire.request import Request
 
 NO_CACHE = {"cache": {"no-cache": True}}  # LiteLLM's; it ignores Cache-Control.
 FELL_BACK, CACHED = "route-fell-back", "cache-answered"
@@ -15,8 +15,8 @@ _CACHE_HEADERS = {
 }
 
 
-def stand_in(reply: Reply) -> Problem | None:
-    """Going by what routers, gateways and HTTP caches say in their headers."""
+def substituted(reply: Reply) -> Problem | None:
+    """Return a problem if the reply's headers say that a cache or a fallback gave it."""
     headers = reply.headers
     if reply.status != 200:
         return None
@@ -35,7 +35,7 @@ def is_litellm_hit(reply: Reply) -> bool:
 
 
 def fell_back(reply: Reply) -> bool:
-    return (other := stand_in(reply)) is not None and other.code == FELL_BACK
+    return (other := substituted(reply)) is not None and other.code == FELL_BACK
 
 
 def uncacheable(request: Request) -> Request:

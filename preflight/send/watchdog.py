@@ -15,8 +15,8 @@ from time import perf_counter
 import anyio
 
 from ..config.units import spoken_duration
-from .metrics import Activity
-from .reply import Problem, Reply
+from ..wire.metrics import Activity
+from ..wire.reply import Problem, Reply
 from .speed import Speed, Work, distinct_prompts
 
 # No serve is called dead sooner than this, however quick it was.
@@ -107,7 +107,7 @@ class Watchdog:
 
     @contextmanager
     def while_alive(self) -> Iterator[None]:
-        """Ends a call with a timeout of its own as soon as the serve is called dead."""
+        """Cancel the enclosed call as soon as the serve is declared dead."""
         with anyio.CancelScope() as scope:
             if self._death:
                 scope.cancel()
@@ -119,11 +119,11 @@ class Watchdog:
 
     @property
     def prompts(self) -> list[int]:
-        """The lengths of those under way."""
-        return distinct_prompts([each.work for each in list(self._pending)])
+        """Return the lengths of the prompts that are in flight."""
+        return distinct_prompts([other.work for other in list(self._pending)])
 
     def describe(self) -> str | None:
-        """How the wait stands, once it has become one."""
+        """Say how long the serve has been silent, once that is worth showing."""
         silence = perf_counter() - max(self._progress_at(), self._counted_at, self._probed_at)
         if self._timeout or not self._pending or silence < PROBE_S:
             return None
@@ -151,13 +151,13 @@ class Watchdog:
                     await self._judge_silence()
 
     def _progress_at(self) -> float:
-        tokens = (each.last_token_at() for each in list(self._pending))
+        tokens = (other.last_token_at() for other in list(self._pending))
         return max(self._began_at, self._answered_at, *tokens)
 
     async def _read_counters(self) -> None:
         # llama.cpp answers this only between two batches, so no answer is no news.
         now = await self._activity()
-        if any(each is not None for each in now.work_done):
+        if any(count is not None for count in now.work_done):
             if now.work_done != self._counters.work_done and self._counters != Activity():
                 self._counted_at = perf_counter()
             self._counters = now
@@ -187,7 +187,7 @@ class Watchdog:
         """How long the work under way could keep this serve from saying anything."""
         if not self.speed.timed_tokens:
             return FIRST_REPLY_S
-        works = [each.work for each in list(self._pending)][: 1 if self.is_timing else None]
+        works = [other.work for other in list(self._pending)][: 1 if self.is_timing else None]
         needed = self.speed.longest_silence(works, counts_steps=self._counters.steps is not None)
         return max(LEAST_SILENCE_S, needed) + max(0, self._abandoned_until - self._progress_at())
 
@@ -212,14 +212,14 @@ class Watchdog:
 
     def _end_all(self, verdict: Problem) -> None:
         log.debug("giving up on %d requests: %s: %s", len(self._pending), *verdict)
-        for each in self._pending:
-            each.verdict = verdict
-            each.scope.cancel()
+        for other in self._pending:
+            other.verdict = verdict
+            other.scope.cancel()
 
     def _timed_out(self, pending: PendingRequest) -> Problem:
         reply, times = pending.reply, pending.reply.delta_times
         waited, halfway = f"{reply.seconds:.3g} s", reply.sent_at + reply.seconds / 2
-        others_at = max([self._answered_at, *(each.last_token_at() for each in self._pending)])
+        others_at = max([self._answered_at, *(other.last_token_at() for other in self._pending)])
         # Where it was alone, the counters moved for its own sake.
         if self._pending or self._gave_up:
             others_at = max(others_at, self._counted_at)

@@ -4,7 +4,7 @@ import httpx
 import pytest
 from starlette.responses import Response
 
-from preflight.wire.target import FIXED_PROMPT
+from preflight.send.target import FIXED_PROMPT
 from tests.conftest import write_config
 from tests.proxies import intercepting
 

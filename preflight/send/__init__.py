@@ -1,0 +1,1 @@
+"""Every request to a model is paced, watched, graded and recorded here."""
