@@ -79,7 +79,7 @@ async def _later_call(serve: Serve) -> None:
     call = {"id": _CALL_ID, "type": "function", "function": function}
     messages: list[dict[str, Any]] = [
         {"role": "user", "content": find_order(order)},
-        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
         tool_message(_CALL_ID, "It has been shipped."),
         {"role": "assistant", "content": "That order has been shipped."},
         {"role": "user", "content": "List all depots. Use the tool."},

@@ -25,9 +25,10 @@ async def expect_history_kept(serve: Serve) -> None:
     """Ask in one request for a value from the system message and from two earlier turns."""
     depot, order, tracking = (serve.plant.number() for _ in _PLACES)
     asks = "What is the depot number? What is the order number? What is the tracking number?"
-    turns = [
+    turns: list[tuple[str, object]] = [
         ("system", f"The depot number is {depot}."),
-        ("user", f"The order number is {order}."),
+        # Many clients send text as parts, which some templates drop or refuse.
+        ("user", [{"type": "text", "text": f"The order number is {order}."}]),
         ("assistant", f"Noted. The tracking number is {tracking}."),
         ("user", "Thank you."),
         ("assistant", "You are welcome."),

@@ -64,10 +64,12 @@ class Waiver:
 
     @property
     def toml(self) -> str:
-        """The line for a tier's table."""
-        reason, replicas = _quoted(self.terms.reason), ", ".join(map(_quoted, self.terms.replica))
-        limited = f"{{ reason = {reason}, replica = [{replicas}] }}"
-        return f"waive.{_quoted(self.key)} = {limited if replicas else reason}"
+        """Return the line for a tier's table."""
+        terms, reason = self.terms, _quoted(self.terms.reason)
+        limits = f", replica = [{', '.join(map(_quoted, terms.replica))}]" if terms.replica else ""
+        limits += f", until = {terms.until}" if terms.until else ""
+        value = f"{{ reason = {reason}{limits} }}" if limits else reason
+        return f"waive.{_quoted(self.key)} = {value}"
 
     def includes(self, other: "Waiver") -> bool:
         """Whether this accepts everything that `other` does."""

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .nightly import Baseline, Night
+from .nightly import Baseline, Night, same_workload
 from .promotion import Receipt, RollbackReceipt
 from .run import Run
 from .store import Store, UnreadableError, read
@@ -24,6 +24,17 @@ class History:
 
     def run(self, run_id: str | None) -> Night | None:
         return next((run for run in self.runs if run.run_id == run_id), None)
+
+    def standing_run(self) -> Night | None:
+        """Return the newest run, unless it is a pass that leaves an earlier failure untested."""
+        failures: list[Night] = []
+        for run in self.runs:
+            if run.passed:
+                failures = [failure for failure in failures if not _clears(run, failure)]
+            else:
+                failures.append(run)
+        of_all_replicas = [run for run in self.runs if not run.replicas_left_out]
+        return next(reversed(failures or of_all_replicas or self.runs), None)
 
     def standing_decisions(self) -> list[Receipt | Baseline]:
         """Pins and promotions, without the promotions that were rolled back."""
@@ -66,3 +77,14 @@ def _add(history: History, document: object) -> None:
             history.nights.append(document)
         case Run(finished_at=finished) if finished:
             history.runs.append(Night.of(document))
+
+
+def _clears(passing: Night, failure: Night) -> bool:
+    if passing.replicas_left_out:
+        return set(passing.replicas_left_out) <= set(failure.replicas_left_out)
+    tested = {name for name, status in passing.statuses.items() if status == "pass"}
+    failed = {
+        name for name, status in failure.statuses.items() if status in ("fail", "inconclusive")
+    }
+    is_a_repeat = passing.base_url == failure.base_url and same_workload(passing, failure)
+    return not passing.partial or (is_a_repeat and failed <= tested)

@@ -70,8 +70,12 @@ class Omissions:
     def _recall(self, name: str, part: str | None) -> tuple[list[Finding], datetime]:
         """Return the failures that still stand for this part, and since when it is left out."""
         for run, last in self._earlier_results(name):
-            if last.left_out or last.status in ("pass", "fail"):
-                failures = [f for f in last.findings if _stands(f, last, part)]
+            has_run = last.seconds > 0 and last.status in ("pass", "fail")
+            if not (has_run or last.left_out):
+                continue  # An outage kept the check from starting, and says nothing about it.
+            failures = [f for f in last.findings if _stands(f, last, part)]
+            # A check that failed for another reason has not shown this part to work.
+            if failures or last.left_out or last.passed:
                 since = last.left_out.since if last.left_out else self._now
                 return [kept_failure(failure, run) for failure in failures], since
         return [], self._now

@@ -1,6 +1,7 @@
 """The narrowest waivers with which a stored run would have passed."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..config.waivers import Waiver, WaiverTerms
@@ -17,8 +18,8 @@ class WaiverList:
     unwaivable: list[Finding]
 
 
-def narrowest_waivers(run: Run) -> WaiverList:
-    """The run's own waivers are narrowed too, and keep their reasons."""
+def narrowest_waivers(run: Run, configured: Sequence[Waiver]) -> WaiverList:
+    """Waivers that the tier already has are narrowed too, and keep their reasons and dates."""
     serves = {serve.base_url: serve.results for serve in run.serves}
     needed_by = defaultdict[str, dict[str, str]](dict)
     for url, results in serves.items():
@@ -29,6 +30,9 @@ def narrowest_waivers(run: Run) -> WaiverList:
         terms = WaiverTerms(reason=next(iter(reasons.values())))
         if len(reasons) < len(serves) or run.replicas_left_out:
             terms = terms.model_copy(update={"replica": tuple(reasons)})
+        for own in configured:
+            if not own.has_expired and own.includes(Waiver(key, terms)):
+                terms = own.terms.model_copy(update={"replica": terms.replica})
         waivers.append(Waiver(key, terms))
     unwaivable = [
         found

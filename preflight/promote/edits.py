@@ -32,6 +32,18 @@ class Edits:
         return [row for row in self._rows_of(route) if self._is_new_to(route, row)]
 
     @property
+    def retired(self) -> list[Backend]:
+        """Return the self-hosted rows that had traffic, and must get none under the new config."""
+        return [
+            row
+            for route in dict.fromkeys(row.route for row in self.old.backends)
+            for row in self.old.weighted(route)
+            if row.base_url and not row.hosted and not why_unaskable(self.old, route)
+            # A row whose address we can't see may be the same one.
+            if all(new.base_url and not same_model(row, new) for new in self.new.weighted(route))
+        ]
+
+    @property
     def removed(self) -> list[str]:
         return [name for name in self.old.names if self.old.of(name) and not self.new.of(name)]
 

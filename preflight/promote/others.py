@@ -102,14 +102,19 @@ class OtherRoutes:
     def edited(self) -> list[str]:
         return [*map(describe, self._edited_rows), *map(repr, self._redirected)]
 
+    async def still_in_use(self, running: Routes | None) -> list[Finding]:
+        return await self._trial(running).of_retired(self._edits)
+
     async def try_edits(self, running: Routes | None) -> list[Finding]:
-        trial = Trial(self._router, self._edits.new, running, [*self._ways, *self.survey])
-        findings = []
+        trial, findings = self._trial(running), []
         for row in self._edited_rows:
             findings += await trial.of_row(row)
         for name in self._redirected:
             findings += await trial.of_name(name)
         return findings
+
+    def _trial(self, running: Routes | None) -> Trial:
+        return Trial(self._router, self._edits.new, running, [*self._ways, *self.survey])
 
     @property
     def _others(self) -> dict[Way, Reply]:

@@ -400,6 +400,8 @@ class Promotion(RouterChange):
         if broken or working:
             self._step("other routes", broken, ", ".join(working))
         running = await listed_routes(self._router.client, self._route)
+        if in_use := await others.still_in_use(running):
+            self._step("retired rows", in_use)
         if others.edited:
             findings = self._waivable(await others.try_edits(running))
             self._step("edited rows", findings, named(others.edited))

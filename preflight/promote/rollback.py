@@ -1,5 +1,6 @@
 """Return to the config before the last promotion, or finish undoing an interrupted one."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -12,6 +13,7 @@ from ..evidence.document import Finding, over
 from ..evidence.promotion import RollbackReceipt
 from ..evidence.store import Store
 from ..routers.base import Backend
+from ..routers.proof import RouteProof
 from ..routers.running import listed_routes
 from ..send.apis import api_in_place_of_chat
 from ..send.connect import connect, discover
@@ -80,7 +82,7 @@ class Rollback(RouterChange):
             return
         # In a config that we can't read, only this shows that the promotion added the route.
         if not change.route_worked and not edits.new.of(route or ""):
-            for found in broken:
+            for found in (found for found in broken if found.code == "route-broken"):
                 found.severity = "warning"
                 found.message += "; it did not answer before the promotion either"
         passed = self._note("route", broken)
@@ -147,12 +149,25 @@ class Rollback(RouterChange):
                 seen = f"with the old config, {way.route!r} {why}{over(way.api)}"
                 findings.append(finding("route-broken", seen))
         route = next((way.route for way in own), "")
-        if findings or len(edits.new.of(route)) < 2:
-            return findings
         trial = Trial(self._router, edits.new, await listed_routes(self._router.client, route), own)
-        for row in edits.serves_of(route):
-            findings += [found for found in await trial.of_row(row) if found.verdict == "fail"]
-        return findings
+        if not findings and len(edits.new.of(route)) > 1:
+            for row in edits.serves_of(route):
+                findings += [found for found in await trial.of_row(row) if found.verdict == "fail"]
+        return findings + (await trial.of_retired(edits) or await self._counted_here(route, edits))
+
+    async def _counted_here(self, route: str, edits: Edits) -> list[Finding]:
+        """Where the router names no backend, the promoted serve's counters can show its traffic."""
+        own = self._tier.addresses[0]
+        is_retired = any(row.route == route and row.is_at(own) for row in edits.retired)
+        if is_retired and not any(row.is_at(own) for row in edits.new.of(route)):
+            with suppress(UnreachableError, UsageError):
+                proof = RouteProof(target := await discover(self._tier), self._router.settings)
+                await proof.get_ready()
+                reply = await self._router.probe(Way(route, target.api))
+                if reply.ok and (found := await proof.attribute(reply)).to == "this serve":
+                    seen = f"the promoted serve still answers {route!r}: {found.how}"
+                    return [finding("config-not-loaded", seen)]
+        return []
 
     async def _take_back(self, change: Change) -> None:
         """Return to the promoted config, under which the route worked. No signal stops it."""

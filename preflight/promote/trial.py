@@ -1,4 +1,4 @@
-"""Send a request through the router to each row that a new config has edited."""
+"""Ask the router for each row that a new config has edited or retired."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from ..routers.base import Backend, Routes
 from ..routers.running import ids_of, tries_for
 from ..send.substitutes import fell_back
 from ..wire.reply import Reply
-from .edits import describe
+from .edits import Edits, describe, same_model
 from .router import RouterControl, Way
 
 # LiteLLM says this to a key that is limited to some routes, and so can't select a row by its id.
@@ -36,6 +36,28 @@ class Trial:
         if not replies or any(_ID_REFUSED in reply.raw for reply in replies):
             return await self._by_chance(row)
         return [found for reply in replies for found in _broken(describe(row), reply)]
+
+    async def of_retired(self, edits: Edits) -> list[Finding]:
+        """Report the retired rows that still get traffic, as after a reload that did nothing."""
+        return [
+            finding("config-not-loaded", f"the router still sends traffic to {describe(row)}")
+            for row in edits.retired
+            if await self._gets_traffic(row, edits.old.share(row.route, row.base_url or ""))
+        ]
+
+    async def _gets_traffic(self, row: Backend, share: float) -> bool:
+        listed = self._running.weighted(row.route) if self._running else None
+        if listed is not None and all(other.base_url for other in listed):
+            return any(same_model(row, other) for other in listed)
+        # The router's header can't tell two rows with one address apart.
+        if not share or any(row.is_at(new.base_url) for new in self._routes.weighted(row.route)):
+            return False
+        for _ in range(1 if share == 1 else tries_for(share)):
+            reply = await self._router.probe(Way(row.route, self._api_of(row)))
+            backend = reply.headers.get(self._router.settings.proof_header.lower())
+            if not backend or row.is_at(backend):
+                return bool(backend) and not fell_back(reply)
+        return False
 
     async def _by_chance(self, row: Backend) -> list[Finding]:
         rows, api = self._routes.of(row.route), self._api_of(row)

@@ -13,12 +13,10 @@ from ..evidence.files import write_atomic
 from ..evidence.history import History, read_history
 from ..evidence.kinds import parts_of
 from ..evidence.latency import Bench, Canary
-from ..evidence.nightly import Night, Nightly, same_workload
+from ..evidence.nightly import Night, Nightly
 from ..evidence.privacy import PRIVATE_MODE, without_prompts
 from ..evidence.run import Run
 from ..evidence.store import Store, UnreadableError, read
-
-_NO_PASS = ("fail", "inconclusive")
 
 
 @dataclass
@@ -87,7 +85,7 @@ def whole_history(store: Store, tiers: list[str]) -> Report:
     for history in histories:
         report.passed_over += history.unreadable.values()
         report.documents += history.nights[-1:]
-        standing = _standing_run(history.runs)
+        standing = history.standing_run()
         if standing is not None and standing not in history.nights:
             report.documents += opened(Run, store.folder(standing) / Run.FILE_NAME)
         for kind in (Canary, Capacity, Bench):
@@ -95,27 +93,6 @@ def whole_history(store: Store, tiers: list[str]) -> Report:
     if not report.documents:
         report.documents, report.appendix = report.appendix, []
     return report
-
-
-def _standing_run(runs: list[Night]) -> Night | None:
-    """Return the newest run, unless it is a pass that leaves an earlier failure untested."""
-    failures: list[Night] = []
-    for run in runs:
-        if run.passed:
-            failures = [failure for failure in failures if not _clears(run, failure)]
-        else:
-            failures.append(run)
-    of_all_replicas = [run for run in runs if not run.replicas_left_out]
-    return next(reversed(failures or of_all_replicas or runs), None)
-
-
-def _clears(passing: Night, failure: Night) -> bool:
-    if passing.replicas_left_out:
-        return set(passing.replicas_left_out) <= set(failure.replicas_left_out)
-    tested = {name for name, status in passing.statuses.items() if status == "pass"}
-    failed = {name for name, status in failure.statuses.items() if status in _NO_PASS}
-    is_a_repeat = passing.base_url == failure.base_url and same_workload(passing, failure)
-    return not passing.partial or (is_a_repeat and failed <= tested)
 
 
 def write_reports(report: Report, paths: Mapping[str, Path | None]) -> None:

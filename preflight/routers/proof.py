@@ -1,31 +1,28 @@
 """Prove that a router sends a tier's route to the tier's own serve."""
 
 import contextlib
-import secrets
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import anyio
-
-from preflight_corpora import tool
 
 from ..config.deployment import Router
 from ..config.text import read_text
 from ..config.tier import Tier
 from ..config.urls import same_serve, shown
 from ..errors import UsageError
+from ..evidence.codes import catalogue
 from ..gate.serve import Serve, parts_of
-from ..prompts.plant import Plant
 from ..send.sender import Sender
 from ..send.substitutes import CACHED, FELL_BACK, fell_back
 from ..send.target import Target
 from ..wire.client import Client
 from ..wire.metrics import Activity
-from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Reply
 from . import ROUTERS, read_routes
 from .base import Backend, Routes
 from .files import LARGEST_FILE, UnparsedError, load
+from .questions import Answer, Question, basic_questions, further_questions
 from .running import ids_of, listed_routes, tries_for
 
 ROUTE_CHECK = "route"
@@ -60,8 +57,20 @@ class RouteProof:
     """Tells who answered a routed request: by the router's header, or by the serve's counters."""
 
     def __init__(self, target: Target, router: Router) -> None:
-        self.siblings = _siblings(target.tier, router)
-        self.tries = _tries(target.tier, router, len(self.siblings))
+        tier = target.tier
+        routes = live_routes(router, tier)
+        rows = [row.base_url or "" for row in siblings_in(routes, tier)]
+        self.siblings = list(dict.fromkeys([*tier.replicas, *rows]))
+        even = 1 / (1 + len(self.siblings))
+        shares = {
+            url: routes.share(tier.route or "", url) if routes else even for url in self.siblings
+        }
+        self.siblings_in_use = [url for url, share in shares.items() if share]
+        self.sibling_tries = tries_for(min(filter(None, shares.values()), default=1))
+        own = routes.share(tier.route or "", tier.addresses[0]) if routes else 0
+        self.tries = tries_for(min(own or 1, even)) if self.siblings else _TRIES_UNDER_NOISE
+        # Set once a reply has had the router's header.
+        self.names_backends = False
         self._target = target
         self._header = router.proof_header.lower()
         self._before = Activity()
@@ -72,8 +81,12 @@ class RouteProof:
     async def attribute(self, reply: Reply) -> Attribution:
         return self._by_header(reply) or await self._by_counters(reply)
 
+    def backend_of(self, reply: Reply) -> str | None:
+        return reply.headers.get(self._header)
+
     def _by_header(self, reply: Reply) -> Attribution | None:
-        backend = reply.headers.get(self._header)
+        backend = self.backend_of(reply)
+        self.names_backends |= bool(backend)
         how = f"{self._header} is {shown(backend or '')}"
         if fell_back(reply):
             return Attribution("elsewhere", f"the router says that it fell back, and {how}")
@@ -110,25 +123,25 @@ class RouteProof:
 
 
 async def prove_route(serve: Serve) -> None:
-    """Send a question and a streamed tool call through the router; this serve must answer both."""
+    """Show that the tier's route reaches this serve, and that each of its rows carries requests."""
     (asker, scorecard), route = parts_of(serve), serve.tier.route
-    session = asker.session
-    router = session.config.sections.router
+    target, router = asker.target, asker.session.config.sections.router
     if router is None or route is None:
         serve.skip("the tier has no route, or the config has no [router]")
-    proof = RouteProof(session.target, router)
-    routed = Serve(asker.via(through_router(session.target, router, route)), scorecard)
-    row_id = await _id_of_own_row(session.target, router, route) if proof.siblings else None
-    pinned = routed
-    if row_id:
-        pinned = Serve(asker.via(through_router(session.target, router, row_id)), scorecard)
-    for with_tool in (False, True):
-        found = await _reach_this_serve(routed, pinned, proof, with_tool)
+
+    def through(name: str) -> Serve:
+        return Serve(asker.via(through_router(target, router, name)), scorecard)
+
+    proof, routed = RouteProof(target, router), through(route)
+    row_ids = await _row_ids(target, router, proof.siblings) if proof.siblings else {}
+    pinned = through(row_ids.pop(target.tier.addresses[0], route))
+    for question in basic_questions(serve):
+        found = await _reach_this_serve(routed, pinned, proof, question)
         if found is None:
             return
         if found.to == "this serve":
             serve.summarise(f"{route!r} reaches this serve: {found.how}")
-        elif found.to == "unknown" and session.target.pacer.users and not router.waive_proof:
+        elif found.to == "unknown" and target.pacer.users and not router.waive_proof:
             serve.summarise(f"{route!r} answers, and {found.how}")
             scorecard.left_out = "the proof of which serve answered"
         else:
@@ -138,37 +151,93 @@ async def prove_route(serve: Serve) -> None:
             unproven.waived = waiver
             if found.to == "sibling":
                 unproven.fix = _ONLY_SIBLINGS
+    if not await _carries(serve, pinned, further_questions(serve), "through the router"):
+        return
+    questions = [*basic_questions(serve), *further_questions(serve)]
+    for url, row_id in row_ids.items():
+        await _carries(serve, through(row_id), questions, f"through the row for {shown(url)}")
+    if not row_ids:
+        await _reach_siblings(serve, routed, proof, questions)
 
 
-async def _id_of_own_row(target: Target, router: Router, route: str) -> str | None:
-    """Return a model name that selects this serve's row, if the router lets us use one."""
-    row = Backend(route, target.tier.addresses[0], None)
-    for row_id in ids_of(row, await listed_routes(Client(router), route)):
-        pinned = through_router(target, router, row_id)
-        reply = await Sender(pinned).probe()
-        if reply.ok and row.is_at(reply.headers.get(router.proof_header.lower())):
-            return row_id
-    return None
+async def _row_ids(target: Target, router: Router, siblings: list[str]) -> dict[str, str]:
+    """Return, by serve, a model name that selects its row, if the router lets us use one."""
+    route, own = target.tier.route or "", target.tier.addresses[0]
+    running = await listed_routes(Client(router), route)
+    for own_id in ids_of(Backend(route, own, None), running):
+        reply = await Sender(through_router(target, router, own_id)).probe()
+        if (
+            running
+            and reply.ok
+            and same_serve(reply.headers.get(router.proof_header.lower(), ""), own)
+        ):
+            rows = [row for row in running.weighted(route) if not row.hosted]
+            others = {url: row.id for url in siblings for row in rows if row.id and row.is_at(url)}
+            return others | {own: own_id}
+    return {}
 
 
-def _tries(tier: Tier, router: Router, siblings: int) -> int:
-    if not siblings:
-        return _TRIES_UNDER_NOISE
-    routes = live_routes(router, tier)
-    share = routes.share(tier.route or "", tier.addresses[0]) if routes else 0
-    return tries_for(min(share or 1, 1 / (1 + siblings)))
+async def _carries(direct: Serve, routed: Serve, questions: list[Question], where: str) -> bool:
+    """The serve's own answers are the control here, so every finding of the rules is tolerated."""
+    for question in questions:
+        answer = await question(routed, catalogue())
+        if not answer.is_right and await _blames_the_route(direct, routed, question):
+            _report_lost(routed, answer, where)
+            return False
+    return True
+
+
+async def _blames_the_route(direct: Serve, routed: Serve, question: Question) -> bool:
+    """Return whether the serve itself keeps answering rightly, and the route keeps failing to."""
+    for serve in (direct, routed, direct):
+        if (await question(serve, catalogue())).is_right != (serve is direct):
+            return False
+    return True
+
+
+async def _reach_siblings(
+    direct: Serve, routed: Serve, proof: RouteProof, questions: list[Question]
+) -> None:
+    """Ask until the router has picked each other row, where it names the one that answers."""
+    for question in questions:
+        unseen, wrong = set(proof.siblings_in_use), dict[str | None, Answer]()
+        for _ in range(proof.sibling_tries if proof.names_backends and unseen else 0):
+            answer = await question(routed, catalogue())
+            backend = proof.backend_of(answer.reply)
+            if answer.is_right:
+                unseen = {url for url in unseen if not same_serve(url, backend or "")}
+                if not unseen:
+                    break
+            elif wrong.setdefault(backend, answer) is not answer:
+                # A second wrong answer from one row is no slip, unless the serve itself fails too.
+                if (await question(direct, catalogue())).is_right:
+                    row = f"the row for {shown(backend)}" if backend else "the router"
+                    _report_lost(routed, answer, f"through {row}")
+                    return
+                break
+
+
+def _report_lost(routed: Serve, answer: Answer, where: str) -> None:
+    reply = answer.reply
+    if reply.failure and reply.failure.code in (CACHED, FELL_BACK):
+        routed.report(reply.failure.code, f"{where}: {reply}", reply)
+    elif reply.failure:
+        routed.report("route-broken", f"{where}: {reply}", reply)
+    else:
+        seen = f"{where}: expected {answer.expected}, got {reply}"
+        routed.report("route-answer-wrong", seen, reply)
 
 
 async def ask_as_routed(serve: Serve) -> None:
-    """Put the proof's two questions to the serve itself."""
-    for with_tool in (False, True):
-        reply, expected, right = await _ask(serve, with_tool, ())
+    """Put the proof's two basic questions to the serve itself."""
+    for question in basic_questions(serve):
+        reply, expected, right = await question(serve, ())
         serve.expect(right, "route-answer-wrong", expected=expected, seen=reply)
     serve.summarise("it answers the route's questions")
 
 
 async def _reach_this_serve(
-    routed: Serve, pinned: Serve, proof: RouteProof, with_tool: bool
+    routed: Serve, pinned: Serve, proof: RouteProof, question: Question
 ) -> Attribution | None:
     """Return the last attribution, or None if a finding has been reported.
 
@@ -176,7 +245,7 @@ async def _reach_this_serve(
     """
     for _ in range(proof.tries):
         await proof.get_ready()
-        reply, expected, right = await _ask(routed, with_tool, _REFUSALS)
+        reply, expected, right = await question(routed, _REFUSALS)
         if reply.failure and reply.failure.code in (CACHED, FELL_BACK):
             return None
         if reply.failure:
@@ -186,53 +255,14 @@ async def _reach_this_serve(
         if found.to == "elsewhere":
             routed.report("route-fell-back", f"another serve answered: {found.how}", reply)
             return None
+        if (backend := proof.backend_of(reply)) and found.to == "sibling":
+            expected += f" through the row for {shown(backend)}"
         if not routed.expect(right, "route-answer-wrong", expected=expected, seen=reply):
             return None
         if found.to == "this serve":
             break
         routed = pinned
     return found
-
-
-async def _ask(
-    routed: Serve, with_tool: bool, refusals: tuple[str, ...]
-) -> tuple[Reply, str, bool]:
-    # Not from the seed: a router's cache may hold the answers of a run with the same one.
-    plant = Plant(secrets.token_hex(8))
-    if not PROTOCOLS[routed.api].generates:
-        return await _ask_for_the_nearest(routed, plant, refusals)
-    order = plant.number()
-    if routed.api == "completions":
-        prompt = f"The order number is {order}.\n" * 2 + "The order number is"
-        reply = await routed.chat(prompt, stream=with_tool, max_tokens=12, tolerate=refusals)
-        return reply, order, order in reply.text
-    if with_tool:
-        prompt = f"Find the order with order_id {order}. Use the tool."
-        reply = await routed.chat(
-            prompt, tools=[tool("find_order")], stream=True, tolerate=refusals
-        )
-        calls = [(call.name, call.arguments) for call in reply.calls]
-        return reply, f"find_order of {order}", calls == [("find_order", {"order_id": order})]
-    # Asked more barely, a small model may plead that it has no access to orders.
-    ask = "Question: What is the order number? Reply with ONLY the number."
-    prompt = f"The order number is {order}.\n\n{ask}"
-    reply = await routed.chat(prompt, tolerate=refusals)
-    return reply, order, order in reply.text
-
-
-async def _ask_for_the_nearest(
-    routed: Serve, plant: Plant, refusals: tuple[str, ...]
-) -> tuple[Reply, str, bool]:
-    """One request, since the serve's counters are held against one reply."""
-    stranger, topic = plant.topics(2)
-    texts = [stranger.passage, topic.passage]
-    if routed.api == "rerank":
-        reply = await routed.rerank(topic.question, texts, tolerate=refusals)
-        scores = [score for _, score in sorted(reply.ranking)]
-    else:
-        reply = await routed.embed([*texts, topic.paraphrase], tolerate=refusals)
-        scores = [-each.distance(reply.vectors[-1]) for each in reply.vectors[:-1]]
-    return reply, "the second text to be the nearer", reply.ok and scores[1] > scores[0]
 
 
 def _moved_by(reply: Reply, before: Activity, after: Activity) -> bool:
@@ -249,7 +279,7 @@ def _moved_by(reply: Reply, before: Activity, after: Activity) -> bool:
 
 
 def live_routes(router: Router | None, tier: Tier) -> Routes | None:
-    """Those of the router's config, where the tier is behind it and the file can be read."""
+    """Return the routes of the router's config, if the tier is behind it and it can be read."""
     if router and router.config and (tier.route or tier.replicas_from):
         with contextlib.suppress(UsageError, UnparsedError, OSError):
             return read_routes(load(router.config, read_text(router.config, LARGEST_FILE)).tables)
@@ -257,13 +287,8 @@ def live_routes(router: Router | None, tier: Tier) -> Routes | None:
 
 
 def siblings_in(routes: Routes | None, tier: Tier) -> list[Backend]:
-    """The other rows of the tier's route."""
-    rows = [each for each in routes.of(tier.route or "") if each.base_url] if routes else []
+    """Return the other rows of the tier's route."""
+    rows = [row for row in routes.of(tier.route or "") if row.base_url] if routes else []
     others = [row for row in rows if not same_serve(row.base_url or "", tier.addresses[0])]
     # With no row for this serve, the others are not siblings but its replacement.
     return others if len(others) < len(rows) else []
-
-
-def _siblings(tier: Tier, router: Router) -> list[str]:
-    rows = siblings_in(live_routes(router, tier), tier)
-    return list(dict.fromkeys([*tier.replicas, *(row.base_url or "" for row in rows)]))

@@ -144,6 +144,13 @@ def test_a_check_that_is_left_out_keeps_its_last_failure(sim, gate, cli):
     assert gate(serve, "json,overflow").causes == ["left-out"]
 
 
+def test_an_outage_is_not_kept_as_the_failure_of_a_check_that_never_ran(sim, gate):
+    serve = sim("resets")
+    assert gate(serve, "isolation").codes == {"connection-lost"}
+    has_users(serve).settings.faults = ()
+    assert gate(serve, "isolation").codes == {"left-out"}
+
+
 def test_a_failure_of_a_part_is_kept_and_one_of_the_rest_is_tested_again(sim, gate):
     serve = sim("always-greedy")
     assert gate(serve, "sampling").causes == ["sampling-ignored"]
@@ -168,6 +175,9 @@ def test_a_gentle_night_does_not_clear_a_failure_that_needs_load(sim, night, mon
     serve.engine.answer = leaks_in_a_batch
     write_config(serve.url, SMALL + 'nightly_checks = ["tools"]')
     assert night()[:2] == (1, ["tool-markup-leak"])
+    serve.engine.answer, serve.settings.faults = answer, ("resets",)
+    assert night()[:2] == (1, ["connection-lost"])
+    serve.settings.faults = ()
     has_users(serve).settings.ttft_ms = 0
     code, causes, last = night()
     assert (code, causes, last["left_out"]) == (1, ["tool-markup-leak"], ["tools"])

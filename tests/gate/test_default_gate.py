@@ -4,9 +4,11 @@ from functools import partial
 
 import anyio
 import pytest
+from starlette.responses import Response
 
 import preflight
 from tests.conftest import write_config
+from tests.proxies import intercepting
 
 SMALL = "needle_ctx = 1024\ntool_batch = 2\nshared_prefix_tokens = 100\n"
 CAUSES = {
@@ -34,6 +36,19 @@ def test_a_healthy_serve_passes_in_few_requests(sim, gate):
 def test_a_fault_that_every_client_meets_fails_it(fault, sim, gate):
     outcome = gate(sim(fault), tier=SMALL)
     assert (outcome.exit, outcome.causes[0]) == (1, CAUSES[fault])
+
+
+@pytest.mark.parametrize(
+    ("role", "kind", "code"),
+    [("assistant", type(None), "tool-replay-rejected"), ("user", list, "http-error")],
+)
+def test_content_in_a_form_that_clients_send_must_be_taken(role, kind, code, sim, gate):
+    async def refuse(scope, body):
+        contents = [m.get("content", "") for m in body.get("messages", ()) if m["role"] == role]
+        return any(isinstance(content, kind) for content in contents) and Response(status_code=400)
+
+    outcome = gate(sim(through=intercepting(refuse)), "smoke,tools")
+    assert (outcome.exit, outcome.causes) == (1, [code])
 
 
 def test_a_pass_ends_with_what_was_not_checked(sim, cli):

@@ -106,6 +106,19 @@ def test_the_narrowest_waivers_for_a_run_make_it_pass(sim, gate, cli):
     assert gate(first, "json,tools", tier=tier + printed).exit == 0
 
 
+def test_narrowed_waivers_keep_their_dates_and_outlast_a_run_of_one_replica(sim, gate, cli):
+    first, second = sim(), sim("schema-ignored", "tool-markup-leak")
+    tier = SMALL + listing(second) + 'waive.schema-ignored = { reason = "r", until = 2999-01-01 }'
+    assert gate(first, "json,tools", tier=tier).exit == 1
+    assert cli("--checks", "json,tools", "--replica", first.url).exit == 0
+    lines = sorted(cli("waivers").out.splitlines()[1:])
+    terms = f'reason = "r", replica = ["{second.url}"], until = 2999-01-01'
+    assert lines[0] == f'waive."json/schema-ignored" = {{ {terms} }}'
+    assert lines[1].startswith('waive."tools/tool-markup-leak"')
+    failed = cli("--checks", "json,tools", "--replica", second.url)
+    assert f"the simulator at {second.url}" in failed.out
+
+
 def test_what_cannot_be_waived_is_said(sim, gate, cli):
     gate(sim(api_key="a-key"), "json")
     assert cli("waivers").out == "# auth-rejected can't be waived.\n"

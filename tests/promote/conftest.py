@@ -32,6 +32,9 @@ def router_app(loaded, names_backends):
         given = row["litellm_params"]
         async with httpx.AsyncClient(trust_env=False, verify=False) as client:
             body = body | {"model": given["model"].removeprefix("openai/")}
+            body = {
+                k: v for k, v in body.items() if k not in given.get("additional_drop_params", ())
+            }
             key = {"Authorization": f"Bearer {given.get('api_key')}"}
             return await client.post(f"{given['api_base']}/{path}", json=body, headers=key), given
 

@@ -22,7 +22,8 @@ _OUTCOMES = {
 
 def run_view(run: Run) -> View:
     apis = str(run.tier_settings.get("api") or "").replace(",", ", ")
-    about = f"{describe_serve(run)}{apis and f', over {apis}'}, seed {run.seed}"
+    serve = describe_serve(run.serves[0] if run.replicas_left_out else run)
+    about = f"{serve}{apis and f', over {apis}'}, seed {run.seed}"
     view = View(f"{run.tier}: gate", [about], headline=about)
     view.notes = [Note.of(cause, _curl(cause.finding, run.observations)) for cause in run.causes]
     view.notes += map(Note.of, _side_notes(run))

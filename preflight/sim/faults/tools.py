@@ -109,6 +109,13 @@ def tool_delta_fields_missing(exchange: Exchange) -> None:
 
 
 @fault("wire")
+def tool_index_from_one(exchange: Exchange) -> None:
+    """Streamed calls are numbered from 1."""
+    for entry in exchange.call_entries() if exchange.streamed else ():
+        entry["index"] += 1
+
+
+@fault("wire")
 def tool_parallel_merged(exchange: Exchange) -> None:
     """Every streamed call has the index 0."""
     for entry in exchange.call_entries() if exchange.streamed else ():

@@ -11,6 +11,13 @@ def done_missing(exchange: Exchange) -> None:
 
 
 @fault("wire")
+def role_missing(exchange: Exchange) -> None:
+    """No delta of a stream has a role."""
+    for delta in exchange.deltas():
+        delta.pop("role", None)
+
+
+@fault("wire")
 def stream_cut(exchange: Exchange) -> None:
     """Streams end before their finish reason."""
     del exchange.events[3:]

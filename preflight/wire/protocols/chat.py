@@ -20,6 +20,7 @@ class ChatReader(Reader):
         self._by_index: dict[int, ToolCall] = {}
         self._others: dict[int, ChatReader] = {}
         self._reasoning_keys: set[str] = set()
+        self._lacks_role: bool | None = None
 
     def read_whole(self, body: Json) -> bool:
         read = [reader._read_message(choice) for reader, choice in self._choices(body)]
@@ -48,6 +49,8 @@ class ChatReader(Reader):
             self.fail("stream-cut", "the stream ended with no finish reason", self.reply.raw[-100:])
         elif self.reply.ok and not self.done:
             self.defect("done-missing", "the stream ended without [DONE]")
+        if self.reply.ok and self._lacks_role:
+            self.defect("role-missing", "no delta of the stream has a role")
 
     def _choices(self, body: Json) -> Iterator[tuple["ChatReader", Json]]:
         """Read the fields that any body or chunk may carry, and yield each choice's reader."""
@@ -81,6 +84,7 @@ class ChatReader(Reader):
 
     def _read_delta(self, choice: Json) -> bool:
         delta = as_dict(choice.get("delta"))
+        self._lacks_role = self._lacks_role is not False and not delta.get("role")
         entries = as_dicts(delta.get("tool_calls"))
         for entry in entries:
             self._extend(self._call_of(entry), entry)
@@ -104,6 +108,9 @@ class ChatReader(Reader):
         index = as_count(delta.get("index"))
         if index is None:
             self.defect("tool-call-incomplete", "a streamed tool call has no index")
+        elif index > len(self._by_index) and index not in self._by_index:
+            seen = f"streamed tool call number {len(self._by_index) + 1} has the index {index}"
+            self.defect("tool-call-incomplete", f"{seen}, and clients count from 0")
         call = self._by_index.get(index or 0)
         if call and _starts_another(call, delta):
             if index is not None:
