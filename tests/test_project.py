@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from typing import get_type_hints
 
@@ -62,6 +63,17 @@ def test_imports_point_down():
     for path in (ROOT / "preflight").glob("*/**/*.py"):
         used = {parts[1] for parts in imports_of(path) if parts[0] == "preflight" and parts[1:]}
         assert used <= allowed[path.relative_to(ROOT).parts[1]], path
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    sorter = TopologicalSorter()
+    for path in (ROOT / "preflight").rglob("*.py"):
+        name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+        # `from . import sibling` names the package, and needs nothing that the package defines.
+        own_package = ".".join(path.relative_to(ROOT).parts[:-1])
+        used = {".".join(parts) for parts in imports_of(path)} - {own_package, "preflight"}
+        sorter.add(name, *used)
+    assert "preflight.send.sender" in list(sorter.static_order())
 
 
 def test_the_command_line_does_its_work_through_the_api():
