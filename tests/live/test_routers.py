@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -117,7 +118,24 @@ def test_a_small_weight_is_proven_every_time(site, sim, cli):
     assert ending(site.promote(text)) == (0, "promoted", set())
     for _ in range(20):
         outcome = cli("--checks", "route", "--json")
-        assert (outcome.exit, len(outcome.observations("route")) <= 4) == (0, True)
+        # Each row gets four requests by its id, and the route's name gets up to two more.
+        assert (outcome.exit, len(outcome.observations("route")) <= 3 * 4 + 2) == (0, True)
+
+
+def test_every_row_must_carry_tools_and_a_reload_must_take_effect(site, sim):
+    new, other = sim(), sim()
+    own, spare = row("fast", new.url, "sim"), row("spare", new.url, "sim")
+    site.start(config(row("fast", other.url, "sim"), spare), new)
+    for dropped in ("tools", "response_format"):
+        rare = row("fast", other.url, "sim", weight=0.01, additional_drop_params=[dropped])
+        outcome = site.promote(config(row("fast", new.url, "sim", weight=99), rare, spare))
+        assert ending(outcome) == (1, "rolled-back", {"route-answer-wrong"})
+    assert site.promote(config(own, spare, row("spare", other.url, "sim"))).exit == 0
+
+    settings = Path("preflight.toml")
+    settings.write_text(re.sub(r"(?m)^\s*reload = .*", 'reload = ["true"]', settings.read_text()))
+    assert ending(site.promote(config(own, spare))) == (1, "rolled-back", {"config-not-loaded"})
+    assert ending(site.rollback()) == (1, "refused", {"config-not-loaded"})
 
 
 def test_a_rollback_to_a_stopped_serve_is_refused(site, sim):
