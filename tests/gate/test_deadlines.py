@@ -129,7 +129,7 @@ def test_the_silence_that_the_default_gate_may_cause(seconds, least, most):
         ),
         seconds,
     )
-    works = [Work(32_500), *(Work(6000, opening="one prefix") for _ in range(20))]
+    works = [Work(32_500), *(Work(6000, prefix="one prefix") for _ in range(20))]
     assert least <= speed.longest_silence(works, counts_steps=False) <= most
 
 
@@ -137,14 +137,14 @@ def test_a_slow_serve_has_the_time_to_compute_a_shared_prefix_for_each_prompt():
     """SGLang on half a core showed this speed, and then worked on these prompts for 590 s."""
     speed = Speed()
     speed.note_prefill(Reply({}, usage={"prompt_tokens": 506}), 7.6)
-    works = [Work(4000), *(Work(3700, opening="one prefix") for _ in range(20))]
+    works = [Work(4000), *(Work(3700, prefix="one prefix") for _ in range(20))]
     assert speed.longest_silence(works, counts_steps=False) == pytest.approx(78_000 * 7.6 / 506)
 
 
 def test_a_shared_prefix_does_not_put_off_the_verdict_on_a_quick_serve():
     speed = Speed()
     speed.note_prefill(Reply({}, usage={"prompt_tokens": 1024}), 0.3)
-    works = [Work(6000, opening="one prefix") for _ in range(100)]
+    works = [Work(6000, prefix="one prefix") for _ in range(100)]
     assert speed.longest_silence(works, counts_steps=False) < 90
 
 

@@ -75,7 +75,7 @@ def test_max_concurrency_holds_across_checks(sim, gate):
 
 
 def test_a_timeout_in_a_moving_queue_is_inconclusive(sim, gate):
-    outcome = gate(sim(slots=1, ttft_ms=200), "tools", "--timeout", 1.5)
+    outcome = gate(sim(slots=1, ttft_ms=200), "tools", "--timeout", 2.5)
     assert (outcome.exit, outcome.causes) == (3, ["queue-timeout"])
 
 
