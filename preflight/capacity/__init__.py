@@ -1,1 +1,1 @@
-"""How many long sessions a serve holds: on paper, and measured."""
+"""Calculate and measure how many long sessions a serve holds."""

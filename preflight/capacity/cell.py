@@ -1,7 +1,8 @@
-"""One cell of the grid: sessions of one depth, all at once, cold and then warm."""
+"""Measure one cell of the grid: sessions of one depth, all at once, cold and then warm."""
 
 import secrets
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal
@@ -9,7 +10,8 @@ from typing import Literal
 import anyio
 import orjson
 
-from ..evidence.capacity import Cell, SessionRecord, Turn
+from ..evidence.capacity import Cell, SessionRecord
+from ..evidence.capacity import Turn as TurnTimings
 from ..evidence.codes import depth_of, finding
 from ..evidence.document import Finding, verdict_of
 from ..grade.rule import PLANTED_NUMBER
@@ -18,10 +20,11 @@ from ..prompts.plant import Needles, Plant
 from ..prompts.sizer import PromptSizer, Sized
 from ..send.sender import Sender
 from ..send.target import Target
+from ..send.tasks import in_background
 from ..wire.reply import Problem, Reply
-from ..wire.request import Request
+from ..wire.request import Request, Turn
 from ..wire.timed import TimedReader
-from ..wire.untrusted import Json, excerpt
+from ..wire.untrusted import excerpt
 from . import overlap
 
 TurnName = Literal["cold", "warm"]
@@ -48,14 +51,14 @@ class _Session:
         )
 
 
-class Trial:
-    """`depth` is the window of a session: its prompt, both answers and the follow-up."""
+class CellRun:
+    """Runs one cell. Its `depth` covers a session's prompt, both answers and the follow-up."""
 
     def __init__(self, target: Target, sizer: PromptSizer, cell: Cell, seed: int) -> None:
         self._target = target
         self._sizer = sizer
         self._cell = cell
-        # Fresh prose even for a repeated seed, or the cold turn would not be cold.
+        # The prose is fresh even for a repeated seed, or the cold turn would be cached.
         self._plant = Plant(
             f"{seed}:{cell.depth}:{cell.concurrency}", filler_seed=secrets.token_hex(8)
         )
@@ -77,14 +80,11 @@ class Trial:
         for _ in range(self._cell.concurrency):
             self._sessions.append(await self._write_session())
         before = await self._target.activity()
-        async with anyio.create_task_group() as group:
-            # With other users on the serve, its gauge would count them as ours.
-            if before.requests == 0:
-                group.start_soon(self._watch_gauge)
+        # With other users on the serve, its gauge would count them as ours.
+        async with in_background(self._watch_gauge) if before.requests == 0 else nullcontext():
             await self._turn("cold")
             if all(reply.ok for reply in self._replies("cold")):
                 await self._turn("warm")
-            group.cancel_scope.cancel()
         after = await self._target.activity()
         if before.preemptions is not None and after.preemptions is not None:
             self._cell.preemptions = max(0, round(after.preemptions - before.preemptions))
@@ -99,19 +99,19 @@ class Trial:
             self._plant.filler(),
             self._prompt_tokens,
             lambda prose: f"{needles.hidden_in(prose)}\n\n{cold.question()}",
-            lambda text: self._target.request([_said("user", text)], stream=False),
+            lambda text: self._target.request([Turn("user", text).message], stream=False),
         )
         return _Session(prompt, {"cold": cold, "warm": warm})
 
     def _request(self, session: _Session, turn: TurnName) -> Request:
-        target, messages = self._target, [_said("user", session.prompt.text)]
+        target, messages = self._target, [Turn("user", session.prompt.text).message]
         if turn == "cold":
             return target.request(messages, stream=True, fields={"max_tokens": self._cap})
         # A warm reply runs long, so that sessions which all fit are seen decoding together.
         hold = {} if target.thinks else target.engine.run_to_cap
         more = "" if hold or target.thinks else " After it, count from 1 to 40."
-        messages.append(_said("assistant", session.replies["cold"].text))
-        messages.append(_said("user", session.asks["warm"].question() + more))
+        messages.append(Turn("assistant", session.replies["cold"].text).message)
+        messages.append(Turn("user", session.asks["warm"].question() + more).message)
         return target.request(messages, stream=True, fields={"max_tokens": self._warm_cap} | hold)
 
     async def _turn(self, turn: TurnName) -> None:
@@ -145,7 +145,7 @@ class Trial:
                 cell.records.append(session.record(number, turn, right=problem is None))
                 if problem and problem.code not in problems:
                     problems[problem.code] = f"session {number}, {turn}: {problem.message}"
-        cell.errors = sum(each.status != "ok" for each in cell.records)
+        cell.errors = sum(record.status != "ok" for record in cell.records)
         cell.cold, cell.warm = (_timings(cell, turn) for turn in ("cold", "warm"))
         self._note_overlap()
         found = [self._finding(*problem) for problem in problems.items()]
@@ -195,17 +195,13 @@ class Trial:
         return finding(code, f"{self._cell.name}: {message}", engine=self._target.engine.name)
 
 
-def _said(role: str, text: str) -> Json:
-    return {"role": role, "content": text}
-
-
-def _timings(cell: Cell, turn: str) -> Turn | None:
-    records = [each for each in cell.records if each.turn == turn and each.status == "ok"]
-    ttfts = [each.ttft_ms for each in records if each.ttft_ms is not None]
-    itls = [each.itl_ms for each in records if each.itl_ms is not None]
+def _timings(cell: Cell, turn: str) -> TurnTimings | None:
+    records = [record for record in cell.records if record.turn == turn and record.status == "ok"]
+    ttfts = [record.ttft_ms for record in records if record.ttft_ms is not None]
+    itls = [record.itl_ms for record in records if record.itl_ms is not None]
     if not ttfts:
         return None
-    return Turn(
+    return TurnTimings(
         ttft_median_ms=median(ttfts),
         ttft_max_ms=max(ttfts),
         itl_median_ms=median(itls) if itls else None,

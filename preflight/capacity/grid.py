@@ -13,7 +13,7 @@ from ..prompts.plant import seed_of
 from ..prompts.prefill import time_prefill
 from ..prompts.sizer import PromptSizer
 from ..send.sender import Sender
-from .cell import FOLLOW_UP_TOKENS, Trial
+from .cell import FOLLOW_UP_TOKENS, CellRun
 
 _SMALLEST_PROMPT = 256
 _TASK_KEYS = {"needles", "answer_tokens", "thinking_mode", "reasoning_effort", "settings"}
@@ -36,7 +36,7 @@ class Grid:
         )
         self._tier = tier
         self._earlier: Capacity | None = None
-        self._trial: Trial | None = None
+        self._running: CellRun | None = None
         self._warnings: list[Finding] = []
 
     def totals(self) -> str:
@@ -49,7 +49,7 @@ class Grid:
         )
 
     def describe(self) -> str:
-        return self._trial.describe() if self._trial else "waiting for the serve"
+        return self._running.describe() if self._running else "waiting for the serve"
 
     def resume(self, store: Store) -> None:
         """Keep the cells that the tier's newest grid settled."""
@@ -90,13 +90,13 @@ class Grid:
             tell_of_deadline(target, due, tell)
             sizer = PromptSizer(Sender(target))
             for cell in filter(self._is_due, result.cells):
-                self._trial = Trial(target, sizer, cell, result.seed)
-                await self._trial.run()
+                self._running = CellRun(target, sizer, cell, result.seed)
+                await self._running.run()
                 self._save(store)
                 tell(f"{cell.name}: {cell.verdict}")
 
     def _is_due(self, cell: Cell) -> bool:
-        """Nothing as deep and as wide as a cell that did not pass is tried."""
+        """Return whether to run a cell. None is run that is as large as one that did not pass."""
         return cell.kind == "projected" and not any(
             other.kind == "measured" and not other.passed and _covers(cell, other)
             for other in self.result.cells
@@ -119,6 +119,6 @@ def _covers(larger: Cell, smaller: Cell) -> bool:
 
 
 def _has_changed(then: Capacity, now: Capacity) -> bool:
-    """A restart is no change, because a crash in the last cell calls for one."""
+    """Return whether the serve or the task changed. A restart is allowed, as after a crash."""
     is_same_job = (then.base_url, then.model, then.task) == (now.base_url, now.model, now.task)
     return not is_same_job or bool(then.serve.diff(now.serve).keys() - {"boot_id"})

@@ -1,4 +1,4 @@
-"""Whether sessions ran at once, or only queued."""
+"""Decide whether sessions ran at once, or only queued."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -10,20 +10,20 @@ _BRIEF_S = 0.02
 
 
 def decoding_at_once(replies: Sequence[Reply]) -> int:
-    """The most replies that were between their first token and their last at one moment."""
+    """Return the most replies that were between their first and last token at one moment."""
     spans = [(times[0], times[-1]) for reply in replies if (times := reply.delta_times)]
     steps = sorted([(first, 1) for first, _ in spans] + [(last, -1) for _, last in spans])
     return max([min(1, len(spans)), *accumulate(step for _, step in steps)])
 
 
 def ended_in_one_wave(replies: Sequence[Reply]) -> bool:
-    """Served in turn, equal requests would end at least one request's time apart."""
+    """Return whether replies ended together. Queued ones would end a request's time apart."""
     quickest = min(reply.seconds for reply in replies)
     ends = [reply.ended_at for reply in replies]
     return quickest > _BRIEF_S and max(ends) - min(ends) < quickest / 2
 
 
 def took_time(replies: Sequence[Reply]) -> bool:
-    """Long enough that replies which ran together would have been seen to."""
+    """Return whether the replies took long enough for any overlap to be seen."""
     spans = [times[-1] - times[0] for reply in replies if (times := reply.delta_times)]
     return min(spans, default=0) > _BRIEF_S

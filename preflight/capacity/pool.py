@@ -1,4 +1,4 @@
-"""The arithmetic of a KV pool."""
+"""Calculate what a KV pool holds."""
 
 import contextlib
 from dataclasses import asdict, replace
@@ -22,11 +22,11 @@ _USUAL_DEPTHS = (32 * 1024, 128 * 1024, 256 * 1024)
 
 
 def memory_in_log(path: Path) -> tuple[str | None, Memory]:
-    """Whose log it is, and what it tells."""
+    """Return the engine that wrote a boot log, and the memory figures in it."""
     log = BootLog.read(path)
     found = [(engine.name, engine.memory_in_log(log)) for engine in ENGINES]
-    with_pool = [(name, told) for name, told in found if told.pool_tokens or told.host_tokens]
-    with_slots = [(name, told) for name, told in found if told.slots and told.context]
+    with_pool = [pair for pair in found if pair[1].pool_tokens or pair[1].host_tokens]
+    with_slots = [pair for pair in found if pair[1].slots and pair[1].context]
     if not (with_pool or with_slots):
         raise UsageError(
             f"{path}: no line of its last boot tells the KV pool of vLLM, SGLang or llama.cpp"
@@ -35,7 +35,7 @@ def memory_in_log(path: Path) -> tuple[str | None, Memory]:
 
 
 async def live_memory(tier: Tier, pool: Pool, store: Store) -> tuple[str | None, Memory]:
-    """Reads the serve's routes, and sends it no prompt."""
+    """Read the serve's memory figures from its routes, without sending a prompt."""
     try:
         target = await discover(tier)
     except UnreachableError as error:
@@ -44,19 +44,18 @@ async def live_memory(tier: Tier, pool: Pool, store: Store) -> tuple[str | None,
     memory = await target.memory()
     target.identity = await target.engine.identify(target.client, target.card)
     pool.simulated, pool.deepest_measured = target.simulated, _deepest_measured(target, store)
-    return target.engine.name, replace(
-        memory, context=memory.context or target.identity.context_limit
-    )
+    context = memory.context or target.identity.context_limit
+    return target.engine.name, replace(memory, context=context)
 
 
 def overlaid(*sources: Memory) -> Memory:
-    """Each figure from the last source that tells it."""
-    told = {k: v for source in sources for k, v in asdict(source).items() if v is not None}
-    return Memory(**told)
+    """Take each figure from the last source that has it."""
+    figures = {k: v for source in sources for k, v in asdict(source).items() if v is not None}
+    return Memory(**figures)
 
 
 def _deepest_measured(target: Target, store: Store) -> int | None:
-    """The longest prompt that this serve got right in the tier's newest gate run or grid."""
+    """Return the longest prompt that this serve got right in the newest gate run or grid."""
     tier, depths = target.tier.name, list[object]()
     with contextlib.suppress(UnreadableError):
         run = read(Run, store.newest_path(Run, tier), without=("observations",))
@@ -72,17 +71,17 @@ def _deepest_measured(target: Target, store: Store) -> int | None:
 
 def _is_about(result: Run | Capacity, target: Target) -> bool:
     then, now = result.serve, target.identity
-    # vLLM tells its fingerprint only with a reply, so there the process has to be the same.
-    told = "fingerprint" if now.fingerprint else "boot_id"
+    # vLLM reports its fingerprint only with a reply, so there the process must be the same.
+    proof = "fingerprint" if now.fingerprint else "boot_id"
     return (
         (result.base_url, then.engine) == (target.tier.base_url, target.engine.name)
         and result.model in target.names_of_model
-        and then.diff(now).keys().isdisjoint({"version", "context_limit", told})
+        and then.diff(now).keys().isdisjoint({"version", "context_limit", proof})
     )
 
 
 def work_out(pool: Pool, memory: Memory, depths: list[int], engine: str | None) -> None:
-    """Every card of a parallel serve holds its part of every token: cards divide nothing."""
+    """Fill in the pool. Each card holds a part of every token, so cards divide no figure."""
     tokens, slots, context = memory.pool_tokens, memory.slots, memory.context
     pool.pool_tokens, pool.slots, pool.deployed_context = tokens, slots, context
     pool.cards, pool.engines = memory.cards, memory.engines
@@ -105,8 +104,8 @@ def work_out(pool: Pool, memory: Memory, depths: list[int], engine: str | None) 
             for depth in sorted(depths or (depth for depth in usual if depth <= deepest))
         ]
     elif not pool.findings:
-        told = f"there are {slots} slots of {context:,} tokens, but " if slots and context else ""
-        seen = f"{told}the size of the KV pool is not known"
+        known = f"there are {slots} slots of {context:,} tokens, but " if slots and context else ""
+        seen = f"{known}the size of the KV pool is not known"
         pool.findings.append(finding("pool-unknown", seen, engine=engine))
     if tokens and target:
         pool.binds = "slots" if tokens >= target else "memory"

@@ -26,7 +26,7 @@ _ONE_STREAM_IN = 3
 
 
 class Answerer:
-    """Raises UnreachableError once the serve is gone. Any other error is the sample's answer."""
+    """Only a serve that is gone raises UnreachableError. Other errors are kept as answers."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Drift against the tier's reference, as a check."""
+"""The `drift` check, which compares a serve with its tier's reference."""
 
 from dataclasses import replace
 from typing import cast

@@ -1,4 +1,4 @@
-"""What two sides' scores say: whether the model changed, and whether it is worse."""
+"""Decide from two sides' scores whether the model changed, and whether it is worse."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -10,8 +10,8 @@ from ..evidence.evals import Comparison, Drift, SuiteComparison
 from .drift import judge_drift
 from .drift_prompts import DRIFT
 from .faults import judge_faults, judge_pooled, judge_sameness
-from .paired import Rule
-from .pairing import Pairing, judge_suite, pair
+from .paired import DropRule
+from .pairing import judge_suite, pair
 from .scores import Scores
 from .stored import StoredEval
 
@@ -19,12 +19,12 @@ _HARD = 0.3
 
 
 def shared_suites(control: Scores, candidate: Scores, wanted: Sequence[str]) -> list[str]:
-    """With none wanted, the control's."""
+    """Return the wanted suites, or else the control's, and refuse sides that lack them."""
     for side in (control, candidate):
-        for name in (each for each in wanted if each not in side.suites):
-            raise UsageError(
-                f"{side.side.source} has no suite {name}; {suggest(name, side.suites)}"
-            )
+        for name in wanted:
+            if name not in side.suites:
+                known = suggest(name, side.suites)
+                raise UsageError(f"{side.side.source} has no suite {name}; {known}")
     if control.suites.keys().isdisjoint(candidate.suites):
         told = (
             f"{s.side.source} has {', '.join(s.suites) or 'none'}" for s in (control, candidate)
@@ -37,7 +37,7 @@ def compare(
     result: Comparison,
     control: Scores,
     candidate: Scores,
-    rules: dict[str, Rule],
+    rules: dict[str, DropRule],
     limit: int | None = None,
     pinned: StoredEval | None = None,
 ) -> None:
@@ -49,22 +49,21 @@ def compare(
     result.simulated = control.side.simulated or candidate.side.simulated
     drifts = []
     for name, rule in rules.items():
-        pairing = pair(name, control, candidate, limit)
-        gaps = list(_gaps(name, pairing, control, candidate))
+        ids, gaps = pair(name, control, candidate, limit)
         result.findings += gaps
         if drift := _drift(name, control, candidate, limit):
             drifts.append(drift)
         suite, ours = control.suites[name], control.rows[name]
-        theirs = {sample: candidate.rows[name][sample] for sample in pairing.ids}
+        theirs = {sample: candidate.rows[name][sample] for sample in ids}
         faults = [*judge_faults(suite, theirs, ours, result.max_drop)]
         faults += judge_pooled([*candidate.measured[name].values()])
         if suite.kind == "log":
             faults += judge_sameness(name, theirs, ours)
         result.findings += faults
-        if not pairing.ids or suite.kind == "drift":
+        if not ids or suite.kind == "drift":
             result.drift = drift or result.drift
             continue
-        judged = judge_suite(suite, pairing.ids, ours, theirs, rule)
+        judged = judge_suite(suite, ids, ours, theirs, rule)
         judged.drift = drift
         result.findings += _about_a_suite(judged, result.max_drop)
         judged.verdict = worst([judged.verdict, verdict_of([*gaps, *faults])])
@@ -72,33 +71,15 @@ def compare(
     # A log's prompts may show a change that ours do not.
     result.drift = next((d for d in drifts if d.changed), result.drift or next(iter(drifts), None))
     result.changed = result.drift.changed if result.drift else None
-    is_accepted = bool(pinned and _answers_as(pinned, candidate))
+    accepted = pinned and _drift(DRIFT, Scores.of_file(pinned), candidate, None)
+    is_accepted = accepted is not None and accepted.changed is False
     result.findings += [*_about_drift(result, is_accepted), *_about_the_sides(result)]
-
-
-def _answers_as(pinned: StoredEval, candidate: Scores) -> bool:
-    drift = _drift(DRIFT, Scores.of("", pinned.result, pinned.samples()), candidate, None)
-    return drift is not None and drift.changed is False
 
 
 def _drift(name: str, control: Scores, candidate: Scores, limit: int | None) -> Drift | None:
     ours, theirs = control.measured[name], candidate.measured[name]
-    ids = [each for each in islice(ours, limit) if each in theirs]
-    return (
-        judge_drift([ours[each] for each in ids], [theirs[each] for each in ids]) if ids else None
-    )
-
-
-def _gaps(name: str, pairing: Pairing, control: Scores, candidate: Scores) -> Iterator[Finding]:
-    """A drop could hide in what one side did not answer."""
-    for side, lacks in ((control, pairing.control_lacks), (candidate, pairing.candidate_lacks)):
-        why = f"; {side.cut_short}" if side.cut_short else ""
-        listed = side.suites[name].samples if name in side.suites else 0
-        lacks = lacks or max(listed - len(side.rows[name]), 0)
-        if lacks:
-            yield finding("samples-missing", f"{name}: {side.side.source} lacks {lacks:,}{why}")
-        elif not side.rows[name] or (side.cut_short and side.seed is None):
-            yield finding("samples-missing", f"{name}: {side.side.source} is not whole{why}")
+    ids = [key for key in islice(ours, limit) if key in theirs]
+    return judge_drift([ours[key] for key in ids], [theirs[key] for key in ids]) if ids else None
 
 
 def _about_a_suite(suite: SuiteComparison, max_drop: float) -> Iterator[Finding]:
@@ -126,7 +107,7 @@ def _about_drift(result: Comparison, is_accepted: bool) -> Iterator[Finding]:
     elif drift and drift.changed:
         yield finding("model-changed", drift.detail, effect="fails" if is_demanded else None)
     elif result.changed is None and (drift or is_demanded):
-        # With no graded suite, it is all that was asked.
+        # Without a graded suite, drift is all that the comparison has to go by.
         matters = is_demanded or not result.suites
         seen = drift.detail if drift else "no prompt was measured"
         yield finding("drift-unknown", seen, effect=None if matters else "warns")

@@ -1,13 +1,12 @@
 """Judge drift from a reference. A declared change excuses only the drift that came with it."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from ..config.tier import Tier
 from ..config.urls import address_of
 from ..evidence.codes import Effect
-from ..evidence.evals import Drift, Eval, EvalSample
+from ..evidence.evals import Drift, Eval
 from ..evidence.store import write
 from .drift import is_hardware_drift, judge_drift
 from .drift_prompts import DRIFT
@@ -25,7 +24,7 @@ class Objection(NamedTuple):
 
 
 class DriftJudge:
-    """The answers that each serve first gives after a declared change are its later standard.
+    """A serve's first answers after a declared change are the standard for its later ones.
 
     They are stored beside the reference, so a new reference starts without any.
     """
@@ -97,7 +96,5 @@ def _undeclared(drift: Drift, replica: Tier, since: StoredEval, seen: str) -> li
 
 
 def _drift_since(stored: StoredEval, now: Eval) -> Drift:
-    def drift_samples(samples: Iterable[EvalSample]) -> list[EvalSample]:
-        return [sample for sample in samples if sample.suite == DRIFT]
-
-    return judge_drift(drift_samples(stored.samples()), drift_samples(now.samples))
+    before = [sample for sample in stored.samples() if sample.suite == DRIFT]
+    return judge_drift(before, [sample for sample in now.samples if sample.suite == DRIFT])

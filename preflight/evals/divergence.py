@@ -1,4 +1,4 @@
-"""How far two answers to one prompt are apart, and the mean of that over prompts."""
+"""Measure how far apart two answers to one prompt are, and average that over prompts."""
 
 import math
 import random
@@ -19,7 +19,7 @@ class Distance(NamedTuple):
 
 
 class Mean(NamedTuple):
-    """Each bound holds with 99%."""
+    """A mean and its bounds, each of which holds with 99% confidence."""
 
     value: float
     low: float
@@ -27,7 +27,7 @@ class Mean(NamedTuple):
 
 
 def kl(control: dict[str, float], candidate: dict[str, float]) -> float:
-    """Over the tokens of both lists and one bucket for the rest, capped at 1."""
+    """Return the KL divergence over the listed tokens and one bucket for the rest, up to 1."""
     pairs = [(math.exp(p), math.exp(candidate[t])) for t, p in control.items() if t in candidate]
     # A token that the candidate does not list is no likelier than its last. Left in the bucket,
     # two lists with nothing in common would be alike.
@@ -41,7 +41,7 @@ def kl(control: dict[str, float], candidate: dict[str, float]) -> float:
 
 
 def by_logprobs(control: Answer, candidate: Answer) -> Distance:
-    """Up to and including the first token that differs: after it, the contexts do."""
+    """Sum the divergence through the first token that differs, after which contexts differ."""
     total = count = 0.0
     is_same_text = spelled(control) == spelled(candidate)
     for ours, theirs in zip(control.positions, candidate.positions, strict=False):
@@ -53,7 +53,7 @@ def by_logprobs(control: Answer, candidate: Answer) -> Distance:
 
 
 def by_text(control: Answer, candidate: Answer) -> Distance:
-    """Whether they split, and after about how many tokens."""
+    """Measure whether the two texts diverge, and after about how many tokens."""
     ours, theirs = spelled(control), spelled(candidate)
     shared = takewhile(lambda pair: pair[0] == pair[1], zip(ours, theirs, strict=False))
     size = sum(len(character.encode()) for character, _ in shared)
@@ -72,7 +72,7 @@ def rate(distances: Sequence[Distance]) -> float:
 
 
 def mean(distances: Sequence[Distance]) -> Mean:
-    """Prompts are resampled, since the tokens of one answer move together."""
+    """Bootstrap over whole prompts, since the tokens of one answer are correlated."""
     rng = random.Random(0)
     drawn = sorted(rate(rng.choices(distances, k=len(distances))) for _ in range(_RESAMPLES))
     return Mean(rate(distances), drawn[_RESAMPLES // 100], drawn[-1 - _RESAMPLES // 100])

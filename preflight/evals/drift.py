@@ -1,4 +1,4 @@
-"""Did the model change? Its next-token distributions, held against its own noise."""
+"""Decide whether a model changed, by comparing its next-token drift with its own noise."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
@@ -38,12 +38,12 @@ SCORES = Method("scores", by_scores, 0.02, 0.2)
 
 
 def judge_drift(control: Sequence[EvalSample], candidate: Sequence[EvalSample]) -> Drift:
-    """The two lists hold the same prompts, in the same order."""
+    """Measure the drift between two lists that hold the same prompts in the same order."""
     asked = [
         Pair(ours.stratum, ours.answers, theirs.answers, None if ours.suite == DRIFT else ours.id)
         for ours, theirs in zip(control, candidate, strict=True)
     ]
-    pairs = [each for each in asked if each.is_whole]
+    pairs = [pair for pair in asked if pair.is_whole]
     method = _method_for(pairs)
     drift = _measure(pairs, method)
     signs = signs_of_change(asked)
@@ -52,13 +52,13 @@ def judge_drift(control: Sequence[EvalSample], candidate: Sequence[EvalSample]) 
         without = f"{counted(untold)} have no logprobs"
         by_words = _measure(untold, TEXT).changed
         signs += [f"{without}, and other answers"] if by_words else []
-        if by_words is None and (unlike := [each for each in untold if each.differs]):
+        if by_words is None and (unlike := [pair for pair in untold if pair.differs]):
             drift.hints.append(f"{without}, and {len(unlike)} of them got another answer")
             lost += unlike
     if signs:
         drift.hints = [*signs, *(drift.hints if drift.changed else [])]
         drift.changed, drift.margin = True, "far" if drift.margin == "far" else None
-    elif left_out := [each for each in asked if not each.is_whole]:
+    elif left_out := [pair for pair in asked if not pair.is_whole]:
         why = next(filter(None, (pair.first_error for pair in left_out)), "not answered")
         drift.hints.append(f"left out {counted(left_out)}: {why}")
     # A change could hide in what is missing.
@@ -88,9 +88,9 @@ def may_differ(control: Sequence[EvalSample], candidate: Sequence[EvalSample]) -
 
 
 def noise_of(samples: Sequence[EvalSample]) -> float | None:
-    """One serve's second pass against its first."""
-    asked = (Pair(each.stratum, each.answers, each.answers) for each in samples)
-    pairs = [each for each in asked if each.is_whole]
+    """Return the drift of one serve's second pass from its first."""
+    asked = (Pair(sample.stratum, sample.answers, sample.answers) for sample in samples)
+    pairs = [pair for pair in asked if pair.is_whole]
     return _noise(pairs, _method_for(pairs)) if pairs else None
 
 
@@ -99,7 +99,7 @@ def _is_measured(pair: Pair, method: Method) -> bool:
 
 
 def _measure(pairs: list[Pair], method: Method) -> Drift:
-    pairs = [each for each in pairs if _is_measured(each, method)]
+    pairs = [pair for pair in pairs if _is_measured(pair, method)]
     if len(pairs) < FEWEST_PROMPTS:
         few = f"{len(pairs)} prompts could be compared, and it takes {FEWEST_PROMPTS}"
         return Drift(prompts=len(pairs), hints=[few])
@@ -108,10 +108,10 @@ def _measure(pairs: list[Pair], method: Method) -> Drift:
     drift = Drift(method=method.name, noise=noise, limit=limit, prompts=len(pairs))
     drift.value, drift.low, drift.high = passes[0]
     alone = unsettled = False
-    for name in dict.fromkeys(each.stratum for each in pairs):
-        members = [each for each in pairs if each.stratum == name]
+    for name in dict.fromkeys(pair.stratum for pair in pairs):
+        members = [pair for pair in pairs if pair.stratum == name]
         own_noise, own = _noise(members, method), _passes(members, method)
-        own_limit, low = max(limit, _TIMES_NOISE * own_noise), min(each.low for each in own)
+        own_limit, low = max(limit, _TIMES_NOISE * own_noise), min(bounds.low for bounds in own)
         drift.strata.append(
             Stratum(
                 name=name,
@@ -123,19 +123,19 @@ def _measure(pairs: list[Pair], method: Method) -> Drift:
         )
         if len(members) > 2:
             alone |= low > _STRATUM_ALONE * own_limit
-            unsettled |= max(each.low for each in own) > _STRATUM_ALONE * own_limit
-    if alone or all(each.low > limit for each in passes):
+            unsettled |= max(bounds.low for bounds in own) > _STRATUM_ALONE * own_limit
+    if alone or all(bounds.low > limit for bounds in passes):
         drift.changed = True
         hint = suggestion_for_vectors(pairs) if method is VECTORS else _suggestion(drift.strata)
         drift.hints.append(hint)
     elif limit > method.ceiling:
         drift.hints.append("the control differs too much from itself for a change to show")
-    elif unsettled or any(each.low > limit for each in passes):
+    elif unsettled or any(bounds.low > limit for bounds in passes):
         drift.hints.append(
             "only one of two passes moved, which suggests batching, the prefix cache, "
             "or replicas that differ"
         )
-    elif all(each.high < limit for each in passes):
+    elif all(bounds.high < limit for bounds in passes):
         drift.changed = False
     else:
         drift.hints.append("it is close to the limit, and more samples may settle it")
@@ -150,28 +150,27 @@ def _measure(pairs: list[Pair], method: Method) -> Drift:
 
 def _method_for(pairs: list[Pair]) -> Method:
     for method in (VECTORS, SCORES):
-        if any(method.distance(each.control[0], each.control[0]).positions for each in pairs):
+        if any(method.distance(pair.control[0], pair.control[0]).positions for pair in pairs):
             return method
-    covered = sum(_is_measured(each, LOGPROBS) for each in pairs)
+    covered = sum(_is_measured(pair, LOGPROBS) for pair in pairs)
     return LOGPROBS if covered > len(pairs) / 2 else TEXT
 
 
 def _noise(pairs: list[Pair], method: Method) -> float:
-    return rate([method.distance(each.control[0], each.control[1]) for each in pairs])
+    return rate([method.distance(pair.control[0], pair.control[1]) for pair in pairs])
 
 
 def _passes(pairs: list[Pair], method: Method) -> list[Mean]:
     return [
-        mean([method.distance(each.control[turn], each.candidate[turn]) for each in pairs])
+        mean([method.distance(pair.control[turn], pair.candidate[turn]) for pair in pairs])
         for turn in (0, 1)
     ]
 
 
 def _suggestion(strata: list[Stratum]) -> str:
-    moved = [each.name for each in strata if each.moved]
-    others = max((each.value for each in strata if not each.moved), default=0)
-    if len(moved) == 1 and moved[0] in _SUGGESTIONS:
-        [only] = (each for each in strata if each.moved)
-        if only.value > _STRATUM_ALONE * others:
-            return _SUGGESTIONS[only.name]
+    moved = [stratum for stratum in strata if stratum.moved]
+    others = max((stratum.value for stratum in strata if not stratum.moved), default=0)
+    is_alone = len(moved) == 1 and moved[0].value > _STRATUM_ALONE * others
+    if is_alone and moved[0].name in _SUGGESTIONS:
+        return _SUGGESTIONS[moved[0].name]
     return "it moved across the prompts, which suggests the weights, an adapter or the KV cache"

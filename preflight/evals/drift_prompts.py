@@ -21,7 +21,7 @@ _PREFIX_CHARACTERS = 6000
 
 
 def drift_samples(count: int, openings: Openings) -> list[EvalSample]:
-    """The strata take turns, so a shorter list is the start of a longer one."""
+    """Write the prompts. The strata alternate, so a shorter list is a prefix of a longer one."""
     prefix = Filler(random.Random(f"drift {VERSION}")).take(_PREFIX_CHARACTERS)
     samples = []
     for index, (stratum, write) in zip(range(min(count, MOST_PROMPTS)), cycle(_STRATA.items())):
@@ -68,7 +68,7 @@ def _scripts(rng: random.Random, turn: int) -> Json:
 
 def _tools(rng: random.Random, turn: int) -> Json:
     wanted = [("cancel", "order"), ("refund", "invoice"), ("refund", "booking")]
-    tools = [function(*each, {"id": {"type": "string"}}) for each in rng.sample(wanted, 3)]
+    tools = [function(*action, {"id": {"type": "string"}}) for action in rng.sample(wanted, 3)]
     return asking(_task("tools", turn).format(n=rng.randint(10_000, 99_999)), tools=tools)
 
 

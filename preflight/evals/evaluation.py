@@ -1,4 +1,4 @@
-"""The work of `eval`: plan the suites, ask one serve, and keep every answer."""
+"""Run `eval`: plan the suites, ask one serve, and keep every answer."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -15,14 +15,14 @@ from .stored import StoredEval, open_eval
 from .suites import SUITES
 from .suites.base import Suite
 
-# Not a random one, so that any two evals can be paired.
+# The default seed is fixed, so that any two evals can be paired.
 SEED = 0
 # Of the samples that were right before a resumption, more than this share must be right again.
 _STILL_RIGHT = 0.5
 
 
 class Evaluation:
-    """Files are read when it is made, so a bad one is refused before anything is sent."""
+    """One eval. Its files are read while planning, so a bad one is refused before any request."""
 
     def __init__(self, tier: Tier, seed: int | None) -> None:
         self.recording = Recording(tier, SEED if seed is None else seed)
@@ -41,28 +41,28 @@ class Evaluation:
 
     def resume(self, stored: StoredEval) -> None:
         self._resumed, self.result.asked_for = stored.result, stored.result.asked_for
-        # Until the serve has answered, so that a resumption that fails can be resumed in turn.
+        # Keep these until the serve answers, so that a failed resumption can be resumed too.
         self.result.model, self.result.serve = stored.result.model, stored.result.serve
         self._require_the_same_serve()
         # Its answers are as old as the first of them.
         self.result.began_at = stored.result.began_at or stored.result.started_at
-        planned = [each.name for each in stored.result.suites]
+        planned = [suite.name for suite in stored.result.suites]
         self.recording.copy(stored, planned, None, answers=True)
-        # Generated suites that it had not yet fitted.
+        # These are the generated suites that it had not yet fitted.
         asked = (suite for name, suite in SUITES.items() if name in self.result.asked_for)
         self._unfitted = [suite for suite in asked if suite.name not in planned]
 
     def describe_plan(self) -> str:
-        counts = {each.name: each.samples for each in self.result.suites}
+        counts = {suite.name: suite.samples for suite in self.result.suites}
         for sample in self.result.samples:
             counts[sample.suite] -= sample.is_answered
-        counts |= {each.name: self.result.asked_for[each.name] for each in self._unfitted}
+        counts |= {suite.name: self.result.asked_for[suite.name] for suite in self._unfitted}
         return ", ".join(f"{name} ({count:,} samples)" for name, count in counts.items())
 
     async def run(self, store: Store, tell: Callable[[str], None]) -> None:
         recording, tier = self.recording, self.recording.tier
-        passed = (each.result for each in earlier_evals(store, tier.name) if each.result.passed)
-        last = next(passed, None) if self._unfitted else None
+        earlier = (stored.result for stored in earlier_evals(store, tier.name))
+        last = next((old for old in earlier if old.passed), None) if self._unfitted else None
         with measuring(self.result, store, tier.deadline, tier.given):
             try:
                 await recording.connect()
@@ -80,7 +80,7 @@ class Evaluation:
         tell: Callable[[str], None],
         known: Eval | None = None,
     ) -> None:
-        """`known` holds answers of this serve that need not be asked for again."""
+        """Fit and ask the suites. Answers that are in `known` are not asked for again."""
         recording = self.recording
         for suite in self._unfitted:
             level = levels.get(suite.name) or await recording.fit(suite)
@@ -93,18 +93,17 @@ class Evaluation:
         await recording.answer()
 
     def levels_of(self, last: Eval | None) -> dict[str, int | None]:
-        """Fitted anew, a worse serve would get easier questions, and pair with nothing."""
+        """Reuse the last eval's levels. Refitting would give a worse serve easier questions."""
         if last is None or (last.model, last.seed) != (self.result.model, self.result.seed):
             return {}
-        return {each.name: each.level for each in last.suites if each.level}
+        return {suite.name: suite.level for suite in last.suites if suite.level}
 
     def _require_the_same_serve(self) -> None:
         if (then := self._resumed) is None:
             return
         if not same_serve(then.base_url, self.result.base_url):
             raise UsageError(f"`resume`: the newest eval is of another serve, {then.base_url}")
-        before, now = _facts(then), _facts(self.result)
-        if keys := [key for key, value in before.items() if value != now[key]]:
+        if keys := changes_between(then, self.result):
             why = "it was restarted" if keys == ["boot_id"] else f"{', '.join(keys)} changed"
             raise UsageError(f"`resume`: the serve is not the same: {why}; start a new eval")
 
@@ -124,13 +123,18 @@ class Evaluation:
 
 
 def earlier_evals(store: Store, tier: str) -> Iterator[StoredEval]:
-    """Those that reached their serve, newest first."""
+    """Yield the tier's evals that reached their serve, newest first."""
     for path in store.newest_first(Eval, tier):
         with suppress(UnreadableError):
             if (stored := open_eval(path)).result.model:
                 yield stored
 
 
-def _facts(result: Eval) -> dict[str, object]:
-    serve = result.serve.model_dump()
-    return serve | result.manner | {"model": result.model, "settings": result.settings}
+def changes_between(then: Eval, now: Eval) -> list[str]:
+    """Return the names of what differs in the serve's identity and in how it was set up."""
+    before, after = setup_of(then), setup_of(now)
+    return [*then.serve.diff(now.serve), *(key for key in before if before[key] != after.get(key))]
+
+
+def setup_of(result: Eval) -> dict[str, object]:
+    return {"model": result.model, "settings": result.settings, **result.manner}

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import median
 
 from ..evidence.codes import finding
@@ -11,7 +11,8 @@ from ..evidence.evals import EvalSample, SuiteResult
 from ..evidence.privacy import private_suites
 from ..grade.rules import MAY_BE_SLIPS
 from ..wire.vector import Vector
-from .scores import Row
+from .pooled import SAME_DIRECTION
+from .scores import Rows
 from .signs import FEWEST_PROMPTS
 
 # The fewest samples, and the share of their group, in which a fault must show to fail.
@@ -19,9 +20,6 @@ _OF_A_SERVE, _OF_A_MODEL = (3, 0.1), (5, 0.5)
 _FEWEST_FOR_MOST = 10
 _TIMES_THE_CONTROL = 3
 _FALSE_ALARM = 0.001
-_SAME_DIRECTION = 0.001
-
-Rows = Mapping[str, Row]
 
 
 def judge_faults(
@@ -71,7 +69,7 @@ def _ids_by_code(rows: Rows) -> dict[str, set[str]]:
 
 
 def _groups(rows: Rows) -> dict[str, set[str]]:
-    """A fault may need a stream, a call or a schema, which few of a suite's samples have."""
+    """Group the samples by kind, since a fault may need a stream, a call or a schema."""
     groups = {"": set(rows)}
     for sample, row in rows.items():
         mode = " in streams" if row.streamed else " outside streams"
@@ -81,7 +79,7 @@ def _groups(rows: Rows) -> dict[str, set[str]]:
 
 
 def _is_more(own: set[str], usual: set[str], allowed: float) -> bool:
-    """A sign test, on the samples in which only one side has the fault."""
+    """Apply a sign test to the samples in which only one side has the fault."""
     lost, gained = len(own - usual), len(usual - own)
     if lost - gained <= allowed:
         return False
@@ -113,7 +111,7 @@ def judge_pooled(samples: Sequence[EvalSample]) -> Iterator[Finding]:
     vectors = [Vector.of_base64(answer.vector) for answer in answers if answer.vector]
     if len(vectors) >= FEWEST_PROMPTS:
         apart = median(map(Vector.distance, vectors, vectors[1:]))
-        if apart < _SAME_DIRECTION:
+        if apart < SAME_DIRECTION:
             seen = (
                 f"{len(vectors)} different texts have a cosine of {1 - apart:.5f} with each other"
             )

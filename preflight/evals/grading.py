@@ -69,7 +69,7 @@ def regraded(answer: Answer, request: Json) -> Answer:
 
 
 def _faults(sample: Sample, excused: Collection[str]) -> dict[str, str]:
-    """A message quotes the reply, so none is kept for a user's row."""
+    """Return the faults by code. A message quotes the reply, so a user's row gets none."""
     found = (fault for fault in sample.faults if fault.code not in excused)
     return {code: message if sample.ours else "" for code, message in found}
 
@@ -102,5 +102,5 @@ def _position(entry: Logprob) -> Position:
 
 
 def _whole(token: str) -> str:
-    """Engines spell a part of a character in their own ways, and alike for different bytes."""
+    """Drop a token that is part of a character, since engines spell those ambiguously."""
     return "" if "\ufffd" in token else token

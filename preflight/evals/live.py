@@ -1,4 +1,4 @@
-"""Comparisons that ask a serve: two at the same time, or one against a stored eval."""
+"""Run comparisons that ask serves: two at the same time, or one against a stored eval."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,10 +9,11 @@ from ..config.tier import Tier
 from ..config.urls import same_serve
 from ..evidence.evals import Comparison, EvalSample, SuiteResult
 from ..evidence.store import write
+from ..send.tasks import gather
 from .comparison import compare
-from .paired import Rule
+from .paired import DropRule
 from .pairing import judge_suite
-from .recording import Recording, at_once, unanswered
+from .recording import Recording, unanswered
 from .scores import Row, Scores, row_of
 from .stored import StoredEval
 from .suites.base import Suite
@@ -22,7 +23,7 @@ MOST_SAMPLES = 2000
 
 
 class TwoServes:
-    """With no count of samples, a generated suite goes on until its verdict is settled."""
+    """Compare two live serves. Without a count, a generated suite runs until it is settled."""
 
     def __init__(
         self,
@@ -39,21 +40,21 @@ class TwoServes:
         if same_serve(*(tier.base_url for tier in tiers)):
             self._candidate.pacer = self._control.pacer
         graded = sum(suite.kind != "drift" for suite in suites)
-        self._rules = {
-            suite.name: Rule(result.max_drop, graded, sequential=bool(suite.levels and not samples))
-            for suite in suites
-        }
-        for suite in (each for each in suites if not each.levels):
-            self._add(suite, range(samples or suite.samples), None)
-            result.findings += suite.findings
+        self._rules: dict[str, DropRule] = {}
+        for suite in suites:
+            is_sequential = bool(suite.levels and not samples)
+            self._rules[suite.name] = DropRule(result.max_drop, graded, is_sequential)
+            if not suite.levels:
+                self._add(suite, range(samples or suite.samples), None)
+                result.findings += suite.findings
 
     def describe_plan(self) -> str:
-        counts = {each.name: f"{each.samples:,} samples" for each in self._control.result.suites}
+        counts = {s.name: f"{s.samples:,} samples" for s in self._control.result.suites}
         generated = f"{self._samples:,} samples" if self._samples else "until it is settled"
         return ", ".join(f"{s.name} ({counts.get(s.name, generated)})" for s in self._suites)
 
     def describe(self) -> str:
-        return max(self._control, self._candidate, key=lambda each: each.due).describe()
+        return max(self._control, self._candidate, key=lambda side: side.due).describe()
 
     async def run(self, folder: Path, tell: Callable[[str], None]) -> None:
         result, control, candidate = self._result, self._control, self._candidate
@@ -62,9 +63,9 @@ class TwoServes:
                 _kept(control, folder / "control.json"),
                 _kept(candidate, folder / "candidate.json"),
             ):
-                await at_once(control.connect(), candidate.connect())
-                await at_once(control.answer(), candidate.answer())
-                for suite in (each for each in self._suites if each.levels):
+                await gather([control.connect(), candidate.connect()])
+                await gather([control.answer(), candidate.answer()])
+                for suite in (s for s in self._suites if s.levels):
                     level = await control.fit(suite)
                     tell(f"{suite.name}: level {level} of {suite.levels}, fitted to the control")
                     await self._ask_generated(suite, level)
@@ -74,16 +75,16 @@ class TwoServes:
             theirs = _scores(candidate, result.candidate.source)
             compare(result, ours, theirs, rules, pinned=self._pinned)
 
-    async def _ask_generated(self, suite: Suite, level: int | None) -> None:
+    async def _ask_generated(self, suite: Suite, level: int) -> None:
         rows: tuple[dict[str, Row], dict[str, Row]] = ({}, {})
         listed, rule = SuiteResult(name=suite.name, kind=suite.kind), self._rules[suite.name]
         while (start := len(rows[0])) < (self._samples or MOST_SAMPLES):
             ours, theirs = self._add(suite, range(start, self._samples or start + ROUND), level)
-            await at_once(self._control.answer(ours), self._candidate.answer(theirs))
+            await gather([self._control.answer(ours), self._candidate.answer(theirs)])
             for own, samples in zip(rows, (ours, theirs), strict=True):
                 own |= {sample.id: row_of(sample) for sample in samples}
             so_far = judge_suite(listed, list(rows[0]), *rows, rule)
-            # More would not help a control that can't answer.
+            # More samples would not help a control that can't answer.
             is_futile = (
                 so_far.control <= rule.max_drop or so_far.control_errors > so_far.samples / 2
             )
@@ -102,7 +103,7 @@ class TwoServes:
 
 
 class OneServe:
-    """The live side gets the stored side's samples."""
+    """Compare a live serve with a stored eval, by asking it the stored samples."""
 
     def __init__(
         self,
@@ -119,7 +120,7 @@ class OneServe:
         self._result, self._samples, self._is_control = result, samples, is_control
         self.recording = Recording(tier, stored.result.seed)
         self.recording.copy(stored, names, samples)
-        self._stored = Scores.of(str(stored.path), stored.result, stored.samples())
+        self._stored = Scores.of_file(stored)
         self._rules = rules_for(self._stored, names, result.max_drop)
         self.describe = self.recording.describe
 
@@ -143,14 +144,14 @@ class OneServe:
             compare(result, *sides, self._rules, self._samples, self._pinned)
 
 
-def rules_for(scores: Scores, names: list[str], max_drop: float) -> dict[str, Rule]:
+def rules_for(scores: Scores, names: list[str], max_drop: float) -> dict[str, DropRule]:
     graded = sum(scores.suites[name].kind != "drift" for name in names)
-    return dict.fromkeys(names, Rule(max_drop, graded))
+    return dict.fromkeys(names, DropRule(max_drop, graded))
 
 
 @contextmanager
 def _kept(recording: Recording, path: Path | None) -> Iterator[None]:
-    """As an eval of its own, which can be compared again."""
+    """Save the recording as an eval of its own, which can be compared again later."""
     if path:
         recording.save = partial(write, path, durable=False)
     try:

@@ -1,4 +1,4 @@
-"""Is it worse? The drop in accuracy on paired samples, and the rule that judges it."""
+"""Estimate the drop in accuracy on paired samples, and judge whether it is too large."""
 
 import math
 from bisect import bisect_left
@@ -21,7 +21,7 @@ _MOST_GROWTH = 300
 
 
 class Tally(NamedTuple):
-    """A score between 0 and 1 counts as that share of a sample, which only widens the interval."""
+    """Paired counts. A fractional score counts as that share, which only widens the interval."""
 
     samples: float
     lost: float
@@ -45,14 +45,14 @@ class Judgement(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rule:
+class DropRule:
     max_drop: float
     suites: int = 1
     # Whether the samples went on until the verdict was settled.
     sequential: bool = False
 
     def judge(self, seen: Tally, at_worst: Tally | None = None) -> Judgement:
-        """`at_worst` takes the control's errors for right answers, so that they hide no drop."""
+        """Judge the drop. `at_worst` counts the control's errors as right, so they hide none."""
         low = -self._upper(seen.swapped(), _FALSE_ALARM / self.suites)
         false_pass = _FALSE_PASS_SEQUENTIAL if self.sequential else _FALSE_PASS
         high = self._upper(at_worst or seen, false_pass)
@@ -62,7 +62,7 @@ class Rule:
         return Judgement(low, high, "fail" if is_worse else "inconclusive")
 
     def more_samples(self, seen: Tally, at_worst: Tally) -> int | None:
-        """If they went on as these did. None where no number within reason would settle it."""
+        """Estimate how many more such samples would settle it, or None if far too many."""
         factor = 1.0
         while (factor := factor * 1.15) < _MOST_GROWTH:
             if self.judge(seen.times(factor), at_worst.times(factor)).verdict != "inconclusive":
@@ -86,7 +86,7 @@ def _least(is_ruled_out: Callable[[float], bool], above: float) -> float:
 
 
 def _score(tally: Tally, drop: float) -> float:
-    """Tango's statistic (1998): by how many deviations the tally falls short of this drop."""
+    """Return Tango's statistic (1998): how many deviations the tally is short of this drop."""
     n, lost, gained = tally
     linear = (2 * n - lost + gained) * drop - lost - gained
     root = math.sqrt(max(linear**2 + 8 * n * gained * drop * (1 - drop), 0))
@@ -95,7 +95,7 @@ def _score(tally: Tally, drop: float) -> float:
 
 
 def _wealth(tally: Tally, drop: float) -> float:
-    """What betting on less than this drop has made of 1.
+    """Return the wealth, starting from 1, of a gambler who bets that the drop is smaller.
 
     Were the drop that large, the wealth would ever reach 1/p with a chance of at most p (Ville's
     inequality), however often one looks.
@@ -104,8 +104,8 @@ def _wealth(tally: Tally, drop: float) -> float:
     counts = {1: lost, 0: n - lost - gained, -1: gained}
     logs = (
         sum(
-            count * math.log1p(stake * (drop - each) / (1 - drop)) for each, count in counts.items()
+            count * math.log1p(stake * (drop - loss) / (1 - drop)) for loss, count in counts.items()
         )
         for stake in _STAKES
     )
-    return fmean(math.exp(min(each, 500)) for each in logs)
+    return fmean(math.exp(min(log, 500)) for log in logs)

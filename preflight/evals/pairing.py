@@ -1,36 +1,30 @@
 """Join two sides on their samples' ids, and judge each suite."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ..errors import UsageError
+from ..evidence.codes import finding
+from ..evidence.document import Finding
 from ..evidence.evals import Flip, SuiteComparison, SuiteResult
 from .outcomes import ERROR, faults_of
-from .paired import Rule, Tally
-from .scores import Row, Scores
+from .paired import DropRule, Tally
+from .scores import Row, Rows, Scores
 
 _MOST_FLIPS = 50
-Rows = Mapping[str, Row]
 
 
-class Pairing(NamedTuple):
-    # Those that both sides answered.
-    ids: list[str]
-    # How many that the control was to answer have no answer on each side.
-    control_lacks: int
-    candidate_lacks: int
-
-
-def pair(name: str, control: Scores, candidate: Scores, limit: int | None) -> Pairing:
-    """Refuses sides that were asked other things under the same ids."""
+def pair(
+    name: str, control: Scores, candidate: Scores, limit: int | None
+) -> tuple[list[str], list[Finding]]:
+    """Return the ids that both sides answered, and findings about the answers that are missing."""
     ours, theirs = control.rows[name], candidate.rows[name]
     wanted = list(islice(ours, limit))
-    shared = [each for each in wanted if each in theirs]
-    other = [each for each in shared if ours[each].question != theirs[each].question]
+    shared = [key for key in wanted if key in theirs]
+    other = [key for key in shared if ours[key].question != theirs[key].question]
     if other or (wanted and theirs and not shared):
         seen = f"{len(other):,} of {len(shared):,} differ, such as {other[0]}" if other else ""
         raise UsageError(
@@ -40,12 +34,21 @@ def pair(name: str, control: Scores, candidate: Scores, limit: int | None) -> Pa
     # A harness's log does not say how long it should be, so the other has to.
     is_open_ended = control.seed is None and limit is None
     unasked = len(theirs) - len(shared) if is_open_ended else 0
-    answered = [each for each in shared if theirs[each].score is not None]
-    return Pairing(
-        [each for each in answered if ours[each].score is not None],
-        sum(ours[each].score is None for each in wanted) + unasked,
-        len(wanted) - len(answered),
-    )
+    answered = [key for key in shared if theirs[key].score is not None]
+    control_lacks = sum(ours[key].score is None for key in wanted) + unasked
+    gaps = _gaps(name, control, control_lacks) + _gaps(name, candidate, len(wanted) - len(answered))
+    return [key for key in answered if ours[key].score is not None], gaps
+
+
+def _gaps(name: str, side: Scores, lacks: int) -> list[Finding]:
+    """Report what one side did not answer, since a drop could hide there."""
+    why = f"; {side.cut_short}" if side.cut_short else ""
+    listed = side.suites[name].samples if name in side.suites else 0
+    if lacks := lacks or max(listed - len(side.rows[name]), 0):
+        return [finding("samples-missing", f"{name}: {side.side.source} lacks {lacks:,}{why}")]
+    if not side.rows[name] or (side.cut_short and side.seed is None):
+        return [finding("samples-missing", f"{name}: {side.side.source} is not whole{why}")]
+    return []
 
 
 def _why(name: str, control: Scores, candidate: Scores) -> str:
@@ -61,16 +64,16 @@ def _why(name: str, control: Scores, candidate: Scores) -> str:
 
 
 def judge_suite(
-    suite: SuiteResult, ids: list[str], control: Rows, candidate: Rows, rule: Rule
+    suite: SuiteResult, ids: list[str], control: Rows, candidate: Rows, rule: DropRule
 ) -> SuiteComparison:
-    pairs = [(each, control[each], candidate[each]) for each in ids]
+    pairs = [(key, control[key], candidate[key]) for key in ids]
     faults = Counter[tuple[str, int]]()
     if suite.kind == "log":
-        pairs = [(each, *_scored(ours, theirs, faults)) for each, ours, theirs in pairs]
+        pairs = [(key, *_scored(ours, theirs, faults)) for key, ours, theirs in pairs]
     drops = [(ours.score or 0) - (theirs.score or 0) for _, ours, theirs in pairs]
     hidden = [drop + ours.errors for drop, (_, ours, _) in zip(drops, pairs, strict=True)]
     # The epochs of one question go right or wrong together, so they are one sample's evidence.
-    seen, at_worst = (_tally(each).times(1 / suite.epochs) for each in (drops, hidden))
+    seen, at_worst = (_tally(values).times(1 / suite.epochs) for values in (drops, hidden))
     low, high, verdict = rule.judge(seen, at_worst)
     accuracy = sum(ours.score or 0 for _, ours, _ in pairs) / len(pairs)
     # With so little to lose, no candidate could have failed.
@@ -105,7 +108,7 @@ def _tally(drops: list[float]) -> Tally:
 
 def _scored(ours: Row, theirs: Row, counts: Counter[tuple[str, int]]) -> tuple[Row, Row]:
     """Score a logged request. A side loses it by a fault that the other side does not have."""
-    usual = min(ours.outcomes, key=lambda each: ERROR in each.flaws)
+    usual = min(ours.outcomes, key=lambda outcome: ERROR in outcome.flaws)
     faults = [faults_of(row.outcomes, usual) for row in (ours, theirs)]
     # A request that both always refuse is the client's fault, and hides nothing.
     is_invalid = ours.refused and theirs.refused

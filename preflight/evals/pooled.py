@@ -1,4 +1,4 @@
-"""Drift of embeddings and rerank: the fixed texts, and how far two answers to one are apart."""
+"""The fixed texts for drift of embeddings and rerank, and the distances between answers."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -17,13 +17,13 @@ from .signs import Pair
 _VERSION = 1
 # Some models hold only 128 tokens.
 _PROSE_CHARACTERS = 300
-_SAME_DIRECTION = 0.001
+SAME_DIRECTION = 0.001
 
 _Topic = dict[str, str]
 
 
 def pooled_samples(count: int, api: str) -> list[EvalSample]:
-    """The strata take turns, so a shorter list is the start of a longer one."""
+    """Write the texts. The strata alternate, so a shorter list is a prefix of a longer one."""
     samples, known = [], list(topics().values())
     for index, (stratum, write) in zip(range(min(count, MOST_PROMPTS)), cycle(_STRATA.items())):
         turn = index // len(_STRATA)
@@ -71,7 +71,7 @@ _STRATA: dict[str, Callable[[random.Random, _Topic], str]] = {
 
 
 def by_vectors(control: Answer, candidate: Answer) -> Distance:
-    """The cosine distance, and as much again as another length adds to the way between them."""
+    """Return the cosine distance, plus a term for the difference in length."""
     ours, theirs = _vector(control), _vector(candidate)
     if not (ours.length and theirs.length):
         return Distance(0, 0)
@@ -80,7 +80,7 @@ def by_vectors(control: Answer, candidate: Answer) -> Distance:
 
 
 def by_scores(control: Answer, candidate: Answer) -> Distance:
-    """The difference of two probabilities, or that of two large logits as a share."""
+    """Return the difference of two probabilities, or the relative one of two large logits."""
     ours, theirs = control.score, candidate.score
     if ours is None or theirs is None:
         return Distance(0, 0)
@@ -88,12 +88,11 @@ def by_scores(control: Answer, candidate: Answer) -> Distance:
 
 
 def suggestion_for_vectors(pairs: Sequence[Pair]) -> str:
-    ours, theirs = _vector(pairs[0].control[0]), _vector(pairs[0].candidate[0])
+    vectors = [(_vector(pair.control[0]), _vector(pair.candidate[0])) for pair in pairs]
+    ours, theirs = vectors[0]
     if len(ours) != len(theirs):
         return f"vectors have {len(theirs):,} numbers, and had {len(ours):,}"
-    if all(
-        _vector(p.control[0]).distance(_vector(p.candidate[0])) < _SAME_DIRECTION for p in pairs
-    ):
+    if all(before.distance(after) < SAME_DIRECTION for before, after in vectors):
         return f"only their length moved, from {ours.length:.3g} to {theirs.length:.3g}"
     return "vectors point elsewhere, which suggests the pooling, the weights or a prompt prefix"
 

@@ -1,11 +1,10 @@
-"""One live serve's answers, gathered into an eval that is saved as it grows."""
+"""Gather one live serve's answers into an eval that is saved as it grows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 from time import monotonic
 
-import anyio
 from pydantic import JsonValue, ValidationError
 
 from ..config.secrets import digest, without_secrets
@@ -44,22 +43,13 @@ def manner_of(tier: Tier) -> dict[str, JsonValue]:
 
 
 def require_comparable(api: str, other: str) -> None:
-    """Any two APIs that write can be asked the same."""
-    if api != other and not all(PROTOCOLS[each].generates for each in {api, other} & {*PROTOCOLS}):
+    """Refuse two different APIs, unless both generate text and so take the same questions."""
+    if api != other and not all(PROTOCOLS[name].generates for name in {api, other} & {*PROTOCOLS}):
         raise UsageError(f"one side is asked by {api}, and the other by {other}; see `api`")
 
 
-async def at_once(*work: Awaitable[object]) -> None:
-    async def wait(each: Awaitable[object]) -> None:
-        await each
-
-    async with anyio.create_task_group() as group:
-        for each in work:
-            group.start_soon(wait, each)
-
-
 class Recording:
-    """`save` is called with `result` now and then, so that a killed run keeps its samples."""
+    """An eval in progress. It calls `save` now and then, so a killed run keeps its samples."""
 
     def __init__(self, tier: Tier, seed: int) -> None:
         self.tier = tier
@@ -84,14 +74,14 @@ class Recording:
         return suite.write(Draw(str(self.result.seed), level or 1, self.openings), places)
 
     def add(self, suite: Suite | SuiteResult, samples: list[EvalSample], level: int | None) -> None:
-        """Plan these samples. A suite that is there already grows."""
-        listed = next((each for each in self.result.suites if each.name == suite.name), None)
+        """Plan these samples, and add them to their suite if it is already listed."""
+        listed = next((known for known in self.result.suites if known.name == suite.name), None)
         if listed is None:
             listed = SuiteResult(name=suite.name, kind=suite.kind, level=level)
             self.result.suites.append(listed)
         listed.samples += len(samples)
         self.result.samples += samples
-        self._planned += sum(each.repeats - len(each.answers) for each in samples)
+        self._planned += sum(sample.repeats - len(sample.answers) for sample in samples)
 
     def copy(
         self, stored: StoredEval, names: Iterable[str], limit: int | None, *, answers: bool = False
@@ -109,8 +99,9 @@ class Recording:
                     raise damaged(stored.path, error, sample.suite, sample.id, "expect") from None
                 own.append(sample if answers else unanswered(sample))
         self.openings.update(stored.result.openings)
-        for suite in (each for each in stored.result.suites if each.name in chosen):
-            self.add(suite, chosen[suite.name], suite.level)
+        for suite in stored.result.suites:
+            if suite.name in chosen:
+                self.add(suite, chosen[suite.name], suite.level)
 
     def adopt(self, answered: Iterable[EvalSample]) -> None:
         """Take these samples' answers for the planned samples that ask the same."""
@@ -121,8 +112,8 @@ class Recording:
                 sample.answers = [*answers]
                 self._planned -= len(answers)
 
-    async def fit(self, suite: Suite) -> int | None:
-        """The first level that is not too easy, or the one before if it is too hard.
+    async def fit(self, suite: Suite) -> int:
+        """Return the first level that is not too easy, or the one before if that is too hard.
 
         The trials are samples of their own, since a level is chosen partly by their luck.
         """
@@ -133,14 +124,14 @@ class Recording:
             self._planned += len(trials := suite.write(draw, range(_TRIAL_SAMPLES)))
             await self._answerer.answer(trials)
             # Bad luck on the wire is no difficulty, but a prompt that does not fit is.
-            answers = [a for each in trials for a in each.answers if a.refused or not a.error]
-            accuracy = fmean([bool(each.correct) for each in answers] or [0])
+            answers = [a for trial in trials for a in trial.answers if a.refused or not a.error]
+            accuracy = fmean([bool(answer.correct) for answer in answers] or [0])
             if accuracy < _TOO_EASY:
                 return max(level - (accuracy < _TOO_HARD), 1)
-        return suite.levels or None
+        return suite.levels
 
     async def answer(self, samples: Sequence[EvalSample] | None = None) -> None:
-        """Ask these, or all that is planned."""
+        """Ask these samples, or else all that are planned."""
         assert self._answerer
         for name, own in _by_suite(self.result.samples if samples is None else samples).items():
             self._doing = name
@@ -157,30 +148,30 @@ class Recording:
 
     @property
     def due(self) -> int:
-        """The planned requests that are still to be answered."""
+        """Return the number of planned requests that have no answer yet."""
         return self._planned - self.requests
 
     def describe(self) -> str:
-        told = f"{self._doing}: {self.requests:,} of {self._planned:,} requests"
+        text = f"{self._doing}: {self.requests:,} of {self._planned:,} requests"
         if self.pacer.is_gentle:
-            told += f", {GENTLE} at a time since the serve has users"
+            text += f", {GENTLE} at a time since the serve has users"
         if not (self.requests and self.due):
-            return told if self._answerer else self._doing
+            return text if self._answerer else self._doing
         left = (monotonic() - self._began) / self.requests * self.due
-        return f"{told}, and about {spoken_duration(left)} to go"
+        return f"{text}, and about {spoken_duration(left)} to go"
 
     def sum_up(self) -> None:
         result, by_suite = self.result, _by_suite(self.result.samples)
         result.openings = self.openings
         result.drop_unused_openings()
         for suite in result.suites:
-            answered = [each for each in by_suite[suite.name] if each.is_answered]
+            answered = [sample for sample in by_suite[suite.name] if sample.is_answered]
             failed = [(s.id, a) for s in answered for a in s.answers if a.error]
             suite.answered = len(answered)
-            suite.errors = sum(any(a.error for a in each.answers) for each in answered)
+            suite.errors = sum(any(a.error for a in sample.answers) for sample in answered)
             scores = [fmean(bool(a.correct) for a in s.answers) for s in answered if s.expect]
             suite.accuracy = fmean(scores) if scores else None
-            suite.noise = noise_of([each for each in answered if measures_drift(each)])
+            suite.noise = noise_of([sample for sample in answered if measures_drift(sample)])
             result.findings += judge_faults(suite, {s.id: row_of(s) for s in answered})
             result.findings += judge_pooled(answered)
             if failed:
@@ -194,7 +185,7 @@ class Recording:
                 )
 
     def finish(self) -> None:
-        """For an eval that is part of another result, and has no lifecycle of its own."""
+        """Finish an eval that is part of another result, and has no lifecycle of its own."""
         self.sum_up()
         if self.due or not self._answerer:
             self.result.findings.append(finding("interrupted", "it was cut short"))
@@ -203,7 +194,7 @@ class Recording:
     def _note_answer(self) -> None:
         self.requests += 1
         if (began := monotonic()) > self._save_at:
-            answered = Counter(each.suite for each in self.result.samples if each.is_answered)
+            answered = Counter(sample.suite for sample in self.result.samples if sample.is_answered)
             for suite in self.result.suites:
                 suite.answered = answered[suite.name]
             self.save(self.result)

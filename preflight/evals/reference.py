@@ -1,9 +1,7 @@
-"""The answers that a tier is held to, and what has been declared changed since."""
+"""A tier's reference answers, and the changes that were declared since they were given."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-
-import anyio
 
 from ..config.tier import Tier
 from ..errors import innermost
@@ -14,14 +12,16 @@ from ..evidence.history import read_history
 from ..evidence.privacy import private_suites
 from ..evidence.run import Run
 from ..evidence.store import Store, write
+from ..latency.job import time_limit
 from ..send.target import Target
-from ..wire.unreachable import UnreachableError, out_of_time
+from ..wire.unreachable import UnreachableError
 from .drift_prompts import DRIFT
-from .evaluation import Evaluation
+from .evaluation import Evaluation, changes_between, setup_of
 from .stored import StoredEval
 from .suites import choose_suites
 
 FILE_NAME = "reference.json"
+_DECLARED_IDENTITY = {"engine", "version", "fingerprint"}
 
 
 def reference_of(store: Store, tier: str) -> Path | None:
@@ -60,15 +60,13 @@ def ungraded(reference: Eval, tier: Tier) -> list[Finding]:
     return [finding("reference-missing", seen)] if names else []
 
 
-class NewReference:
-    """Files are read when it is made, so a bad one is refused before anything is changed."""
+class NewReference(Evaluation):
+    """An eval that will become a reference. A bad suite file is refused when it is created."""
 
     def __init__(self, tier: Tier, suites: Sequence[str] | None = None) -> None:
-        self._job = Evaluation(tier, tier.seed)
-        chosen = choose_suites(suites or [DRIFT, *tier.suites], tier.api[0])
-        self._job.plan(chosen, tier.samples)
-        self.result = self._job.result
-        self.describe = self._job.recording.describe
+        super().__init__(tier, tier.seed)
+        self.plan(choose_suites(suites or [DRIFT, *tier.suites], tier.api[0]), tier.samples)
+        self.describe = self.recording.describe
 
     async def record(
         self,
@@ -81,17 +79,15 @@ class NewReference:
         `serve` is asked in place of the tier's `base_url`. `known` holds answers that it has just
         given, which are not asked for again.
         """
-        recording, findings = self._job.recording, self.result.findings
+        recording, findings = self.recording, self.result.findings
         if isinstance(serve, Tier):
             recording.tier, self.result.base_url = serve, serve.base_url
-        with anyio.move_on_after(recording.tier.deadline) as scope:
+        with time_limit(recording.tier.deadline, findings):
             try:
                 await recording.connect(serve if isinstance(serve, Target) else None)
-                await self._job.ask(self._job.levels_of(known), tell, known)
+                await self.ask(self.levels_of(known), tell, known)
             except* UnreachableError as errors:
                 findings.append(finding("interrupted", str(innermost(errors))))
-        if scope.cancelled_caught:
-            findings.append(finding(*out_of_time(recording.tier.deadline)))
         recording.finish()
         return next((found.message for found in findings if found.verdict != "pass"), None)
 
@@ -111,10 +107,8 @@ class NewReference:
 
 def declared_changes(then: Eval, now: Eval) -> list[str]:
     """Return what the serve or its tier says is different. A token count is no declaration."""
-    before, after = declared_facts(then), declared_facts(now)
-    return [key for key, value in before.items() if value != after.get(key)]
+    return [key for key in changes_between(then, now) if key in declared_facts(then)]
 
 
 def declared_facts(result: Eval) -> dict[str, object]:
-    told = result.serve.model_dump(include={"engine", "version", "fingerprint"})
-    return told | {"model": result.model, "settings": result.settings} | result.manner
+    return result.serve.model_dump(include=_DECLARED_IDENTITY) | setup_of(result)

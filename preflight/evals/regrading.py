@@ -1,4 +1,4 @@
-"""Hold a tier's replicas to a stored eval. Nights and promotions both do so."""
+"""Compare a tier's replicas with a stored eval, for nightly runs and promotions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,8 +11,8 @@ from ..errors import UsageError
 from ..evidence.codes import finding
 from ..evidence.document import Finding
 from ..evidence.evals import Comparison, Eval, Side
-from ..latency.job import measuring
-from ..wire.unreachable import out_of_time
+from ..latency.job import measuring, time_limit
+from ..send.tasks import gather
 from .live import OneServe
 from .stored import StoredEval
 
@@ -21,7 +21,7 @@ _AT_ONCE = 8
 
 @dataclass
 class Regrading:
-    """`comparisons` has one entry for each replica by its URL, however `run` ended."""
+    """After `run`, however it ended, `comparisons` has an entry for each replica's URL."""
 
     stored: StoredEval
     names: list[str]
@@ -35,35 +35,28 @@ class Regrading:
         may_share_a_gpu = any(replica.gpu or replica.replica_gpus for replica in self.replicas)
         slots = anyio.Semaphore(1 if may_share_a_gpu else _AT_ONCE)
 
-        async def grade(replica: Tier, number: int) -> None:
+        for replica in self.replicas:
+            self.comparisons[replica.base_url] = Comparison(
+                tier=replica.name,
+                control=Side(source=str(self.stored.path)),
+                candidate=Side(source=replica.base_url),
+                max_drop=replica.max_drop,
+            )
+
+        async def grade(number: int, replica: Tier) -> None:
             result = self.comparisons[replica.base_url]
-            name = answers_file(number)
             try:
                 with measuring(result, None, float("inf"), replica.given):
                     async with slots:
                         tell(f"{replica.base_url}: {', '.join(self.names)}")
-                        await self._ask(replica, result, folder / name if folder else None)
+                        job = OneServe(result, replica, self.stored, self.names, None)
+                        with time_limit(replica.deadline, result.findings):
+                            await job.ask(folder / answers_file(number) if folder else None)
+                            self.answered(replica, job.recording.result)
             except UsageError as error:
                 result.findings.append(finding("samples-missing", str(error)))
 
-        async with anyio.create_task_group() as group:
-            for number, replica in enumerate(self.replicas, 1):
-                self.comparisons[replica.base_url] = Comparison(
-                    tier=replica.name,
-                    control=Side(source=str(self.stored.path)),
-                    candidate=Side(source=replica.base_url),
-                    max_drop=replica.max_drop,
-                )
-                group.start_soon(grade, replica, number)
-
-    async def _ask(self, replica: Tier, result: Comparison, path: Path | None) -> None:
-        job = OneServe(result, replica, self.stored, self.names, None)
-        with anyio.move_on_after(replica.deadline) as scope:
-            await job.ask(path)
-        if scope.cancelled_caught:
-            result.findings.append(finding(*out_of_time(replica.deadline)))
-        else:
-            self.answered(replica, job.recording.result)
+        await gather(grade(number, replica) for number, replica in enumerate(self.replicas, 1))
 
 
 def answers_file(number: int) -> str:

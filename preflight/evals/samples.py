@@ -1,4 +1,4 @@
-"""What samples are written from, and what makes two of them the same question."""
+"""Helpers for writing samples, and for telling whether two ask the same question."""
 
 import hashlib
 import tomllib

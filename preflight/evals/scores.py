@@ -1,7 +1,7 @@
-"""One side of a comparison, cut down to what pairing needs."""
+"""One side of a comparison, reduced to what pairing needs."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -13,10 +13,11 @@ from ..wire.untrusted import Json, excerpt
 from .grading import regraded
 from .outcomes import Outcome
 from .samples import measures_drift, question_of
+from .stored import StoredEval
 
 
 class Row(Struct, frozen=True, gc=False):
-    """One sample, with excerpts of its texts. Untracked, so that 100,000 cost no collections."""
+    """One sample, in excerpts. It is untracked, so 100,000 cause no garbage collections."""
 
     question: str
     # None until it is answered.
@@ -37,6 +38,9 @@ class Row(Struct, frozen=True, gc=False):
     error_codes: tuple[str, ...] = ()
 
 
+Rows = Mapping[str, Row]
+
+
 @dataclass
 class Scores:
     side: Side
@@ -52,10 +56,10 @@ class Scores:
 
     @classmethod
     def of(cls, source: str, result: Eval, samples: Iterable[EvalSample]) -> "Scores":
-        told = ("tier", "base_url", "model", "serve", "settings", "manner", "simulated")
-        side = Side(source=source, **{key: getattr(result, key) for key in told})
+        copied = ("tier", "base_url", "model", "serve", "settings", "manner", "simulated")
+        side = Side(source=source, **{key: getattr(result, key) for key in copied})
         side.measured_at = result.began_at or result.started_at
-        scores = cls(side, {each.name: each for each in result.suites}, result.seed)
+        scores = cls(side, {suite.name: suite for suite in result.suites}, result.seed)
         if not result.passed:
             scores.cut_short = "it did not finish"
         logs = {suite.name for suite in result.suites if suite.kind == "log"}
@@ -68,6 +72,10 @@ class Scores:
             if measures_drift(sample):
                 scores.measured[sample.suite][sample.id] = sample
         return scores
+
+    @classmethod
+    def of_file(cls, stored: StoredEval) -> "Scores":
+        return cls.of(str(stored.path), stored.result, stored.samples())
 
 
 def row_of(sample: EvalSample) -> Row:

@@ -1,4 +1,4 @@
-"""Changes that show beside the logprobs, and not in them."""
+"""Find changes of a model that its logprobs do not show."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -34,7 +34,7 @@ class Pair(NamedTuple):
     @property
     def is_whole(self) -> bool:
         sides = (self.control, self.candidate)
-        return all(len(side) > 1 and not any(each.error for each in side) for side in sides)
+        return all(len(side) > 1 and not any(answer.error for answer in side) for side in sides)
 
     @property
     def passes(self) -> list[tuple[Answer, Answer]]:
@@ -46,7 +46,7 @@ class Pair(NamedTuple):
 
 
 def signs_of_change(asked: list[Pair]) -> list[str]:
-    pairs = [each for each in asked if each.is_whole]
+    pairs = [pair for pair in asked if pair.is_whole]
     # Vectors show a lost token by themselves, and engines count the tokens of an input differently.
     counted_prompts = [pair for pair in pairs if not pair.control[0].vector]
     signs = [*_template_signs(counted_prompts), *_sampler_signs(pairs), *_parser_signs(pairs)]
@@ -54,43 +54,43 @@ def signs_of_change(asked: list[Pair]) -> list[str]:
 
 
 def _where(shows: Callable[[Answer, Answer], bool], pairs: list[Pair]) -> list[Pair]:
-    """The prompts on which either pass shows it, if it is far rarer between the control's two."""
-    found = [each for each in pairs if any(shows(*answers) for answers in each.passes)]
-    usual = sum(shows(*each.control[:2]) or shows(*each.control[1::-1]) for each in pairs)
+    """Return the prompts that show a sign, if it is far rarer between the control's passes."""
+    found = [pair for pair in pairs if any(shows(*answers) for answers in pair.passes)]
+    usual = sum(shows(*pair.control[:2]) or shows(*pair.control[1::-1]) for pair in pairs)
     return found if len(found) > 1 + 3 * usual else []
 
 
 def _template_signs(pairs: list[Pair]) -> list[str]:
     def counts(answers: Sequence[Answer]) -> set[int | None]:
-        return {each.prompt_tokens or None for each in answers}
+        return {answer.prompt_tokens or None for answer in answers}
 
     steady = [
-        (each, ours.pop(), theirs.pop())
-        for each in pairs
-        if len(ours := counts(each.control)) == 1 == len(theirs := counts(each.candidate))
+        (pair, ours.pop(), theirs.pop())
+        for pair in pairs
+        if len(ours := counts(pair.control)) == 1 == len(theirs := counts(pair.candidate))
     ]
-    differing = [(each, a, b) for each, a, b in steady if a and b and a != b]
+    differing = [(pair, a, b) for pair, a, b in steady if a and b and a != b]
     if len(differing) < 2:
         return []
     _, before, after = differing[0]
     return [
-        f"{counted([each for each, _, _ in differing])} are of another length, such as {after} "
+        f"{counted([pair for pair, _, _ in differing])} are of another length, such as {after} "
         f"tokens for {before}: the chat template or the tokenizer differs, or prompts are cut"
     ]
 
 
 def _sampler_signs(pairs: list[Pair]) -> list[str]:
-    """A penalty or a bias changes the token that is taken, and not the logprobs that are told."""
+    """Detect a penalty or a bias, which changes the chosen token but not the logprobs."""
 
     def steered(side: list[Answer]) -> float:
-        return sum(not all(p.greedy for p in each.positions) for each in side) / len(side)
+        return sum(not all(p.greedy for p in answer.positions) for answer in side) / len(side)
 
-    told = [each for each in pairs if each.control[0].positions and each.candidate[0].positions]
-    if len(told) < FEWEST_PROMPTS:
+    measured = [pair for pair in pairs if pair.control[0].positions and pair.candidate[0].positions]
+    if len(measured) < FEWEST_PROMPTS:
         return []
     shares = {
-        "control": steered([each.control[0] for each in told]),
-        "candidate": steered([each.candidate[0] for each in told]),
+        "control": steered([pair.control[0] for pair in measured]),
+        "candidate": steered([pair.candidate[0] for pair in measured]),
     }
     if min(shares.values()) > 0 or max(shares.values()) < 1 / 4:
         return []
@@ -103,7 +103,7 @@ def _sampler_signs(pairs: list[Pair]) -> list[str]:
 
 def _parser_signs(pairs: list[Pair]) -> list[str]:
     def is_reworded(ours: Answer, theirs: Answer) -> bool:
-        tokens = [[each.token for each in side.positions] for side in (ours, theirs)]
+        tokens = [[position.token for position in side.positions] for side in (ours, theirs)]
         # Engines make different things of an answer that was cut.
         is_whole = 0 < len(tokens[0]) < MOST_POSITIONS and ours.finish_reason != "length"
         is_spelled = all(tokens[0]) and tokens[0] == tokens[1]
@@ -111,14 +111,14 @@ def _parser_signs(pairs: list[Pair]) -> list[str]:
 
     if reworded := _where(is_reworded, pairs):
         return [f"{counted(reworded)} got another reply from the same tokens: a parser differs"]
-    called = [each for each in pairs if all(answer.calls for answer in each.control)]
-    if len(called) > 1 and not any(answer.calls for each in pairs for answer in each.candidate):
+    called = [pair for pair in pairs if all(answer.calls for answer in pair.control)]
+    if len(called) > 1 and not any(answer.calls for pair in pairs for answer in pair.candidate):
         return [f"only the control makes tool calls, in {counted(called)}: see the tool parser"]
     return []
 
 
 def _ending_signs(pairs: list[Pair]) -> list[str]:
-    """Where one answer only ends sooner, no position of the two differs."""
+    """Detect answers that only end sooner, in which no position differs."""
 
     def is_emptied(ours: Answer, theirs: Answer) -> bool:
         # Some engines hold back a call that the cap cut.
@@ -137,10 +137,10 @@ def _ending_signs(pairs: list[Pair]) -> list[str]:
 
 
 def _unsaid(ours: Answer, theirs: Answer) -> Position | None:
-    """The next token of the longer answer, where the shorter is its start."""
+    """Return the next token of the longer answer, if the shorter one is its prefix."""
     short, long = sorted((ours.positions, theirs.positions), key=len)
     is_start = all(one.token == other.token for one, other in zip(short, long, strict=False))
-    # Only some engines tell the token that ends an answer.
+    # Only some engines report the token that ends an answer.
     goes_on = len(long) > len(short) + 1 and spelled(ours) != spelled(theirs)
     return long[len(short)] if short and is_start and goes_on else None
 
@@ -148,15 +148,15 @@ def _unsaid(ours: Answer, theirs: Answer) -> Position | None:
 def _refusal_signs(asked: list[Pair]) -> list[str]:
     def refuses(side: Sequence[Answer], other: Sequence[Answer]) -> bool:
         # A smaller window is no other model, and is the gate's to judge.
-        refusals = sum(each.refused and each.error != "context-too-small" for each in side)
-        return refusals > 1 and sum(not each.error for each in other) > 1
+        refusals = sum(answer.refused and answer.error != "context-too-small" for answer in side)
+        return refusals > 1 and sum(not answer.error for answer in other) > 1
 
-    refused = [each for each in asked if refuses(each.candidate, each.control)]
+    refused = [pair for pair in asked if refuses(pair.candidate, pair.control)]
     if not refused:
         return []
     return [f"only the candidate refuses {counted(refused)}: {refused[0].first_error}"]
 
 
 def counted(pairs: list[Pair]) -> str:
-    strata = ", ".join(dict.fromkeys(each.stratum for each in pairs))
+    strata = ", ".join(dict.fromkeys(pair.stratum for pair in pairs))
     return f"{len(pairs)} prompt{'s' * (len(pairs) != 1)} ({strata})"

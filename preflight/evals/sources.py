@@ -17,8 +17,7 @@ def scores_in(path: Path) -> Scores:
             return read_lm_eval(path)
         case "inspect":
             return read_inspect(path)
-    stored = open_eval(path)
-    return Scores.of(str(path), stored.result, stored.samples())
+    return Scores.of_file(open_eval(path))
 
 
 def kind_of(path: Path) -> str:

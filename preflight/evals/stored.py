@@ -22,7 +22,7 @@ class StoredEval(NamedTuple):
 
     def samples(self) -> Iterator[EvalSample]:
         suites = {suite.name: set[str]() for suite in self.result.suites}
-        graded = {e.name for e in self.result.suites if e.kind not in ("drift", "log")}
+        graded = {suite.name for suite in self.result.suites if suite.kind not in ("drift", "log")}
         for index, raw in enumerate(self.unread):
             try:
                 sample = EvalSample.model_validate_json(bytes(raw))

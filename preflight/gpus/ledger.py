@@ -1,10 +1,8 @@
-"""Declared GPU memory against real use."""
+"""Compare the GPU memory that tiers declare with what is really in use."""
 
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
-
-import anyio
 
 from ..config.deployment import Gpu, normalised
 from ..config.file import Config
@@ -14,6 +12,7 @@ from ..evidence.codes import finding
 from ..evidence.document import Finding
 from ..evidence.promotion import GpuAccount, Ledger, Reservation
 from ..send.connect import discover
+from ..send.tasks import gather
 from ..wire.commands import CommandError
 from ..wire.unreachable import UnreachableError
 from .smi import read_card
@@ -25,7 +24,7 @@ _SGLANG_NOTE = "SGLang's fraction is of the memory free at its start, and is not
 async def take_ledger(
     ledger: Ledger, config: Config, reported: Mapping[str, int], *, admitting: Tier | None = None
 ) -> None:
-    """Every GPU; or only those of `admitting`, which then counts as up whether it is or not."""
+    """Account for every GPU, or only for those of `admitting`, which then counts as up."""
     gpus = {k: v for k, v in config.sections.gpus.items() if not admitting or k in admitting.gpu}
     tiers = [tier for tier in config.tiers() if gpus.keys() & set(tier.gpu)]
     states: dict[str, Reservation] = {}
@@ -34,9 +33,7 @@ async def take_ledger(
         states[tier.name] = await _reservation(tier)
         states[tier.name].up |= admitting is not None and tier.name == admitting.name
 
-    async with anyio.create_task_group() as group:
-        for tier in tiers:
-            group.start_soon(look_at, tier)
+    await gather(map(look_at, tiers))
 
     for name, gpu in gpus.items():
         account = _account(name, gpu, [(t, states[t.name]) for t in tiers if name in t.gpu])
@@ -95,34 +92,34 @@ def _account(name: str, gpu: Gpu, held: list[tuple[Tier, Reservation]]) -> GpuAc
 
 async def _measure(config: Config, gpu: Gpu, account: GpuAccount) -> list[Finding]:
     try:
-        reading = await read_card(gpu, config.path.parent)
+        total_mib, used_mib = await read_card(gpu, config.path.parent)
     except CommandError as error:
         return [finding("gpu-unread", f"{account.name}: {error.describe()}")]
-    account.used_mib, account.used_source = reading.used_mib, "measured"
-    if gpu.capacity_mib <= reading.total_mib:
+    account.used_mib, account.used_source = used_mib, "measured"
+    if gpu.capacity_mib <= total_mib:
         return []
-    sizes = f"capacity_mib is {gpu.capacity_mib:,}, and the card has {reading.total_mib:,}"
+    sizes = f"capacity_mib is {gpu.capacity_mib:,}, and the card has {total_mib:,}"
     return [finding("gpu-capacity-wrong", f"{account.name}: {sizes}")]
 
 
 def _judge(account: GpuAccount) -> Iterator[Finding]:
-    name, up = account.name, [each for each in account.tiers if each.up]
+    name, up = account.name, [held for held in account.tiers if held.up]
     usable = account.capacity_mib - account.reserve_mib
     if account.ledger_free_mib < 0:
-        tiers = " + ".join(f"{each.tier} {each.vram_mib:,}" for each in up)
+        tiers = " + ".join(f"{held.tier} {held.vram_mib:,}" for held in up)
         yield finding("gpu-overcommitted", f"{name}: {tiers} MiB, where {usable:,} may be reserved")
-    for each in up:
+    for held in up:
         for source in ("declared", "reported"):
-            fraction = getattr(each, f"{source}_fraction")
-            if fraction and fraction > each.vram_mib / account.capacity_mib + _FRACTION_SLACK:
-                seen = f"{each.tier}'s {source} fraction is {fraction:.4f}"
-                right = f"{each.vram_mib:,} of {account.capacity_mib:,} MiB is {each.fraction:.4f}"
+            fraction = getattr(held, f"{source}_fraction")
+            if fraction and fraction > held.vram_mib / account.capacity_mib + _FRACTION_SLACK:
+                seen = f"{held.tier}'s {source} fraction is {fraction:.4f}"
+                right = f"{held.vram_mib:,} of {account.capacity_mib:,} MiB is {held.fraction:.4f}"
                 yield finding("gpu-fraction-too-high", f"{name}: {seen}, and {right}")
     if account.used_mib is not None and account.used_mib > account.allowed_mib:
         excess = account.used_mib - account.allowed_mib
         message = f"{name}: {account.used_mib:,} MiB are in use, {excess:,} more than is declared"
-        for each in (each for each in up if not each.note):
-            message += f"; {each.tier}'s fraction must be {each.fraction:.4f}"
+        for held in (held for held in up if not held.note):
+            message += f"; {held.tier}'s fraction must be {held.fraction:.4f}"
             if account.reserve_mib:
-                message += f", not the {each.vram_mib / usable:.4f} of capacity less reserve"
+                message += f", not the {held.vram_mib / usable:.4f} of capacity less reserve"
         yield finding("gpu-over-budget", message)

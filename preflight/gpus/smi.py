@@ -1,7 +1,6 @@
 """Read a card's memory with nvidia-smi."""
 
 import csv
-from dataclasses import dataclass
 from pathlib import Path
 
 from ..config.deployment import Gpu
@@ -11,13 +10,8 @@ _COLUMNS = ("index", "uuid", "memory.total", "memory.used")
 _TIMEOUT_S = 30
 
 
-@dataclass(frozen=True)
-class Reading:
-    total_mib: int
-    used_mib: int
-
-
-async def read_card(gpu: Gpu, folder: Path) -> Reading:
+async def read_card(gpu: Gpu, folder: Path) -> list[int]:
+    """Return the card's total memory and its used memory, in MiB."""
     query = [f"--query-gpu={','.join(_COLUMNS)}", "--format=csv"]
     output = await run_command([*gpu.smi_command, *query], folder, _TIMEOUT_S)
     rows = list(csv.reader(output.splitlines(), skipinitialspace=True))
@@ -28,7 +22,7 @@ async def read_card(gpu: Gpu, folder: Path) -> Reading:
     for card in (dict(zip(names, row, strict=False)) for row in rows):
         if card.get(column) == wanted:
             try:
-                return Reading(*(int(card[key].removesuffix(" MiB")) for key in _COLUMNS[2:]))
+                return [int(card[key].removesuffix(" MiB")) for key in _COLUMNS[2:]]
             except (KeyError, ValueError):
                 raise CommandError("the card does not report its memory", output) from None
     raise CommandError(f"no card has the {column} {wanted}", output)

@@ -1,4 +1,4 @@
-"""One load on one serve, with its records and its result."""
+"""Run one load on one serve, and store its records and its result."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -51,7 +51,7 @@ class Benchmark:
             self.result.findings += note_serve(self.result, target)
             self._driver = driver = LoadDriver(target, self.workload)
             await driver.prepare()
-            prompts = [each.prompt_tokens - each.shared_tokens for each in self.workload.shapes]
+            prompts = [shape.prompt_tokens - shape.shared_tokens for shape in self.workload.shapes]
             tell_of_deadline(target, prompts, tell)
             try:
                 await driver.run()
@@ -87,6 +87,6 @@ class Benchmark:
         result.metrics, findings = judge_load(driver, self._tier.latency.limits)
         result.findings += findings
         result.requests = len(driver.records)
-        result.errors = sum(each.status != "ok" for each in driver.records)
+        result.errors = sum(record.status != "ok" for record in driver.records)
         result.seconds, result.loop_lag_ms = round(driver.seconds, 3), round(driver.lag_ms, 2)
         result.records_file = RECORDS_FILE

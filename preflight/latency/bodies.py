@@ -1,4 +1,4 @@
-"""The request bodies of a load, ready before the clock starts."""
+"""Write the request bodies of a load before the clock starts."""
 
 import math
 import random
@@ -23,7 +23,7 @@ _PASSAGE_TOKENS, _MOST_PASSAGES = 100, 32
 
 @dataclass(frozen=True)
 class Body:
-    """Pieces of shared text, so that a replay of long prompts does not hold each in memory."""
+    """A body is kept as pieces of shared text, so that many long prompts take little memory."""
 
     shape: Shape
     request: Request
@@ -35,7 +35,7 @@ class Body:
 
 
 async def write_bodies(target: Target, shapes: list[Shape]) -> list[Body]:
-    """Each prompt has its own opening after its shared part, so no cache holds more of it.
+    """Write the bodies. Random text follows each shared prefix, so no cache holds more than it.
 
     The prose is never drawn from the run's seed: a repeated seed would find it cached.
     """
@@ -50,22 +50,20 @@ async def write_bodies(target: Target, shapes: list[Shape]) -> list[Body]:
         return memoryview(orjson.dumps(Filler(rng).take(round(tokens * characters) + spare))[1:-1])
 
     shared = prose(max(shape.shared_tokens for shape in shapes))
-    own = prose(max(each.prompt_tokens - each.shared_tokens for each in shapes), _SPARE_CHARACTERS)
+    longest = max(shape.prompt_tokens - shape.shared_tokens for shape in shapes)
+    own = prose(longest, _SPARE_CHARACTERS)
     frames: dict[int, tuple[Request, list[bytes]]] = {}
     bodies = []
     for shape in shapes:
         if (cap := shape.output_tokens) not in frames:
             request = _request(target, cap, _task(_PLACE, cap))
-            frames[cap] = (
-                request,
-                orjson.dumps(target.prepare(request).request).split(_PLACE.encode(), 1),
-            )
+            frames[cap] = request, _around_the_prose(target, request)
         request, (head, tail) = frames[cap]
         room = max(0, shape.prompt_tokens - bare.tokens)
         common = round(min(shape.shared_tokens, room) * characters)
         rest = round(room * characters) - common
         start = rng.randrange(_SPARE_CHARACTERS // 2)
-        pieces = (head, shared[:common], _opening(rng), own[start : start + rest], tail)
+        pieces = (head, shared[:common], _random_word(rng), own[start : start + rest], tail)
         bodies.append(Body(shape, request, pieces, sample.method))
     return bodies
 
@@ -73,9 +71,9 @@ async def write_bodies(target: Target, shapes: list[Shape]) -> list[Body]:
 def _write_lists(
     target: Target, shapes: list[Shape], characters: float, rng: random.Random
 ) -> list[Body]:
-    """`characters` is the length of a token. Passages share nothing, as those of an index don't."""
+    """Write lists of unrelated passages. `characters` is the length of one token."""
     request = target.short_request(_PLACE)
-    head, tail = orjson.dumps(target.prepare(request).request).split(_PLACE.encode(), 1)
+    head, tail = _around_the_prose(target, request)
     longest = round(max(shape.prompt_tokens for shape in shapes) * characters)
     prose = memoryview(orjson.dumps(Filler(rng).take(longest + _SPARE_CHARACTERS))[1:-1])
     bodies = []
@@ -84,14 +82,18 @@ def _write_lists(
         size = round(shape.prompt_tokens * characters / count)
         pieces: list[bytes | memoryview] = []
         for start in rng.sample(range(_SPARE_CHARACTERS // 2), count):
-            pieces += [b'","', _opening(rng), prose[start : start + size]]
+            pieces += [b'","', _random_word(rng), prose[start : start + size]]
         # The reply is read against a request of as many inputs.
         listed = request.with_turns([Turn("user", _PLACE)] * count)
         bodies.append(Body(shape, listed, (head, *pieces[1:], tail), None))
     return bodies
 
 
-def _opening(rng: random.Random) -> bytes:
+def _around_the_prose(target: Target, request: Request) -> list[bytes]:
+    return orjson.dumps(target.prepare(request).request).split(_PLACE.encode(), 1)
+
+
+def _random_word(rng: random.Random) -> bytes:
     return f" {''.join(rng.choices('bcdfghjklmnpqrstvwxz', k=10))} ".encode()
 
 

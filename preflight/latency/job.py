@@ -1,4 +1,4 @@
-"""What the measuring commands share: connecting with care, and a deadline."""
+"""Helpers of the measuring commands: connecting to an idle serve, and keeping a deadline."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -34,7 +34,7 @@ async def connect_idle(tier: Tier, *, allow_busy: bool) -> Target:
 
 
 def note_serve(result: ServeMeasurement, target: Target) -> list[Finding]:
-    """Returns what a reader should know of it."""
+    """Record the serve's identity in the result, and return any warning about it."""
     result.model, result.serve, result.simulated = target.model, target.identity, target.simulated
     wrong = target.wrong_name
     return [finding(*wrong, engine=target.engine.name, effect="warns")] if wrong else []
@@ -42,15 +42,24 @@ def note_serve(result: ServeMeasurement, target: Target) -> list[Finding]:
 
 def tell_of_deadline(target: Target, prompts: list[int], tell: Callable[[str], None]) -> None:
     left = anyio.current_effective_deadline() - anyio.current_time()
-    if told := forecast(target.watchdog.speed, prompts, left):
-        tell(told)
+    if warning := forecast(target.watchdog.speed, prompts, left):
+        tell(warning)
+
+
+@contextmanager
+def time_limit(deadline: float, findings: list[Finding]) -> Iterator[None]:
+    """End the block after `deadline` seconds, and then add a finding that says so."""
+    with anyio.move_on_after(deadline) as scope:
+        yield
+    if scope.cancelled_caught:
+        findings.append(finding(*out_of_time(deadline)))
 
 
 @contextmanager
 def measuring(
     result: Measurement, store: Store | None, deadline: float, given: Collection[str]
 ) -> Iterator[None]:
-    """The lifecycle of a measurement, which a deadline or an unreachable serve ends quietly."""
+    """Run a measurement's lifecycle. A deadline or an unreachable serve becomes a finding."""
     cut_short = [finding("interrupted", "the measurement was interrupted")]
 
     def conclude() -> Verdict:
@@ -60,9 +69,10 @@ def measuring(
 
     with lifecycle(result, store, conclude):
         try:
-            with anyio.move_on_after(deadline) as scope:
+            late: list[Finding] = []
+            with time_limit(deadline, late):
                 yield
-            cut_short = [finding(*out_of_time(deadline))] if scope.cancelled_caught else []
+            cut_short = late
         except Exception as error:
             if not isinstance(cause := innermost(error), UnreachableError):
                 raise

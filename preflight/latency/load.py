@@ -19,6 +19,7 @@ from ..prompts.sizer import Method
 from ..send.sender import Sender
 from ..send.substitutes import substituted
 from ..send.target import Target
+from ..send.tasks import in_background
 from ..wire.reply import Problem, Reply
 from ..wire.timed import TimedReader
 from .bodies import Body, write_bodies
@@ -35,7 +36,7 @@ _WALL_CLOCK = time.time() - perf_counter()
 
 
 def record_of(reply: Reply, due: float) -> Record:
-    """`due` is when the request should have gone: a late send counts against its TTFT."""
+    """Make a reply's record. Its TTFT counts from `due`, so a late send is not hidden."""
     is_whole = bool(reply.vectors or reply.ranking)
     times = [reply.ended_at] if is_whole else reply.delta_times
     tokens = reply.output_tokens or len(times)
@@ -62,7 +63,7 @@ def failure_of(reply: Reply) -> Problem | None:
 
 
 class LoadDriver:
-    """Drives one serve. What it has measured stays, however a run ends."""
+    """Sends a load to one serve, and keeps what it has measured however the run ends."""
 
     def __init__(self, target: Target, workload: Workload) -> None:
         self.target = target
@@ -74,16 +75,16 @@ class LoadDriver:
         self.replies: list[Reply] = []  # Those that came whole, to be graded after the load.
         self.seconds = 0.0
         self.done = 0
-        output_tokens = sum(each.output_tokens for each in workload.shapes)
+        output_tokens = sum(shape.output_tokens for shape in workload.shapes)
         if not target.protocol.generates:
-            output_tokens = _WEIGHT_OF_INPUT * sum(each.prompt_tokens for each in workload.shapes)
+            output_tokens = _WEIGHT_OF_INPUT * sum(shape.prompt_tokens for shape in workload.shapes)
         self._reader = TimedReader(target.client, output_tokens)
         self._unread: deque[tuple[Reply, Shape, float]] = deque()
         self._lags: list[float] = []
 
     @property
     def lag_ms(self) -> float:
-        """The client's own part in a TTFT, at p95."""
+        """Return the delay that the client itself adds to a TTFT, at p95."""
         return float(np.quantile(self._lags, 0.95)) * 1000 if self._lags else 0
 
     @property
@@ -153,10 +154,8 @@ class LoadDriver:
         gc.freeze()
         began = perf_counter()
         try:
-            async with anyio.create_task_group() as group:
-                group.start_soon(self._watch_lag)
+            async with in_background(self._watch_lag):
                 yield began
-                group.cancel_scope.cancel()
         finally:
             self.seconds += perf_counter() - began
             gc.unfreeze()

@@ -32,8 +32,8 @@ _MOST_STRETCHES = 256
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Values in the order of their requests, and each request's prompt size where known."""
+class Latencies:
+    """Latencies in the order of their requests, with each prompt's size if that is known."""
 
     values: Floats
     sizes: Floats | None = None
@@ -62,15 +62,16 @@ def fewest_for(quantile: float) -> int:
 def estimate(name: str, values: Floats, quantile: float) -> Estimate:
     if len(values) < fewest_for(quantile):
         return Estimate(name=name)
-    draws = _Draws(values, _resamples(len(values)), seed=0)
+    draws = _Bootstrap(values, _resamples(len(values)), seed=0)
     logs = np.log(np.maximum(draws.quantiles([quantile])[:, 0], 1e-6))
     low, high = _interval(logs, draws.blocks)
     return Estimate(name=name, value=math.exp(logs[0]), low=low, high=high)
 
 
-def contrast(control: Sample, canary: Sample, quantiles: Sequence[float]) -> list[Contrast]:
+def contrast(control: Latencies, canary: Latencies, quantiles: Sequence[float]) -> list[Contrast]:
     count = _resamples(max(len(control), len(canary)))
-    ours, theirs = _Draws(control.values, count, seed=1), _Draws(canary.values, count, seed=2)
+    ours = _Bootstrap(control.values, count, seed=1)
+    theirs = _Bootstrap(canary.values, count, seed=2)
     blocks = min(ours.blocks, theirs.blocks)
     before, after = ours.quantiles(quantiles), theirs.quantiles(quantiles)
     adjusted: Sequence[Ratio | None] = [None] * len(quantiles)
@@ -99,11 +100,6 @@ def contrast(control: Sample, canary: Sample, quantiles: Sequence[float]) -> lis
     ]
 
 
-def in_blocks(values: Floats) -> Floats:
-    """Sum each block of consecutive values."""
-    return np.bincount(_block_of(len(values)), weights=values).astype(float)
-
-
 def mean_with_interval(name: str, values: Floats) -> Estimate:
     """Estimate the mean of values that each stand for a block of time."""
     mean = float(values.mean())
@@ -121,17 +117,23 @@ def effective_size(hits: Floats, totals: Floats) -> float:
     return min(total, share * (1 - share) / variance) if variance else total
 
 
+def effective_requests(hits: Floats) -> float:
+    """Return the effective size of a series of zeros and ones, taken in consecutive blocks."""
+    blocks = _block_of(len(hits))
+    sums, sizes = np.bincount(blocks, hits), np.bincount(blocks)
+    return effective_size(sums.astype(float), sizes.astype(float))
+
+
 def share_with_interval(name: str, hits: Floats) -> Estimate:
     """Estimate the share of ones, with Wilson's interval."""
-    share = float(hits.mean())
-    size = effective_size(in_blocks(hits), in_blocks(np.ones_like(hits)))
+    share, size = float(hits.mean()), effective_requests(hits)
     middle = (share + Z**2 / (2 * size)) / (1 + Z**2 / size)
     half = Z * math.sqrt(share * (1 - share) / size + Z**2 / (4 * size**2)) / (1 + Z**2 / size)
     low = max(0, middle - half) if share else 0
     return Estimate(name=name, value=share, low=low, high=min(1, middle + half))
 
 
-class _Draws:
+class _Bootstrap:
     """Resamples of one sample, as a count for each block. Row 0 is the sample itself."""
 
     def __init__(self, values: Floats, count: int, seed: int) -> None:

@@ -1,4 +1,4 @@
-"""What one load showed: estimates, and the findings that follow from them."""
+"""Turn the records of one load into estimates and findings."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ from .statistics import estimate, fewest_for, mean_with_interval, share_with_int
 
 PERCENTILES = {"ttft": (50, 95, 99), "itl": (50, 90), "stall": (50, 95)}
 _WINDOWS = 10
-_OPENING, _LONGEST_TOKEN = 200, 12
+_START_CHARACTERS, _LONGEST_TOKEN = 200, 12
 _TOLERABLE_LAG_MS = 10
 _TOLERABLE_LAG_SHARE = 0.05
 
@@ -41,7 +41,7 @@ def estimates(records: Records, seconds: float) -> list[Estimate]:
 
 
 def _throughput(records: Records, seconds: float) -> Iterator[Estimate]:
-    """The interval comes from ten windows of time, over which each request's work is spread."""
+    """Estimate throughput from ten windows of time, over which each request's work is spread."""
     done = records.where(records.has("ttft_ms"))
     begins = done.start - records.start[0]
     decoding = np.nan_to_num(done.itl_ms * (done.output_tokens - 1))
@@ -57,7 +57,7 @@ def _throughput(records: Records, seconds: float) -> Iterator[Estimate]:
 
 
 def failures(driver: LoadDriver) -> Iterator[Finding]:
-    counts, total = Counter(each.status for each in driver.records), len(driver.records)
+    counts, total = Counter(record.status for record in driver.records), len(driver.records)
     for code, first in driver.failures.items():
         message = f"{counts[code]:,} of {total:,} requests: {first}"
         yield finding(code, message, engine=driver.target.engine.name, effect="fails")
@@ -83,15 +83,15 @@ def broken_replies(driver: LoadDriver) -> Iterator[Finding]:
 
 def _faults_of_timed(reply: Reply) -> list[Problem]:
     """A reply may ramble once its answer has ended, but not repeat one token from the start."""
-    opening = "" if reply.calls else (reply.reasoning.strip() or reply.text)[:_OPENING]
-    period = opening.find(opening[:8], 1)
-    is_all_loop = 0 < period <= _LONGEST_TOKEN and opening[period:] == opening[:-period]
+    start = "" if reply.calls else (reply.reasoning.strip() or reply.text)[:_START_CHARACTERS]
+    period = start.find(start[:8], 1)
+    is_all_loop = 0 < period <= _LONGEST_TOKEN and start[period:] == start[:-period]
     excused = RAMBLING - {"repetition"} if is_all_loop else RAMBLING
     return [problem for problem in Sample(reply).faults if problem.code not in excused]
 
 
 def truncation(driver: LoadDriver) -> Iterator[Finding]:
-    """A serve that drops part of a prompt is quick for the wrong reason."""
+    """Report a serve that drops part of a prompt, and so is quick for the wrong reason."""
     for shape, record in zip(driver.shapes, driver.records, strict=True):
         if was_cut(shape.prompt_tokens, counted := record.prompt_tokens, driver.sized_by):
             seen = f"the serve counted {counted:,} of about {shape.prompt_tokens:,} prompt tokens"
@@ -100,7 +100,7 @@ def truncation(driver: LoadDriver) -> Iterator[Finding]:
 
 
 def bottleneck(driver: LoadDriver) -> Finding | None:
-    ttfts = [each.ttft_ms for each in driver.records if each.ttft_ms] or [0]
+    ttfts = [record.ttft_ms for record in driver.records if record.ttft_ms] or [0]
     if driver.lag_ms <= max(_TOLERABLE_LAG_MS, _TOLERABLE_LAG_SHARE * float(np.median(ttfts))):
         return None
     seen = f"the client's event loop added {driver.lag_ms:.0f} ms to a request at p95"
@@ -110,8 +110,10 @@ def bottleneck(driver: LoadDriver) -> Finding | None:
 def judge_limits(
     metrics: list[Estimate], limits: Mapping[str, float], *, trusted: bool
 ) -> Iterator[Finding]:
-    """A limit holds when all of the interval is within it. A slow client can only add to it."""
-    for name in sorted(limits.keys() - {each.name for each in metrics}) if metrics else ():
+    """Pass a limit only if the whole interval is within it. A slow client can only add time."""
+    if not metrics:
+        return
+    for name in sorted(limits.keys() - {metric.name for metric in metrics}):
         yield finding("latency-unproven", f"{name} has a limit, and this API generates no tokens")
     for metric in metrics:
         metric.limit = limit = limits.get(metric.name)

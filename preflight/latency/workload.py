@@ -1,4 +1,4 @@
-"""What a load consists of: each request's size and, in an open loop, its time."""
+"""Plan a load: each request's size and, in an open loop, its time."""
 
 import math
 import random
@@ -37,17 +37,17 @@ class Workload:
 
 
 def drawn(load: Load, seed: int) -> Workload:
-    """Sizes are spread evenly over the distribution, so that every seed has the same mix."""
+    """Draw a load. Sizes are spread evenly, so that every seed has the same mix."""
     rng = random.Random(seed)
     ranges = size_ranges(load.prompt_tokens)
     sizes = []
     for index in range(load.requests):
-        position = (index + 0.5) / load.requests * sum(each.weight for each in ranges)
-        for each in ranges:
-            if position < each.weight:
-                sizes.append(round(each.low * (each.high / each.low) ** (position / each.weight)))
+        position = (index + 0.5) / load.requests * sum(band.weight for band in ranges)
+        for band in ranges:
+            if position < band.weight:
+                sizes.append(round(band.low * (band.high / band.low) ** (position / band.weight)))
                 break
-            position -= each.weight
+            position -= band.weight
     rng.shuffle(sizes)
     shapes, due = [], 0.0
     for size in sizes:
@@ -57,7 +57,7 @@ def drawn(load: Load, seed: int) -> Workload:
 
 
 def replayed(records: Records, load: Load) -> Workload:
-    """The records' sizes, cached shares and timing. What the user set in `load` comes first."""
+    """Copy the records' sizes, cached shares and timing, unless `load` sets them."""
     given = load.model_fields_set
     sized = records.where(records.prompt_tokens > 0)
     if not len(sized):

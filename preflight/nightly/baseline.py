@@ -1,4 +1,4 @@
-"""What a night is compared with. Nothing moves it but a promotion or a pin."""
+"""Choose the run that a night is compared with. Only a promotion or a pin moves it."""
 
 from pathlib import Path
 
@@ -12,8 +12,9 @@ LATENCY_NIGHTS = 3
 
 
 def baseline_for(tonight: Night, history: History) -> Night | None:
-    """The run last promoted or pinned; else the first that passed, of tonight's workload if any."""
-    for run_id in reversed(chosen_run_ids(history)):
+    """Return the run last promoted or pinned, or else the first pass, of this workload if any."""
+    for made in reversed(history.standing_decisions()):
+        run_id = made.baseline_run_id if isinstance(made, Baseline) else made.evidence_run_id
         if (chosen := history.run(run_id)) is not None:
             return chosen
     passing = [run for run in history.runs if run.passed]
@@ -21,16 +22,8 @@ def baseline_for(tonight: Night, history: History) -> Night | None:
     return next(alike, passing[0] if passing else None)
 
 
-def chosen_run_ids(history: History) -> list[str | None]:
-    """Oldest first."""
-    return [
-        each.baseline_run_id if isinstance(each, Baseline) else each.evidence_run_id
-        for each in history.standing_decisions()
-    ]
-
-
 def nights_since(baseline: Night | None, history: History) -> list[Night]:
-    """The passing nights that have a latency on record."""
+    """Return the passing nights since the baseline that measured latency."""
     return [
         night
         for night in history.nights
@@ -44,11 +37,10 @@ def latency_baseline(load: object, baseline: Night | None, history: History) -> 
 
 
 def pin(history: History, wanted: str | None) -> Baseline:
-    """`wanted` is a run id, the start of one, or a run's folder. With none, the newest pass."""
+    """Pin the run with this id, id prefix or folder, or else the newest run that passed."""
     if wanted is None:
-        found = [run for run in history.runs if _gate_passed(run) and not run.replicas_left_out][
-            -1:
-        ]
+        passing = [run for run in history.runs if _gate_passed(run) and not run.replicas_left_out]
+        found = passing[-1:]
     else:
         names = Path(wanted).parts[-2:]
         found = [run for run in history.runs if run.run_id.startswith(names)]

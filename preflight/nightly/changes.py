@@ -1,6 +1,6 @@
-"""What differs tonight, and since when."""
+"""Find what differs in tonight's run, and since when."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import partial
 from itertools import groupby
 
@@ -10,12 +10,15 @@ from ..evidence.history import History
 from ..evidence.nightly import Change, ChangeKind, Night, same_workload
 from ..evidence.run import Status
 
-# Whether a run shows the change; None where it could not have seen it.
+# This says whether a run shows a change, or None if the run could not have seen it.
 Shows = Callable[[Night], bool | None]
+ReadFacts = Callable[[Night], dict[str, str]]
 
 _FLAKY_NIGHTS = 30
 _SIZE = "number of replicas"
 _FACTS = {
+    "model": "model",
+    "base_url": "URL",
     "engine": "engine",
     "version": "engine version",
     "fingerprint": "fingerprint",
@@ -24,7 +27,7 @@ _FACTS = {
 }
 
 
-class Comparison:
+class NightChanges:
     def __init__(
         self, tonight: Night, baseline: Night | None, history: History, replica: str | None = None
     ) -> None:
@@ -38,21 +41,20 @@ class Comparison:
         self._nights = [night for night in history.nights if same_workload(night, tonight)]
 
     def changes(self) -> list[Change]:
-        replicas = [each.base_url for each in self._tonight.replicas]
-        own = [change for url in replicas for change in self._at_replica(url)._of_one_serve()]
-        if not replicas:
+        if not self._tonight.replicas:
             return [*self._checks(), *self._latency(), *self._traits(), *self._warnings()]
-        # What a replica accounts for is not told again of the tier.
-        told = {(each.kind, each.subject) for each in own}
-        whole = [each for each in self._checks() if (each.kind, each.subject) not in told]
+        own = [c for replica in self._tonight.replicas for c in self._of_replica(replica.base_url)]
+        # A change that a replica accounts for is not reported again for the tier.
+        reported = {(change.kind, change.subject) for change in own}
+        whole = [c for c in self._checks() if (c.kind, c.subject) not in reported]
         return [*whole, *own, *self._latency(), *self._membership(), *self._warnings()]
 
     def flaky(self) -> list[str]:
-        """One incident fails and is mended. A flaky check comes back."""
+        """Return the checks that have failed, recovered and failed again in recent nights."""
         recent = [*self._nights, self._tonight][-_FLAKY_NIGHTS:]
 
         def spells(check: str) -> int:
-            seen = (each.statuses.get(check) for each in recent)
+            seen = (night.statuses.get(check) for night in recent)
             settled = (status for status in seen if status in ("pass", "fail"))
             return sum(status == "fail" for status, _ in groupby(settled))
 
@@ -60,14 +62,14 @@ class Comparison:
 
     def findings(self) -> Iterator[Finding]:
         tonight, baseline = self._tonight, self._baseline
-        if serve := [each for each in tonight.changes if each.kind == "serve"]:
-            told = dict.fromkeys(f"{e.subject} was {e.before}, and is {e.after}" for e in serve)
-            yield finding("serve-changed", "; ".join(told))
+        if serve := [change for change in tonight.changes if change.kind == "serve"]:
+            lines = dict.fromkeys(f"{c.subject} was {c.before}, and is {c.after}" for c in serve)
+            yield finding("serve-changed", "; ".join(lines))
         if lost := [c for c in tonight.changes if c.kind == "support" and c.before == "yes"]:
-            told = dict.fromkeys(f"{each.subject} is {each.after}" for each in lost)
+            lines = dict.fromkeys(f"{change.subject} is {change.after}" for change in lost)
             # Each check judges an ignored or broken feature itself, but none fails a refusal.
             is_refused = any(change.after == "refused" for change in lost)
-            yield finding("support-lost", "; ".join(told), effect="fails" if is_refused else None)
+            yield finding("support-lost", "; ".join(lines), effect="fails" if is_refused else None)
         if tonight.flaky:
             yield finding("check-flaky", ", ".join(tonight.flaky))
         if baseline is not None and self._comparable is None:
@@ -77,30 +79,26 @@ class Comparison:
         for why in self._history.unreadable.values():
             yield finding("history-unreadable", why)
 
-    def _at_replica(self, url: str) -> "Comparison":
-        history, baseline = self._history, self._baseline
-        runs, nights = ([e.at_replica(url) for e in all] for all in (history.runs, history.nights))
-        own = History(history.tier, runs, nights)
-        then = None if baseline is None else baseline.at_replica(url)
-        return Comparison(self._tonight.at_replica(url), then, own, url)
-
-    def _of_one_serve(self) -> list[Change]:
+    def _of_replica(self, url: str) -> list[Change]:
+        history = self._history
+        runs = [run.at_replica(url) for run in history.runs]
+        nights = [night.at_replica(url) for night in history.nights]
+        then = None if self._baseline is None else self._baseline.at_replica(url)
+        own = NightChanges(
+            self._tonight.at_replica(url), then, History(history.tier, runs, nights), url
+        )
         # A replica that has joined since the baseline has nothing to differ from.
-        was_there = self._baseline is not None and self._baseline.statuses
-        return [*self._checks(), *(self._traits() if was_there else ())]
+        return [*own._checks(), *(own._traits() if then is not None and then.statuses else ())]
 
-    def _membership(self) -> Iterator[Change]:
-        """Pods come and go under new addresses, so the set is held to its size and its kinds."""
+    def _membership(self) -> list[Change]:
+        """Compare the set's size and kinds of serve, since pods come and go under new URLs."""
         if self._baseline is None:
-            return
-        then, runs = _facts_of_the_set(self._baseline), self._history.runs
-        stayed = {e.base_url for e in self._baseline.replicas} >= {
-            e.base_url for e in self._tonight.replicas
-        }
-        for subject, value in _facts_of_the_set(self._tonight).items():
-            if value != then.get(subject, value) and (subject == _SIZE or not stayed):
-                shows = partial(_set_has_fact, subject, value)
-                yield self._change("serve", subject, then[subject], value, shows, runs)
+            return []
+        then = _facts_of_the_set(self._baseline)
+        known = {replica.base_url for replica in self._baseline.replicas}
+        if all(replica.base_url in known for replica in self._tonight.replicas):
+            then = {_SIZE: then[_SIZE]}
+        return self._changed("serve", then, _facts_of_the_set, self._history.runs)
 
     def _checks(self) -> Iterator[Change]:
         then = self._comparable.statuses if self._comparable is not None else {}
@@ -119,30 +117,34 @@ class Comparison:
             shows = partial(_warns, code, self._tonight)
             yield self._change("warning", code, None, None, shows, self._alike)
 
-    def _serve(self) -> Iterator[Change]:
-        if self._baseline is None or not _told_of_itself(self._tonight):
-            return
-        then, runs = _facts(self._baseline), self._history.runs
-        for subject, value in _facts(self._tonight).items():
-            if value != then[subject]:
-                shows = partial(_has_fact, subject, value)
-                yield self._change("serve", subject, then[subject], value, shows, runs)
-
     def _traits(self) -> list[Change]:
-        return [*self._serve(), *self._supports()]
-
-    def _supports(self) -> Iterator[Change]:
-        """Where the baseline did not try a feature, the first run since that did stands in."""
+        """Compare the serve's identity and its features with the baseline's."""
+        was = {}
+        if self._baseline is not None:
+            fields = {"model", "base_url", *self._baseline.serve.diff(self._tonight.serve)}
+            was = _facts(self._baseline, fields)
+        # If the baseline did not try a feature, the first later run that did is the standard.
         oldest_id = self._comparable.run_id if self._comparable is not None else ""
-        runs = [run for run in self._alike if run.run_id >= oldest_id]
-        for feature, status in self._tonight.supports.items():
-            then = next((run.supports[feature] for run in runs if feature in run.supports), status)
-            if status != then:
-                shows = partial(_has_support, feature, status)
-                yield self._change("support", feature, then, status, shows, self._alike)
+        runs = [run for run in reversed(self._alike) if run.run_id >= oldest_id]
+        supported = {feature: status for run in runs for feature, status in run.supports.items()}
+        return [
+            *self._changed("serve", was, _reported_facts, self._history.runs),
+            *self._changed("support", supported, lambda run: run.supports, self._alike),
+        ]
+
+    def _changed(
+        self, kind: ChangeKind, then: dict[str, str], read: ReadFacts, earlier: list[Night]
+    ) -> list[Change]:
+        """Return a change for each of tonight's facts that had another value in `then`."""
+        return [
+            self._change(kind, name, then[name], value, partial(_has, read, name, value), earlier)
+            for name, value in read(self._tonight).items()
+            if value != then.get(name, value)
+        ]
 
     def _latency(self) -> Iterator[Change]:
-        for metric in (each for each in self._tonight.latency_ratios if each.verdict == "fail"):
+        slower = [metric for metric in self._tonight.latency_ratios if metric.verdict == "fail"]
+        for metric in slower:
             before, after = (f"{value:,.1f} ms" for value in (metric.control, metric.canary))
             shows = partial(_is_slow, metric.name)
             yield self._change("latency", metric.name, before, after, shows, self._history.nights)
@@ -192,38 +194,33 @@ def _warns(code: str, tonight: Night, run: Night) -> bool | None:
     return False if run.statuses.keys() >= tonight.statuses.keys() else None
 
 
-def _has_fact(subject: str, value: str, run: Night) -> bool | None:
-    return _facts(run)[subject] == value if _told_of_itself(run) else None
-
-
-def _has_support(feature: str, status: str, run: Night) -> bool | None:
-    return run.supports[feature] == status if feature in run.supports else None
+def _has(read: ReadFacts, name: str, value: str, run: Night) -> bool | None:
+    facts = read(run)
+    return facts[name] == value if name in facts else None
 
 
 def _is_slow(name: str, run: Night) -> bool | None:
-    verdicts = {each.name: each.verdict for each in run.latency_ratios}
+    verdicts = {metric.name: metric.verdict for metric in run.latency_ratios}
     return {"fail": True, "pass": False}.get(verdicts.get(name, ""))
 
 
-def _told_of_itself(run: Night) -> bool:
+def _facts(run: Night, fields: Container[str] = _FACTS) -> dict[str, str]:
+    values = dict(run.serve, model=run.model, base_url=run.base_url)
+    return {
+        name: "not told" if values[field] is None else str(values[field])
+        for field, name in _FACTS.items()
+        if field in fields
+    }
+
+
+def _reported_facts(run: Night) -> dict[str, str]:
     # A new version that answers nothing is the very change to report.
-    return run.was_answered or run.serve.version is not None
-
-
-def _facts(run: Night) -> dict[str, str]:
-    told = {"model": run.model, "URL": run.base_url}
-    told |= {subject: getattr(run.serve, key) for key, subject in _FACTS.items()}
-    return {subject: "not told" if value is None else str(value) for subject, value in told.items()}
+    return _facts(run) if run.was_answered or run.serve.version is not None else {}
 
 
 def _facts_of_the_set(run: Night) -> dict[str, str]:
-    serves = [run.at_replica(each.base_url) for each in run.replicas] or [run]
-    told = [_facts(each) for each in serves if _told_of_itself(each)]
-    subjects = [subject for subject in _facts(run) if told and subject != "URL"]
-    facts = {subject: " or ".join(sorted({each[subject] for each in told})) for subject in subjects}
-    return facts | {_SIZE: str(len(serves) + len(run.replicas_left_out))}
-
-
-def _set_has_fact(subject: str, value: str, run: Night) -> bool | None:
-    facts = _facts_of_the_set(run)
-    return facts[subject] == value if subject in facts else None
+    serves = [run.at_replica(replica.base_url) for replica in run.replicas] or [run]
+    known = [facts for facts in map(_reported_facts, serves) if facts]
+    names = [name for name in _FACTS.values() if known and name != "URL"]
+    merged = {name: " or ".join(sorted({facts[name] for facts in known})) for name in names}
+    return merged | {_SIZE: str(len(serves) + len(run.replicas_left_out))}

@@ -1,4 +1,4 @@
-"""A night's work with the tier's reference: record it, or grade a changed serve against it."""
+"""Record a tier's reference during a night, or grade a changed serve against it."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -25,8 +25,8 @@ async def grade(
     tier, folder = replicas[0], store.folder(run)
     try:
         if (path := reference_of(store, tier.name)) is None:
-            if run.passed:
-                await _record(night, NewReference(tier), tell, lambda new: new.keep(folder))
+            if run.passed and await _record(night, new := NewReference(tier), tell):
+                new.keep(folder)
             return
         reference, drifts = open_eval(path), _drift_results(run)
         lacking = suites_lacking(reference.result, tier)
@@ -34,22 +34,18 @@ async def grade(
             night.findings += ungraded(reference.result, tier)
             await _regrade(night, reference, changed, folder, tell)
         elif lacking and run.passed and tier.base_url in drifts:
-            await _record(night, NewReference(tier, lacking), tell, lambda n: n.add_to(reference))
+            new = NewReference(tier, lacking)
+            if await _record(night, new, tell):
+                new.add_to(reference)
     except UsageError as error:
         night.findings.append(finding("reference-missing", str(error)))
 
 
-async def _record(
-    night: Night,
-    reference: NewReference,
-    tell: Callable[[str], None],
-    keep: Callable[[NewReference], None],
-) -> None:
+async def _record(night: Night, reference: NewReference, tell: Callable[[str], None]) -> bool:
     tell("recording the reference")
     if why := await reference.record(tell):
         night.findings.append(finding("reference-missing", why))
-    else:
-        keep(reference)
+    return not why
 
 
 def _drift_results(run: Run) -> dict[str, Result]:

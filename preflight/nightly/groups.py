@@ -1,11 +1,11 @@
-"""Which tiers would disturb one another."""
+"""Find the tiers that would disturb one another."""
 
 from ..config.tier import Tier
 from ..config.urls import address_of, host_of
 
 
 def share_hardware(one: Tier, other: Tier) -> bool:
-    """A tier that declares no GPU may be on any of its hosts'."""
+    """Return whether two tiers may share a GPU. One that declares none may use any on its host."""
     ours, theirs = _urls(one), _urls(other)
     if not set(map(address_of, ours)).isdisjoint(map(address_of, theirs)):
         return True
@@ -15,12 +15,12 @@ def share_hardware(one: Tier, other: Tier) -> bool:
 
 
 def groups_of(tiers: list[Tier]) -> list[list[Tier]]:
-    """The tiers of one group take turns; different groups run side by side."""
+    """Group the tiers that must take turns. Different groups can run side by side."""
     groups: list[list[Tier]] = []
     for tier in tiers:
-        joined = [group for group in groups if any(_may_meet(tier, each) for each in group)]
+        joined = [group for group in groups if any(_may_meet(tier, other) for other in group)]
         groups = [group for group in groups if group not in joined]
-        groups.append([*(each for group in joined for each in group), tier])
+        groups.append([*(other for group in joined for other in group), tier])
     return groups
 
 

@@ -1,4 +1,4 @@
-"""Tonight's latency against the baseline nights', allowing for how nights differ."""
+"""Compare tonight's latency with the baseline nights', allowing for how nights differ."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -48,7 +48,7 @@ class UsersCameError(NotMeasuredError):
 
 
 async def measure(tier: Tier) -> Measured:
-    """The tier's load, the same every night."""
+    """Run the tier's load, which is the same every night."""
     try:
         driver = LoadDriver(await connect(tier), drawn(tier.load, seed=0))
         await driver.prepare()
@@ -64,36 +64,34 @@ async def measure(tier: Tier) -> Measured:
     return Measured(driver.records, driver.seconds)
 
 
+@dataclass
 class LatencyWatch:
-    def __init__(
-        self, tier: Tier, tonight: Night, baseline: Night | None, history: History, store: Store
-    ) -> None:
-        self._tier = tier
-        self._tonight = tonight
-        self._baseline = baseline
-        self._history = history
-        self._store = store
+    tier: Tier
+    tonight: Night
+    baseline: Night | None
+    history: History
+    store: Store
 
     async def run(self, take: Callable[[], Awaitable[Measured]]) -> None:
         """A regression counts only where a second measurement shows it too."""
-        tonight, measured = self._tonight, await take()
-        load = self._tier.load.model_dump()
-        nights = latency_baseline(load, self._baseline, self._history)
+        tonight, measured = self.tonight, await take()
+        load = self.tier.load.model_dump()
+        nights = latency_baseline(load, self.baseline, self.history)
         ratios, note = [], self._why_not_compared(nights, load)
         if not note:
             control = self._records_of(nights)
             ratios = self._compare(nights, control, measured)
-            if slow := {each.name for each in ratios if each.verdict == "fail"}:
+            if slow := {metric.name for metric in ratios if metric.verdict == "fail"}:
                 _log.debug("%s: measuring again: %s", tonight.tier, ", ".join(sorted(slow)))
-                write_records(self._store.folder(tonight) / "first-try.jsonl", measured.records)
+                write_records(self.store.folder(tonight) / "first-try.jsonl", measured.records)
                 ratios = self._compare(nights, control, measured := await take())
-                for each in ratios:
-                    if each.verdict == "fail" and each.name not in slow:
-                        each.verdict = "inconclusive"
+                for metric in ratios:
+                    if metric.verdict == "fail" and metric.name not in slow:
+                        metric.verdict = "inconclusive"
             tonight.latency_baseline = [night.run_id for night in nights]
-        write_records(self._store.folder(tonight) / RECORDS_FILE, measured.records)
+        write_records(self.store.folder(tonight) / RECORDS_FILE, measured.records)
         found = estimates(Records.of(measured.records), measured.seconds)
-        tonight.latency = [each for each in found if each.name in METRICS]
+        tonight.latency = [estimate for estimate in found if estimate.name in METRICS]
         tonight.load, tonight.latency_ratios, tonight.latency_note = load, ratios, note
         if slower := [f"{m.name} is {m}" for m in ratios if m.verdict == "fail"]:
             tonight.findings.append(finding("latency-regressed", ", ".join(slower)))
@@ -101,25 +99,25 @@ class LatencyWatch:
     def _why_not_compared(self, nights: list[Night], load: object) -> str:
         if len(nights) == LATENCY_NIGHTS:
             return ""
-        if any(night.load != load for night in nights_since(self._baseline, self._history)):
+        if any(night.load != load for night in nights_since(self.baseline, self.history)):
             changed = "latency is not compared: its load has changed, and a new baseline is forming"
-            self._tonight.findings.append(finding("workload-differs", changed))
+            self.tonight.findings.append(finding("workload-differs", changed))
         return f"not compared: its baseline has {len(nights)} of {LATENCY_NIGHTS} nights"
 
     def _records_of(self, nights: list[Night]) -> dict[str, Records]:
         records = {}
         for night in nights:
-            path = self._store.folder(night) / RECORDS_FILE
+            path = self.store.folder(night) / RECORDS_FILE
             try:
                 records[night.run_id] = read_records(path)
             except UsageError as error:
-                self._history.unreadable[path] = str(error)
+                self.history.unreadable[path] = str(error)
         return records
 
     def _compare(
         self, baseline: list[Night], control: dict[str, Records], measured: Measured
     ) -> list[Metric]:
-        tonight, max_ratio = _unsized(Records.of(measured.records)), self._tier.max_ratio
+        tonight, max_ratio = _unsized(Records.of(measured.records)), self.tier.max_ratio
 
         @cache
         def ratios_without(outliers: frozenset[str]) -> dict[str, Metric]:
@@ -129,7 +127,7 @@ class LatencyWatch:
             return {metric.name: metric for metric, _ in judged}
 
         ratios = []
-        alike = [night for night in self._history.nights if night.load == baseline[0].load]
+        alike = [night for night in self.history.nights if night.load == baseline[0].load]
         for name in METRICS:
             outliers = frozenset(slow_outliers(baseline, name))
             if metric := ratios_without(outliers).get(name):
@@ -140,5 +138,5 @@ class LatencyWatch:
 
 
 def _unsized(records: Records) -> Records:
-    """Every night sends the same load, so there is no mix to adjust for."""
+    """Drop the prompt sizes. Every night sends the same load, so no mix needs adjusting for."""
     return replace(records, prompt_tokens=np.full(len(records), np.nan))

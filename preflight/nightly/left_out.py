@@ -1,4 +1,4 @@
-"""A night's benchmark on a serve that has users."""
+"""Record that a night's benchmark was left out because the serve has users."""
 
 from ..evidence.history import History
 from ..evidence.nightly import Night

@@ -1,4 +1,4 @@
-"""One tier's night: its gate, its latency, and what the two say against its history."""
+"""Run one tier's night: its gate, its benchmark, and the comparison with its history."""
 
 import logging
 from collections.abc import Callable
@@ -29,10 +29,10 @@ from ..send.pacing import other_traffic
 from ..wire.protocols import PROTOCOLS
 from ..wire.unreachable import UnreachableError
 from .baseline import baseline_for
-from .changes import Comparison
+from .changes import NightChanges
 from .grades import grade
 from .groups import share_hardware
-from .latency import LatencyWatch, Measured, NotMeasuredError, UsersCameError, measure
+from .latency import LatencyWatch, NotMeasuredError, UsersCameError, measure
 from .left_out import LATENCY, leave_out_latency
 from .prune import prune
 
@@ -40,12 +40,12 @@ _log = logging.getLogger(__name__)
 
 
 def nightly_plan(config: Config, tier: Tier) -> tuple[Plan, bool]:
-    """The tier's gate for the night, and whether its latency is measured."""
+    """Return the tier's gate plan for the night, and whether its latency is measured."""
     routed = ["route"] if tier.route and config.sections.router else []
     is_watched = tier.keeps_reference and reference_of(Store(config.evidence_dir), tier.name)
     drift = [f"{DRIFT}@{tier.api[0]}"] if is_watched else []
     wanted = tier.nightly_checks or (*tier.checks, *routed, *drift, LATENCY)
-    checks = tuple(each for each in wanted if each != LATENCY or tier.latency.limits)
+    checks = tuple(name for name in wanted if name != LATENCY or tier.latency.limits)
     if tier.keeps_reference and not is_watched:
         # Tonight records the reference, so there is nothing to measure drift against yet.
         checks = tuple(name for name in checks if check_of(name) != DRIFT)
@@ -69,7 +69,7 @@ class TierNight:
         self._history = read_history(store, self.tier.name)
 
     def describe(self) -> str | None:
-        """What its gate is doing, while that runs."""
+        """Return what the gate is doing, or None if it is not running."""
         return f"{self.tier.name}: {self._gate.describe()}" if self._gate else None
 
     async def gate(self, tell: Callable[[str], None]) -> None:
@@ -108,8 +108,10 @@ class TierNight:
         baseline = baseline_for(night, self._history)
         watch = LatencyWatch(self.tier, night, baseline, self._history, self._store)
         try:
+            if not night.was_answered:
+                raise NotMeasuredError("the serve does not answer")
             with anyio.move_on_after(self.tier.deadline) as scope:
-                await watch.run(partial(self._measure_alone, night))
+                await watch.run(partial(measure, self.tier))
             if scope.cancelled_caught:
                 night.findings.append(finding("out-of-time", "the benchmark passed the deadline"))
         except UsersCameError as error:
@@ -121,13 +123,8 @@ class TierNight:
         _log.debug("%s: latency: %s", self.tier.name, night.latency_note or "compared")
         self._latency_due = False
 
-    async def _measure_alone(self, night: Night) -> Measured:
-        if not night.was_answered:
-            raise NotMeasuredError("the serve does not answer")
-        return await measure(self.tier)
-
     async def _users_nearby(self) -> str | None:
-        """Users of any tier on the same hardware would be slowed, and would spoil the timings."""
+        """Look for users of any tier on this hardware, who would be slowed and spoil timings."""
         if self.tier.allow_busy:
             return None
         for tier in self._plan.config.tiers():
@@ -150,7 +147,7 @@ class TierNight:
             if self.night is None or self._latency_due or self._is_grading:
                 night.findings.append(finding("interrupted", "the night was interrupted"))
             baseline = baseline_for(night, self._history)
-            comparison = Comparison(night, baseline, self._history)
+            comparison = NightChanges(night, baseline, self._history)
             night.baseline_run_id = baseline.run_id if baseline is not None else None
             night.changes, night.flaky = comparison.changes(), comparison.flaky()
             night.findings = sorted([*night.findings, *comparison.findings()], key=depth_of)
@@ -169,5 +166,5 @@ async def _traffic_on(tier: Tier) -> str | None:
 
 
 def _least(tier: Tier) -> tuple[str, ...]:
-    """The lightest check that shows each of its APIs to work."""
+    """Return the lightest checks that show each of the tier's APIs to work."""
     return tuple(dict.fromkeys(PROTOCOLS[api].default_checks[0] for api in tier.api))

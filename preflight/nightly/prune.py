@@ -1,4 +1,4 @@
-"""Delete old runs, but none that anything still rests on."""
+"""Delete old runs, except those that a baseline or a decision still needs."""
 
 import logging
 import shutil

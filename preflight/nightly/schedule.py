@@ -1,14 +1,13 @@
-"""The nights of all tiers."""
+"""Run the nights of all tiers."""
 
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-import anyio
-
 from ..evidence.document import Verdict, worst
 from ..evidence.lifecycle import lifecycle
 from ..evidence.nightly import Nightly
+from ..send.tasks import gather
 from .groups import groups_of
 from .night import TierNight
 
@@ -18,8 +17,8 @@ _log = logging.getLogger(__name__)
 async def run_nights(
     nights: list[TierNight], summary: Nightly, tell: Callable[[str], None]
 ) -> None:
-    """All gates come before any benchmark: a route check may reach any serve behind the router."""
-    by_name = {each.tier.name: each for each in nights}
+    """Run all gates before any benchmark, since a route check may reach any routed serve."""
+    by_name = {night.tier.name: night for night in nights}
     groups = [
         [by_name[tier.name] for tier in group] for group in groups_of([n.tier for n in nights])
     ]
@@ -39,6 +38,4 @@ async def run_nights(
 
     with lifecycle(summary, None, conclude):
         for part in (TierNight.gate, TierNight.time):
-            async with anyio.create_task_group() as tasks:
-                for group in groups:
-                    tasks.start_soon(in_turn, group, part)
+            await gather(in_turn(group, part) for group in groups)

@@ -1,4 +1,4 @@
-"""How much nights differ from one another by chance."""
+"""Estimate how much nights differ from one another by chance."""
 
 import math
 from itertools import pairwise, takewhile
@@ -28,7 +28,7 @@ def slow_outliers(baseline: list[Night], name: str) -> set[str]:
         return set()
     limit = _OVER_THE_MIDDLE * median_low(values.values())
     # One night's tail can be far quicker by chance, but its median cannot.
-    if METRICS[name][1] == 0.5:
+    if METRICS[name] == 0.5:
         limit = min(limit, _OVER_THE_QUICKEST * min(values.values()))
     return {run_id for run_id, value in values.items() if value > limit}
 
@@ -50,7 +50,7 @@ def allow_for_spread(metric: Metric, nights: list[Night], max_ratio: float) -> N
 
 
 def _steps(nights: list[Night], name: str, max_ratio: float) -> list[float]:
-    """A step into a suspect night, or onto a new baseline, may be a change and not chance."""
+    """Return the steps between ordinary nights. Others may be real changes, and not chance."""
     ordinary = [
         (night, math.log(value))
         for night in nights

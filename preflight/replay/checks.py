@@ -1,7 +1,7 @@
 """Run checks again, for the failures that a single reply can't show."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..config.file import Config
 from ..config.tier import Tier
@@ -15,7 +15,7 @@ from ..gate.plugins import load_plugins
 from ..gate.runner import Gate
 from ..routers.proof import ROUTE_CHECK
 from ..wire.untrusted import as_count, as_dict
-from .stored import StoredFailure, StoredRun
+from .stored import StoredFailure
 
 # A small check is run several times, since its fault may come and go.
 _FEWEST_RUNS, _RUNS_IF_UNSTEADY, _MOST_RUNS = 2, 5, 10
@@ -33,29 +33,22 @@ class Recheck:
     run: Run | None = None
 
 
-class Checks:
-    def __init__(
-        self,
-        stored: StoredRun,
-        config: Config,
-        tier: Tier,
-        store: Store,
-        tell: Callable[[str], None],
-    ) -> None:
-        """`store` is the replay's own, so that these runs never count as a tier's evidence."""
-        self._run = stored.run
-        self._is_a_replica = stored.replica is not None
-        self._config = config
-        self._tier = tier
-        self._store = store
-        self._tell = tell
-        self._runs: dict[tuple[str, ...], list[Run]] = {}
+@dataclass
+class CheckReplayer:
+    run: Run
+    is_a_replica: bool
+    config: Config
+    tier: Tier
+    # The replay has its own store, so that these runs never count as a tier's evidence.
+    store: Store
+    tell: Callable[[str], None]
+    _runs: dict[tuple[str, ...], list[Run]] = field(default_factory=dict)
 
     async def replay(self, failure: StoredFailure) -> Recheck:
         name, code = failure.result.name, failure.finding.code
         if code == "plugin-broken":
             return Recheck("cannot-tell", "its checks were never run; run the gate again")
-        if self._is_a_replica and check_of(name) == ROUTE_CHECK:
+        if self.is_a_replica and check_of(name) == ROUTE_CHECK:
             return Recheck("cannot-tell", "the router may pick another replica; run the gate again")
         try:
             plan = self._plan(failure)
@@ -64,10 +57,10 @@ class Checks:
         runs = self._runs.setdefault(tuple(plan.names), [])
         for count in range(1, self._runs_to_clear(failure, plan) + 1):
             if len(runs) < count:
-                self._tell(f"running {', '.join(plan.names)} again")
+                self.tell(f"running {', '.join(plan.names)} again")
                 # The run's prompts may be in the serve's cache by now, which hides some faults.
                 fresh = replace(plan, tier=plan.tier.model_copy(update={"seed": None}))
-                runs.append(await Gate(fresh if runs else plan, self._store).run())
+                runs.append(await Gate(fresh if runs else plan, self.store).run())
             if verdict := self._against(failure, runs[count - 1], count):
                 return Recheck(*verdict, count, runs[count - 1])
         if why := self._asks_less(failure, plan, runs[0]):
@@ -77,7 +70,7 @@ class Checks:
     def is_stressful(self, failure: StoredFailure) -> bool:
         """Return whether reproducing the failure needs load, or might crash the serve."""
         result, found = failure.result, failure.finding
-        check = load_plugins(self._config.sections.plugins).checks.get(check_of(result.name))
+        check = load_plugins(self.config.sections.plugins).checks.get(check_of(result.name))
         needs_load = result.alone == "pass" and not result.gentle
         return bool(found.part or needs_load or found.code in _CRASHES or (check and check.heavy))
 
@@ -85,17 +78,17 @@ class Checks:
         """Return whether the case is allowed some misses, so that only its check can judge it."""
         if failure.finding.code != "case-failed":
             return False
-        names = {each.sample.case for each in failure.requests if each.sample}
-        is_same = demands_of(self._tier)["cases"] == self._run.tier_settings.get("cases")
-        return is_same and any(c.name in names and c.pass_rate < 1 for c in self._tier.read_cases())
+        names = {request.sample.case for request in failure.requests if request.sample}
+        is_same = demands_of(self.tier)["cases"] == self.run.tier_settings.get("cases")
+        return is_same and any(c.name in names and c.pass_rate < 1 for c in self.tier.read_cases())
 
     def _plan(self, failure: StoredFailure) -> Plan:
         """Plan the failed check, with the run's other checks if the failure may need them."""
-        name, run = failure.result.name, self._run
+        name, run = failure.result.name, self.run
         with_others = name not in run.checks or failure.result.alone == "pass"
-        ran = [each.name for each in run.results if each.status != "skipped"]
-        names = tuple(each for each in run.checks if each in ran) if with_others else (name,)
-        plan = make_plan(self._config, self._tier.model_copy(update={"checks": names}))
+        ran = [result.name for result in run.results if result.status != "skipped"]
+        names = tuple(check for check in run.checks if check in ran) if with_others else (name,)
+        plan = make_plan(self.config, self.tier.model_copy(update={"checks": names}))
         if missing := set(names) - set(plan.names):
             raise UsageError(f"no check is named {min(missing)!r}")
         steps = [
@@ -106,27 +99,27 @@ class Checks:
         return replace(plan, steps=steps)
 
     def _runs_to_clear(self, failure: StoredFailure, plan: Plan) -> int:
-        sent = [e for e in self._run.observations if e.check in plan.names and not e.alone]
-        tokens = sum(as_count(as_dict(each.usage).get("prompt_tokens")) or 0 for each in sent)
+        own = (seen for seen in self.run.observations if seen.check in plan.names)
+        sent = [seen for seen in own if not seen.alone]
+        tokens = sum(as_count(as_dict(seen.usage).get("prompt_tokens")) or 0 for seen in sent)
         if not sent:
             return _FEWEST_RUNS
         affordable = min(_MOST_RUNS, _MOST_REQUESTS // len(sent), _MOST_TOKENS // (tokens or 1))
-        return max(
-            affordable, _RUNS_IF_UNSTEADY if failure.result.alone == "pass" else _FEWEST_RUNS
-        )
+        fewest = _RUNS_IF_UNSTEADY if failure.result.alone == "pass" else _FEWEST_RUNS
+        return max(affordable, fewest)
 
     def _against(
         self, failure: StoredFailure, again: Run, count: int
     ) -> tuple[Outcome, str] | None:
         """Return the outcome that a rerun shows, or None if it passed and the serve survived."""
         name = failure.result.name
-        others = set(again.checks) - {name} if name in self._run.checks else set()
+        others = set(again.checks) - {name} if name in self.run.checks else set()
         concerned = [result for result in again.results if result.name not in others]
-        found = [each for r in concerned for each in r.findings if each.verdict != "pass"]
+        found = [f for r in concerned for f in r.findings if f.verdict != "pass"]
         when = f"in run {count} of {name}, " if count > 1 else f"{name} was run again: "
-        for each in found:
-            if _is_same(each, failure.finding) and each.verdict == "fail":
-                return "still-failing", when + each.message
+        for new in found:
+            if _is_same(new, failure.finding) and new.verdict == "fail":
+                return "still-failing", when + new.message
         if found:
             return "cannot-tell", f"{when}{found[0].code}: {found[0].message}"
         if not concerned or any(r.name == name and not r.passed for r in concerned):
@@ -135,9 +128,9 @@ class Checks:
 
     def _asks_less(self, failure: StoredFailure, plan: Plan, again: Run) -> str | None:
         """Return the reason, if any, why a pass may not have tested what failed."""
-        then, now = self._run.tier_settings, demands_of(plan.tier)
+        then, now = self.run.tier_settings, demands_of(plan.tier)
         name = failure.result.name
-        steps = [s for s in plan.steps if s.name == name or name not in self._run.checks]
+        steps = [s for s in plan.steps if s.name == name or name not in self.run.checks]
         matters = {
             "extra_body": True,
             "options": any(step.check.options for step in steps),
@@ -146,10 +139,10 @@ class Checks:
         for key in (key for key in matters if matters[key] and then.get(key) != now[key]):
             return f"the tier's {key} is not what the run had"
         for feature, status in again.supports.items():
-            if status == "refused" and self._run.supports.get(feature, status) != status:
+            if status == "refused" and self.run.supports.get(feature, status) != status:
                 return f"the serve now refuses {feature}"
-        limit, was = again.serve.context_limit, self._run.serve.context_limit
-        lowered = any(each.code == "window-lowered" for each in again.findings())
+        limit, was = again.serve.context_limit, self.run.serve.context_limit
+        lowered = any(found.code == "window-lowered" for found in again.findings())
         if lowered and limit and limit < (was or plan.tier.needle_ctx):
             return f"only in a window of {limit:,} tokens, which is smaller than the run's"
         return None

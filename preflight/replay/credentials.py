@@ -42,7 +42,7 @@ def tier_for(
         del demands["latency"]
     # A value that nobody chose stays unset, so that it still shrinks to a small window.
     differing = {key: value for key, value in demands.items() if value != getattr(tier, key)}
-    was_lowered = any(each.code == "window-lowered" for each in run.findings())
+    was_lowered = any(found.code == "window-lowered" for found in run.findings())
     was_chosen = run.tier != BARE_TIER or not {"needle", "long-input"}.isdisjoint(run.checks)
     if was_chosen and not was_lowered and "needle_ctx" in stored.model_fields_set:
         differing["needle_ctx"] = stored.needle_ctx
@@ -58,13 +58,13 @@ async def tiers_of_replicas(
     warn: Callable[[str], None],
 ) -> list[Tier]:
     """Return each replica's own tier, or `tier` for all if it was not part of the run."""
-    own_urls = [run.base_url, *(each.base_url for each in replicas)]
+    own_urls = [run.base_url, *(replica.base_url for replica in replicas)]
     if not any(same_serve(url, tier.base_url) for url in own_urls):
-        return [tier.model_copy(update={"seed": each.seed}) for each in replicas]
+        return [tier.model_copy(update={"seed": replica.seed}) for replica in replicas]
     members = await find_members(config, tier.model_copy(update={"only_replicas": ()}))
     tiers = []
     for replica in replicas:
-        known = next((e for e in members.asked if same_serve(e.base_url, replica.base_url)), None)
+        known = next((t for t in members.asked if same_serve(t.base_url, replica.base_url)), None)
         if known is None:
             there = tier.model_copy(update={"base_url": _stored(replica).base_url})
             known = _without_credentials(there, settings, warn)
@@ -83,7 +83,7 @@ async def with_model(tier: Tier, run: Run) -> Tier:
     if tier.model in listed:
         return tier
     is_another = not same_serve(tier.base_url, run.base_url)
-    if is_another and _ABOUT_THE_NAME.isdisjoint(each.code for each in run.findings()):
+    if is_another and _ABOUT_THE_NAME.isdisjoint(found.code for found in run.findings()):
         return tier.model_copy(update={"model": None})
     return as_run
 

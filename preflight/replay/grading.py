@@ -10,11 +10,11 @@ from ..send.sample import Sample
 from ..wire.reply import Reply
 from ..wire.untrusted import Json
 
-# Stands among a reply's codes where it lacks what was expected.
+# This stands among a reply's codes if the reply lacks what was expected.
 MISS = "expectation"
-# By code, or MISS: what was seen.
+# A message for each code that was found, or for MISS.
 Faults = dict[str, str]
-# What an example says was expected, where the request itself is the expectation.
+# For these codes the request itself is the expectation, and an example describes it so.
 EXPECTED = {
     "no-stop": "an end before the token cap",
     "stop-ignored": "an end before the stop string",
@@ -31,7 +31,7 @@ class Probe:
     body: Json
     api: str
     expected: Expectation | None = None
-    # The codes that the run held against it, and those that it let pass.
+    # The run counted the first codes against this request, and let the others pass.
     charged: frozenset[str] = frozenset()
     excused: frozenset[str] = frozenset()
     ours: bool = True
@@ -63,5 +63,5 @@ class Probe:
 
 
 def is_wrong(reply: Reply, faults: Faults) -> bool:
-    """An answer came and is wrong, which is more than that none came."""
+    """Return whether an answer came and is wrong, as opposed to no answer at all."""
     return reply.ok and any(finding(code, "").verdict == "fail" for code in faults)

@@ -5,8 +5,6 @@ from itertools import count
 from pathlib import Path
 from time import perf_counter
 
-import anyio
-
 from ..config.file import Config
 from ..config.tier import Tier
 from ..evidence.codes import advise, finding
@@ -14,10 +12,11 @@ from ..evidence.document import Verdict, verdict_of, worst
 from ..evidence.replay import VERDICTS, Replay
 from ..evidence.store import Store
 from ..gate.recorder import Recorder
-from ..wire.unreachable import UnreachableError, out_of_time
+from ..latency.job import time_limit
+from ..wire.unreachable import UnreachableError
 from .credentials import tiers_of_replicas, with_model
 from .serve import ServeReplay
-from .source import Source
+from .source import ReplaySource
 from .stored import StoredFailure
 
 _MOST_EXAMPLES = 3
@@ -26,7 +25,7 @@ _MOST_EXAMPLES = 3
 class Replayer:
     def __init__(
         self,
-        source: Source,
+        source: ReplaySource,
         config: Config,
         tier: Tier,
         settings: Mapping[str, object],
@@ -39,53 +38,52 @@ class Replayer:
         self._tier = tier
         self._settings = settings
         self._warn = warn
-        self._serves = [ServeReplay(each, config, tell) for each in source.serves]
+        self._serves = [ServeReplay(stored, config, tell) for stored in source.serves]
         self._recorders: list[Recorder] = []
         self._request_ids, self._began = count(1), perf_counter()
         self.result = Replay(
             tier=run.tier,
             replayed_run_id=run.run_id,
-            replayed_urls=[run.base_url, *(each.base_url for each in run.replicas)],
+            replayed_urls=[run.base_url, *(replica.base_url for replica in run.replicas)],
             base_url=tier.base_url,
             model=run.model,
             serve=run.serve,
             simulated=run.simulated,
             sent_key=tier.api_key() is not None,
             sent_headers=bool(tier.headers),
-            failures=[*(f for each in self._serves for f in each.failures), *source.beyond_reach],
+            failures=[*(f for serve in self._serves for f in serve.failures), *source.beyond_reach],
         )
 
     def describe(self) -> str:
-        return f"{sum(len(each.replies) for each in self._recorders)} requests sent again"
+        return f"{sum(len(recorder.replies) for recorder in self._recorders)} requests sent again"
 
     async def run(self, folder: Path, *, shrink: bool) -> None:
-        with anyio.move_on_after(self._tier.deadline) as scope:
+        with time_limit(self._tier.deadline, self.result.findings):
             tiers = [self._tier] * len(self._serves)
             if self._run.replicas and tiers:
-                runs = [each.stored.run for each in self._serves]
-                terms = (self._config, self._tier, self._settings, self._warn)
-                tiers = await tiers_of_replicas(self._run, runs, *terms)
+                runs = [serve.stored.run for serve in self._serves]
+                tiers = await tiers_of_replicas(
+                    self._run, runs, self._config, self._tier, self._settings, self._warn
+                )
             for serve, tier in zip(self._serves, tiers, strict=True):
                 await self._settle(serve, tier, folder)
             for serve, stored in self._to_report():
                 await serve.show(stored, shrink=shrink)
-        if scope.cancelled_caught:
-            self.result.findings.append(finding(*out_of_time(self._tier.deadline)))
 
     def conclude(self) -> Verdict:
         result = self.result
         for serve, stored in self._to_report():
             serve.show_as_stored(stored)
-        for target in [each.target for each in self._serves if each.target][:1]:
+        for target in [serve.target for serve in self._serves if serve.target][:1]:
             result.model, result.serve = target.model, target.identity
             result.simulated = target.simulated
         result.observations = [seen for e in self._recorders for seen in e.observations(())]
-        undecided = [each for each in result.failures if each.outcome == "cannot-tell"]
+        undecided = [failure for failure in result.failures if failure.outcome == "cannot-tell"]
         if undecided and not result.findings:
-            told = f"{undecided[0].finding.code} in {undecided[0].check}: {undecided[0].detail}"
+            first = f"{undecided[0].finding.code} in {undecided[0].check}: {undecided[0].detail}"
             more = f" (and {len(undecided) - 1} more)" if undecided[1:] else ""
-            result.findings.append(finding("replay-undecided", told + more))
-        verdicts = [VERDICTS[each.outcome] for each in result.failures]
+            result.findings.append(finding("replay-undecided", first + more))
+        verdicts = [VERDICTS[failure.outcome] for failure in result.failures]
         return worst([*verdicts, verdict_of(result.findings)])
 
     async def _settle(self, serve: ServeReplay, tier: Tier, folder: Path) -> None:
@@ -105,7 +103,9 @@ class Replayer:
         """Pick one failure for each cause that still fails, or else for each undecided cause."""
         chosen: dict[str, tuple[ServeReplay, StoredFailure]] = {}
         for outcome in ("still-failing", "cannot-tell"):
-            for serve in () if chosen else self._serves:
+            for serve in self._serves:
                 for code, stored in serve.by_cause(outcome).items():
                     chosen.setdefault(code, (serve, stored))
+            if chosen:
+                break
         return [*chosen.values()][:_MOST_EXAMPLES]

@@ -5,8 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import cycle
 
-import anyio
-
+from ..send.tasks import gather
 from ..wire.untrusted import dumps
 from .resending import Resender, Try
 from .stored import StoredFailure, StoredRequest, StoredRun, most_at_once
@@ -22,7 +21,7 @@ Tried = tuple[StoredRequest, Try]
 
 
 @dataclass
-class Tally:
+class Attempts:
     sign: str | None
     alone: list[Tried] = field(default_factory=list)
     loaded: list[Tried] = field(default_factory=list)
@@ -34,11 +33,16 @@ class Tally:
     def tried(self) -> list[Tried]:
         return [*self.alone, *self.loaded]
 
+    @property
+    def counted(self) -> list[Tried]:
+        """Return the tries that give the failure's rate."""
+        return self.loaded or self.alone
+
     def showing(self, tried: list[Tried]) -> list[Tried]:
         return [(request, one) for request, one in tried if self.sign in one.faults]
 
 
-class Samples:
+class SampleReplayer:
     """Failures often share requests, so each reply is kept and counts for all of them."""
 
     def __init__(self, resender: Resender, stored: StoredRun) -> None:
@@ -47,15 +51,15 @@ class Samples:
         self._alone = defaultdict[StoredRequest, list[Try]](list)
         self._loaded = defaultdict[StoredRequest, list[Try]](list)
 
-    async def replay(self, failure: StoredFailure) -> Tally:
-        requests = [each for each in failure.requests if self._resender.can_send(each.probe)]
-        tally = Tally(failure.sign)
+    async def replay(self, failure: StoredFailure) -> Attempts:
+        requests = self._sendable(failure.requests)
+        tally = Attempts(failure.sign)
         if not requests:
             return tally
         needs_load = failure.sign is not None and not self._stored.failed_alone(failure)
         to_clear = self._tries_to_clear(failure)
         await self._send_alone(requests, tally, _FEWEST_TRIES if needs_load else to_clear)
-        tally.is_whole = all(self._alone[each] for each in failure.requests)
+        tally.is_whole = all(self._alone[request] for request in failure.requests)
         if needs_load and not any(one.faults for _, one in tally.alone):
             await self._send_under_load(failure, requests, tally)
             is_there = tally.showing(tally.loaded)
@@ -66,10 +70,15 @@ class Samples:
             tally.loaded, tally.at_once = [], None
         return tally
 
-    async def _send_alone(self, requests: list[StoredRequest], tally: Tally, to_clear: int) -> None:
-        tally.alone = [(each, one) for each in requests for one in self._alone[each]]
-        affordable = _MOST_BYTES // max(len(dumps(each.probe.body)) for each in requests)
-        for request in cycle(sorted(requests, key=lambda each: len(self._alone[each]))):
+    def _sendable(self, requests: list[StoredRequest]) -> list[StoredRequest]:
+        return [request for request in requests if self._resender.can_send(request.probe)]
+
+    async def _send_alone(
+        self, requests: list[StoredRequest], tally: Attempts, to_clear: int
+    ) -> None:
+        tally.alone = [(stored, one) for stored in requests for one in self._alone[stored]]
+        affordable = _MOST_BYTES // max(len(dumps(stored.probe.body)) for stored in requests)
+        for request in cycle(sorted(requests, key=lambda stored: len(self._alone[stored]))):
             tries, failed = len(tally.alone), len(tally.showing(tally.alone))
             if any(one.reply.status is None for _, one in tally.alone):
                 return  # Each further try might wait just as long for nothing.
@@ -85,46 +94,48 @@ class Samples:
 
     def _tries_to_clear(self, failure: StoredFailure) -> int:
         """Return how many tries would reproduce the fault at its lowest plausible rate."""
-        own = [e for e in self._stored.run.observations if e.check == failure.result.name]
+        own = [seen for seen in self._stored.run.observations if seen.check == failure.result.name]
         failed = len(failure.requests)
-        total = max(failed, sum(not each.alone for each in own))
+        total = max(failed, sum(not seen.alone for seen in own))
         # The rate is the lower end of Wilson's interval.
         spread = _Z * math.sqrt(failed * (total - failed) / total + _Z**2 / 4)
         rate = (failed + _Z**2 / 2 - spread) / (total + _Z**2)
-        return min(_MOST_TRIES, math.ceil(math.log(_RISK) / math.log(1 - rate)))
+        return min(_MOST_TRIES, tries_to_see(rate))
 
     async def _send_under_load(
-        self, failure: StoredFailure, requests: list[StoredRequest], tally: Tally
+        self, failure: StoredFailure, requests: list[StoredRequest], tally: Attempts
     ) -> None:
         around = self._stored.load_around(requests)
-        load = [each for each in around if self._resender.can_send(each.probe)]
+        load = self._sendable(around)
         tally.is_whole &= len(load) == len(around)
         if (at_once := most_at_once(load)) == 1:
             return
-        tally.at_once, slots = at_once, anyio.Semaphore(at_once)
+        tally.at_once = at_once
         # Under load, a different request may fail each time.
         peers = [
-            each
-            for each in load
-            if each in requests
+            request
+            for request in load
+            if request in requests
             or (
-                (failure.stands_alone and each.observation.check == failure.result.name)
-                and not each.faults
+                (failure.stands_alone and request.observation.check == failure.result.name)
+                and not request.faults
             )
         ]
 
         async def send(request: StoredRequest) -> None:
-            async with slots:
-                one = await self._resender.send(request.probe, "load", request.observation.sample)
+            one = await self._resender.send(request.probe, "load", request.observation.sample)
             self._loaded[request].append(one)
 
         while True:
-            tally.loaded = [(each, one) for each in peers for one in self._loaded[each]]
-            rounds = min(len(self._loaded[each]) for each in requests)
+            tally.loaded = [(request, one) for request in peers for one in self._loaded[request]]
+            rounds = min(len(self._loaded[request]) for request in requests)
             is_silent = any(one.reply.status is None for _, one in tally.loaded)
             has_rate = len(tally.loaded) >= _LOAD_ROUNDS and tally.showing(tally.loaded)
             if rounds >= _LOAD_ROUNDS or is_silent or has_rate:
                 return
-            async with anyio.create_task_group() as group:
-                for request in load:
-                    group.start_soon(send, request)
+            await gather(map(send, load), at_once)
+
+
+def tries_to_see(rate: float) -> int:
+    """Return how many tries are all but sure to show a fault that comes at this rate."""
+    return 1 if rate == 1 else math.ceil(math.log(_RISK) / math.log(1 - rate))

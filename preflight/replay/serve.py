@@ -1,4 +1,4 @@
-"""One serve's failures: an outcome for each, and an example of those that are left."""
+"""Give each of one serve's failures an outcome, and an example if it is still there."""
 
 from collections.abc import Callable
 
@@ -13,10 +13,10 @@ from ..gate.session import Session
 from ..send.connect import connect, pacer_for
 from ..send.target import Target
 from ..wire.unreachable import UnreachableError
-from .checks import Checks, Recheck
+from .checks import CheckReplayer, Recheck
 from .grading import MISS, is_wrong
 from .resending import Resender, Try
-from .samples import Samples, Tally, Tried
+from .samples import Attempts, SampleReplayer, Tried
 from .shrink import Shrinker
 from .stored import StoredFailure, StoredRun
 
@@ -26,12 +26,12 @@ class ServeReplay:
         self.stored = stored
         self.target: Target | None = None
         self._failures = {
-            each: Failure(check=each.result.name, replica=stored.replica, finding=each.finding)
-            for each in stored.failures
+            old: Failure(check=old.result.name, replica=stored.replica, finding=old.finding)
+            for old in stored.failures
         }
         self._config = config
         self._tell = tell
-        self._tallies: dict[StoredFailure, Tally] = {}
+        self._tallies: dict[StoredFailure, Attempts] = {}
 
     @property
     def failures(self) -> list[Failure]:
@@ -46,9 +46,10 @@ class ServeReplay:
                 base_url=tier.base_url, model=target.model, serve=target.identity
             )
         self._resender = Resender(Session(self._config, target, recorder, run.seed), self.stored)
-        samples = Samples(self._resender, self.stored)
+        samples = SampleReplayer(self._resender, self.stored)
         tier = tier.model_copy(update={"model": target.model})
-        checks = Checks(self.stored, self._config, tier, store, self._tell)
+        is_a_replica = self.stored.replica is not None
+        checks = CheckReplayer(run, is_a_replica, self._config, tier, store, self._tell)
         for stored, failure in self._failures.items():
             if target.pacer.users and checks.is_stressful(stored):
                 failure.detail = (
@@ -56,31 +57,33 @@ class ServeReplay:
                     "Pass --allow-busy to try it anyway"
                 )
             else:
-                await self._settle(stored, failure, samples, checks)
+                await self._settle(stored, samples, checks)
             if failure.outcome == "fixed" and _lacks_headers(tier, run):
                 failure.outcome = "cannot-tell"
                 failure.detail += ", but without the run's headers, which may choose who answers"
             self._tell(f"{failure.check}: {failure.finding.code}: {failure.outcome}")
 
     async def _settle(
-        self, stored: StoredFailure, failure: Failure, samples: Samples, checks: Checks
+        self, stored: StoredFailure, samples: SampleReplayer, checks: CheckReplayer
     ) -> None:
+        failure = self._failures[stored]
         tally = self._tallies[stored] = await samples.replay(stored)
-        counted = tally.loaded or tally.alone
-        failure.tries, failure.failed = len(counted), len(tally.showing(counted))
+        showing = tally.showing(tally.counted)
+        failure.tries, failure.failed = len(tally.counted), len(showing)
         failure.under_load = tally.at_once
-        by_request = ([t for t in tally.tried if t[0] is each] for each in stored.requests)
+        by_request = ([t for t in tally.tried if t[0] is request] for request in stored.requests)
         failure.samples = [_sample(tally, tried) for tried in by_request if tried]
         spoiled = [(r, one) for r, one in tally.tried if r in stored.requests and one.faults]
         wrong = [one for _, one in spoiled if is_wrong(one.reply, one.faults)]
         if checks.has_pass_rate(stored):
             spoiled = [(request, one) for request, one in spoiled if one.faults.keys() != {MISS}]
         elif failure.failed and stored.finding.verdict == "fail":
-            seen = tally.showing(counted)[0][1].faults[str(stored.sign)]
+            seen = showing[0][1].faults[str(stored.sign)]
             failure.outcome, failure.detail = "still-failing", f"{_rate(tally)}: {seen}"
             return
         elif stored.stands_alone and wrong:
-            failure.outcome, failure.detail = "still-failing", f"in another way: {_told(wrong[0])}"
+            failure.outcome = "still-failing"
+            failure.detail = f"in another way: {_first_fault(wrong[0])}"
             return
         elif stored.stands_alone and tally.is_whole and not spoiled:
             failure.outcome, failure.detail = "fixed", _held(tally)
@@ -90,7 +93,7 @@ class ServeReplay:
         failure.check_runs = again.runs
         doubts = [tried for tried in spoiled if not _is_a_wanted_refusal(tried, again)]
         if again.outcome == "fixed" and doubts:
-            failure.detail = f"{again.detail}, but its request gets {_told(doubts[0][1])}"
+            failure.detail = f"{again.detail}, but its request gets {_first_fault(doubts[0][1])}"
             return
         failure.outcome, failure.detail = again.outcome, again.detail
         for sample in failure.samples:
@@ -104,20 +107,20 @@ class ServeReplay:
                 failure.outcome = "still-failing"
 
     def by_cause(self, outcome: Outcome) -> dict[str, StoredFailure]:
-        """One failure with this outcome for each cause; or, where no cause has one, a symptom."""
+        """Pick one failure with this outcome for each cause, or else one symptom."""
         causes = {cause.finding.code for cause in self.stored.run.causes}
-        left = [stored for stored, each in self._failures.items() if each.outcome == outcome]
+        left = [stored for stored, failure in self._failures.items() if failure.outcome == outcome]
         chosen: dict[str, StoredFailure] = {}
-        for stored in [each for each in left if each.finding.code in causes] or left[:1]:
-            # One whose reply shows the fault is the better, since it can be shrunk.
+        for stored in [old for old in left if old.finding.code in causes] or left[:1]:
+            # Prefer a failure whose reply shows the fault, since it can be shrunk.
             first = chosen.setdefault(stored.finding.code, stored)
             if self._failures[stored].failed and not self._failures[first].failed:
                 chosen[stored.finding.code] = stored
         return chosen
 
     async def show(self, stored: StoredFailure, *, shrink: bool) -> None:
-        """Give it an example from today's replies, where one of them shows it."""
-        failure, tally = self._failures[stored], self._tallies.get(stored, Tally(None))
+        """Give the failure an example from today's replies, if one of them shows it."""
+        failure, tally = self._failures[stored], self._tallies.get(stored, Attempts(None))
         if failure.outcome != "still-failing":
             return
         code = failure.finding.code
@@ -146,13 +149,13 @@ class ServeReplay:
             failure.works = shrinker.works.example() if shrinker.works else None
 
     def show_as_stored(self, stored: StoredFailure) -> None:
-        """Where no reply of today shows it by itself, the run's own requests have to do."""
+        """Use the run's own requests as the example, if none of today's replies shows it."""
         failure = self._failures[stored]
         if failure.example or not stored.requests:
             return
         failure.example, *controls = (
-            Try(each.probe, each.reply, each.faults).example()
-            for each in (stored.requests[0], *stored.controls[:1])
+            Try(request.probe, request.reply, request.faults).example()
+            for request in (stored.requests[0], *stored.controls[:1])
         )
         failure.example.seen = stored.finding.message
         failure.works = next(iter(controls), None)
@@ -166,7 +169,7 @@ def _lacks_headers(tier: Tier, run: Run) -> bool:
     return had_some and not tier.headers and same_serve(tier.base_url, run.base_url)
 
 
-def _sample(tally: Tally, tried: list[Tried]) -> ReplayedSample:
+def _sample(tally: Attempts, tried: list[Tried]) -> ReplayedSample:
     seen, failed = tried[0][0].observation, len(tally.showing(tried))
     outcome: Outcome = "cannot-tell" if any(one.faults for _, one in tried) else "fixed"
     if failed or any(is_wrong(one.reply, one.faults) for _, one in tried):
@@ -177,30 +180,29 @@ def _sample(tally: Tally, tried: list[Tried]) -> ReplayedSample:
 
 
 def _is_a_wanted_refusal(tried: Tried, again: Recheck) -> bool:
-    """The check met the same refusal in the same place and passed, as `overflow` does."""
+    """Return whether the check got the same refusal there and passed, as `overflow` does."""
     then, status = tried[0].observation, tried[1].reply.status
     if again.run is None or status is None or not 400 <= status < 500:
         return False
     return any(
-        (each.check, each.status) == (then.check, status) and then.sample in (None, each.sample)
-        for each in again.run.observations
+        (seen.check, seen.status) == (then.check, status) and then.sample in (None, seen.sample)
+        for seen in again.run.observations
     )
 
 
-def _rate(tally: Tally) -> str:
-    counted = tally.loaded or tally.alone
-    rate = f"{len(tally.showing(counted))} of {len(counted)} tries"
+def _rate(tally: Attempts) -> str:
+    failed, tries = len(tally.showing(tally.counted)), len(tally.counted)
+    rate = f"{failed} of {tries} tries"
     if tally.loaded:
         return f"{rate} under load, {tally.at_once} at once, and 0 of {len(tally.alone)} alone"
-    share = len(tally.showing(counted)) / len(counted)
-    return rate if share == 1 else f"{rate} ({share:.0%})"
+    return rate if failed == tries else f"{rate} ({failed / tries:.0%})"
 
 
-def _held(tally: Tally) -> str:
+def _held(tally: Attempts) -> str:
     load = f", and {len(tally.loaded)} under load, {tally.at_once} at once" if tally.loaded else ""
     return f"held in {len(tally.alone)} tries{load}"
 
 
-def _told(one: Try) -> str:
+def _first_fault(one: Try) -> str:
     code, message = next(iter(one.faults.items()))
     return f"a wrong answer: {message}" if code == MISS else f"{code}: {message}"

@@ -1,6 +1,5 @@
 """Cut a failing request down to the smallest one that fails in the same way."""
 
-import math
 import re
 from collections import Counter
 from difflib import SequenceMatcher
@@ -12,10 +11,10 @@ from ..wire.untrusted import dumps
 from .grading import MISS, Probe
 from .reductions import LONG_PROMPT, Reducer, Reduction
 from .resending import Resender, Try
+from .samples import tries_to_see
 
 MOST_REQUESTS = 80
 _MOST_REPEATS = 10
-_RISK = 0.05
 _ALIKE = 0.8
 
 
@@ -31,7 +30,7 @@ class Shrinker:
         )
         self._reductions = [*self._reducer(first.probe).reductions()]
         # An intermittent fault must be absent this many times to count as gone.
-        self._repeats = 1 if rate == 1 else math.ceil(math.log(_RISK) / math.log(1 - rate))
+        self._repeats = tries_to_see(rate)
         self._sent = 0
         # For each condition, this holds a request that works without it.
         self._working: dict[str, Try] = {}

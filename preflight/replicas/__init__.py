@@ -1,1 +1,1 @@
-"""A tier that runs on several serves: finding them, gating each, and telling them apart."""
+"""Find the replicas of a tier, gate each of them, and report how they differ."""

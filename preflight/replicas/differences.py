@@ -1,8 +1,9 @@
-"""Where replicas differ, and which are the minority."""
+"""Find where replicas differ, and which of them are the minority."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
-from statistics import median, quantiles
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
+from statistics import median, median_low, quantiles
 
 from ..config.replicas import Trait
 from ..evidence.codes import finding
@@ -18,12 +19,13 @@ _FEWEST_TIMED = 3
 _ONE_INDEX = (
     "Relaunch the odd replica with the pooling, weights and precision that built the index."
 )
-_TOLD: dict[Trait, Callable[[Run], object]] = {
-    "version": lambda run: " ".join(filter(None, [run.serve.engine, run.serve.version])),
-    "model": lambda run: run.model,
-    "window": lambda run: run.serve.context_limit,
-    "template": lambda run: run.serve.template_tokens,
-    "fingerprint": lambda run: run.serve.fingerprint,
+# Each trait is made of these fields of a run, or of its serve's identity.
+_FIELDS: dict[Trait, list[str]] = {
+    "version": ["engine", "version"],
+    "model": ["model"],
+    "window": ["context_limit"],
+    "template": ["template_tokens"],
+    "fingerprint": ["fingerprint"],
 }
 _SUBJECTS = {
     "template": "the template (tokens of a fixed prompt)",
@@ -33,26 +35,38 @@ _SUBJECTS = {
 }
 
 
+def differing_fields(runs: Sequence[Run]) -> set[str]:
+    """Return the fields of the serves' identities that differ, and "model" if that does."""
+    # A missing count of tokens matches any other, so it must not stand between two that differ.
+    serves = sorted((run.serve for run in runs), key=lambda serve: serve.template_tokens or 0)
+    fields = {field for one, other in pairwise(serves) for field in one.diff(other)}
+    return fields | {"model"} if len({run.model for run in runs}) > 1 else fields
+
+
 def differences(runs: Sequence[Run], our_lag_s: float) -> list[Difference]:
-    """Among those that answered. `our_lag_s` is the longest that this process kept one waiting."""
-    runs = [run for run in runs if any(each.status == 200 for each in run.observations)]
+    """Compare the replicas that answered. `our_lag_s` is this process's longest own delay."""
+    runs = [run for run in runs if any(seen.status == 200 for seen in run.observations)]
     found: list[Difference] = []
-    for trait, read in _TOLD.items():
-        values = {run.base_url: str(read(run) or _NOT_TOLD) for run in runs}
-        # A count that a broken reply lacks is no other template.
-        if trait == "template":
-            values = {url: value for url, value in values.items() if value != _NOT_TOLD}
-        found += split(trait, values)
+    differing = differing_fields(runs)
+    for trait, fields in _FIELDS.items():
+        if differing.intersection(fields):
+            known = [run for run in runs if trait != "template" or run.serve.template_tokens]
+            found += split(trait, {run.base_url: _value(run, fields) for run in known})
     for feature in sorted({feature for run in runs for feature in run.supports}):
         tried = {run.base_url: run.supports[feature] for run in runs if feature in run.supports}
         found += split("supports", tried, feature)
     return [*found, *_slower(runs, our_lag_s)]
 
 
+def _value(run: Run, fields: list[str]) -> str:
+    facts = dict(run.serve, model=run.model)
+    return " ".join(str(facts[field]) for field in fields if facts[field]) or _NOT_TOLD
+
+
 def findings_of(
     found: Sequence[Difference], must_match: Collection[str], drift_code: str | None = None
 ) -> Iterator[Finding]:
-    """One for each set of odd replicas: a new version brings its other differences with it.
+    """Yield one finding for each set of odd replicas, since their differences come together.
 
     With a `drift_code`, a difference in drift fails under that code.
     """
@@ -63,8 +77,8 @@ def findings_of(
     for difference in found:
         alike[failing.get(difference.trait), tuple(difference.odd)].append(difference)
     for (code, odd), group in alike.items():
-        told = "; ".join(map(_in_words, group))
-        seen = f"{named(odd)}: {told}" if odd else f"there is no majority: {told}"
+        text = "; ".join(map(_in_words, group))
+        seen = f"{named(odd)}: {text}" if odd else f"there is no majority: {text}"
         fix = _ONE_INDEX if code == "vectors-moved" else None
         yield finding(code or "replicas-differ", seen, effect="fails" if code else None, fix=fix)
 
@@ -82,12 +96,12 @@ def split(trait: Trait, values: dict[str, str], feature: str | None = None) -> l
 
 
 def _slower(runs: Sequence[Run], our_lag_s: float) -> list[Difference]:
-    """A replica is slow where three in four of its requests are, against the others' same ones."""
+    """Find replicas that are slower than the others on three in four of the same requests."""
     times = {
         run.base_url: {
-            each.sample: each.timings.end_s - each.timings.start_s
-            for each in run.observations
-            if each.sample and each.status == 200 and not each.error and not each.alone
+            seen.sample: seen.timings.end_s - seen.timings.start_s
+            for seen in run.observations
+            if seen.sample and seen.status == 200 and not seen.error and not seen.alone
         }
         for run in runs
     }
@@ -95,8 +109,8 @@ def _slower(runs: Sequence[Run], our_lag_s: float) -> list[Difference]:
     for own in times.values():
         for sample, seconds in own.items():
             by_sample[sample].append(seconds)
-    # The lower median, so that of two replicas the quicker is the measure.
-    usual = {key: sorted(each)[(len(each) - 1) // 2] for key, each in by_sample.items() if each[1:]}
+    # With the lower median, the quicker of two replicas is the standard.
+    usual = {sample: median_low(taken) for sample, taken in by_sample.items() if len(taken) > 1}
     margin = max(_LEAST_DELAY_S, 4 * our_lag_s)
     slow: dict[str, list[str]] = {}
     for url, own in times.items():
@@ -110,12 +124,12 @@ def _slower(runs: Sequence[Run], our_lag_s: float) -> list[Difference]:
     return [Difference(trait="latency", values=others | slow, odd=odd)]
 
 
-def _in_words(each: Difference) -> str:
-    subject = _SUBJECTS.get(each.trait, f"the {each.trait}")
-    subject = f"support for {each.feature}" if each.feature else subject
-    if not each.odd:
-        told = (f"{value} on {named(urls)}" for value, urls in each.values.items())
-        return f"{subject} is {', and '.join(told)}"
-    (usual, most), *rest = each.values.items()
+def _in_words(difference: Difference) -> str:
+    subject = _SUBJECTS.get(difference.trait, f"the {difference.trait}")
+    subject = f"support for {difference.feature}" if difference.feature else subject
+    if not difference.odd:
+        parts = (f"{value} on {named(urls)}" for value, urls in difference.values.items())
+        return f"{subject} is {', and '.join(parts)}"
+    (usual, most), *rest = difference.values.items()
     others = "the other" if len(most) == 1 else f"{len(most)} others"
     return f"{subject} is {named([value for value, _ in rest])}, and {usual} on {others}"

@@ -1,8 +1,7 @@
-"""Which replicas predict otherwise than the rest."""
+"""Find the replicas whose predictions differ from those of the others."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import anyio
@@ -21,20 +20,21 @@ from ..evidence.document import Finding
 from ..evidence.evals import Drift, EvalSample
 from ..evidence.run import Difference, Run
 from ..send.connect import connect, pacer_for
+from ..send.tasks import gather
 from ..wire.unreachable import UnreachableError
-from .differences import split
+from .differences import differing_fields, split
 from .merge import named
-from .turns import Turns
+from .scheduler import GpuScheduler
 
 _PROMPTS = 24
 # The first drift prompts are short, and have no tools.
 _SCREENING_PROMPTS = 4
-# Each holds its logprobs until it is placed.
+# Each replica's logprobs stay in memory until it is placed in a group.
 _AT_ONCE = 16
 
 
 class _Group(NamedTuple):
-    """Replicas that predict as the first of them does."""
+    """A group of replicas that predict the same as its first member."""
 
     samples: list[EvalSample]
     urls: list[str]
@@ -47,42 +47,39 @@ class _Unplaced(NamedTuple):
 
 
 def _has_reason_to_measure(tier: Tier, alive: Sequence[Run]) -> bool:
-    """It costs more than a gate. So the tier must ask for it, or the replicas give a reason."""
-    differ = any(
-        one.model != other.model
-        or one.serve.diff(other.serve).keys() - {"boot_id", "context_limit"}
-        for one, other in pairwise(alive)
-    )
+    """Drift costs more than a gate, so the tier must ask for it or the replicas must differ."""
+    differ = bool(differing_fields(alive) - {"boot_id", "context_limit"})
     is_wanted = DRIFT in (*tier.suites, *tier.replicas_must_match) or differ
     # Vectors are cheap to compare, and those of all replicas go into one index.
     return is_wanted or not tier.generates
 
 
 class ReplicaDrift:
-    def __init__(self, tier: Tier) -> None:
+    def __init__(self, tier: Tier, scheduler: GpuScheduler) -> None:
         self._tier = tier
+        self._scheduler = scheduler
         self._groups: list[_Group] = []
-        # Why a replica is in no group.
+        # This says why a replica is in no group.
         self._unplaced: dict[str, _Unplaced] = {}
         self._due: list[str] = []
 
-    async def measure(self, replicas: Sequence[Tier], runs: Sequence[Run], turns: Turns) -> None:
+    async def measure(self, replicas: Sequence[Tier], runs: Sequence[Run]) -> None:
         """Compare the replicas that answer. Those that look alike get only a few prompts."""
         alive = {run.base_url: run for run in runs if _is_alive(run)}
         replicas = [replica for replica in replicas if replica.base_url in alive]
         if not _has_reason_to_measure(self._tier, [*alive.values()]):
             # Other weights can lie under the same name, path and fingerprint.
             replicas = [replica for replica in replicas if alive[replica.base_url].passed]
-            if not await self._screening_differs(replicas, turns):
+            if not await self._screening_differs(replicas):
                 return
         if len(replicas) > 1:
             count = max(self._tier.samples or _PROMPTS, FEWEST_PROMPTS)
-            await self._ask(replicas, turns, count, 2, self._place)
+            await self._ask(replicas, count, 2, self._place)
 
-    async def _screening_differs(self, replicas: Sequence[Tier], turns: Turns) -> bool:
+    async def _screening_differs(self, replicas: Sequence[Tier]) -> bool:
         answers: dict[str, list[EvalSample]] = {}
         if len(replicas) > 1:
-            await self._ask(replicas, turns, _SCREENING_PROMPTS, 1, answers.__setitem__)
+            await self._ask(replicas, _SCREENING_PROMPTS, 1, answers.__setitem__)
         for url in answers:
             del self._unplaced[url]
         # A replica that answered nothing would make all the others look alike.
@@ -95,26 +92,22 @@ class ReplicaDrift:
     async def _ask(
         self,
         replicas: Sequence[Tier],
-        turns: Turns,
         count: int,
         passes: int,
         take: Callable[[str, list[EvalSample]], None],
     ) -> None:
         self._due = [replica.base_url for replica in replicas]
         self._unplaced = dict.fromkeys(self._due, _Unplaced("it was not measured in time"))
-        slots = anyio.Semaphore(_AT_ONCE)
 
-        async def one(replica: Tier) -> None:
-            async with slots, turns.of(replica.base_url):
+        async def ask(replica: Tier) -> None:
+            async with self._scheduler.slot(replica.base_url):
                 try:
                     with anyio.move_on_after(replica.deadline):
                         take(replica.base_url, await _answers(replica, count, passes))
                 except* (UnreachableError, UsageError) as errors:
                     self._unplaced[replica.base_url] = _Unplaced(str(innermost(errors)))
 
-        async with anyio.create_task_group() as group:
-            for replica in replicas:
-                group.start_soon(one, replica)
+        await gather(map(ask, replicas), _AT_ONCE)
 
     def describe(self) -> str | None:
         return f"measuring drift on {len(self._due)} replicas" if self._due else None
@@ -154,19 +147,22 @@ class ReplicaDrift:
         ]
 
     def _place(self, url: str, samples: list[EvalSample]) -> None:
-        # One that is not even the same as itself can't be what others are held against.
-        unknown = None if (own := judge_drift(samples, samples)).changed is False else own
-        for group in () if unknown else self._groups:
+        # A replica that differs even from itself can't be the standard for others.
+        if (own := judge_drift(samples, samples)).changed is not False:
+            self._unplaced[url] = _Unplaced(own.detail, own.value is not None)
+            return
+        unknown = None
+        for group in self._groups:
             if (drift := judge_drift(group.samples, samples)).changed is False:
                 group.urls.append(url)
-                del self._unplaced[url]
-                return
+                break
             unknown = unknown if drift.changed else drift
-        if unknown:
-            self._unplaced[url] = _Unplaced(unknown.detail, unknown.value is not None)
         else:
+            if unknown:
+                self._unplaced[url] = _Unplaced(unknown.detail, unknown.value is not None)
+                return
             self._groups.append(_Group(samples, [url]))
-            del self._unplaced[url]
+        del self._unplaced[url]
 
 
 async def _answers(replica: Tier, count: int, passes: int) -> list[EvalSample]:
@@ -185,4 +181,4 @@ def _errors_in(samples: list[EvalSample]) -> int:
 def _is_alive(run: Run) -> bool:
     codes = (catalogue().get(cause.finding.code) for cause in run.causes)
     is_lost = any(code and code.area in ("connection", "run") for code in codes)
-    return not is_lost and any(each.status == 200 for each in run.observations)
+    return not is_lost and any(seen.status == 200 for seen in run.observations)

@@ -1,4 +1,4 @@
-"""A tier's gate: each of its replicas, asked directly. The worst one's verdict is the tier's."""
+"""Gate each of a tier's replicas directly. The worst verdict becomes the tier's."""
 
 import hashlib
 from collections.abc import Callable
@@ -23,11 +23,12 @@ from ..gate.recorder import Recorder
 from ..gate.runner import Gate, new_run
 from ..gate.waivers import review
 from ..routers.proof import ROUTE_CHECK, ask_as_routed
+from ..send.tasks import gather, in_background
 from .differences import differences, findings_of
 from .drift import ReplicaDrift
 from .members import Members, find_members
 from .merge import merged_causes, merged_results
-from .turns import Turns
+from .scheduler import GpuScheduler
 
 _TICK_S = 0.05
 _SAVE_EVERY_S = 2
@@ -47,7 +48,7 @@ def gate_of(plan: Plan, members: Members, store: Store) -> "Gate | ReplicaGate":
 
 
 class ReplicaGate:
-    """`evidence` is whole and on disk after `run()`, however that ended."""
+    """After `run()`, however it ended, `evidence` is complete and on disk."""
 
     def __init__(self, plan: Plan, members: Members, store: Store) -> None:
         self.evidence = new_run(plan)
@@ -61,36 +62,32 @@ class ReplicaGate:
         self._request_ids = count(1)
         self._began = perf_counter()
         self._our_lag_s = 0.0
-        # A gate is let go as soon as it ends, with the prompts and the replies that it holds.
+        # A gate is released as soon as it ends, to free the prompts and replies that it holds.
         self._running: dict[str, Gate] = {}
         self._runs: dict[str, Run] = {}
         self._route: Run | None = None
-        self._drift = ReplicaDrift(plan.tier)
+        self._scheduler = GpuScheduler(plan.tier, len(members.asked))
+        self._drift = ReplicaDrift(plan.tier, self._scheduler)
         self._ran_to_end = False
 
     async def run(self, *, wait: float = 0, tell: Callable[[str], None] | None = None) -> Run:
-        """`tell` gets a line for each replica that ends."""
+        """Gate the replicas, and call `tell` with a line as each one ends."""
         self._tell = tell or self._tell
-        turns = Turns(self._plan.tier, len(self._members.asked))
         with lifecycle(self.evidence, self._store, self._conclude):
-            async with anyio.create_task_group() as background:
-                background.start_soon(self._keep_watch)
-                async with anyio.create_task_group() as group:
-                    for replica in self._members.asked:
-                        group.start_soon(self._gate_replica, replica, turns, wait)
-                background.cancel_scope.cancel()
+            async with in_background(self._keep_watch):
+                await gather(self._gate_replica(tier, wait) for tier in self._members.asked)
             await self._prove_route()
-            await self._drift.measure(self._members.asked, [*self._runs.values()], turns)
+            await self._drift.measure(self._members.asked, [*self._runs.values()])
             self._ran_to_end = True
         return self.evidence
 
     def describe(self) -> str:
-        """What the run is doing now."""
+        """Return what the run is doing now."""
         running, asked = list(self._running.items()), len(self._members.asked)
         oldest = "".join(f"; {url}: {gate.describe()}" for url, gate in running[:1])
         return self._drift.describe() or f"{len(self._runs)} of {asked} replicas done{oldest}"
 
-    async def _gate_replica(self, replica: Tier, turns: Turns, wait: float) -> None:
+    async def _gate_replica(self, replica: Tier, wait: float) -> None:
         url = replica.base_url
         # The router picks whom it likes, so a replica gets the route's questions directly.
         direct = Check(ROUTE_CHECK, ask_as_routed)
@@ -98,7 +95,7 @@ class ReplicaGate:
             replace(step, check=direct) if step.check.name == ROUTE_CHECK else step
             for step in self._plan.steps
         ]
-        async with turns.of(url):
+        async with self._scheduler.slot(url):
             gate = self._gate(replace(self._plan, tier=replica, steps=steps), url)
             self._running[url] = gate
             try:
@@ -121,7 +118,7 @@ class ReplicaGate:
         return gate
 
     async def _keep_watch(self) -> None:
-        """Note how late this process runs; and keep on disk what is known, while one hangs."""
+        """Measure this process's lag, and save finished replicas in case another one hangs."""
         saved, saved_at = 0, anyio.current_time()
         while True:
             due = anyio.current_time() + _TICK_S
@@ -132,7 +129,7 @@ class ReplicaGate:
                 self._store.save(self.evidence)
 
     async def _prove_route(self) -> None:
-        """Once, and only behind sound replicas: a bad one's reply would be laid to the router."""
+        """Check the route only if all replicas pass, so the router is not blamed for one."""
         steps = [step for step in self._plan.steps if step.check.name == ROUTE_CHECK]
         if steps and worst(run.verdict for run in self._runs.values()) == "pass":
             tier = self._members.with_siblings(self._members.asked[0])
@@ -170,7 +167,7 @@ class ReplicaGate:
         if not evidence.replicas_left_out:
             evidence.results += review(tier, by_serve, ran_every_check=self._plan.has_every_check)
         evidence.causes += (
-            Cause(finding=each, checks=[REPLICAS]) for each in found if each.verdict != "pass"
+            Cause(finding=f, checks=[REPLICAS]) for f in found if f.verdict != "pass"
         )
 
         for run in runs if self._route is None else [*runs, self._route]:
@@ -178,11 +175,11 @@ class ReplicaGate:
                 sample.replica = None if run is self._route else run.base_url
             evidence.samples += run.samples
             evidence.observations += run.observations
-        evidence.observations.sort(key=lambda each: each.curl is None)
+        evidence.observations.sort(key=lambda seen: seen.curl is None)
         return evidence.verdict_from_results()
 
     def _add_route(self) -> None:
-        """What came through the router is the tier's, and no replica's."""
+        """Add the results that came through the router, which belong to no single replica."""
         evidence, route = self.evidence, self._route
         proven = {} if route is None else {result.name: result for result in route.results}
         for index, direct in enumerate(evidence.results):

@@ -1,4 +1,4 @@
-"""Which serves a tier runs on, and which of them can be asked."""
+"""Find the serves that a tier runs on, and which of them may be asked."""
 
 import logging
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from ..evidence.codes import Effect, finding
 from ..evidence.document import Finding
 from ..routers.base import Backend, Routes
 from ..routers.proof import live_routes, siblings_in
-from .sources import Found, NotFoundError, look_up
+from .sources import FoundReplica, NotFoundError, look_up
 
 _POLL_S = 1
 
@@ -26,26 +26,26 @@ log = logging.getLogger(__name__)
 @dataclass
 class Members:
     tier: Tier
-    # The tier as it stands at each replica that will be asked.
+    # This holds a copy of the tier for each replica that will be asked.
     asked: list[Tier] = field(default_factory=list)
-    # Those that `only_replicas` leaves out.
+    # These are the replicas that `only_replicas` leaves out.
     left_out: list[str] = field(default_factory=list)
-    # Every replica, asked or not, as the router sees it.
+    # These are the router's addresses for all replicas, asked or not.
     behind_router: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     @property
     def urls(self) -> list[str]:
-        return [each.base_url for each in self.asked]
+        return [replica.base_url for replica in self.asked]
 
     @property
     def is_one_serve(self) -> bool:
-        """Nothing sets the tier apart from one that has no replicas."""
+        """Return whether the tier can be treated as if it had no replicas."""
         plain = not self.left_out and not self.tier.replicas_from
         return plain and self.urls == [self.tier.base_url]
 
     def listed(self) -> list[str]:
-        """For a dry run, which must not look well where the lookup has failed."""
+        """Describe the replicas for a dry run, and raise UsageError if the lookup failed."""
         for found in self.findings:
             if found.code == "replicas-not-found":
                 raise UsageError(f"{self.tier.name}: {found.code}: {found.message}")
@@ -56,7 +56,7 @@ class Members:
         return lines + [f"  {found.code}: {found.message}" for found in self.findings]
 
     def with_siblings(self, replica: Tier) -> Tier:
-        """For a proof of the route, which has to know who else may answer it."""
+        """List the others in a replica's tier, since any of them may answer the route."""
         others = [url for url in self.behind_router if not same_serve(url, replica.addresses[0])]
         return replica.model_copy(update={"replicas": tuple(others)})
 
@@ -75,23 +75,23 @@ async def find_members(
     route. Those rows are replicas whether or not the tier lists them.
     """
     members = Members(tier)
-    listed = [Found(url, as_routed=True) for url in tier.replicas]
+    listed = [FoundReplica(url, as_routed=True) for url in tier.replicas]
     # In a container, the router's addresses may mean other hosts here, or none.
     is_elsewhere = not same_serve(tier.addresses[0], tier.base_url)
-    unasked = [each.url for each in listed if is_elsewhere and not _ours(tier, each.url)]
+    unasked = [serve.url for serve in listed if is_elsewhere and not _ours(tier, serve.url)]
     found = await _discovered(config, members, routes, wait) if tier.replicas_from else []
 
     # With DNS the tier's own URL is a name for all of them, and reaches any one.
     is_a_name = tier.replicas_from == "dns" and found
     own = [] if is_a_name else [tier]
-    new = [Found(row.base_url or "", True, row.model) for row in added]
+    new = [FoundReplica(row.base_url or "", True, row.model) for row in added]
     found += _usable(members, [row for row in new if not is_elsewhere or _ours(tier, row.url)])
-    reached = [_at(tier, each) for each in [*listed, *found] if each.url not in unasked]
+    reached = [_at(tier, serve) for serve in [*listed, *found] if serve.url not in unasked]
     unique: dict[object, Tier] = {}
     for replica in [*own, *reached]:
         unique.setdefault(address_of(replica.base_url), replica)
     members.asked = list(unique.values())
-    members.behind_router = [*(each.addresses[0] for each in members.asked), *unasked]
+    members.behind_router = [*(replica.addresses[0] for replica in members.asked), *unasked]
     if tier.replicas_from in (None, "router") or routes:
         rows = siblings_in(routes or live_routes(config.sections.router, tier), tier)
         known = {address_of(url) for url in [*members.behind_router, *members.urls]}
@@ -121,7 +121,7 @@ def replica_at(tier: Tier, row: Backend) -> tuple[Tier | None, list[Finding]]:
     members, url = Members(tier), row.base_url or ""
     if not same_serve(tier.addresses[0], tier.base_url) and not _ours(tier, url):
         return None, [_unchecked([url], is_elsewhere=True, effect="fails")]
-    found = _usable(members, [Found(url, True, row.model)])
+    found = _usable(members, [FoundReplica(url, True, row.model)])
     model = {"model": row.model or tier.model}
     members.asked = [_at(tier, serve).model_copy(update=model) for serve in found]
     _withhold_key(members, found)
@@ -130,7 +130,7 @@ def replica_at(tier: Tier, row: Backend) -> tuple[Tier | None, list[Finding]]:
 
 async def _discovered(
     config: Config, members: Members, routes: Routes | None, wait: float
-) -> list[Found]:
+) -> list[FoundReplica]:
     tier, give_up = members.tier, anyio.current_time() + wait
     while True:
         try:
@@ -144,24 +144,24 @@ async def _discovered(
     return _usable(members, found)
 
 
-def _usable(members: Members, found: list[Found]) -> list[Found]:
+def _usable(members: Members, found: list[FoundReplica]) -> list[FoundReplica]:
     tier, usable = members.tier, []
-    for each in found:
+    for serve in found:
         try:
-            usable.append(each._replace(url=units.base_url(each.url)))
+            usable.append(serve._replace(url=units.base_url(serve.url)))
         except ValueError as error:
-            seen = f"{tier.redactor()(shown(each.url))} can't be asked: {error}"
+            seen = f"{tier.redactor()(shown(serve.url))} can't be asked: {error}"
             members.findings.append(finding("replicas-not-found", seen))
     return usable
 
 
 def _ours(tier: Tier, as_routed: str) -> str | None:
-    """Our address of what the router calls that, where the tier tells."""
+    """Return our address for a serve that the router calls `as_routed`, if the tier has it."""
     pairs = {tier.addresses[0]: tier.base_url} | tier.replica_addresses
     return next((ours for theirs, ours in pairs.items() if same_serve(theirs, as_routed)), None)
 
 
-def _at(tier: Tier, found: Found) -> Tier:
+def _at(tier: Tier, found: FoundReplica) -> Tier:
     url = (found.as_routed and _ours(tier, found.url)) or found.url
     if same_serve(url, tier.base_url):
         return tier
@@ -172,25 +172,25 @@ def _at(tier: Tier, found: Found) -> Tier:
 
 def _narrow(members: Members, unasked: list[str]) -> None:
     tier = members.tier
-    named = [_at(tier, Found(url, as_routed=True)) for url in tier.only_replicas]
-    wanted = {address_of(each.base_url): each for each in named}
-    known = {address_of(each.base_url): each for each in members.asked}
+    named = [_at(tier, FoundReplica(url, as_routed=True)) for url in tier.only_replicas]
+    wanted = {address_of(replica.base_url): replica for replica in named}
+    known = {address_of(replica.base_url): replica for replica in members.asked}
     if not tier.replicas and not tier.replicas_from and not unasked:
         # There is no set to choose from, so these are the set.
         members.asked = list((known | wanted).values())
-        members.behind_router = [each.addresses[0] for each in members.asked]
+        members.behind_router = [replica.addresses[0] for replica in members.asked]
         return
     # A list that is looked up may lack a new replica until that has passed.
-    for key in () if tier.replicas_from else wanted.keys() - known.keys():
-        if not any(address_of(url) == key for url in unasked):
-            has = ", ".join(members.urls)
-            raise UsageError(f"`only_replicas`: {wanted[key].base_url} is none of these: {has}")
-    members.left_out = [each.base_url for key, each in known.items() if key not in wanted]
-    members.asked = [known.get(key, each) for key, each in wanted.items()]
+    unknown = wanted.keys() - known.keys() - set(map(address_of, unasked))
+    if unknown and not tier.replicas_from:
+        url, has = wanted[unknown.pop()].base_url, ", ".join(members.urls)
+        raise UsageError(f"`only_replicas`: {url} is none of these: {has}")
+    members.left_out = [replica.base_url for key, replica in known.items() if key not in wanted]
+    members.asked = [known.get(key, replica) for key, replica in wanted.items()]
 
 
-def _added_unasked(members: Members, added: list[Found]) -> list[Finding]:
-    """Replicas that have traffic already may be left out, but none that is about to get it."""
+def _added_unasked(members: Members, added: list[FoundReplica]) -> list[Finding]:
+    """Report added replicas that were not asked. Only those with traffic may be left out."""
     tier, findings = members.tier, []
     asked, left_out = set(map(address_of, members.urls)), set(map(address_of, members.left_out))
     ours = {row.url: address_of(_at(tier, row).base_url) for row in added}
@@ -203,8 +203,8 @@ def _added_unasked(members: Members, added: list[Found]) -> list[Finding]:
     return findings
 
 
-def _withhold_key(members: Members, found: list[Found]) -> None:
-    """Whoever can add a row to a router must not thereby be sent the tier's key."""
+def _withhold_key(members: Members, found: list[FoundReplica]) -> None:
+    """Drop replicas on unknown hosts, so that adding a router row can't obtain the key."""
     tier = members.tier
     written = [tier.base_url, *tier.replicas, *tier.replica_addresses.values(), *tier.only_replicas]
     addresses, hosts = {address_of(url) for url in written}, {host_of(url) for url in written}
@@ -219,7 +219,7 @@ def _withhold_key(members: Members, found: list[Found]) -> None:
         return not has_secret or host_of(url) in hosts or tier.replicas_from == "dns"
 
     if found and (refused := [url for url in members.urls if not is_allowed(url)]):
-        members.asked = [each for each in members.asked if each.base_url not in refused]
+        members.asked = [replica for replica in members.asked if replica.base_url not in refused]
         seen = f"nothing was sent to {', '.join(map(shown, refused))}"
         members.findings.append(finding("replica-not-allowed", seen))
 

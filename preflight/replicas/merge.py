@@ -1,4 +1,4 @@
-"""Several replicas' results as the tier's: each fault once, with the replicas that have it."""
+"""Merge the replicas' results, so that each fault is listed once with those that have it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ def merged_results(runs: Sequence[Run]) -> list[Result]:
 
 
 def merged_causes(runs: Sequence[Run]) -> list[Cause]:
-    """Each replica has been diagnosed by itself: one's fault explains nothing of another."""
+    """Merge the causes without a new diagnosis, since one replica's can't explain another's."""
     by_code = defaultdict[tuple[str, str], dict[str, Cause]](dict)
     for run in runs:
         for cause in run.causes:
@@ -51,18 +51,18 @@ def merged_findings(by_replica: dict[str, list[Finding]], replicas: int = 0) -> 
             by_code[found.code, found.label].setdefault(url, []).append(found)
     findings, replicas = [], replicas or len(by_replica)
     for alike in by_code.values():
-        findings.append(_merged_finding({url: each[0] for url, each in alike.items()}, replicas))
+        findings.append(_merged_finding({url: same[0] for url, same in alike.items()}, replicas))
         # One code may be about several things, as a case's is.
         url, (_, *others) = next(iter(alike.items()))
-        findings += (_merged_finding({url: each}, replicas) for each in others)
+        findings += (_merged_finding({url: other}, replicas) for other in others)
     return sorted(findings, key=depth_of)
 
 
 def _merged_result(results: dict[str, Result], replicas: int) -> Result:
-    verdicts = [each.status for each in results.values() if each.status != "skipped"]
+    verdicts = [result.status for result in results.values() if result.status != "skipped"]
     status: Status = worst(verdicts) if verdicts else "skipped"
-    urls = [url for url, each in results.items() if each.status == status]
-    findings = merged_findings({url: each.findings for url, each in results.items()}, replicas)
+    urls = [url for url, result in results.items() if result.status == status]
+    findings = merged_findings({url: result.findings for url, result in results.items()}, replicas)
     first = results[urls[0]]
     is_bad = status in ("fail", "inconclusive")
     left_out = [result.left_out for result in results.values() if result.left_out]
@@ -71,7 +71,7 @@ def _merged_result(results: dict[str, Result], replicas: int) -> Result:
             "gentle": any(result.gentle for result in results.values()),
             "left_out": min(left_out, key=lambda omitted: omitted.since, default=None),
             "detail": f"{named(urls, replicas)}: {first.detail}" if is_bad else first.detail,
-            "seconds": max(each.seconds for each in results.values()),
+            "seconds": max(result.seconds for result in results.values()),
             "findings": findings,
         }
     )
@@ -80,6 +80,6 @@ def _merged_result(results: dict[str, Result], replicas: int) -> Result:
 def _merged_finding(alike: dict[str, Finding], replicas: int) -> Finding:
     first = next(iter(alike.values()))
     message = f"{named(list(alike), replicas)}: {first.message}"
-    requests = [request for each in alike.values() for request in each.requests]
+    requests = [request for found in alike.values() for request in found.requests]
     controls = [request for found in alike.values() for request in found.controls]
     return first.model_copy(update={"message": message, "requests": requests, "controls": controls})

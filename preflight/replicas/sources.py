@@ -19,11 +19,11 @@ MOST_REPLICAS = 1000
 _COMMAND_S = 60
 
 
-class Found(NamedTuple):
+class FoundReplica(NamedTuple):
     url: str
-    # The address is the router's, and may not be ours.
+    # If true, the address is the router's, and may not work from here.
     as_routed: bool = False
-    # The name under which the router asks it, where that is told.
+    # This is the name under which the router asks it, if that is known.
     model: str | None = None
 
 
@@ -31,8 +31,8 @@ class NotFoundError(Exception):
     """The source gave no list, or one that may be incomplete."""
 
 
-async def look_up(config: Config, tier: Tier, routes: Routes | None) -> list[Found]:
-    """Never empty."""
+async def look_up(config: Config, tier: Tier, routes: Routes | None) -> list[FoundReplica]:
+    """Return at least one replica, or raise NotFoundError."""
     if tier.replicas_from == "router":
         found = await _from_router(config, tier, routes)
     elif tier.replicas_from == "dns":
@@ -44,7 +44,7 @@ async def look_up(config: Config, tier: Tier, routes: Routes | None) -> list[Fou
     return found
 
 
-async def _from_router(config: Config, tier: Tier, candidate: Routes | None) -> list[Found]:
+async def _from_router(config: Config, tier: Tier, candidate: Routes | None) -> list[FoundReplica]:
     router, route = config.sections.router, tier.route or tier.model
     if router is None:
         raise UsageError(f'{config.path}: tiers.{tier.name}: "router" needs a [router] to ask')
@@ -62,14 +62,14 @@ async def _from_router(config: Config, tier: Tier, candidate: Routes | None) -> 
     serves = [row for row in [*(running or ()), *rows] if not row.hosted]
     if not is_settled and not all(row.base_url or row.hosted for row in running or ()):
         raise NotFoundError(f"the router does not tell the address of every row of {route!r}")
-    if found := [Found(row.base_url, True, row.model) for row in serves if row.base_url]:
+    if found := [FoundReplica(row.base_url, True, row.model) for row in serves if row.base_url]:
         return found
     which = f"the route {route!r}" if route else "the tier, which has no route"
     raise NotFoundError(f"the router has no serve for {which}")
 
 
 async def _running(client: Client, route: str | None) -> list[Backend] | None:
-    """None where the router keeps no list, or is not running."""
+    """Return the router's backends, or None if it keeps no list or is not running."""
     try:
         routes = await running_routes(client, route)
     except WithheldError as error:
@@ -77,7 +77,7 @@ async def _running(client: Client, route: str | None) -> list[Backend] | None:
     return routes.of(route or "") if routes else None
 
 
-async def _from_dns(tier: Tier) -> list[Found]:
+async def _from_dns(tier: Tier) -> list[FoundReplica]:
     parts = urlsplit(tier.base_url)
     if parts.scheme == "https":
         raise UsageError(
@@ -95,10 +95,11 @@ async def _from_dns(tier: Tier) -> list[Found]:
     hosts = hosts or {f"[{where[0]}]" for *_, where in records}
     if not hosts:
         raise NotFoundError(f"the name {parts.hostname} has no address")
-    return [Found(parts._replace(netloc=f"{host}:{port}").geturl()) for host in sorted(hosts)]
+    urls = [parts._replace(netloc=f"{host}:{port}").geturl() for host in sorted(hosts)]
+    return [FoundReplica(url) for url in urls]
 
 
-async def _from_command(config: Config, tier: Tier) -> list[Found]:
+async def _from_command(config: Config, tier: Tier) -> list[FoundReplica]:
     command = tuple(tier.replicas_from or ())
     try:
         printed = await run_command(command, config.path.parent, _COMMAND_S)
@@ -113,4 +114,4 @@ async def _from_command(config: Config, tier: Tier) -> list[Found]:
     # Any word would do for a host's name, and "No resources found" must not be tried as three.
     if not all("://" in word or word.rpartition(":")[2].isdigit() for word in words):
         raise NotFoundError(f"{command[0]} printed something that is no URL and no host:port")
-    return [Found(word) for word in words]
+    return [FoundReplica(word) for word in words]

@@ -4,7 +4,7 @@ import random
 from typing import NamedTuple
 
 from preflight.evals.live import MOST_SAMPLES, ROUND
-from preflight.evals.paired import Rule, Tally
+from preflight.evals.paired import DropRule, Tally
 
 
 class Serves(NamedTuple):
@@ -30,7 +30,7 @@ class Serves(NamedTuple):
 
 def judged(serves, seed, samples=None):
     """The verdict, and the samples that it took. With no count, it goes on until it is settled."""
-    rng, rule = random.Random(seed), Rule(0.05, sequential=samples is None)
+    rng, rule = random.Random(seed), DropRule(0.05, sequential=samples is None)
     count = lost = gained = lost_at_worst = 0
     while True:
         for _ in range(samples or ROUND):

@@ -6,7 +6,7 @@ import pytest
 
 import preflight
 from preflight.evidence.run import Run
-from preflight.replicas import turns
+from preflight.replicas import scheduler
 from preflight.replicas.differences import differences
 from tests.conftest import write_config
 from tests.live.servers import free_port
@@ -76,8 +76,8 @@ def test_one_that_is_not_there_is_no_pass(sim, gate):
 def test_one_that_hangs_holds_no_other_up(fleet, monkeypatch):
     """The others' results are on disk while it still hangs, though it was first in line."""
     fleet[0].settings.faults = ("hangs",)
-    monkeypatch.setattr(turns, "_STARTING_AT_ONCE", 1)
-    monkeypatch.setattr(turns, "_STARTING_S", 0.05)
+    monkeypatch.setattr(scheduler, "_STARTING_AT_ONCE", 1)
+    monkeypatch.setattr(scheduler, "_STARTING_S", 0.05)
     monkeypatch.setattr("preflight.replicas.gate._SAVE_EVERY_S", 0)
 
     def stored():

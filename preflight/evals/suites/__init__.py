@@ -1,4 +1,4 @@
-"""The built-in suites, and the choice among them and users' files."""
+"""List the built-in suites, and choose among them and users' files."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -30,8 +30,8 @@ def choose_suites(
 ) -> list[Suite]:
     """Each source is a suite's name or a file. With none, all built-in suites are chosen."""
     if not PROTOCOLS[api].generates:
-        for source in (each for each in sources if each != DRIFT):
-            raise UsageError(f"`suites`: {source} needs a model that writes, and `api` is {api}")
+        if others := [source for source in sources if source != DRIFT]:
+            raise UsageError(f"`suites`: {others[0]} needs a model that writes, and `api` is {api}")
         return [drift_over(api)]
     chosen: dict[str, Suite] = {}
     for source in dict.fromkeys(sources) or SUITES:

@@ -1,4 +1,4 @@
-"""What a suite is."""
+"""The types that make up a suite."""
 
 import random
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _STORED_SAMPLES = 300
 
 @dataclass(frozen=True)
 class Draw:
-    """All that a suite's samples may depend on."""
+    """Everything that a suite's samples may depend on."""
 
     seed: str
     level: int
@@ -27,9 +27,9 @@ class Draw:
 class Suite:
     name: str
     kind: SuiteKind
-    # Its samples at these places.
+    # This writes the samples at the given indexes.
     write: Callable[[Draw, range], list[EvalSample]]
-    # How many, where nobody says.
+    # This is the default number of samples.
     samples: int
     # A generated suite has levels of difficulty, from 1, and no last sample.
     levels: int = 0
@@ -49,7 +49,7 @@ Ask = Callable[[Draw, int, random.Random], Question]
 
 
 def generated(name: str, levels: int) -> Callable[[Ask], Suite]:
-    """Declare `ask(draw, index, rng)` a suite. The `rng` is that one question's own."""
+    """Make a suite from `ask(draw, index, rng)`. Each question gets its own `rng`."""
 
     def declare(ask: Ask) -> Suite:
         def one(draw: Draw, index: int) -> EvalSample:

@@ -1,4 +1,4 @@
-"""Steps on a number or a string, where one slip shows in the result."""
+"""A suite of steps on a number or a string, in which any slip shows in the result."""
 
 import random
 import string

@@ -1,4 +1,4 @@
-"""Staying in the user's language and script, under more and more pull towards English."""
+"""A suite that tests staying in the user's language, under a growing pull towards English."""
 
 import random
 import re

@@ -1,4 +1,4 @@
-"""Several keys among look-alikes, on one long prefix that the serve can cache."""
+"""A suite that asks for keys among look-alikes, in one long prefix that the serve can cache."""
 
 import random
 from functools import lru_cache
@@ -31,8 +31,8 @@ def recall(draw: Draw, index: int, rng: random.Random) -> Question:
     lockers, text = _list(f"{draw.seed}:recall:{number}", listed, draw.level > 1)
     first = lockers[turn]
     asked = [first, *rng.sample(lockers[:turn] + lockers[turn + 1 :], wanted - 1)]
-    questions = " ".join(first.language["recall"].format(key=each.key) for each in asked)
-    codes = [each.code for each in asked]
+    questions = " ".join(first.language["recall"].format(key=locker.key) for locker in asked)
+    codes = [locker.code for locker in asked]
     # In order, and with no other code, so that reading the list out is no answer.
     gap = r"(?:(?!\d{6}).)*"
     pattern = rf"(?s)\A{gap}{gap.join(codes)}(?!\d)"
@@ -47,7 +47,7 @@ def recall(draw: Draw, index: int, rng: random.Random) -> Question:
 
 @lru_cache(maxsize=2)
 def _list(seed: str, count: int, is_mixed: bool) -> tuple[list[_Locker], str]:
-    """The lockers, in the order in which they are asked for, and the text that lists them."""
+    """Return the lockers in the order in which they are asked for, and the text that lists them."""
     rng = random.Random(seed)
     others = list(texts()["languages"].values())
     # Keys are drawn from a narrow range, so that most differ in one digit.
@@ -62,5 +62,5 @@ def _list(seed: str, count: int, is_mixed: bool) -> tuple[list[_Locker], str]:
         )
         for key, code in zip(keys, codes, strict=True)
     ]
-    facts = [each.language["fact"].format(key=each.key, value=each.code) for each in lockers]
+    facts = [language["fact"].format(key=key, value=code) for key, code, language in lockers]
     return lockers, "\n".join(rng.sample(facts, count))

@@ -1,4 +1,4 @@
-"""Whether to call at all, which of many tools, and arguments under harder and harder schemas."""
+"""A suite that tests whether to call a tool, which one, and with which arguments."""
 
 import json
 import random
@@ -29,7 +29,7 @@ def tools(draw: Draw, index: int, rng: random.Random) -> Question:
     words, arguments = texts()["tools"], dict(list(_ARGUMENTS.items())[:width])
     set_rng = random.Random(f"{draw.seed}:tools:{index // _QUESTIONS_A_SET}")
     actions = set_rng.sample(list(product(words["verbs"], words["objects"])), offered)
-    schemas = {name: each.schema for name, each in arguments.items()}
+    schemas = {name: argument.schema for name, argument in arguments.items()}
     opening = draw.openings.keep(tools=[function(*action, schemas) for action in actions])
     if index % 4 == 3:
         verb, thing = rng.choice(actions)
@@ -37,13 +37,13 @@ def tools(draw: Draw, index: int, rng: random.Random) -> Question:
         return Question(asking(said), {"no_call": True, "regex": r"\w"}, "no call", 48, opening)
     lines, wanted = [], []
     for verb, thing in rng.sample(actions, calls):
-        drawn = {name: each.draw(rng) for name, each in arguments.items()}
+        drawn = {name: argument.draw(rng) for name, argument in arguments.items()}
         lines.append(f"Please {verb} the {thing} with {', '.join(s for s, _ in drawn.values())}.")
         values = {name: value for name, (_, value) in drawn.items()}
         wanted.append({"name": f"{verb}_{thing}", "arguments": values})
     if calls > 1:
         lines.append("Make all of these calls at once.")
-    expected = " ".join(f"{each['name']}({json.dumps(each['arguments'])})" for each in wanted)
+    expected = " ".join(f"{call['name']}({json.dumps(call['arguments'])})" for call in wanted)
     room = 128 + 48 * width * calls
     return Question(asking(" ".join(lines)), {"calls": wanted}, expected, room, opening)
 
@@ -71,8 +71,8 @@ def _notify(rng: random.Random) -> tuple[str, object]:
 
 def _lines(rng: random.Random) -> tuple[str, object]:
     cents = {thing: rng.randint(101, 9999) for thing in rng.sample(phrases()["things"], 2)}
-    said = " and then ".join(f"{thing} at {each / 100:.2f} euros" for thing, each in cents.items())
-    return f"the lines {said}", [{"item": thing, "cents": each} for thing, each in cents.items()]
+    said = " and then ".join(f"{thing} at {cents[thing] / 100:.2f} euros" for thing in cents)
+    return f"the lines {said}", [{"item": thing, "cents": price} for thing, price in cents.items()]
 
 
 def _note(rng: random.Random) -> tuple[str, object]:

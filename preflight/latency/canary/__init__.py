@@ -1,1 +1,1 @@
-"""A canary's latency against a control's: live, from record files, or from Prometheus."""
+"""Compare a canary's latency with a control's: live, from record files, or from Prometheus."""

@@ -1,4 +1,4 @@
-"""Whether a difference between two tiers can be laid at one setting."""
+"""Decide whether a difference between two tiers can be attributed to one setting."""
 
 from collections.abc import Iterable
 

@@ -6,18 +6,17 @@ from datetime import UTC, datetime
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...config.tier import BARE_TIER
 from ...config.units import spoken_size
 from ...evidence.codes import depth_of, finding
 from ...evidence.latency import Arm, Canary, Metric, SizeBand
 from ..records import Records
-from ..statistics import Floats, Sample, contrast, effective_size, fewest_for, in_blocks
+from ..statistics import Latencies, contrast, effective_requests, fewest_for
 from . import rule
 from .confounds import bursts_differ, conditions_of, confounds, warnings_about
 from .plausibility import doubts_about_files, shorter_replies
-from .rule import Errors, Judged
+from .rule import ErrorCounts, Judged
 
 _MOSTLY = 0.9
 _FEWEST_IN_A_BAND = 20
@@ -33,7 +32,7 @@ def compare(result: Canary, control: Records, canary: Records) -> None:
     has_output = result.source == "records" or control.has_output or canary.has_output
     judged = [
         *judge_latencies(control, canary, result.max_ratio, has_output=has_output),
-        judge_failures(control, canary, result),
+        _judge_failures(control, canary, result),
     ]
     result.metrics = [metric for metric, _ in judged]
     if size:
@@ -46,9 +45,10 @@ def compare(result: Canary, control: Records, canary: Records) -> None:
     doubts = list(shorter_replies(control, canary))
     if result.source == "records":
         doubts += doubts_about_files(control, canary)
-    if any(each.verdict != "pass" for each in doubts):
-        for metric in (each for each in result.metrics if each.name in rule.METRICS):
-            metric.verdict = "inconclusive" if metric.verdict == "pass" else metric.verdict
+    if any(doubt.verdict != "pass" for doubt in doubts):
+        for metric in result.metrics:
+            if metric.name in rule.METRICS and metric.verdict == "pass":
+                metric.verdict = "inconclusive"
     result.findings += doubts
     unseen = [
         f"the {name}'s log has no status, so it holds only the requests that succeeded"
@@ -72,32 +72,29 @@ def judge_latencies(
 ) -> Iterator[Judged]:
     size = _size_column(control, canary)
     for column in ("ttft_ms", "itl_ms") if has_output else ("ttft_ms",):
-        wanted = {name: at for name, (of, at) in rule.METRICS.items() if of == column}
+        wanted = rule.QUANTILES[column]
         ours, theirs = _sample(control, column, size), _sample(canary, column, size)
         have = min(len(ours), len(theirs))
         found = contrast(ours, theirs, list(wanted.values())) if have > 1 else []
         for index, (name, quantile) in enumerate(wanted.items()):
             metric = Metric(name=name)
             if have >= fewest_for(quantile):
-                each = found[index]
-                metric = Metric(name=name, control=each.control, canary=each.canary)
-                metric.ratio = each.raw.ratio
+                pair = found[index]
+                metric = Metric(name=name, control=pair.control, canary=pair.canary)
+                metric.ratio = pair.raw.ratio
             if have < (need := max(rule.FEWEST_REQUESTS, fewest_for(quantile))):
                 yield rule.too_few(metric, have, need)
                 continue
-            metric.low, metric.high, metric.adjusted = each.raw.low, each.raw.high, each.adjusted
-            yield rule.judge(metric, max_ratio, have, misses_sizes=each.misses_sizes)
+            metric.low, metric.high, metric.adjusted = pair.raw.low, pair.raw.high, pair.adjusted
+            yield rule.judge(metric, max_ratio, have, misses_sizes=pair.misses_sizes)
 
 
-def judge_failures(control: Records, canary: Records, result: Canary) -> Judged:
+def _judge_failures(control: Records, canary: Records, result: Canary) -> Judged:
     if not len(control) or not len(canary):
         return rule.too_few(Metric(name="error_rate"), 0, rule.FEWEST_REQUESTS)
-    return rule.judge_errors(_errors(control), _errors(canary), result)
-
-
-def _errors(arm: Records) -> Errors:
-    effective = effective_size(in_blocks(arm.failed), in_blocks(np.ones(len(arm))))
-    return Errors(arm.errors, len(arm), effective)
+    arms = (control, canary)
+    ours, theirs = (ErrorCounts(a.errors, len(a), effective_requests(a.failed)) for a in arms)
+    return rule.judge_errors(ours, theirs, result)
 
 
 def _describe(arm: Arm, records: Records) -> None:
@@ -111,7 +108,7 @@ def _describe(arm: Arm, records: Records) -> None:
 
 
 def _size_column(control: Records, canary: Records) -> str | None:
-    """Uncached tokens where both arms mostly tell them, else whole prompts, else nothing."""
+    """Choose uncached tokens if both arms mostly have them, or else whole prompts, or None."""
     for column in ("uncached_tokens", "prompt_tokens"):
         arms = (control, canary)
         if all(arm.has(column).sum() > _MOSTLY * arm.has("ttft_ms").sum() for arm in arms):
@@ -119,32 +116,31 @@ def _size_column(control: Records, canary: Records) -> str | None:
     return None
 
 
-def _sample(arm: Records, column: str, size: str | None) -> Sample:
-    """The few requests of unknown size still count, as requests of the typical size."""
+def _sample(arm: Records, column: str, size: str | None) -> Latencies:
+    """Take a column's values. The few requests of unknown size get the median size."""
     chosen = arm.has(column)
     sizes = size and np.nan_to_num(getattr(arm, size)[chosen], nan=np.median(arm.known(size)))
-    return Sample(getattr(arm, column)[chosen], sizes if isinstance(sizes, np.ndarray) else None)
+    return Latencies(getattr(arm, column)[chosen], sizes if isinstance(sizes, np.ndarray) else None)
 
 
-def _bands(control: Sample, canary: Sample) -> Iterator[SizeBand]:
-    """Powers of two, merged until each band has enough requests in both arms."""
+def _bands(control: Latencies, canary: Latencies) -> Iterator[SizeBand]:
+    """Split by powers of two, and merge until each band has enough requests in both arms."""
 
-    def within(arm: Sample, low: float, high: float) -> NDArray[np.bool_]:
-        sizes: Floats = np.asarray(arm.sizes)
-        return (sizes >= low) & (sizes < high)
-
-    def band(arm: Sample, low: float, high: float) -> Sample:
-        chosen = within(arm, low, high)
-        return Sample(arm.values[chosen], np.asarray(arm.sizes)[chosen])
+    def band(arm: Latencies, low: float, high: float) -> Latencies:
+        sizes = np.asarray(arm.sizes)
+        chosen = (sizes >= low) & (sizes < high)
+        return Latencies(arm.values[chosen], sizes[chosen])
 
     def is_full(low: float, high: float) -> bool:
-        return all(within(arm, low, high).sum() >= _FEWEST_IN_A_BAND for arm in (control, canary))
+        return all(len(band(arm, low, high)) >= _FEWEST_IN_A_BAND for arm in (control, canary))
 
     edges = [0.0]
     for edge in (2.0**power for power in range(10, 25)):
         if is_full(edges[-1], edge) and is_full(edge, math.inf):
             edges.append(edge)
-    for low, high in pairwise([*edges, math.inf]) if len(edges) > 1 else ():
+    if len(edges) == 1:
+        return
+    for low, high in pairwise([*edges, math.inf]):
         ours, theirs = band(control, low, high), band(canary, low, high)
         [median] = contrast(ours, theirs, [0.5])
         yield SizeBand(

@@ -1,4 +1,4 @@
-"""What else differs between two arms, beside the serve."""
+"""Find what differs between two arms, apart from the serve."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -49,11 +49,9 @@ def confounds(control: Conditions, canary: Conditions) -> list[Confound]:
     for name in (field.name for field in fields(Conditions)):
         ours, theirs = getattr(control, name), getattr(canary, name)
         known = ours is not None and theirs is not None
-        row = {"name": name, "control": ours, "canary": theirs}
-        row |= {"ratio": theirs / ours if known and ours else None}
-        rows.append(
-            Confound.model_validate(row | {"flagged": known and _differs(name, ours, theirs)})
-        )
+        ratio = theirs / ours if known and ours else None
+        flagged = known and _differs(name, ours, theirs)
+        rows.append(Confound(name=name, control=ours, canary=theirs, ratio=ratio, flagged=flagged))
     return rows
 
 

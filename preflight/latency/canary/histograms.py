@@ -61,7 +61,7 @@ def _first_that_both_have(control: ScrapedArm, canary: ScrapedArm, *kinds: str) 
 
 
 def _steps_differ(control: ScrapedArm, canary: ScrapedArm) -> Iterator[Finding]:
-    """The time of a step stands for that of a token only if both arms' steps yield as many."""
+    """Report arms whose steps yield different numbers of tokens, if ITL is timed by the step."""
     if not (control.output_tokens and canary.output_tokens):
         yield finding("itl-per-step", "ITL is timed by the step, and an arm has no count of tokens")
         return
@@ -102,8 +102,8 @@ def _judge_errors(control: ScrapedArm, canary: ScrapedArm, result: Canary) -> Ju
 def _judge_column(
     column: str, pair: tuple[Histogram, Histogram], requests: tuple[int, int], result: Canary
 ) -> Iterator[Judged]:
-    have = round(min(*requests, *(each.count for each in pair)))
-    wanted = {name: at for name, (of, at) in rule.METRICS.items() if of == column}
+    have = round(min(*requests, *(histogram.count for histogram in pair)))
+    wanted = rule.QUANTILES[column]
     judged = [_judge(name, at, pair, requests, have, result) for name, at in wanted.items()]
     yield from judged
     # A change within one bucket moves no share, but it moves the mean.
@@ -141,10 +141,8 @@ def _judge(
         else:
             result.findings.append(finding("buckets-coarse", far))
 
-    before, after = (
-        _draws(ours, edge, requests[0], seed=1),
-        _draws(theirs, edge, requests[1], seed=2),
-    )
+    before = _draws(ours, edge, requests[0], seed=1)
+    after = _draws(theirs, edge, requests[1], seed=2)
     ratios = np.maximum(after, floor) / np.maximum(before, floor)
     low, high = np.quantile(ratios, [0.025, 0.975])
     metric = Metric(name=name, control=shares[edge], canary=_share(theirs, edge))
@@ -183,7 +181,7 @@ def _share(histogram: Histogram, edge: float) -> float:
 
 
 def _draws(histogram: Histogram, edge: float, requests: int, seed: int) -> Floats:
-    """Plausible values of the share. Where tokens are counted, a request's own move together."""
+    """Draw plausible values of the share. The tokens of one request count as one trial."""
     size = min(requests, effective_size(_above(histogram, edge), histogram.buckets[math.inf]))
     hits = _share(histogram, edge) * size
     return np.random.default_rng(seed).beta(hits + 0.5, size - hits + 0.5, _DRAWS)

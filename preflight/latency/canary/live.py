@@ -1,6 +1,7 @@
-"""The same load on two live serves, in alternating rounds."""
+"""Send the same load to two live serves, in alternating rounds."""
 
 from dataclasses import replace
+from functools import partial
 
 import anyio
 import numpy as np
@@ -10,6 +11,7 @@ from ...config.tier import Tier
 from ...evidence.codes import finding
 from ...evidence.latency import Arm, Canary
 from ...evidence.store import Store
+from ...send.tasks import in_background
 from ..job import connect_idle, measuring
 from ..load import LoadDriver
 from ..records import Records, write_records
@@ -60,16 +62,14 @@ class LiveCanary:
         self._result.simulated |= target.simulated
 
     async def _alternate(self) -> None:
-        """A B, B A, A B: drift falls on both alike, and two serves on one GPU never compete."""
+        """Run A B, B A, A B, so drift hits both alike and serves on one GPU never compete."""
         count, streams = len(self._workload.shapes), self._workload.concurrency or 8
         rounds = max(1, min(_MOST_ROUNDS, count // (streams * _REQUESTS_A_STREAM)))
         for index in range(rounds):
             stretch = slice(count * index // rounds, count * (index + 1) // rounds)
             for driver in self._drivers[:: -1 if index % 2 else 1]:
-                async with anyio.create_task_group() as group:
-                    group.start_soon(self._watch_queue, driver)
+                async with in_background(partial(self._watch_queue, driver)):
                     await driver.run(driver.bodies[stretch])
-                    group.cancel_scope.cancel()
 
     async def _watch_queue(self, driver: LoadDriver) -> None:
         while True:
@@ -80,7 +80,7 @@ class LiveCanary:
 
     def _judge(self, skip_warmup: float) -> None:
         result, (control, canary) = self._result, self._drivers
-        compare(result, *(_as_planned(each).after(skip_warmup) for each in self._drivers))
+        compare(result, *(_as_planned(driver).after(skip_warmup) for driver in self._drivers))
         result.confounds = confounds(self._conditions(control), self._conditions(canary))
         # Here a slower arm draws fewer requests a second, and queues more, because it is slower.
         cache = [row for row in result.confounds if row.name == "cache_hit_rate"]
@@ -104,7 +104,7 @@ class LiveCanary:
 
 
 def _as_planned(driver: LoadDriver) -> Records:
-    """Both arms got the same load, so a cache that misses is the serve's doing, not the mix's."""
+    """Use the planned sizes. Both arms got one load, so a cache miss is the serve's doing."""
     return Records.of(
         record.model_copy(
             update={"prompt_tokens": shape.prompt_tokens, "cached_tokens": shape.shared_tokens}

@@ -1,4 +1,4 @@
-"""Records that can't vouch for a canary, however well their figures compare."""
+"""Find records that can't vouch for a canary, however well their figures compare."""
 
 import math
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _STANDARD_ERRORS = 3
 
 
 def doubts_about_files(control: Records, canary: Records) -> Iterator[Finding]:
-    """What we did not measure ourselves may have been logged or exported wrongly."""
+    """Check files that we did not measure, which may have been logged or exported wrongly."""
     arms = {"control": control, "canary": canary}
     for column in ("ttft_ms", "itl_ms"):
         yield from _units(column, arms)
@@ -33,7 +33,7 @@ def doubts_about_files(control: Records, canary: Records) -> Iterator[Finding]:
 
 
 def shorter_replies(control: Records, canary: Records) -> Iterator[Finding]:
-    """A reply that stops early is quick, and leaves the serve less to do for the others."""
+    """Report replies that stop early, which are quick and leave the serve less to do."""
     ours, theirs = control.known("output_tokens"), canary.known("output_tokens")
     if min(len(ours), len(theirs)) < FEWEST_REQUESTS:
         return
@@ -66,7 +66,7 @@ def _units(column: str, arms: dict[str, Records]) -> Iterator[Finding]:
 
 
 def _untimed(column: str, arms: dict[str, Records]) -> Iterator[Finding]:
-    """A zero is how some loggers write a time that they did not take."""
+    """Report rows without a time. Some loggers write zero for a time that they did not take."""
     due = [int(_is_due(arm, column).sum()) for arm in arms.values()]
     if not all(due):
         return
@@ -82,7 +82,7 @@ def _untimed(column: str, arms: dict[str, Records]) -> Iterator[Finding]:
 
 
 def _is_due(arm: Records, column: str) -> NDArray[np.bool_]:
-    """A reply of one token has no time between tokens."""
+    """Select the rows that should have this time. A reply of one token has no ITL."""
     return np.asarray((arm.failed == 0) & ~((column == "itl_ms") & (arm.output_tokens <= 1)))
 
 
@@ -91,7 +91,7 @@ def _decoded(arm: Records, column: str) -> Floats:
 
 
 def _repeats(arms: dict[str, Records]) -> Iterator[Finding]:
-    """Copies narrow an interval, and add nothing to what is known."""
+    """Report copied rows, which narrow an interval but add nothing to what is known."""
     distinct = {}
     for name, arm in arms.items():
         timed = arm.has("ttft_ms")
@@ -121,8 +121,8 @@ def _repeats(arms: dict[str, Records]) -> Iterator[Finding]:
 
 def _come_in_pairs(arm: Records, timings: int) -> bool:
     """Coarse times repeat too, but then a TTFT comes with many ITLs, and not just its own."""
-    each = [len(np.unique(arm.known(column))) for column in ("ttft_ms", "itl_ms")]
-    return timings < FEWEST_REQUESTS or min(each) > timings / 2
+    counts = [len(np.unique(arm.known(column))) for column in ("ttft_ms", "itl_ms")]
+    return timings < FEWEST_REQUESTS or min(counts) > timings / 2
 
 
 def _hashes(arm: Records, *columns: str) -> NDArray[np.uint64]:
@@ -141,5 +141,5 @@ def _distinct(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 def _chance(one: float, of_one: int, other: float, of_other: int) -> float:
-    """How far two shares may lie apart by chance alone."""
+    """Return how far two shares may lie apart by chance alone."""
     return _STANDARD_ERRORS * math.sqrt(one * (1 - one) / of_one + other * (1 - other) / of_other)

@@ -1,4 +1,4 @@
-"""When a ratio passes, fails, or needs more requests."""
+"""Decide whether a ratio passes, fails, or needs more requests."""
 
 import math
 from dataclasses import dataclass
@@ -9,13 +9,12 @@ from ...evidence.document import Finding, Verdict
 from ...evidence.latency import Canary, Metric, Ratio
 from ..statistics import Z
 
-# name: the column, and the quantile
-METRICS = {
-    "ttft_p50": ("ttft_ms", 0.5),
-    "ttft_p95": ("ttft_ms", 0.95),
-    "itl_p50": ("itl_ms", 0.5),
-    "itl_p90": ("itl_ms", 0.9),
+# For each column, these are its metrics' names and quantiles.
+QUANTILES = {
+    "ttft_ms": {"ttft_p50": 0.5, "ttft_p95": 0.95},
+    "itl_ms": {"itl_p50": 0.5, "itl_p90": 0.9},
 }
+METRICS = QUANTILES["ttft_ms"] | QUANTILES["itl_ms"]
 # With fewer, one burst is the whole sample, and no interval can allow for it.
 FEWEST_REQUESTS = 30
 # An adjusted ratio above this is more than binning and noise leave behind.
@@ -28,10 +27,10 @@ Judged = tuple[Metric, Finding | None]
 
 
 @dataclass(frozen=True)
-class Errors:
+class ErrorCounts:
     failed: float
     requests: float
-    # What the requests are worth as independent trials.
+    # This is the number of independent trials that the requests are worth.
     effective: float
 
     @property
@@ -78,7 +77,7 @@ def too_few(metric: Metric, have: int, need: int) -> Judged:
     return unsettled(metric, f"{metric.name} has {have:,} requests in an arm", need - have)
 
 
-def judge_errors(control: Errors, canary: Errors, limits: Canary) -> Judged:
+def judge_errors(control: ErrorCounts, canary: ErrorCounts, limits: Canary) -> Judged:
     metric = Metric(name="error_rate", control=control.rate, canary=canary.rate, verdict="pass")
     if control.failed and canary.failed:
         spread = math.sqrt(sum((1 - a.rate) / (a.rate * a.effective) for a in (control, canary)))
@@ -107,14 +106,14 @@ def judge_errors(control: Errors, canary: Errors, limits: Canary) -> Judged:
 
 
 def doubt_errors(metric: Metric, reasons: list[str]) -> list[Finding]:
-    """An error rate that misses some failures can still fail, but it cannot pass."""
+    """Keep an error rate that misses some failures from passing. It can still fail."""
     if not reasons or metric.verdict == "fail":
         return [finding("errors-unknown", reason, effect="warns") for reason in reasons]
     metric.verdict = "inconclusive"
     return [finding("errors-unknown", reason) for reason in reasons]
 
 
-def _z(control: Errors, canary: Errors) -> float:
+def _z(control: ErrorCounts, canary: ErrorCounts) -> float:
     pooled = (control.failed + canary.failed) / (control.requests + canary.requests)
     spread = math.sqrt(pooled * (1 - pooled) * (1 / control.requests + 1 / canary.requests))
     return (canary.rate - control.rate) / spread if spread else 0
@@ -131,8 +130,8 @@ def _describe(metric: Metric) -> str:
 
 
 def _more_needed(ratio: Ratio, max_ratio: float, requests: int) -> float:
-    """An interval narrows with the root of the sample, if the ratio stays where it is."""
-    low, middle, high = (math.log(each or 1) for each in (ratio.low, ratio.ratio, ratio.high))
+    """Estimate the requests needed, since an interval narrows with the root of their number."""
+    low, middle, high = (math.log(x or 1) for x in (ratio.low, ratio.ratio, ratio.high))
     if middle > math.log(max_ratio):
         width, room = middle - low, middle
     else:

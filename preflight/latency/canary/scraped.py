@@ -1,4 +1,4 @@
-"""One arm of a canary, as a Prometheus server has scraped it."""
+"""Read one arm of a canary from the series that a Prometheus server has scraped."""
 
 import json
 import math
@@ -14,7 +14,7 @@ from ...wire.engines.base import SeriesNames
 from ...wire.prometheus import Prometheus, Series, matchers
 from ..statistics import Floats, effective_size
 from .confounds import Conditions
-from .rule import Errors
+from .rule import ErrorCounts
 
 _GENERATES = re.compile("completions|responses|messages|generate|invocations")
 # A canary with a smaller window, or another model name, refuses its requests with a 4xx.
@@ -38,7 +38,7 @@ class Histogram:
 class ScrapedArm:
     # By what they measure: ttft, tpot and itl; and ttft again for streamed and unstreamed alone.
     histograms: dict[str, Histogram]
-    errors: Errors | None
+    errors: ErrorCounts | None
     # Why some of its failed requests are in no count.
     blind_spot: str | None
     # The share of its targets' scrapes that failed.
@@ -62,7 +62,7 @@ async def read_arm(server: Prometheus, selector: str, skip_warmup: float) -> Scr
     histograms = {"ttft": window.histogram(ttft, ttft_sums)}
     for kind, flag in (("streamed", "true"), ("unstreamed", "false")):
         parts = (
-            [s for s in each if s[0].get("is_streaming") == flag] for each in (ttft, ttft_sums)
+            [s for s in rows if s[0].get("is_streaming") == flag] for rows in (ttft, ttft_sums)
         )
         histograms[kind] = window.histogram(*parts)
     for kind, name in (("tpot", names.tpot), ("itl", names.itl)):
@@ -120,7 +120,7 @@ class _Window:
     def blind_spot(
         self, ttft: list[Series], ended: list[Series], replies: list[Series]
     ) -> str | None:
-        """Every replica that served requests must have both counters."""
+        """Say which counter is missing from a replica that served requests, if any is."""
         serving = {series[0].get("instance") for series in ttft if self._growth([series]).any()}
         for what, found in (("ended requests", ended), ("HTTP replies", replies)):
             scraped = (
@@ -152,7 +152,7 @@ class _Window:
 
     async def errors(
         self, names: SeriesNames, ended: list[Series], replies: list[Series]
-    ) -> Errors | None:
+    ) -> ErrorCounts | None:
         refused = self._failures([row for row in replies if _REFUSED.fullmatch(_status(row[0]))])
         aborted = np.zeros_like(refused)
         if names.failed:
@@ -163,7 +163,7 @@ class _Window:
         if not total.sum():
             return None
         failed = aborted + refused
-        return Errors(float(failed.sum()), float(total.sum()), effective_size(failed, total))
+        return ErrorCounts(float(failed.sum()), float(total.sum()), effective_size(failed, total))
 
     async def conditions(self, names: SeriesNames, requests: float) -> Conditions:
         server, labels, seconds = self._server, self._labels, self._seconds
@@ -212,7 +212,7 @@ def _status(labels: dict[str, str]) -> str:
 
 
 def _increases(values: list[float]) -> Floats:
-    """A counter's growth in each step. One that fell was restarted, and counts from zero."""
+    """Return a counter's growth in each step. One that fell was restarted from zero."""
     grown, last = np.zeros(len(values) - 1), values[0]
     for step, value in enumerate(values[1:]):
         if math.isfinite(value):

@@ -1,4 +1,4 @@
-"""Columns of numbers, from cells as programs and spreadsheets spell them."""
+"""Read columns of numbers, from cells as programs and spreadsheets write them."""
 
 import math
 import re
@@ -28,7 +28,7 @@ _CASE_FOLDED = {
 
 
 class CellError(ValueError):
-    """A cell that would have to be guessed, and which of its column it is."""
+    """A cell can't be read without guessing. `index` is its place in the column."""
 
     def __init__(self, index: int, message: str) -> None:
         super().__init__(message)
@@ -37,7 +37,7 @@ class CellError(ValueError):
 
 @lru_cache(maxsize=256)
 def column_name(heading: str) -> str:
-    """`TTFT (ms)` and `ttftMs` are `ttft_ms`."""
+    """Normalise a heading, so that `TTFT (ms)` and `ttftMs` both become `ttft_ms`."""
     parted = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", heading)
     name = re.sub(r"[^a-z0-9]+", "_", parted.lower()).strip("_")
     return _CASE_FOLDED.get(name, name)
@@ -66,7 +66,7 @@ def numbers(cells: Sequence[Any], column: str, *, decimal_comma: bool = False) -
 
 
 def counts(cells: Sequence[Any], column: str) -> Floats:
-    """A count has no fraction, so 12.345 and 12,345 are both thousands."""
+    """Read counts. They have no fraction, so 12.345 and 12,345 are both thousands."""
     values = plain_numbers(cells)
     if values is None or (
         isinstance(cells[0], str) and _THREE_DECIMALS.search(" ".join([*cells, ""]))
@@ -76,7 +76,7 @@ def counts(cells: Sequence[Any], column: str) -> Floats:
 
 
 def plain_numbers(cells: Sequence[Any]) -> Floats | None:
-    """The quick way, for a column that a program wrote; None where a cell needs a closer look."""
+    """Quickly read a column that a program wrote, or return None if a cell needs more care."""
     kinds = set(map(type, cells))
     try:
         if kinds == {str} and all(cells):
@@ -105,7 +105,7 @@ def number(cell: Any, column: str, *, decimal_comma: bool = False) -> float:
 
 
 def gaps(cell: object, *, decimal_comma: bool) -> tuple[float, float, int]:
-    """The largest, their sum, and how many there are."""
+    """Return the largest gap, the sum of the gaps, and their number."""
     if isinstance(cell, str) and cell.strip().lower() not in _EMPTY:
         try:
             cell = orjson.loads(cell)

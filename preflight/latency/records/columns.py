@@ -20,7 +20,7 @@ _EARLIEST_EPOCH_S = 1e9
 
 @dataclass(frozen=True)
 class Records:
-    """In the order of their start. NaN means unknown."""
+    """The requests are in the order of their start, and NaN means unknown."""
 
     start: Floats
     failed: Floats
@@ -44,11 +44,11 @@ class Records:
     def of(cls, records: Iterable[Record]) -> Self:
         rows = (
             (
-                *(each.start, each.status != "ok", each.ttft_ms, each.itl_ms),
-                max(each.gaps_ms, default=None),
-                *(each.prompt_tokens, each.cached_tokens, each.output_tokens, None),
+                *(record.start, record.status != "ok", record.ttft_ms, record.itl_ms),
+                max(record.gaps_ms, default=None),
+                *(record.prompt_tokens, record.cached_tokens, record.output_tokens, None),
             )
-            for each in records
+            for record in records
         )
         table = np.fromiter(rows, dtype=np.dtype((float, len(COLUMNS))))
         return cls(*table[np.argsort(table[:, 0], kind="stable")].T)
@@ -65,7 +65,7 @@ class Records:
         return replace(self, **{name: getattr(self, name)[chosen] for name in COLUMNS})
 
     def after(self, seconds: float) -> Self:
-        """Without the requests of the first `seconds`."""
+        """Drop the requests of the first `seconds`."""
         if not seconds or not len(self):
             return self
         return self.where(slice(int(self.start.searchsorted(self.start[0] + seconds)), None))
@@ -95,13 +95,13 @@ class Records:
 
     @property
     def measured_at(self) -> float | None:
-        """When the newest tenth began, so that one new row does not make an old file new."""
+        """Return when the newest tenth began, so that one new row can't make an old file new."""
         newest = float(self.start[len(self) * 9 // 10]) if len(self) and not self.doubt else 0
         return newest if _EARLIEST_EPOCH_S < newest < 100 * _EARLIEST_EPOCH_S else self.dated
 
     @property
     def has_output(self) -> bool:
-        """False for those of embeddings and rerank, whose whole time is their TTFT."""
+        """Return False for embeddings and rerank, whose whole time is their TTFT."""
         counts = self.known("output_tokens")
         return not len(counts) or bool(counts.any() or self.has("itl_ms").any())
 
@@ -114,7 +114,7 @@ class Records:
         return np.maximum(self.prompt_tokens - self.cached_tokens, 0)
 
     def has(self, column: str) -> NDArray[np.bool_]:
-        """Which requests succeeded and have this figure."""
+        """Select the requests that succeeded and have this figure."""
         return np.asarray((self.failed == 0) & ~np.isnan(getattr(self, column)))
 
     def known(self, column: str) -> Floats:

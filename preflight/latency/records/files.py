@@ -1,4 +1,4 @@
-"""Record files: JSON Lines, CSV, and the results of other tools."""
+"""Read and write record files: JSON Lines, CSV, and the results of other tools."""
 
 import csv
 import io
@@ -21,7 +21,7 @@ from ...wire.untrusted import Json, as_dict
 from . import tools
 from .cells import CellError, column_name
 from .columns import Records
-from .table import READ, Table
+from .table import READ, RecordsBuilder
 
 T = TypeVar("T")
 _REQUIRED = ("start", "status", "ttft_ms")
@@ -72,13 +72,13 @@ def _open(path: Path) -> TextIO:
 
 
 def _read(file: TextIO) -> Records:
-    opening = list(islice(file, _TITLE_ROWS))
-    lines = chain(opening, file)
-    first = next((line.strip() for line in opening if not _BLANK.match(line)), "")
+    head = list(islice(file, _TITLE_ROWS))
+    lines = chain(head, file)
+    first = next((line.strip() for line in head if not _BLANK.match(line)), "")
     if first.startswith("PK\x03\x04"):
         raise ValueError("it is a workbook; export it as CSV")
     if not first.startswith(("{", "[")):
-        return _read_csv(opening, lines) if first else Table().records()
+        return _read_csv(head, lines) if first else RecordsBuilder().records()
     if isinstance(row := _json(first), dict) and not isinstance(row.get("data"), list):
         if not tools.runs_in(row):
             return _read_objects("line", _json_lines(lines))
@@ -122,7 +122,7 @@ def _read_run(runs: list[Json]) -> Records:
 def _read_objects(
     unit: str, rows: Iterable[tuple[int, Json]], required: Sequence[str] = _REQUIRED
 ) -> Records:
-    table, logs_failures = Table(), False
+    table, logs_failures = RecordsBuilder(), False
     for batch in _batches(_in_our_fields(unit, iter(rows))):
         numbers, objects = zip(*batch, strict=True)
         logs_failures |= any(row.get(tools.HAS_STATUS, True) for row in objects)
@@ -160,9 +160,9 @@ def _require(
 ) -> None:
     """Refuse a row that lacks the key, which is probably misspelt. A null is allowed."""
     cells = columns.get(name) or [None] * len(batch)
-    for index in (
-        (index for index, cell in enumerate(cells) if cell is None) if None in cells else ()
-    ):
+    if None not in cells:
+        return
+    for index in (index for index, cell in enumerate(cells) if cell is None):
         number, row = batch[index]
         is_excused = name == "ttft_ms" and str(columns["status"][index]).strip().lower() != "ok"
         if not is_excused and name not in map(column_name, row):
@@ -170,7 +170,7 @@ def _require(
 
 
 def _add(
-    table: Table, unit: str, numbers: Sequence[int], columns: Mapping[str, Sequence[Any]]
+    table: RecordsBuilder, unit: str, numbers: Sequence[int], columns: Mapping[str, Sequence[Any]]
 ) -> None:
     try:
         table.add(columns)
@@ -183,9 +183,9 @@ def _batches(rows: Iterator[T]) -> Iterator[list[T]]:
         yield batch
 
 
-def _read_csv(opening: list[str], lines: Iterator[str]) -> Records:
+def _read_csv(head: list[str], lines: Iterator[str]) -> Records:
     csv.field_size_limit(_LONGEST_CELL)
-    skipped, delimiter = _find_header(opening)
+    skipped, delimiter = _find_header(head)
     reader = csv.reader(islice(lines, skipped, None), delimiter=delimiter, skipinitialspace=True)
     header = [column_name(heading) for heading in next(reader)]
     if twice := next((name for name in header if name and header.count(name) > 1), None):
@@ -194,7 +194,7 @@ def _read_csv(opening: list[str], lines: Iterator[str]) -> Records:
     if "ttft_ms" not in header:
         rows = (pair for batch in batches for pair in zip(*batch, strict=True))
         return _read_objects("line", ((n, dict(zip(header, row, strict=True))) for n, row in rows))
-    table = Table(is_csv=True, decimal_comma=delimiter == ";")
+    table = RecordsBuilder(is_csv=True, decimal_comma=delimiter == ";")
     for numbers, cells in batches:
         _add(table, "line", numbers, dict(zip(header, zip(*cells, strict=True), strict=True)))
     return table.records()
@@ -240,11 +240,11 @@ def _is_heading(cell: str, name: str) -> bool:
     return not cell[:1].isdigit() and column_name(cell) == name
 
 
-def _find_header(opening: list[str]) -> tuple[int, str]:
+def _find_header(head: list[str]) -> tuple[int, str]:
     """Return the number of lines above the header, and the delimiter."""
     candidates = [
         (set(map(column_name, line.split(delimiter))), number, delimiter)
-        for number, line in enumerate(opening)
+        for number, line in enumerate(head)
         for delimiter in _DELIMITERS
     ]
     for names, number, delimiter in candidates:

@@ -1,4 +1,4 @@
-"""The column `start`: epoch numbers, a spreadsheet's days, or dates in either order."""
+"""Read the column `start`: epoch numbers, a spreadsheet's days, or dates in either order."""
 
 import math
 import re
@@ -22,8 +22,8 @@ _EPOCH_DAY = 25569
 _LATEST_EPOCH_S = 1e11
 
 
-class Starts:
-    """Which of 03/04 is the day can only be told from the whole file, so both readings are kept."""
+class StartColumn:
+    """Keeps both readings of a date such as 03/04, since only the whole file shows the order."""
 
     def __init__(self) -> None:
         self._month_first: list[Floats] = []
@@ -45,7 +45,7 @@ class Starts:
         self._day_first.append(readings[1])
 
     def finish(self, *, from_a_spreadsheet: bool) -> tuple[Floats, str | None]:
-        """Epoch seconds, and any doubt about them. All are NaN if it reaches their order."""
+        """Return epoch seconds and any doubt about them. They are NaN if their order is unsure."""
         starts = np.concatenate(self._month_first)
         if self._example:
             return self._settle(starts, np.concatenate(self._day_first))
@@ -57,11 +57,11 @@ class Starts:
         return starts, None
 
     def _settle(self, month_first: Floats, day_first: Floats) -> tuple[Floats, str | None]:
-        possible = [each for each in (month_first, day_first) if not np.isnan(each).any()]
+        possible = [times for times in (month_first, day_first) if not np.isnan(times).any()]
         if not possible:
             return np.where(np.isnan(day_first), month_first, day_first), None
-        unbroken = [each for each in possible if np.diff(np.sort(each)).max(initial=0) < _DAY_S / 2]
-        past = [each for each in possible if each.max() < time.time() + _DAY_S]
+        unbroken = [t for t in possible if np.diff(np.sort(t)).max(initial=0) < _DAY_S / 2]
+        past = [times for times in possible if times.max() < time.time() + _DAY_S]
         for fitting in (possible, unbroken, past):
             if len(fitting) == 1:
                 return fitting[0], None
@@ -71,12 +71,12 @@ class Starts:
 
 
 def moment(cell: object) -> float:
-    """One time, for a difference within a row."""
-    return next(each for each in _readings(cell) if not math.isnan(each))
+    """Read one time, to take a difference within a row."""
+    return next(seconds for seconds in _readings(cell) if not math.isnan(seconds))
 
 
 def _readings(cell: object) -> tuple[float, float]:
-    """With the month first, and with the day first; NaN for one that is no date."""
+    """Return the time with the month first and with the day first, or NaN for an invalid one."""
     if isinstance(cell, str) and ":" in cell:
         try:
             return _dates(cell.strip())

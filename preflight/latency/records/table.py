@@ -1,4 +1,4 @@
-"""Records from a file's cells, a batch of rows at a time, so that only numbers are kept."""
+"""Build records from a file's cells a batch at a time, so that only numbers stay in memory."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ import numpy as np
 from ..statistics import Floats
 from . import cells
 from .columns import COLUMNS, Records
-from .starts import Starts
+from .starts import StartColumn
 
 _FIGURES = ("ttft_ms", "itl_ms", "queue_depth")
 _COUNTS = ("prompt_tokens", "cached_tokens", "output_tokens")
@@ -20,22 +20,22 @@ _DECIMAL_COMMA = re.compile(r"\d,(?:\d{1,2}|\d{4,})\s*\0")
 _THOUSANDS_OR_DECIMALS = re.compile(r"\s*[1-9]\d{0,2},\d{3}\s*")
 
 
-class Table:
+class RecordsBuilder:
     def __init__(self, *, is_csv: bool = False, decimal_comma: bool = False) -> None:
         self._is_csv = is_csv
         self._decimal_comma = decimal_comma
         self._rows = 0
-        self._starts: Starts | None = None
+        self._starts: StartColumn | None = None
         self._columns: dict[str, list[Floats]] = defaultdict(list)
         # Cells such as 1,234 that were read as thousands, before any cell showed a decimal comma.
         self._doubtful: dict[str, list[int]] = defaultdict(list)
 
     def add(self, batch: Mapping[str, Sequence[Any]]) -> None:
-        """Raises CellError. `batch` goes by column, and may lack any but `status`."""
+        """Add a batch of columns, of which only `status` is required. It may raise CellError."""
         read = {"failed": cells.failures(batch["status"])}
         count = len(read["failed"])
         if "start" in batch:
-            self._starts = self._starts or Starts()
+            self._starts = self._starts or StartColumn()
             self._starts.add(batch["start"])
         if self._is_csv and not self._decimal_comma:
             self._look_at_commas(batch)
@@ -49,9 +49,9 @@ class Table:
             read["stall_ms"], total, steps = np.array(
                 cells.each_cell(summed, batch["gaps_ms"])
             ).T.copy()
-            output, told = read.get("output_tokens", unknown), read.get("itl_ms", unknown)
+            output, itl = read.get("output_tokens", unknown), read.get("itl_ms", unknown)
             read["itl_ms"] = np.where(
-                np.isnan(told), total / np.where(output > 1, output - 1, steps), told
+                np.isnan(itl), total / np.where(output > 1, output - 1, steps), itl
             )
         if {"cached_tokens", "prompt_tokens"} <= read.keys():
             read["cached_tokens"][read["cached_tokens"] > read["prompt_tokens"]] = np.nan
@@ -84,7 +84,9 @@ class Table:
         }
         with_commas = [name for name, text in joined.items() if "," in text]
         self._decimal_comma = any(_DECIMAL_COMMA.search(joined[name]) for name in with_commas)
-        for name in () if self._decimal_comma else with_commas:
+        if self._decimal_comma:
+            return
+        for name in with_commas:
             rows = enumerate(batch[name], start=self._rows)
             self._doubtful[name] += (
                 row for row, cell in rows if _THOUSANDS_OR_DECIMALS.fullmatch(cell)

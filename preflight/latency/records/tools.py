@@ -1,4 +1,4 @@
-"""Other tools' results, as rows with our own fields."""
+"""Convert other tools' results into rows with our own fields."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -17,12 +17,12 @@ _MS = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1000, "sec": 1000}
 # A request that had run this many times as long as the slowest finished one had hung.
 _HUNG = 2
 
-# Gives None for a row that was no measured request.
+# A reader returns None for a row that is not a measured request.
 RowReader = Callable[[Json], Json | None]
 
 
 @dataclass(frozen=True)
-class Run:
+class BenchmarkRun:
     rows: list[Json]
     seconds: float | None = None
     dated: float | None = None
@@ -30,22 +30,22 @@ class Run:
 
 
 def row_reader(first: Json) -> RowReader | None:
-    """For a log of one request a row that is not in our own fields."""
+    """Return a reader for another tool's log of one request a row, or None for our own."""
     if {"metadata", "metrics"} <= first.keys():
         return _aiperf
     return _SpendLog() if set(SPEND_COLUMNS[:2]) <= set(map(column_name, first)) else None
 
 
 def runs_in(result: Json) -> list[Json]:
-    """For a file that holds whole runs; empty for any other."""
+    """Return the whole runs that a result holds, or an empty list for any other file."""
     if "benchmarks" in result:
         return as_dicts(result["benchmarks"])
     return [result] if result.keys() & {"ttfts", "completed"} else []
 
 
-def read_run(run: Json) -> Run:
+def read_run(run: Json) -> BenchmarkRun:
     if "requests" in run and "ttfts" not in run:
-        return Run(list(_guidellm(as_dict(run["requests"]))))
+        return BenchmarkRun(list(_guidellm(as_dict(run["requests"]))))
     if "ttfts" not in run:
         flags = "--save-detailed to vllm bench serve, or --output-details to SGLang's"
         raise ValueError(f"it has no single requests; pass {flags}")
@@ -62,11 +62,11 @@ def read_run(run: Json) -> Run:
     # SGLang writes the rate as a bare Infinity, which is read as null.
     if run.get("request_rate", 0) in ("inf", None):
         concurrency = min(as_count(run.get("max_concurrency")) or len(rows), len(rows))
-    return Run(rows, seconds if seconds > 0 else None, dated, concurrency)
+    return BenchmarkRun(rows, seconds if seconds > 0 else None, dated, concurrency)
 
 
 def _bench_serve(run: Json) -> Iterator[Json]:
-    """vLLM's and SGLang's. SGLang and older vLLM keep no starts, only the order of sending."""
+    """Read a vLLM or SGLang result. SGLang and older vLLM keep only the order of sending."""
     ttfts = run["ttfts"]
     columns = [run[key] for key in ("itls", "errors", "input_lens", "output_lens")]
     columns += [run.get(key) or [None] * len(ttfts) for key in ("start_times", "cached_tokens")]
@@ -82,33 +82,35 @@ def _bench_serve(run: Json) -> Iterator[Json]:
 
 
 def _guidellm(requests: Json) -> Iterator[Json]:
-    """Its `incomplete` requests were cut off by the end of the run. Only hung ones count."""
+    """Read GuideLLM's requests. An `incomplete` one counts only if it had hung."""
     successful = as_dicts(requests.get("successful"))
     slowest = max(map(_seconds_run, successful), default=0)
     hung = [
         r for r in as_dicts(requests.get("incomplete")) if _seconds_run(r) > _HUNG * slowest > 0
     ]
     for status, group in (("ok", successful), ("error", as_dicts(requests.get("errored")) + hung)):
-        for each in group:
-            timings = as_dict(as_dict(each.get("info")).get("timings"))
-            start = each.get("request_start_time") or each.get("start_time")
+        for request in group:
             yield {
-                "start": start or timings.get("resolve_start"),
+                "start": _time_of(request, "start"),
                 "status": status,
-                "ttft_ms": each.get("time_to_first_token_ms"),
-                "itl_ms": each.get("inter_token_latency_ms"),
-                **{
-                    key: each.get(key)
-                    for key in ("prompt_tokens", "cached_tokens", "output_tokens")
-                },
+                "ttft_ms": request.get("time_to_first_token_ms"),
+                "itl_ms": request.get("inter_token_latency_ms"),
+                "prompt_tokens": request.get("prompt_tokens"),
+                "cached_tokens": request.get("cached_tokens"),
+                "output_tokens": request.get("output_tokens"),
             }
 
 
-def _seconds_run(request: Json) -> float:
+def _time_of(request: Json, edge: str) -> object:
+    """Return a request's "start" or "end", which GuideLLM's releases keep in different places."""
     timings = as_dict(as_dict(request.get("info")).get("timings"))
-    start = request.get("request_start_time") or request.get("start_time")
-    end = request.get("request_end_time") or request.get("end_time") or timings.get("resolve_end")
-    seconds = number(end, "end time") - number(start or timings.get("resolve_start"), "start time")
+    own = request.get(f"request_{edge}_time") or request.get(f"{edge}_time")
+    return own or timings.get(f"resolve_{edge}")
+
+
+def _seconds_run(request: Json) -> float:
+    start, end = _time_of(request, "start"), _time_of(request, "end")
+    seconds = number(end, "end time") - number(start, "start time")
     return seconds if seconds > 0 else 0
 
 
@@ -139,7 +141,7 @@ def _aiperf(row: Json) -> Json | None:
 
 
 class _SpendLog:
-    """LiteLLM's, which holds every route, and replies that its cache gave."""
+    """Reads LiteLLM's spend log, which holds every route, and also replies from its cache."""
 
     def __init__(self) -> None:
         self._route: object = None

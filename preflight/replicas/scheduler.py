@@ -1,4 +1,4 @@
-"""When each replica's gate may start."""
+"""Decide when each replica's gate may start."""
 
 import resource
 from collections import defaultdict
@@ -9,6 +9,7 @@ import anyio
 
 from ..config.tier import Tier
 from ..config.urls import address_of, host_of
+from ..send.tasks import in_background
 
 # More gates than this at their busiest would wait for our CPU, and that would read as latency.
 _STARTING_AT_ONCE = 16
@@ -18,7 +19,7 @@ _SOCKETS_BESIDE_TOOLS = 24
 _FILES_OF_OUR_OWN = 128
 
 
-class Turns:
+class GpuScheduler:
     """Replicas on one GPU take turns. The others run side by side, as far as sockets allow."""
 
     def __init__(self, tier: Tier, replicas: int) -> None:
@@ -31,17 +32,15 @@ class Turns:
         self._running = anyio.Semaphore(max(1, (files - _FILES_OF_OUR_OWN) // sockets))
 
     @asynccontextmanager
-    async def of(self, url: str) -> AsyncIterator[None]:
+    async def slot(self, url: str) -> AsyncIterator[None]:
         async with AsyncExitStack() as held:
-            # In one order, so that no two wait for each other.
+            # Locks are always taken in the same order, to avoid a deadlock.
             for gpu in sorted(set(self._gpus_of(url))):
                 await held.enter_async_context(self._gpus[gpu])
             await held.enter_async_context(self._running)
             await self._starting.acquire()
-            async with anyio.create_task_group() as timer:
-                timer.start_soon(self._make_way)
+            async with in_background(self._make_way):
                 yield
-                timer.cancel_scope.cancel()
 
     async def _make_way(self) -> None:
         try:
@@ -50,13 +49,13 @@ class Turns:
             self._starting.release()
 
     def _gpus_of(self, url: str) -> tuple[str, ...]:
-        """The tier's own `gpu` stands for every replica on its host that has none declared."""
+        """Return a replica's declared GPUs, or else the tier's own if it is on that host."""
         on_its_host = host_of(url) == host_of(self._tier.base_url)
         return self._declared.get(address_of(url), self._tier.gpu if on_its_host else ())
 
 
 def _allow_open_files(wanted: int) -> int:
-    """How many of them may be open. The usual limit of 1,024 would pass for a replica's fault."""
+    """Raise the limit on open files and return it. Hitting it would look like a fault."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY or soft >= wanted:
         return wanted
