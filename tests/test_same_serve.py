@@ -16,7 +16,7 @@ USUAL = Identity(engine="vllm", version="1", template_tokens=20)
 
 def result_of(kind, **changes):
     serve = USUAL.model_copy(update=changes)
-    return kind.model_construct(tier="fast", base_url="http://a/v1", serve=serve)
+    return kind.model_construct(tier="fast", base_url="http://a/v1", model="m", serve=serve)
 
 
 @pytest.mark.parametrize(

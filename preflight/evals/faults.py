@@ -15,7 +15,7 @@ from .pooled import SAME_DIRECTION
 from .scores import Rows
 from .signs import FEWEST_PROMPTS
 
-# The fewest samples, and the share of their group, in which a fault must show to fail.
+# To fail, a fault must show in this many samples, and in this share of their group.
 _OF_A_SERVE, _OF_A_MODEL = (3, 0.1), (5, 0.5)
 _FEWEST_FOR_MOST = 10
 _TIMES_THE_CONTROL = 3

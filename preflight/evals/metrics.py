@@ -15,7 +15,7 @@ from ..evidence.evals import Side, SuiteResult
 from ..wire.untrusted import Json, excerpt
 from .scores import Row, Scores
 
-# A sample's id, its row without a score, and its values by metric.
+# This holds a sample's id, its row without a score, and its values by metric.
 Scored = tuple[str, Row, Json]
 
 # The last word of a name decides, so that `error_detection_acc` is an accuracy.

@@ -12,7 +12,7 @@ from ..evidence.document import Verdict
 # A comparison's suites share the chance of a false alarm. A pass needs all, so it needs no sharing.
 _FALSE_ALARM = 0.0025
 _FALSE_PASS = 0.025
-# Where more samples are there for the asking, a pass can afford to be surer.
+# When more samples can be generated at will, a pass is held to a stricter limit.
 _FALSE_PASS_SEQUENTIAL = 0.005
 # Shares of the wealth to bet on each sample. The bold ones win where answers seldom differ.
 _STAKES = (0.03, 0.1, 0.25, 0.45, 0.65, 0.8, 0.9, 0.97)

@@ -20,9 +20,9 @@ class Row(Struct, frozen=True, gc=False):
     """One sample, in excerpts. It is untracked, so 100,000 cause no garbage collections."""
 
     question: str
-    # None until it is answered.
+    # This is None until the sample is answered.
     score: float | None = None
-    # The share of its answers that were errors.
+    # This is the share of its answers that were errors.
     errors: float = 0
     asked: str = ""
     expected: str = ""
@@ -30,10 +30,10 @@ class Row(Struct, frozen=True, gc=False):
     # Where nothing is expected, these stand for the score: one for each pass.
     outcomes: tuple[Outcome, ...] = ()
     refused: bool = False
-    # What the rules found in any of its answers, by code. None where they were not applied.
+    # The rules found these in its answers, by code. It is None if they were not applied.
     faults: dict[str, str] | None = None
     streamed: bool = False
-    # How a finding names its kind: text, calls or a response format.
+    # A finding names the sample's kind with this: text, calls or a response format.
     form: str = ""
     error_codes: tuple[str, ...] = ()
 
@@ -46,12 +46,12 @@ class Scores:
     side: Side
     suites: dict[str, SuiteResult]
     seed: int | None = None
-    # Why samples may be missing from it.
+    # This says why samples may be missing from it.
     cut_short: str | None = None
     # Both go by suite, and then by id.
     rows: dict[str, dict[str, Row]] = field(default_factory=lambda: defaultdict(dict))
     measured: dict[str, dict[str, EvalSample]] = field(default_factory=lambda: defaultdict(dict))
-    # By metric, the values in a harness's log that are not scores between 0 and 1.
+    # These are, by metric, the values in a harness's log that are not scores between 0 and 1.
     left_out: dict[str, list[float]] = field(default_factory=dict)
 
     @classmethod

@@ -20,7 +20,7 @@ class Pair(NamedTuple):
     stratum: str
     control: Sequence[Answer]
     candidate: Sequence[Answer]
-    # Set for a row of the user's log.
+    # This is set for a row of the user's log.
     row: str | None = None
 
     @property

@@ -14,7 +14,7 @@ from .records import Records
 @dataclass(frozen=True)
 class Shape:
     prompt_tokens: int
-    # The part of the prompt that starts like every other, and so may come from the cache.
+    # This much of the prompt is a prefix that all prompts share, and may come from the cache.
     shared_tokens: int
     output_tokens: int
     due_s: float = 0
@@ -23,7 +23,7 @@ class Shape:
 @dataclass(frozen=True)
 class Workload:
     shapes: list[Shape]
-    # None in an open loop, where each request goes at its own time whatever the serve does.
+    # This is None in an open loop, where each request goes at its own time.
     concurrency: int | None
 
     def __str__(self) -> str:

@@ -12,7 +12,7 @@ from ..wire.untrusted import Json
 
 # This stands among a reply's codes if the reply lacks what was expected.
 MISS = "expectation"
-# A message for each code that was found, or for MISS.
+# This holds a message for each code that was found, or for MISS.
 Faults = dict[str, str]
 # For these codes the request itself is the expectation, and an example describes it so.
 EXPECTED = {

@@ -42,7 +42,7 @@ async def open_gate(plan: Plan, store: Store, *, wait: float = 0) -> "Gate | Rep
 def gate_of(plan: Plan, members: Members, store: Store) -> "Gate | ReplicaGate":
     if not members.is_one_serve:
         return ReplicaGate(plan, members, store)
-    # What was not checked can't be what makes a run pass.
+    # The note is marked as skipped, so that it can't make a run pass by itself.
     unchecked = _about_the_set(members.findings, "").model_copy(update={"status": "skipped"})
     return Gate(plan, store, notes=[unchecked] if members.findings else [])
 

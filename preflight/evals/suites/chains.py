@@ -6,7 +6,7 @@ import string
 from ..samples import asking
 from .base import Draw, Question, generated
 
-# The steps of a chain, and the largest number that one of them names.
+# Each level sets the number of steps, and the largest number that a step names.
 _LEVELS = [(1, 9), (1, 99), (3, 30), (6, 99), (12, 999), (24, 9999)]
 _TOKENS_A_STEP = 64
 

@@ -8,7 +8,7 @@ from ...wire.untrusted import Json
 from ..samples import asking, texts
 from .base import Draw, Question, generated
 
-# The lockers that are listed, and how many of them one question asks for.
+# Each level sets how many lockers are listed, and how many one question asks for.
 _LEVELS = [(2, 1), (6, 1), (20, 1), (60, 2), (200, 4), (800, 6)]
 # Answers on one list tend to go wrong together, so each list has only so many questions.
 _MOST_QUESTIONS = 100

@@ -12,14 +12,14 @@ from ...wire.untrusted import Json
 from ..samples import asking, function, texts
 from .base import Draw, Question, generated
 
-# The tools on offer, the arguments of each, and the calls that one question needs.
+# Each level sets how many tools there are, their arguments, and the calls that a question needs.
 _LEVELS = [(2, 1, 1), (5, 2, 1), (10, 4, 1), (20, 6, 1), (36, 6, 3)]
 _QUESTIONS_A_SET = 10
 
 
 class _Argument(NamedTuple):
     schema: Json
-    # What the user says, and the value that it means.
+    # This draws what the user says, and the value that it means.
     draw: Callable[[random.Random], tuple[str, object]]
 
 

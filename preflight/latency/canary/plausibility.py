@@ -18,7 +18,7 @@ _LARGEST_UNTIMED_SHARE = 0.5
 _NOTABLE_SHARE = 0.05
 _LARGEST_REPEATED_SHARE = 0.3
 SHORTER = 0.5
-# By a quantile of the control's lengths: the rise that counts in the share under half of it.
+# For a quantile of the control's lengths, the share under half of it may rise by this much.
 _NOTABLE_SHORT_SHARES = {0.5: 0.1, 0.1: 0.03}
 _STANDARD_ERRORS = 3
 

@@ -25,7 +25,7 @@ _STRAGGLERS = 2
 
 @dataclass(frozen=True)
 class Histogram:
-    # By a bucket's upper edge in seconds: how many observations each step had at or under it.
+    # For each upper edge in seconds, this counts each step's observations at or under it.
     buckets: dict[float, Floats]
     sums: Floats | None
 
@@ -36,14 +36,14 @@ class Histogram:
 
 @dataclass(frozen=True)
 class ScrapedArm:
-    # By what they measure: ttft, tpot and itl; and ttft again for streamed and unstreamed alone.
+    # The keys are ttft, tpot and itl, and streamed and unstreamed for those parts of ttft.
     histograms: dict[str, Histogram]
     errors: ErrorCounts | None
-    # Why some of its failed requests are in no count.
+    # This says why some of its failed requests are in no count.
     blind_spot: str | None
-    # The share of its targets' scrapes that failed.
+    # This is the share of its targets' scrapes that failed.
     down_share: float
-    # The share of its HTTP 200s for which the engine ended no request.
+    # This is the share of its HTTP 200s for which the engine ended no request.
     lost_share: float
     output_tokens: float | None
     conditions: Conditions

@@ -31,12 +31,12 @@ class Records:
     cached_tokens: Floats
     output_tokens: Floats
     queue_depth: Floats
-    # What a file with no starts says of the whole run: its length, and when it was.
+    # A file with no start times may give the whole run's length and date instead.
     seconds: float | None = None
     dated: float | None = None
-    # Set where the dates read as day/month and as month/day.
+    # This is set if the dates can be read both as day/month and as month/day.
     doubt: str | None = None
-    # How many requests a benchmark kept in flight, where it sent them at no set rate.
+    # A benchmark kept this many requests in flight, if it sent them at no set rate.
     concurrency: int | None = None
     logs_failures: bool = True
 
