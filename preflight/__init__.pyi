@@ -16,7 +16,6 @@ from .api.init import NewConfig as NewConfig
 from .api.init import run_init as run_init
 from .api.nightly import run_baseline as run_baseline
 from .api.nightly import run_nightly as run_nightly
-from .api.observer import Observer as Observer
 from .api.promote import run_ledger as run_ledger
 from .api.promote import run_promote as run_promote
 from .api.promote import run_rollback as run_rollback
@@ -42,6 +41,7 @@ from .evidence.latency import Canary as Canary
 from .evidence.nightly import Baseline as Baseline
 from .evidence.nightly import Night as Night
 from .evidence.nightly import Nightly as Nightly
+from .evidence.observer import Observer as Observer
 from .evidence.promotion import Ledger as Ledger
 from .evidence.promotion import Receipt as Receipt
 from .evidence.promotion import Verification as Verification

@@ -17,7 +17,7 @@ class NoTierError(UsageError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The nearest known name, or all of them, to end a message about an unknown one."""
+    """Return a hint for an unknown name: the nearest known name, or else all of them."""
     names = sorted(known)
     if nearest := get_close_matches(name, names, n=1):
         return f"did you mean {nearest[0]!r}?"
@@ -25,7 +25,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def innermost(error: BaseException) -> BaseException:
-    """The exception that a task group wrapped."""
+    """Return the exception that a task group wrapped."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error

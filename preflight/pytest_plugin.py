@@ -31,8 +31,8 @@ def pytest_configure(config: pytest.Config) -> None:
             raise pytest.UsageError(f"--preflight-{name} is given twice, and it takes one")
 
 
-class _NotYet:
-    """What other fixtures get. The serve is found when the test itself starts."""
+class _ServePlaceholder:
+    """Other fixtures get this, because the serve is found only when the test starts."""
 
     def __getattr__(self, name: str) -> object:
         raise AttributeError(f"`serve.{name}` can be used only in the body of an async test")
@@ -40,7 +40,7 @@ class _NotYet:
 
 @pytest.fixture
 def serve(request: pytest.FixtureRequest) -> Iterator[object]:
-    """The serve that --preflight-tier or --preflight-url names, as a check gets it."""
+    """Provide the serve that --preflight-tier or --preflight-url names, as a check gets it."""
     given = {name: request.config.getoption(f"--preflight-{name}") for name in _OPTIONS}
     options = {name: values[0] for name, values in given.items() if values}
     if not options.keys() & {"tier", "url"}:
@@ -51,7 +51,7 @@ def serve(request: pytest.FixtureRequest) -> Iterator[object]:
     from .pytest_gate import gated
 
     item.obj, item.stash[_TAKES_SERVE] = gated(item, test, options), True
-    yield _NotYet()
+    yield _ServePlaceholder()
     item.obj = test
 
 
@@ -69,7 +69,7 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
-    """An `xfail` mark expects a fault of the serve, and a run that checked nothing shows none."""
+    """Fail an `xfail` test whose run checked nothing, since that shows no fault of the serve."""
     report = (yield).get_result()
     if item.stash.get(NOT_CHECKED, False) and report.skipped and hasattr(report, "wasxfail"):
         report.outcome = "failed"

@@ -8,9 +8,9 @@ from ..config.latency import Load
 from ..config.tier import Tier
 from ..errors import UsageError
 from ..evidence.latency import Bench
+from ..evidence.observer import SILENT, Observer
 from ..latency.bench import Benchmark
 from ..latency.records import Records, read_records, require_replaceable
-from .observer import SILENT, Observer
 from .settings import choose_tier, open_config
 
 
@@ -53,7 +53,7 @@ def take_load_settings(settings: dict[str, object]) -> dict[str, object]:
 def choose_load(
     tier: Tier, settings: Mapping[str, object], replay: Path | str | None
 ) -> tuple[Load, Records | None]:
-    """The tier's load under the settings; or the settings alone, with the records to replay."""
+    """Return the load, and any records to replay. A replay ignores the tier's own load."""
     if "rate" in settings and "concurrency" in settings:
         raise UsageError("give `concurrency` or `rate`, not both")
     if replay and ("prompt_tokens" in settings or "shared_prefix" in settings):

@@ -12,6 +12,7 @@ from ..config.tier import BARE_TIER, Tier
 from ..errors import UsageError, suggest
 from ..evidence.latency import Arm, Canary
 from ..evidence.lifecycle import lifecycle
+from ..evidence.observer import SILENT, Observer
 from ..evidence.store import Store
 from ..latency.canary.attribution import attribute
 from ..latency.canary.compare import compare, note_confounds
@@ -24,7 +25,6 @@ from ..prompts.plant import seed_of
 from ..wire.client import Client
 from ..wire.prometheus import Prometheus, matchers
 from .bench import choose_load, take_load_settings
-from .observer import SILENT, Observer
 from .settings import open_config, seconds, warn_unused
 
 _PROMETHEUS_WINDOW_S = 3600
@@ -55,7 +55,7 @@ async def run_canary(
     loaded, store = open_config(config, evidence_dir)
     of_load = take_load_settings(settings)
     arms, warmup = (control, canary), seconds("skip_warmup", skip_warmup)
-    job = _Comparison(arms, tier, settings, warmup, loaded, store, dry_run, observer)
+    job = _CanaryJob(arms, tier, settings, warmup, loaded, store, dry_run, observer)
     if not prometheus:
         warn_unused(observer, {"window": window}, ["window"], "it is for `prometheus`")
         if all(map(job.is_live, arms)):
@@ -74,7 +74,7 @@ async def run_canary(
 
 
 @dataclass(frozen=True)
-class _Comparison:
+class _CanaryJob:
     arms: tuple[str | Path | Tier, str | Path | Tier]
     tier: str | None
     settings: dict[str, object]

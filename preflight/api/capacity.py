@@ -10,8 +10,8 @@ from ..config.tier import BARE_TIER, Tier
 from ..errors import UsageError
 from ..evidence.capacity import Capacity, Pool
 from ..evidence.lifecycle import lifecycle
+from ..evidence.observer import SILENT, Observer
 from ..wire.engines.base import Memory
-from .observer import SILENT, Observer
 from .settings import choose_tier, count, counts, open_config, parsed, warn_unused
 
 

@@ -28,32 +28,32 @@ class CheckList:
 
 
 def list_checks(*, config: Path | str | None = None) -> CheckList:
-    """The built-in checks, and those of plugins."""
+    """Return the built-in checks, and those of plugins."""
     plugins = _load_plugins(config)
-    defaults = {name for each in PROTOCOLS.values() for name in each.default_checks}
+    defaults = {name for protocol in PROTOCOLS.values() for name in protocol.default_checks}
     return CheckList(
         [
             ListedCheck(
-                each.name,
-                each.summary,
-                each.name in defaults,
-                each.exclusive,
-                tuple(filter(each.applies_to, PROTOCOLS)),
+                check.name,
+                check.summary,
+                check.name in defaults,
+                check.exclusive,
+                tuple(filter(check.applies_to, PROTOCOLS)),
             )
-            for each in plugins.checks.values()
+            for check in plugins.checks.values()
         ],
         [finding("plugin-broken", why) for why in plugins.broken.values()],
     )
 
 
 def list_codes(*, config: Path | str | None = None) -> list[Code]:
-    """The built-in finding codes, and those of plugins."""
+    """Return the built-in finding codes, and those of plugins."""
     _load_plugins(config)
     return list(catalogue().values())
 
 
 def explain_code(code: str, *, config: Path | str | None = None) -> Code:
-    """What a finding code means, and how to fix it."""
+    """Return what a finding code means, and how to fix it."""
     name = code.lower().replace("_", "-")
     # A built-in code is explained even where the config is broken.
     if name not in built_in_codes():

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,13 +23,12 @@ from ..evals.suites import choose_suites
 from ..evidence.codes import depth_of
 from ..evidence.evals import Comparison, Eval, Side
 from ..evidence.lifecycle import lifecycle
+from ..evidence.observer import SILENT, Observer
 from ..evidence.store import Store
 from ..latency.job import measuring
 from ..prompts.plant import seed_of
-from ..send.apis import api_in_place_of_chat
-from ..send.connect import discover, require_known
-from ..wire.unreachable import UnreachableError
-from .observer import SILENT, Observer
+from ..send.apis import over_its_own_api
+from ..send.connect import require_known
 from .settings import choose_tier, open_config, warn_unused
 
 _URL = re.compile(r"\w+://|[\w.-]+:\d+(/|$)")
@@ -58,7 +56,7 @@ async def run_eval(
     """
     loaded, store = open_config(config, evidence_dir)
     chosen, wanted = _ready(choose_tier(loaded, tier, settings)), _listed(suites)
-    chosen = chosen if dry_run else await _over_its_own_api(chosen)
+    chosen = chosen if dry_run else await over_its_own_api(chosen)
     if resume:
         if (stored := next(earlier_evals(store, chosen.name), None)) is None:
             raise UsageError(f"`resume`: {store.root / chosen.name} holds no eval")
@@ -107,11 +105,10 @@ async def run_compare(
     loaded, store = open_config(config, evidence_dir)
     if expect not in (None, "same"):
         raise UsageError("`expect` can only be same")
-    ours, theirs = (_side(each, loaded, store, settings) for each in (control, candidate))
+    ours, theirs = (_side(source, loaded, store, settings) for source in (control, candidate))
     if not dry_run:
-        ours, theirs = [
-            await _over_its_own_api(e) if isinstance(e, Tier) else e for e in (ours, theirs)
-        ]
+        ours = await over_its_own_api(ours) if isinstance(ours, Tier) else ours
+        theirs = await over_its_own_api(theirs) if isinstance(theirs, Tier) else theirs
     wanted = _listed(suites)
     if isinstance(ours, Path) or isinstance(theirs, Path):
         _require_no_route(route)
@@ -120,7 +117,7 @@ async def run_compare(
         case Path() as first, Path() as second:
             unused = ["model", "api_key_env", "timeout", "deadline", "seed"]
             warn_unused(observer, settings, unused, "no serve is asked")
-            files = _Files(loaded, store, settings, wanted, expect, observer)
+            files = _FileComparison(loaded, store, settings, wanted, expect, observer)
             return files.compare(first, second, dry_run=dry_run)
         case Tier() as first_tier, Tier() as tier:
             result = _result(tier, ours, theirs, expect)
@@ -143,13 +140,9 @@ async def run_compare(
                 result, tier, stored, names, count, is_control=tier is ours, pinned=pinned
             )
     if dry_run:
-        serves = " and ".join(each.base_url for each in (ours, theirs) if isinstance(each, Tier))
-        observer.planned(
-            [
-                f"would ask {serves} {job.describe_plan()}.",
-                *(found.message for found in result.findings),
-            ]
-        )
+        serves = " and ".join(side.base_url for side in (ours, theirs) if isinstance(side, Tier))
+        notes = [found.message for found in result.findings]
+        observer.planned([f"would ask {serves} {job.describe_plan()}.", *notes])
         return result
     observer.began(result, store.root)
     with measuring(result, store, tier.deadline, tier.given), observer.progress(job.describe):
@@ -171,7 +164,7 @@ def _pinned_vectors(tier: Tier, store: Store) -> StoredEval | None:
 
 
 @dataclass(frozen=True)
-class _Files:
+class _FileComparison:
     config: Config
     store: Store
     settings: dict[str, object]
@@ -181,11 +174,11 @@ class _Files:
 
     def compare(self, control: Path, candidate: Path, *, dry_run: bool) -> Comparison:
         ours, theirs = scores_in(control), scores_in(candidate)
-        wanted = [each if each in ours.suites else Path(each).name for each in self.wanted]
+        wanted = [name if name in ours.suites else Path(name).name for name in self.wanted]
         # A harness's metric has a comma in its name, where the list was split.
         wanted = [whole] if (whole := ",".join(wanted)) in ours.suites else wanted
         names = shared_suites(ours, theirs, wanted)
-        if self.expect and not any(ours.measured[each] for each in names):
+        if self.expect and not any(ours.measured[name] for name in names):
             if DRIFT not in ours.suites:
                 raise UsageError(f"`expect` needs the suite drift, which {control} does not hold")
             names = shared_suites(ours, theirs, [*names, DRIFT])
@@ -230,21 +223,13 @@ def _ready(tier: Tier) -> Tier:
     return tier
 
 
-async def _over_its_own_api(tier: Tier) -> Tier:
-    """A bare URL may have no chat. One that can't be reached is reported when it is asked."""
-    with suppress(UnreachableError):
-        if tier.api_is_a_guess and (api := await api_in_place_of_chat(await discover(tier))):
-            return tier.over(api)
-    return tier
-
-
 def _result(
     tier: Tier, control: Tier | Path, candidate: Tier | Path, expect: str | None
 ) -> Comparison:
-    def side(each: Tier | Path) -> Side:
-        if isinstance(each, Path):
-            return Side(source=str(each))
-        return Side(source=each.base_url if each.name == BARE_TIER else each.name)
+    def side(given: Tier | Path) -> Side:
+        if isinstance(given, Path):
+            return Side(source=str(given))
+        return Side(source=given.base_url if given.name == BARE_TIER else given.name)
 
     return Comparison(
         tier=tier.name,
@@ -264,16 +249,16 @@ def _listed(suites: Suites) -> list[str]:
 
 
 def _with_drift(names: Iterable[str], expect: str | None) -> list[str]:
-    """No names mean all suites, and `expect` needs this one."""
+    """Add the drift suite, which `expect` needs. An empty list already means all suites."""
     return [DRIFT, *names] if (names := list(names)) and expect else names
 
 
 def _stored_suites(stored: StoredEval, wanted: list[str], expect: str | None = None) -> list[str]:
-    kinds = {each.name: each.kind for each in stored.result.suites}
-    names = [Path(each).name for each in wanted] or list(kinds)
-    if expect and not {"drift", "log"} & {kinds.get(each) for each in names}:
+    kinds = {suite.name: suite.kind for suite in stored.result.suites}
+    names = [Path(name).name for name in wanted] or list(kinds)
+    if expect and not {"drift", "log"} & {kinds.get(name) for name in names}:
         names.append(DRIFT)
-    for name in (each for each in names if each not in kinds):
+    for name in (name for name in names if name not in kinds):
         raise UsageError(f"{stored.path} has no suite {name}; {suggest(name, kinds)}")
     if not names:
         raise UsageError(f"{stored.path} holds no samples: its eval did not get that far")
@@ -281,16 +266,16 @@ def _stored_suites(stored: StoredEval, wanted: list[str], expect: str | None = N
 
 
 def _count(tier: Tier, settings: dict[str, object]) -> int | None:
-    """A file's samples are all used, whatever the tier would have drawn."""
+    """Return the number of samples if it was given. Otherwise a file's samples are all used."""
     return tier.samples if "samples" in settings else None
 
 
 def _require_as_begun(result: Eval, wanted: list[str], settings: dict[str, object]) -> None:
-    """The command that was interrupted may be given again, and no other."""
-    names = result.asked_for.keys() | {each.name for each in result.suites}
+    """Refuse to resume with another seed, sample count or set of suites than at the start."""
+    names = result.asked_for.keys() | {suite.name for suite in result.suites}
     begun = {"seed": {result.seed}, "samples": set(result.asked_for.values())}
     differing = [k for k, v in begun.items() if k in settings and v and {size(settings[k])} != v]
-    if wanted and {Path(each).name for each in wanted} != names:
+    if wanted and {Path(name).name for name in wanted} != names:
         differing.append("suites")
     if differing:
         raise UsageError(f"`resume`: the newest eval was begun with other `{differing[0]}`")

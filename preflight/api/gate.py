@@ -7,6 +7,7 @@ from pathlib import Path
 from ..config.tier import Tier
 from ..evidence.document import ALL_TIERS, worst
 from ..evidence.lifecycle import lifecycle
+from ..evidence.observer import SILENT, Observer
 from ..evidence.run import Run, Runs
 from ..evidence.store import Store
 from ..gate.check import Check, CheckFunction
@@ -14,7 +15,6 @@ from ..gate.plan import Plan, Step, make_plan
 from ..gate.runner import Gate, new_run
 from ..replicas.gate import ReplicaGate, open_gate
 from ..replicas.members import find_members
-from .observer import SILENT, Observer
 from .settings import choose_tier, choose_tiers, open_config, seconds, warn_unused
 
 # No tier can have this name.

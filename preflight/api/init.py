@@ -10,14 +10,14 @@ import anyio
 
 from ..config.env_file import read_env_file
 from ..config.file import DEFAULT_PATH, Config, Sections
-from ..config.text import read_text
 from ..errors import UsageError
 from ..evidence.document import Finding
 from ..evidence.files import require_writable, write_atomic
+from ..evidence.observer import SILENT, Observer
 from ..report.text import printable
-from ..routers import read_routes
+from ..routers import routes_in_file
 from ..routers.base import Backend
-from ..routers.files import LARGEST_FILE, UnparsedError, load
+from ..routers.files import UnparsedError
 from ..routers.serves import bare_tier
 from ..routers.starter import starter_from, why_left_out
 from ..send.apis import api_in_place_of_chat, spoken_by
@@ -26,7 +26,6 @@ from ..send.target import Target
 from ..wire.protocols import PROTOCOLS
 from ..wire.protocols.base import CONVERSATION
 from ..wire.unreachable import UnreachableError
-from .observer import SILENT, Observer
 from .settings import seconds, warn_unused
 
 _TEMPLATE = """\
@@ -120,7 +119,7 @@ async def _from_router(source: Path, env_file: Path | None, path: Path, dry_run:
         _require_new(path)
     variables = read_env_file(env_file, dict(os.environ)) if env_file else os.environ
     try:
-        routes = read_routes(load(source, read_text(source, LARGEST_FILE)).tables, variables)
+        routes = routes_in_file(source, variables)
     except (UnparsedError, OSError) as error:
         raise UsageError(f"`from_router`: {error}") from None
     if routes is None:
@@ -199,8 +198,8 @@ def _config_text(target: Target, spoken: list[str]) -> str:
     tier, limit = target.tier, target.identity.context_limit
     key = f'api_key_env = "{tier.api_key_env}"' if tier.api_key_env else '# api_key_env = "API_KEY"'
     protocols = [target.over(api).protocol for api in tier.api]
-    template = _TEMPLATE + _WINDOW * any(each.generates for each in protocols)
-    template += _CONVERSATION * any(each.family == CONVERSATION for each in protocols)
+    template = _TEMPLATE + _WINDOW * any(protocol.generates for protocol in protocols)
+    template += _CONVERSATION * any(protocol.family == CONVERSATION for protocol in protocols)
     return template.format(
         api=json.dumps(tier.api),
         spoken=", ".join(spoken or tier.api),

@@ -13,6 +13,7 @@ from ..evidence.files import require_writable
 from ..evidence.history import read_history
 from ..evidence.lifecycle import lifecycle
 from ..evidence.nightly import Baseline, Night, Nightly
+from ..evidence.observer import SILENT, Observer
 from ..evidence.run import Run
 from ..gate.plan import Plan
 from ..latency.workload import drawn
@@ -21,7 +22,6 @@ from ..nightly.night import TierNight, nightly_plan
 from ..nightly.schedule import run_nights
 from ..promote.verify import identity_changes
 from ..replicas.members import find_members
-from .observer import SILENT, Observer
 from .settings import choose_tier, choose_tiers, open_config
 
 
@@ -96,7 +96,7 @@ def _recorded(reference: NewReference, run: Night | None, observer: Observer) ->
         if why := portal.call(reference.record, observer.tell):
             raise UsageError(f"nothing was pinned, since the suites could not be run: {why}")
     changes = identity_changes(run.serve, reference.result.serve) if run is not None else ()
-    if other := [each.message for each in changes if each.code != "serve-restarted"]:
+    if other := [change.message for change in changes if change.code != "serve-restarted"]:
         observer.warn(f"the reference stays as it was: since that run, {other[0]}")
     return not other
 

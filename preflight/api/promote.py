@@ -9,15 +9,17 @@ from ..config.tier import Tier
 from ..errors import UsageError, suggest
 from ..evidence.document import ALL_TIERS
 from ..evidence.lifecycle import lifecycle
+from ..evidence.observer import SILENT, Observer
 from ..evidence.promotion import Ledger, Receipt, Verification
 from ..gate.plan import make_plan
 from ..gpus.ledger import take_ledger
-from ..promote.promotion import Promotion, Terms
+from ..promote.change import Invocation
+from ..promote.promotion import Promotion, PromotionTerms
 from ..promote.rollback import Rollback
-from ..promote.verify import RESTART_UNKNOWN, verify
+from ..promote.verify import RESTART_UNKNOWN, EvidenceTerms, verify
 from ..replicas.gate import open_gate
 from ..replicas.members import find_members
-from .observer import SILENT, Observer
+from .gate import observed
 from .settings import choose_tier, open_config, seconds, warn_unused
 
 
@@ -38,7 +40,7 @@ async def run_verify(
     A serve that reports no start time may have restarted unseen, so it is gated again.
     """
     loaded, store = open_config(config, evidence_dir)
-    max_age = seconds("max_age", max_age)
+    terms = EvidenceTerms(seconds("max_age", max_age), allow_simulated)
     warn_unused(observer, settings, ["seed"], "verify plants no value")
     plan = make_plan(loaded, choose_tier(loaded, tier, settings))
     result = Verification(tier=plan.tier.name)
@@ -47,16 +49,12 @@ async def run_verify(
         observer.planned([f"would read {store.root / result.tier}, and greet {urls}"])
         return result
     observer.began(result, store.root)
-    await verify(
-        result, plan, store, max_age, allow_simulated, Path(evidence) if evidence else None
-    )
+    await verify(result, plan, store, terms, Path(evidence) if evidence else None)
     if any(found.code == RESTART_UNKNOWN for found in result.findings):
         observer.tell("the serve does not report when it started, so it is gated again")
-        gate = await open_gate(plan, store)
-        with observer.progress(gate.describe):
-            run = await gate.run(tell=observer.tell)
+        run = await observed(await open_gate(plan, store), observer)
         result.findings.clear()
-        await verify(result, plan, store, max_age, allow_simulated, just_run=run.run_id)
+        await verify(result, plan, store, terms, just_run=run.run_id)
     return result
 
 
@@ -82,14 +80,14 @@ async def run_promote(
     """
     loaded, store = open_config(config, evidence_dir)
     plan = make_plan(loaded, choose_tier(loaded, tier, settings))
-    terms = Terms(
-        Path(candidate),
+    terms = PromotionTerms(
         seconds("max_age", max_age),
         allow_simulated,
+        Path(candidate),
         _reported(used_mib, loaded),
         (remove_route,) if isinstance(remove_route, str) else tuple(remove_route),
     )
-    promotion = Promotion(plan, store, observer, terms, dry_run=dry_run, yes=yes)
+    promotion = Promotion(Invocation(loaded, plan.tier, store, observer, dry_run, yes), plan, terms)
     observer.began(promotion.receipt, store.root)
     await promotion.run()
     return promotion.receipt
@@ -110,7 +108,7 @@ async def run_rollback(
     loaded, store = open_config(config, evidence_dir)
     warn_unused(observer, settings, ["seed"], "rollback plants no value")
     chosen = choose_tier(loaded, tier, settings)
-    rollback = Rollback(loaded, chosen, store, observer, dry_run=dry_run, yes=yes, force=force)
+    rollback = Rollback(Invocation(loaded, chosen, store, observer, dry_run, yes), force=force)
     observer.began(rollback.receipt, store.root)
     await rollback.run()
     return rollback.receipt
@@ -137,7 +135,7 @@ async def run_ledger(
 
 
 def _reported(used_mib: Mapping[str, int | str] | None, config: Config) -> dict[str, int]:
-    """The only GPU needs no name."""
+    """Parse `used_mib`. The name may be left out if the config has only one GPU."""
     gpus, reported = list(config.sections.gpus), {}
     for given, figure in (used_mib or {}).items():
         name = given or (gpus[0] if len(gpus) == 1 else "")

@@ -8,6 +8,7 @@ from ..errors import UsageError
 from ..evidence.files import require_writable, write_atomic
 from ..evidence.kinds import KINDS
 from ..evidence.lifecycle import lifecycle
+from ..evidence.observer import SILENT, Observer
 from ..evidence.replay import Replay
 from ..evidence.run import Run
 from ..gate.plugins import load_plugins
@@ -17,7 +18,6 @@ from ..replay.shrink import MOST_REQUESTS
 from ..replay.source import open_source
 from ..report.bug_report import render
 from ..send.connect import require_known
-from .observer import SILENT, Observer
 from .settings import open_config
 
 
@@ -65,7 +65,7 @@ async def run_replay(
 
 
 def _headers(run: Run, config: Config, chosen: Tier) -> list[tuple[str, str]]:
-    """The run's replies may echo the headers of its own tier, even if the replay sent others."""
+    """Return the replay's headers and those of the run's tier, which its replies may echo."""
     own = config.tier(run.tier).headers if run.tier in config.sections.tiers else {}
     return [*own.items(), *chosen.headers.items()]
 
@@ -79,8 +79,9 @@ def _require_free(report: Path, run: Path) -> None:
 
 def _describe(result: Replay, shrink: bool) -> list[str]:
     lines = [
-        f"{each.check}: would try {each.finding.code} again on {each.replica or result.base_url}."
-        for each in result.failures
+        f"{failure.check}: would try {failure.finding.code} again "
+        f"on {failure.replica or result.base_url}."
+        for failure in result.failures
     ]
     if lines and shrink:
         lines.append(f"Each cause that is left would be shrunk, in up to {MOST_REQUESTS} requests.")

@@ -9,9 +9,9 @@ from ..config import units
 from ..config.file import Config, load_config
 from ..config.tier import Tier
 from ..errors import NoTierError, UsageError
+from ..evidence.observer import Observer
 from ..evidence.store import Store
 from ..gate.plugins import load_plugins
-from .observer import Observer
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ def open_config(config: Path | str | None, evidence_dir: Path | str | None) -> t
 
 
 def choose_tier(config: Config, tier: str | Tier | None, settings: Mapping[str, object]) -> Tier:
-    """With neither a tier nor a URL, the config's only tier."""
+    """Return the tier to use. With neither a tier nor a URL, that is the config's only tier."""
     if tier is None and not settings.get("base_url"):
         names = list(config.sections.tiers)
         if len(names) != 1:
@@ -40,10 +40,10 @@ def choose_tier(config: Config, tier: str | Tier | None, settings: Mapping[str, 
 def choose_tiers(
     config: Config, tiers: Sequence[str | Tier], settings: Mapping[str, object]
 ) -> list[Tier]:
-    """With none, all of the config's."""
+    """Return the named tiers, or all of the config's if none is named."""
     chosen: dict[str, Tier] = {}
-    for each in tiers or config.sections.tiers:
-        tier = config.tier(each, settings)
+    for given in tiers or config.sections.tiers:
+        tier = config.tier(given, settings)
         if chosen.setdefault(tier.name, tier) != tier:
             raise UsageError(f"two tiers are named {tier.name!r}; evidence is kept by name")
     if not chosen:
@@ -64,9 +64,9 @@ def count(name: str, value: int | str) -> int:
 
 
 def counts(name: str, values: Sequence[int | str]) -> list[int]:
-    """A list, or one text such as "8k,32k"."""
+    """Parse a list of sizes, or one string such as "8k,32k"."""
     listed = values.split(",") if isinstance(values, str) else values
-    return [count(name, each) for each in listed]
+    return [count(name, value) for value in listed]
 
 
 def parsed(name: str, parse: Callable[[object], T], value: object) -> T:

@@ -9,6 +9,7 @@ from typing import Any
 from ..config.file import DEFAULT_PATH, Config, Sections
 from ..config.tier import Tier
 from ..errors import UsageError, suggest
+from ..evidence.observer import SILENT, Observer
 from ..evidence.run import Run
 from ..evidence.store import Store
 from ..gate.plan import make_plan
@@ -18,7 +19,6 @@ from ..sim.faults import FAULTS
 from ..sim.faults.registry import Fault
 from ..sim.settings import SimSettings
 from .gate import observed
-from .observer import SILENT, Observer
 
 _DEMO = {"healthy": (), "broken": ("ctx-silent-truncation", "tool-markup-leak")}
 
@@ -26,15 +26,15 @@ _DEMO = {"healthy": (), "broken": ("ctx-silent-truncation", "tool-markup-leak")}
 def simulate(
     *faults: str, port: int = 0, host: str = "127.0.0.1", **settings: Any
 ) -> AbstractContextManager[str]:
-    """A serve with these faults, for as long as the `with` block lasts. It yields the base URL."""
-    known = {each.name for each in fields(SimSettings)} - {"faults"}
+    """Run a serve with these faults until the `with` block ends, and yield its base URL."""
+    known = {field.name for field in fields(SimSettings)} - {"faults"}
     for key in settings.keys() - known:
         raise UsageError(f"unknown setting {key!r}; {suggest(key, known)}")
     return server.simulate(SimSettings(faults=faults, **settings), port, host)
 
 
 def list_faults() -> dict[str, Fault]:
-    """What `simulate` can get wrong, by name."""
+    """Return the faults that `simulate` takes, by name."""
     return dict(FAULTS)
 
 

@@ -9,21 +9,20 @@ from click.shell_completion import CompletionItem, shell_complete
 
 from .. import __version__
 from ..errors import UsageError, suggest
-from . import evals, gate, history, measure, promote, replay, sim
+from . import evals, gate, history, measure, promote, sim
 from .parsing import complain
 from .streams import forgiving_output
 
-COMMANDS = {
-    str(command.name): command
-    for command in (
-        *(gate.run, replay.replay, gate.waivers, gate.init, gate.checks, gate.explain),
-        *(promote.verify, promote.promote, promote.rollback, promote.ledger),
-        *(evals.eval, evals.compare),
-        *(measure.bench, measure.canary, measure.pool, measure.capacity),
-        *(history.nightly, history.baseline, history.report),
-        *(sim.demo, sim.sim),
-    )
-}
+# The help lists the commands in this order.
+_GROUPS = [
+    [gate.run, history.replay, gate.waivers, gate.init, gate.checks, gate.explain],
+    [promote.verify, promote.promote, promote.rollback, promote.ledger],
+    [evals.eval, evals.compare],
+    [measure.bench, measure.canary, measure.pool, measure.capacity],
+    [history.nightly, history.baseline, history.report],
+    [sim.demo, sim.sim],
+]
+COMMANDS = {str(command.name): command for group in _GROUPS for command in group}
 _COMPLETION_VARIABLE = "_PREFLIGHT_COMPLETE"
 _USAGE = """\
 Usage: preflight --base-url URL      check a serve, with no config

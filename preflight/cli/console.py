@@ -7,17 +7,17 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import anyio
 
-from ..api.observer import Observer
 from ..evidence.codes import GIVEN, Code
 from ..evidence.document import ALL_TIERS, EXIT_CODES, Document
 from ..evidence.files import require_writable
 from ..evidence.kinds import parts_of
+from ..evidence.observer import Observer
 from ..evidence.privacy import without_prompts
-from ..evidence.promotion import Receipt, Step
+from ..evidence.promotion import Receipt, ReceiptStep
 from ..evidence.replay import Replay
 from ..evidence.run import Run, Runs
 from ..evidence.store import Store, encode, write
@@ -34,37 +34,28 @@ T = TypeVar("T")
 
 
 class Console(Observer):
-    def __init__(
-        self, files: dict[str, Path], as_json: bool = False, spell: Callable[[str], str] = str
-    ) -> None:
+    def __init__(self, flags: dict[str, Any], spell: Callable[[str], str] = str) -> None:
+        """Take the flags that are about output, and remove them from `flags`."""
         self.out, self.err = Terminal(), Terminal(sys.stderr)
         self.signals = Signals()
-        # By flag: --output, and the reports.
-        self.files = files
-        self._as_json = as_json
+        # The paths of --output and of the reports, by flag.
+        self.files = {name: flags.pop(name) for name in ("output", *FORMATS) if name in flags}
+        for path in self.files.values():
+            require_writable(path)
+        self.show_prompts = flags.pop("show_prompts", False)
+        self._as_json = flags.pop("json", False)
         self._spell = spell
         # With --json, stdout has the result and nothing else.
-        self._steps = self.err if as_json else self.out
+        self._steps = self.err if self._as_json else self.out
         self._result: Document | None = None
         self._store = Store(Path())
         self._plan: Sequence[str] | None = None
         self._replay_flags: list[str] = []
-        self.show_prompts = False
-
-    @classmethod
-    def taking(cls, flags: dict[str, Any], spell: Callable[[str], str]) -> Self:
-        """Removes the flags that are about output from `flags`."""
-        files = {name: flags.pop(name) for name in ("output", *FORMATS) if name in flags}
-        for path in files.values():
-            require_writable(path)
-        console = cls(files, flags.pop("json", False), spell)
-        console.show_prompts = flags.pop("show_prompts", False)
         # A replay sends a key to no URL that only the evidence names.
         has_key = "config" in flags or Path("preflight.toml").exists()
         for name in ("config", "api_key_env", "timeout", *(["base_url"] if has_key else [])):
             if name in flags:
-                console._replay_flags += [f"--{name.replace('_', '-')}", str(flags[name])]
-        return console
+                self._replay_flags += [f"--{name.replace('_', '-')}", str(flags[name])]
 
     def began(self, result: Document, evidence_dir: Path) -> None:
         self.signals.defer()
@@ -88,7 +79,7 @@ class Console(Observer):
         self._show_replay(self._steps, self._report(run))
         _show_not_checked(self._steps, run)
 
-    def step_ended(self, step: Step) -> None:
+    def step_ended(self, step: ReceiptStep) -> None:
         self._steps.line(f"{step.name:<14}", status(step.status), f"  {step.detail}", wrap=False)
 
     def proposed(self, diff: str) -> None:
@@ -105,7 +96,7 @@ class Console(Observer):
         return os.read(sys.stdin.fileno(), 1024).strip().lower() in (b"y", b"yes")
 
     def call(self, function: Callable[..., Awaitable[T]], *args: Any, **flags: Any) -> T | None:
-        """None where a signal cancelled it."""
+        """Call an API function. Return None if a signal cancelled it."""
         return self.signals.run(partial(function, *args, observer=self, **flags))
 
     def run(self, function: Callable[..., Awaitable[Document]], *args: Any, **flags: Any) -> int:

@@ -28,7 +28,6 @@ _PRIVATE = (
     "With a file as a suite, the evidence and --output hold its prompts and their answers, and "
     "only you can read them."
 )
-SHOW_PROMPTS = switch("--show-prompts", "print the text of your own rows and their answers")
 
 
 @command(
@@ -41,7 +40,7 @@ SHOW_PROMPTS = switch("--show-prompts", "print the text of your own rows and the
     switch("--resume", "go on with the newest eval"),
     _API,
     flags.ALLOW_BUSY,
-    SHOW_PROMPTS,
+    flags.SHOW_PROMPTS,
     *flags.SERVE,
     epilog=_PRIVATE,
 )
@@ -62,10 +61,8 @@ def eval(console: Console, **given: Any) -> int:
     _API,
     flags.ALLOW_BUSY,
     flags.MODEL,
-    *flags.REQUESTS,
-    *flags.STORE,
-    *flags.OUTPUT,
-    SHOW_PROMPTS,
+    *flags.JOB,
+    flags.SHOW_PROMPTS,
     epilog="Each side is a tier, a URL, a file that `eval --output` wrote, a samples file of "
     f"lm-evaluation-harness, or a log of Inspect. {_PRIVATE}",
 )
@@ -75,8 +72,8 @@ def compare(console: Console, **given: Any) -> int:
 
 
 def _keep_inputs(console: Console, *inputs: str | Path | None) -> None:
-    """The serve that a file was recorded from may be gone."""
-    read = {Path(each).resolve() for each in inputs if each}
+    """Refuse to overwrite an input, since the serve that it was recorded from may be gone."""
+    read = {Path(path).resolve() for path in inputs if path}
     for name, path in console.files.items():
         if path.is_file() and path.resolve() in read:
             raise UsageError(f"`{name}` would overwrite {path}, which this command reads")

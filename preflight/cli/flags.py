@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ..errors import UsageError
-from .parsing import Several, complain, flag, repeatable, switch
+from .parsing import MultiValueOption, complain, flag, repeatable, switch
 
 _VARIABLES = {"base_url": "PREFLIGHT_BASE_URL", "tier": "PREFLIGHT_TIER"}
 _TIER_HEADER = re.compile(r"""(?m)^\s*\[tiers\.(?:["']([\w.-]+)["']|([\w-]+))""")
@@ -21,7 +21,7 @@ FORMATS = {
 
 
 def tier_names(ctx: click.Context, _: click.Parameter, begun: str) -> list[str]:
-    """For the shell's completion, which should not wait for the whole config to be checked."""
+    """List tier names for shell completion, without the delay of validating the config."""
     try:
         text = Path(ctx.params.get("config") or "preflight.toml").read_text(errors="replace")
     except OSError:
@@ -35,7 +35,7 @@ def tier(help: str = "a tier of the config") -> click.Option:
 
 
 def tiers(help: str) -> click.Option:
-    return Several(
+    return MultiValueOption(
         ["--tier"], metavar="NAME...", help=help, multiple=True, shell_complete=tier_names
     )
 
@@ -51,7 +51,7 @@ def _config_of_the_environment() -> tuple[str, ...]:
 
 
 def with_variables(given: dict[str, Any], *names: str) -> dict[str, Any]:
-    """The flags; where they name no serve, with the variable for `base_url` or `tier`."""
+    """Return the flags, with `base_url` or `tier` from the environment if they name no serve."""
     if "base_url" in given or "tier" in given:
         return given
     found = {name: value for name in names or _VARIABLES if (value := os.getenv(_VARIABLES[name]))}
@@ -82,19 +82,16 @@ REQUESTS = [
     VERBOSE,
 ]
 MODEL = flag("--model", "NAME", "default: the only one that the serve lists")
-# With a --tier, every flag of a command that reaches one serve and gives a result.
-SERVE = [
-    flag("--base-url", "URL", "a serve; no config is needed"),
-    MODEL,
-    *REQUESTS,
-    *STORE,
-    *OUTPUT,
-]
+# The flags of every command that sends requests and gives a result.
+JOB = [*REQUESTS, *STORE, *OUTPUT]
+# The flags of such a command that reaches one serve, apart from --tier.
+SERVE = [flag("--base-url", "URL", "a serve; no config is needed"), MODEL, *JOB]
 WAIT = flag("--wait", "S", "for a serve that is loading")
-REPLICA = Several(
+REPLICA = MultiValueOption(
     ["--replica", "only_replicas"], metavar="URL...", help="only these replicas", multiple=True
 )
 ALLOW_BUSY = switch("--allow-busy", "use full load, even on a serve that has users")
+SHOW_PROMPTS = switch("--show-prompts", "print the text of your own rows and their answers")
 YES = switch("--yes", "don't ask")
 EVIDENCE_TERMS = [
     flag("--max-age", "T", "of the evidence; default: 1h"),

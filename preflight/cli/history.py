@@ -1,4 +1,4 @@
-"""The commands nightly, baseline and report."""
+"""The commands that work with stored runs: nightly, baseline, report and replay."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ import click
 import preflight
 
 from . import flags
-from .evals import SHOW_PROMPTS
 from .flags import with_variables
-from .parsing import PATH, command
+from .parsing import PATH, command, flag, switch
 
 if TYPE_CHECKING:
     from .console import Console
@@ -21,10 +20,8 @@ if TYPE_CHECKING:
     "run every tier, and say what changed since its baseline",
     flags.tiers("default: every tier"),
     flags.ALLOW_BUSY,
-    *flags.REQUESTS,
-    *flags.STORE,
-    *flags.OUTPUT,
-    SHOW_PROMPTS,
+    *flags.JOB,
+    flags.SHOW_PROMPTS,
 )
 def nightly(console: Console, tier: tuple[str, ...] = (), **given: Any) -> int:
     return console.run(preflight.run_nightly, *tier, **given)
@@ -50,10 +47,26 @@ def baseline(console: Console, **given: Any) -> int:
     flags.tiers("the history of these tiers"),
     *flags.STORE,
     *flags.REPORTS,
-    SHOW_PROMPTS,
+    flags.SHOW_PROMPTS,
     epilog="FILE is one result. With none, it renders the whole history.",
 )
 def report(console: Console, **given: Any) -> int:
     given |= console.files
     console.show_report(preflight.run_report(show_prompts=console.show_prompts, **given))
     return 0
+
+
+@command(
+    "try a run's failures again: fixed, still failing, or can't tell",
+    click.Argument(["run"], type=PATH),
+    flag("--base-url", "URL", "another serve; default: the run's"),
+    flags.tier("reach the serve as this tier of the config does"),
+    flag("--model", "NAME", "default: the run's, or another serve's only one"),
+    switch("--shrink", "cut what still fails down to the smallest request"),
+    flag("--bug-report", "FILE", "shrink, and write Markdown for the engine's makers"),
+    flags.ALLOW_BUSY,
+    *(option for option in flags.JOB if option.name != "seed"),
+    epilog="RUN is a gate run's folder, or its result file.",
+)
+def replay(console: Console, **given: Any) -> int:
+    return console.run(preflight.run_replay, **given)

@@ -55,9 +55,7 @@ def bench(console: Console, **given: Any) -> int:
     flag("--prometheus", "URL", "a server that scrapes both arms"),
     flag("--window", "T", "of Prometheus; default: 1h"),
     flags.tier("the tier that files or selectors are about, for promote"),
-    *flags.REQUESTS,
-    *flags.STORE,
-    *flags.OUTPUT,
+    *flags.JOB,
     *flags.LOAD,
     epilog=_OF_THE_LOAD,
 )

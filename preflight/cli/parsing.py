@@ -39,7 +39,7 @@ def switch(names: str, help: str) -> click.Option:
     return click.Option(names.split(), is_flag=True, help=help)
 
 
-class Several(click.Option):
+class MultiValueOption(click.Option):
     """A flag that takes every word up to the next flag, as in `--tier a b`."""
 
 
@@ -82,7 +82,7 @@ class Command(click.Command):
             ctx.with_resource(logging_to_stderr())
         assert self.callback
         try:
-            code: int = self.callback(Console.taking(given, self.spell), **given)
+            code: int = self.callback(Console(given, self.spell), **given)
         except NoTierError as error:
             raise UsageError(f"{self.spell(str(error))}; see `preflight --help`") from None
         except UsageError as error:
@@ -107,7 +107,7 @@ class Command(click.Command):
 
     def _spread(self, words: list[str]) -> list[str]:
         """Rewrite `--tier a b` as `--tier a --tier b`."""
-        several = {opt.opts[0] for opt in self._options if isinstance(opt, Several)}
+        several = {opt.opts[0] for opt in self._options if isinstance(opt, MultiValueOption)}
         spread: list[str] = []
         for word in words:
             if len(spread) > 1 and spread[-2] in several and not word.startswith("-"):

@@ -51,9 +51,7 @@ def promote(console: Console, **given: Any) -> int:
     flags.tier("the tier that was promoted last"),
     flags.YES,
     switch("--force", "even if the config was edited since, or its old serves are down"),
-    *flags.REQUESTS,
-    *flags.STORE,
-    *flags.OUTPUT,
+    *flags.JOB,
 )
 def rollback(console: Console, **given: Any) -> int:
     console.signals.numbers.append(signal.SIGHUP)

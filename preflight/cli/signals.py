@@ -16,19 +16,19 @@ T = TypeVar("T")
 class Signals:
     def __init__(self) -> None:
         self.numbers = [signal.SIGINT, signal.SIGTERM]
-        # Of the first signal that came.
+        # The first signal that arrives decides the exit code.
         self.exit_code: int | None = None
         self._is_deferred = False
 
     def defer(self) -> None:
-        """From now on a signal waits for the work's next `await`.
+        """Make signals wait for the work's next `await` from now on.
 
         Until now it stopped the work at once, which may be deep in reading a large file.
         """
         self._is_deferred = True
 
     def run(self, work: Callable[[], Awaitable[T]]) -> T | None:
-        """None where a signal cancelled the work."""
+        """Run the work. Return None if a signal cancelled it."""
         before = {number: signal.getsignal(number) for number in self.numbers}
         try:
             return anyio.run(self._cancellable, work, backend_options={"use_uvloop": True})
@@ -62,4 +62,4 @@ class Signals:
 
 
 class _StoppedError(BaseException):
-    """No `except Exception` on the way may take it for a fault of a file or a plugin."""
+    """This is no Exception, so that nothing mistakes it for a fault of a file or a plugin."""

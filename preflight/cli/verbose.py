@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from ..report.text import printable
 
 
-class _OneLineEach(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # A live progress line replaces sys.stderr, so it is looked up for each record.
         print(printable(self.format(record)), file=sys.stderr)
@@ -16,8 +16,8 @@ class _OneLineEach(logging.Handler):
 
 @contextmanager
 def logging_to_stderr() -> Iterator[None]:
-    """Only ours: the loggers of httpx and openai would print headers and bodies unmasked."""
-    logger, handler = logging.getLogger("preflight"), _OneLineEach()
+    """Show only our own log, since httpx and openai would print headers and bodies unmasked."""
+    logger, handler = logging.getLogger("preflight"), _StderrHandler()
     layout = "%(asctime)s.%(msecs)03d %(name)s: %(message)s"
     handler.setFormatter(logging.Formatter(layout, "%H:%M:%S"))
     level = logger.level

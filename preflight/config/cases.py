@@ -32,7 +32,7 @@ class Expectation(Settings):
     regex: str | None = None
     json_schema: dict[str, Any] | None = None
     tool_call: ExpectedCall | None = None
-    # Just these, each with just these arguments.
+    # The reply must make exactly these calls, with exactly these arguments.
     calls: tuple[ExpectedCall, ...] = ()
 
     @field_validator("regex")
@@ -102,7 +102,7 @@ def _dangling_references(schema: dict[str, Any]) -> Iterator[str]:
         if not isinstance(table := resource.contents, dict) or id(table) in seen:
             continue
         seen.add(id(table))
-        waiting += [(each, resolver.in_subresource(each)) for each in resource.subresources()]
+        waiting += [(part, resolver.in_subresource(part)) for part in resource.subresources()]
         for reference in (table[key] for key in ("$ref", "$dynamicRef") if key in table):
             try:
                 found = resolver.lookup(reference)

@@ -28,6 +28,10 @@ class Router(Endpoint):
     proof_header: str = "x-litellm-model-api-base"
     waive_proof: Reason | None = None
 
+    def backend_in(self, headers: Mapping[str, str]) -> str | None:
+        """Return the address of the serve that answered, if the router's headers name it."""
+        return headers.get(self.proof_header.lower())
+
 
 class Tenant(Settings):
     health_url: HttpUrl
@@ -53,7 +57,7 @@ class Gpu(Settings):
 
 
 class Rule(Settings):
-    """`when` demands `requires`, and not the reverse."""
+    """Settings that match `when` must also match `requires`. The reverse need not hold."""
 
     when: dict[str, Scalar] = Field(min_length=1)
     requires: dict[str, Scalar] = Field(min_length=1)
@@ -68,7 +72,7 @@ def spell(settings: Mapping[str, Scalar | None]) -> str:
 
 
 def normalised(settings: Mapping[str, Scalar]) -> dict[str, str]:
-    """Settings are copied from launch flags, so `--a-b 16k` and `a_b = 16384` are one."""
+    """Normalise settings copied from launch flags, so that `--a-b 16k` equals `a_b = 16384`."""
     return {key.lstrip("-").replace("-", "_"): _plain(value) for key, value in settings.items()}
 
 

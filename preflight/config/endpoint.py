@@ -36,7 +36,7 @@ class Endpoint(Settings):
 
     @property
     def given(self) -> set[str]:
-        """What is set already, so that no fix need ask for it."""
+        """Return the settings that are set already, so that no fix asks for them."""
         given = {key for key in ("ca_bundle", "timeout", "max_concurrency") if vars(self).get(key)}
         if self.api_key_env or self._header_secrets:
             given.add("key")

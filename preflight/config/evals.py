@@ -5,15 +5,16 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, ValidationInfo
 
-from .fields import Names, Seconds, Settings, Size
+from .fields import Names, Seconds, Settings, Size, beside_config
 
 MOST_SAMPLES = 1_000_000
 
 
 def _files_beside_config(names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
-    """A suite's name has no dot and no slash."""
-    folder: Path = (info.context or {}).get("folder", Path())
-    return tuple(str(folder / Path(e).expanduser()) if {".", "/"} & set(e) else e for e in names)
+    """Resolve the suites that are files. A built-in suite's name has no dot and no slash."""
+    return tuple(
+        str(beside_config(Path(name), info)) if {".", "/"} & set(name) else name for name in names
+    )
 
 
 class EvalTerms(Settings):

@@ -23,14 +23,14 @@ from . import units
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
+def beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
     return folder / path.expanduser()
 
 
 def _file_or_name(tokenizer: str, info: ValidationInfo) -> str:
     is_file = tokenizer.endswith(".tiktoken")
-    return str(_beside_config(Path(tokenizer), info)) if is_file else tokenizer
+    return str(beside_config(Path(tokenizer), info)) if is_file else tokenizer
 
 
 def _names(value: object) -> object:
@@ -51,7 +51,7 @@ Size = Annotated[int, BeforeValidator(units.size), Field(ge=1)]
 Seconds = Annotated[float, BeforeValidator(units.duration), Field(gt=0)]
 HttpUrl = Annotated[str, BeforeValidator(units.http_url)]
 BaseUrl = Annotated[str, BeforeValidator(units.base_url)]
-ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+ConfigPath = Annotated[Path, AfterValidator(beside_config)]
 Tokenizer = Annotated[str, AfterValidator(_file_or_name)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names), Field(min_length=1)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]

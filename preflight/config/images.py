@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 LARGEST_MIB = 20
-# By how the file begins, since its name may be wrong. No other file is ever sent.
+# A format is detected by its first bytes, since the name may be wrong. No other file is ever sent.
 _FORMATS = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8", "webp": rb"RIFF.{4}WEBP"}
 _HAS_A_SCHEME = re.compile(r"[a-z][a-z\d+.-]+:", re.IGNORECASE)
 
@@ -16,8 +16,10 @@ _HAS_A_SCHEME = re.compile(r"[a-z][a-z\d+.-]+:", re.IGNORECASE)
 def read_images_into(
     messages: list[dict[str, Any]], folder: Path, *, confined: bool = False
 ) -> None:
-    """An image's `url` with no scheme is a file, relative to `folder`. Raises ValueError."""
-    contents = (each["content"] for each in messages if isinstance(each.get("content"), list))
+    """Replace each image `url` that is a path in `folder` with its data, or raise ValueError."""
+    contents = (
+        message["content"] for message in messages if isinstance(message.get("content"), list)
+    )
     for part in (part for content in contents for part in content if isinstance(part, dict)):
         given = part.get("image_url")
         image = given if isinstance(given, dict) else {"url": given}

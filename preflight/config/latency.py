@@ -30,18 +30,18 @@ def size_ranges(spelled: str) -> list[SizeRange]:
     for part in parts:
         sizes, _, weight = part.partition(":")
         low, _, high = sizes.partition("-")
-        each = SizeRange(units.size(low), units.size(high or low), units.size(weight or 1))
-        if not 1 <= each.low <= each.high <= _LARGEST_PROMPT or each.weight < 1:
+        span = SizeRange(units.size(low), units.size(high or low), units.size(weight or 1))
+        if not 1 <= span.low <= span.high <= _LARGEST_PROMPT or span.weight < 1:
             raise ValueError(f"{part!r} is not a size (8k), a range (1k-32k) or a share (8k:3)")
-        ranges.append(each)
+        ranges.append(span)
     return ranges
 
 
 def _normalised(spelled: str) -> str:
     is_mix, parts = ":" in spelled or "," in spelled, []
-    for each in size_ranges(spelled):
-        sizes = f"{each.low}-{each.high}" if each.high > each.low else f"{each.low}"
-        parts.append(f"{sizes}:{each.weight}" if is_mix else sizes)
+    for span in size_ranges(spelled):
+        sizes = f"{span.low}-{span.high}" if span.high > span.low else f"{span.low}"
+        parts.append(f"{sizes}:{span.weight}" if is_mix else sizes)
     return ",".join(parts)
 
 
@@ -51,7 +51,7 @@ Limit = Annotated[float, Field(gt=0)] | None
 class Load(Settings):
     concurrency: Annotated[Size, Field(le=16384)] = 4
     rate: float | None = Field(None, gt=0)
-    # The fewest that give p95 an interval, rounded up.
+    # The default is the fewest requests that give p95 an interval, rounded up.
     requests: Annotated[Size, Field(le=10_000_000)] = 80
     prompt_tokens: Annotated[str, BeforeValidator(str), AfterValidator(_normalised)] = "1024"
     output_tokens: Annotated[Size, Field(le=1024 * 1024)] = 32
@@ -69,6 +69,6 @@ class Latency(Load):
 
     @property
     def limits(self) -> dict[str, float]:
-        """By the name of the metric."""
+        """Return the limits that are set, by metric name."""
         given = self.model_dump(exclude=set(Load.model_fields), exclude_none=True)
         return {key.removesuffix("_ms"): limit for key, limit in given.items()}

@@ -10,19 +10,19 @@ MOST_DEPTH = 100
 def is_too_deep(value: object) -> bool:
     level = [value]
     for _ in range(MOST_DEPTH + 1):
-        containers = [each for each in level if isinstance(each, dict | list)]
+        containers = [value for value in level if isinstance(value, dict | list)]
         if not containers:
             return False
         level = [
             item
-            for each in containers
-            for item in (each.values() if isinstance(each, dict) else each)
+            for container in containers
+            for item in (container.values() if isinstance(container, dict) else container)
         ]
     return True
 
 
 def require_sendable(value: object) -> None:
-    """Raises ValueError for what Python reads as JSON or TOML, and no request can carry."""
+    """Raise ValueError for a value that Python reads from JSON or TOML but can't send."""
     if is_too_deep(value):
         raise ValueError(f"it is nested more than {MOST_DEPTH} deep")
     try:

@@ -36,14 +36,14 @@ def _traits(value: object) -> object:
 
 
 class Replication(Settings):
-    """Its other serves: where they are, and how alike they must be."""
+    """These keys say where a tier's other serves are, and how alike they must be."""
 
-    # As the router sees them.
+    # These are the addresses that the router uses.
     replicas: tuple[BaseUrl, ...] = ()
     replicas_from: Annotated[
         Literal["router", "dns"] | Command | None, BeforeValidator(_source)
     ] = None
-    # Our address of a replica, by the router's.
+    # This maps the router's address of a replica to the one that we use.
     replica_addresses: dict[BaseUrl, BaseUrl] = {}
     replica_hosts: Names = ()
     replica_gpus: dict[BaseUrl, Names] = {}
@@ -55,11 +55,13 @@ class Replication(Settings):
         return bool(self.replicas or self.replicas_from or self.only_replicas)
 
     def allows_host_of(self, url: str) -> bool:
-        return any(_matches(urlsplit(url).hostname or "", each) for each in self.replica_hosts)
+        return any(
+            _matches(urlsplit(url).hostname or "", pattern) for pattern in self.replica_hosts
+        )
 
 
 def _matches(host: str, pattern: str) -> bool:
-    """A pattern of digits fits only an address: 10.0.* must not let 10.0.example.org in."""
+    """Match a host. A numeric pattern such as 10.0.* must not match 10.0.example.org."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

@@ -31,19 +31,19 @@ _ESCAPE_STARTS = [("&#", "d"), *product(("%", "&#x", "\\u00", "\\x"), "xX")]
 
 
 def is_secret_name(name: str) -> bool:
-    """Whether a header or config key of this name is known to hold a secret."""
+    """Return whether a header or config key of this name is known to hold a secret."""
     is_a_token_setting = name.endswith(("_token_ids", "_token_id", "eos_token", "per_token"))
     return bool(_SECRET_NAME.search(name)) and not is_a_token_setting
 
 
 def is_secret_header(name: str, value: str) -> bool:
-    """Gateways name their headers as they please, so the value counts too."""
+    """Judge a header by its value too, since gateways name their headers freely."""
     is_plain = name.lower() in ("host", "accept", "content-type", "user-agent", "referer", "origin")
     return is_secret_name(name) or (not is_plain and bool(_KEY_LIKE.match(value)))
 
 
 def secrets_in(value: object, *, secret: bool = False) -> Iterator[str]:
-    """Every string in a nested table that lies under a secret name."""
+    """Yield every string in a nested table that lies under a secret name."""
     if isinstance(value, dict):
         for name, item in value.items():
             yield from secrets_in(item, secret=secret or is_secret_name(str(name)))
@@ -55,7 +55,7 @@ def secrets_in(value: object, *, secret: bool = False) -> Iterator[str]:
 
 
 def digest(value: object) -> str:
-    """Stands in for a value that may hold a secret, and still shows when it changes."""
+    """Return a hash that hides a possible secret, and still shows when the value changes."""
     return "sha256:" + hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]
 
 
@@ -89,7 +89,7 @@ class Redactor:
         return text
 
     def tree(self, value: Any) -> Any:
-        """A copy of a JSON value with every string in it masked."""
+        """Return a copy of a JSON value with every string in it masked."""
         if not self._secrets:
             return value
         if isinstance(value, dict):
@@ -110,7 +110,7 @@ def _pieces(secrets: Iterable[str]) -> set[str]:
 
 @cache
 def _disguises(secret: str) -> list[tuple[str, str]]:
-    """Patterns for the secret's escaped forms, each after a text that any match must hold."""
+    """Return patterns for the secret's escaped forms, each with a text that any match contains."""
     parts = re.split(r"([^A-Za-z0-9])", secret)
     usual = "".join(_escapes(part) if index % 2 else part for index, part in enumerate(parts))
     # Few encoders escape letters and digits too, and those that do escape them all.
@@ -121,7 +121,7 @@ def _disguises(secret: str) -> list[tuple[str, str]]:
 
 @cache
 def _escapes(char: str) -> str:
-    """One character, escaped in any of those ways, once or twice over."""
+    """Return a pattern for one character, plain or escaped up to twice."""
     code = ord(char)
     names = [name for name, value in html5.items() if value == char and name.endswith(";")]
     entities = "|".join([f"#0*{code};", f"#x0*{code:x};", *names])

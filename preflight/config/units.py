@@ -12,7 +12,7 @@ _API_ROUTES = ("/chat/completions", "/completions", "/models")
 
 
 def size(value: object) -> int:
-    """A count such as 32768, "32,768" or "32k". As in model cards, k is 1,024."""
+    """Parse a count such as 32768, "32,768" or "32k". As in model cards, k is 1,024."""
     if type(value) is int:
         return value
     if isinstance(value, float) and value.is_integer():
@@ -34,7 +34,7 @@ def spoken_size(count: int) -> str:
 
 
 def duration(value: object) -> float:
-    """Seconds, from 90, "90s", "20m" or "1h30m"."""
+    """Parse a duration such as 90, "90s", "20m" or "1h30m", and return it in seconds."""
     text = str(value).strip().lower()
     if len(text) < 30 and re.fullmatch(f"(?:{_DURATION_PART})+", text):
         parts = re.findall(_DURATION_PART, text)
@@ -49,7 +49,7 @@ def duration(value: object) -> float:
 
 
 def spoken_duration(seconds: float) -> str:
-    """The duration in the largest unit that keeps it readable."""
+    """Format a duration in the largest unit that keeps it readable."""
     for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
@@ -57,7 +57,7 @@ def spoken_duration(seconds: float) -> str:
 
 
 def http_url(value: object) -> str:
-    """An http(s) URL. Errors never repeat it, since it may hold a password."""
+    """Parse an http(s) URL. Errors never repeat it, since it may hold a password."""
     text = str(value).strip()
     try:
         parts = urlsplit(text if "://" in text else f"http://{text}")
@@ -74,7 +74,7 @@ def http_url(value: object) -> str:
 
 
 def base_url(value: object) -> str:
-    """The root of an OpenAI-compatible API, which ends in its version: .../v1."""
+    """Return the root of an OpenAI-compatible API, which ends in its version: .../v1."""
     parts = urlsplit(http_url(value))
     if parts.query or parts.fragment:
         raise ValueError("the URL has a query; pass a key with api_key_env or headers")

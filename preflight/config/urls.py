@@ -11,7 +11,7 @@ _PLAIN_SEGMENT = re.compile(r"|v\d\w{0,6}|api|openai|chat|completions")
 
 
 def same_serve(one: str, other: str) -> bool:
-    """Whether two spellings of a URL reach the same API."""
+    """Return whether two spellings of a URL reach the same API."""
     return address_of(one) == address_of(other)
 
 
@@ -24,7 +24,7 @@ def same_host(one: str, other: str) -> bool:
 
 
 def shown(url: str) -> str:
-    """A URL from a router's config or headers, with no part that could be a secret."""
+    """Return a URL from a router's config or headers, with any possible secret masked."""
     scheme, rest = _without_credentials(url)
     host, *path = rest.split("/")
     # What follows an @ may as well be the end of a query's value.
@@ -44,7 +44,7 @@ def host_of(url: str) -> str:
 
 
 def address_of(url: str) -> object:
-    """A key that is equal for every spelling of one API's URL."""
+    """Return a key that is equal for every spelling of one API's URL."""
     try:
         parts = urlsplit(units.base_url("".join(_without_credentials(url))))
     except ValueError:

@@ -48,7 +48,7 @@ class Waiver:
 
     @property
     def check(self) -> str:
-        """Empty where it holds for every check."""
+        """Return the check that it is limited to, or an empty string if it holds for all."""
         return self.key.rpartition("/")[0]
 
     @property
@@ -72,7 +72,7 @@ class Waiver:
         return f"waive.{_quoted(self.key)} = {value}"
 
     def includes(self, other: "Waiver") -> bool:
-        """Whether this accepts everything that `other` does."""
+        """Return whether this waiver accepts everything that `other` does."""
         check, _, api = other.check.partition("@")
         replicas = other.terms.replica
         has_replicas = all(map(self.is_for_serve, replicas)) if replicas else not self.terms.replica

@@ -1,6 +1,6 @@
 """The results of pool and capacity."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from pydantic import Field, computed_field
 
@@ -20,8 +20,6 @@ class Projection(Stored):
 
 class Pool(Measurement):
     """The arithmetic of a KV pool. Every figure is reported or projected, but the deepest."""
-
-    FILE_NAME: ClassVar[str] = "pool.json"
 
     kind: Literal["pool"] = "pool"
     pool_tokens: int | None = Field(None, description="What the KV memory holds.")
@@ -91,8 +89,6 @@ class Corner(Stored):
 
 class Capacity(ServeMeasurement):
     """Which depths and concurrencies a serve has been seen to hold."""
-
-    FILE_NAME: ClassVar[str] = "capacity.json"
 
     kind: Literal["capacity"] = "capacity"
     task: str = Field("", description="The settings that a resumed grid must share.")

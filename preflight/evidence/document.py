@@ -13,6 +13,7 @@ SCHEMA_VERSION: Final = "serve-preflight/1"
 ALL_TIERS = "_all"
 
 Verdict = Literal["pass", "fail", "inconclusive"]
+WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 
 
@@ -21,7 +22,7 @@ def now() -> datetime:
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    """The verdict of a whole. Nothing at all is never a pass."""
+    """Return the worst of the verdicts. An empty list is inconclusive, never a pass."""
     seen = set(verdicts)
     if "fail" in seen:
         return "fail"
@@ -29,7 +30,7 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 def over(api: str | None) -> str:
-    """The end of a message that names its API. Chat goes without saying."""
+    """Return a suffix that names the API in a message. It is empty for chat."""
     return "" if api in (None, "chat") else f" (over {api})"
 
 
@@ -70,13 +71,14 @@ class Finding(Stored):
 
 
 def verdict_of(findings: Iterable[Finding]) -> Verdict:
-    """The verdict of work that ran to its end and found these."""
+    """Return the verdict of work that ran to its end with these findings."""
     return worst(["pass", *(finding.verdict for finding in findings)])
 
 
 class Document(Stored):
     """One result file."""
 
+    # A result's file is named after its kind.
     FILE_NAME: ClassVar[str]
 
     schema_version: Literal["serve-preflight/1"] = SCHEMA_VERSION
@@ -87,6 +89,11 @@ class Document(Stored):
     tool_version: str = __version__
     started_at: AwareDatetime = Field(default_factory=now)
     finished_at: AwareDatetime | None = Field(None, description="Null until it ends.")
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: object) -> None:
+        if not (kind := cls.model_fields["kind"]).is_required():
+            cls.FILE_NAME = f"{kind.default}.json"
 
     @computed_field  # type: ignore[prop-decorator]
     @property

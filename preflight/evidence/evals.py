@@ -1,7 +1,7 @@
 """The results of eval and compare."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field, JsonValue, field_validator
 
@@ -72,7 +72,7 @@ class EvalSample(Stored):
     @classmethod
     def _has_turns(cls, request: dict[str, Any]) -> dict[str, Any]:
         turns = request.get("messages")
-        if not (turns and type(turns) is list and all(type(each) is dict for each in turns)):
+        if not (turns and type(turns) is list and all(type(turn) is dict for turn in turns)):
             raise ValueError("it has no messages")
         return request
 
@@ -95,8 +95,6 @@ class SuiteResult(Stored):
 
 class Eval(ServeMeasurement, MayHoldPrompts):
     """What one serve answered. It needs no other file."""
-
-    FILE_NAME: ClassVar[str] = "eval.json"
 
     kind: Literal["eval"] = "eval"
     settings: dict[str, JsonValue] = Field({}, description="The tier's launch settings.")
@@ -212,8 +210,6 @@ class Side(Stored):
 class Comparison(Measurement, MayHoldPrompts):
     """Whether a candidate's answers changed from a control's, and whether they are worse."""
 
-    FILE_NAME: ClassVar[str] = "compare.json"
-
     kind: Literal["compare"] = "compare"
     control: Side
     candidate: Side
@@ -226,5 +222,5 @@ class Comparison(Measurement, MayHoldPrompts):
 
     @property
     def graded(self) -> Verdict | None:
-        """Whether it is worse, apart from whether it changed."""
-        return worst(each.verdict for each in self.suites) if self.suites else None
+        """Return the verdict of the graded suites, which does not depend on drift."""
+        return worst(suite.verdict for suite in self.suites) if self.suites else None

@@ -43,7 +43,7 @@ def write_atomic(path: Path, data: bytes, *, mode: int | None = None, durable: b
 
 
 def keeps_owner(path: Path) -> bool:
-    """Whether this process can replace `path` without changing whose it is."""
+    """Return whether this process can replace `path` without changing its owner."""
     owner = path.stat()
     in_group = owner.st_gid in (os.getegid(), *os.getgroups())
     return os.geteuid() == 0 or (owner.st_uid == os.geteuid() and in_group)

@@ -12,7 +12,7 @@ from .store import Store, UnreadableError, read
 
 @dataclass
 class History:
-    """Oldest first."""
+    """A tier's runs and decisions. Each list has the oldest first."""
 
     tier: str
     # Every finished gate run, summed up as a night; and those among them that were nights.
@@ -37,15 +37,17 @@ class History:
         return next(reversed(failures or of_all_replicas or self.runs), None)
 
     def standing_decisions(self) -> list[Receipt | Baseline]:
-        """Pins and promotions, without the promotions that were rolled back."""
+        """Return the pins and promotions, without the promotions that were rolled back."""
         standing: list[Receipt | Baseline] = []
         for decision in self.decisions:
             if isinstance(decision, Baseline) or decision.outcome == "promoted":
                 standing.append(decision)
             elif decision.kind == "rollback" and decision.outcome == "rolled-back":
-                promotions = (each for each in reversed(standing) if isinstance(each, Receipt))
+                promotions = (
+                    earlier for earlier in reversed(standing) if isinstance(earlier, Receipt)
+                )
                 undone = next((p for p in promotions if p.new_digest == decision.old_digest), None)
-                standing = [each for each in standing if each is not undone]
+                standing = [earlier for earlier in standing if earlier is not undone]
         return standing
 
 
@@ -57,14 +59,12 @@ def read_history(store: Store, tier: str) -> History:
         for kind in (Night, Run, Receipt, RollbackReceipt, Baseline):
             if kind.FILE_NAME not in names:
                 continue
+            path = folder / kind.FILE_NAME
             try:
-                _add(
-                    history,
-                    read(kind, folder / kind.FILE_NAME, without=("observations", "samples")),
-                )
+                _add(history, read(kind, path, without=("observations", "samples")))
                 break
             except UnreadableError as error:
-                history.unreadable[folder / kind.FILE_NAME] = str(error)
+                history.unreadable[path] = str(error)
     return history
 
 

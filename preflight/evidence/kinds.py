@@ -1,9 +1,10 @@
 """Every kind of result file."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from .capacity import Capacity, Pool
-from .document import Document
+from .document import WORST_FIRST, Document
 from .evals import Comparison, Eval
 from .latency import Bench, Canary
 from .nightly import Baseline, Night, Nightly
@@ -12,21 +13,20 @@ from .replay import Replay
 from .run import Run, Runs
 from .store import UnreadableError, read, read_table
 
+_GATE_KINDS = (Run, Runs, Replay, Verification, Receipt, RollbackReceipt, Ledger)
+_MEASURED_KINDS = (Bench, Canary, Pool, Capacity, Night, Nightly, Baseline, Eval, Comparison)
 KINDS: dict[str, type[Document]] = {
-    Path(kind.FILE_NAME).stem: kind
-    for kind in (
-        *(Run, Runs, Replay, Verification, Receipt, RollbackReceipt, Ledger),
-        *(Bench, Canary, Pool, Capacity, Night, Nightly, Baseline, Eval, Comparison),
-    )
+    Path(kind.FILE_NAME).stem: kind for kind in (*_GATE_KINDS, *_MEASURED_KINDS)
 }
 
 
 def parts_of(document: Document) -> list[Document]:
-    """A summary as its tiers' results, the worst first; any other result as itself."""
-    if not isinstance(document, Nightly | Runs):
-        return [document]
-    order = ["fail", "inconclusive", "pass"]
-    return sorted(document.tiers, key=lambda part: order.index(part.verdict))
+    """Return a summary's results, the worst first. Any other result is its own only part."""
+    return worst_first(document.tiers) if isinstance(document, Nightly | Runs) else [document]
+
+
+def worst_first(documents: Iterable[Document]) -> list[Document]:
+    return sorted(documents, key=lambda document: WORST_FIRST.index(document.verdict))
 
 
 def read_any(path: Path) -> Document:

@@ -1,6 +1,6 @@
 """The results of bench and canary."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from pydantic import AwareDatetime, Field, JsonValue
 
@@ -46,8 +46,6 @@ class ServeMeasurement(Measurement):
 
 class Bench(ServeMeasurement):
     """Latency and throughput under one load."""
-
-    FILE_NAME: ClassVar[str] = "bench.json"
 
     kind: Literal["bench"] = "bench"
     load: dict[str, JsonValue] = {}
@@ -117,8 +115,6 @@ class Arm(Stored):
 
 class Canary(Measurement):
     """A canary's latency against a control's."""
-
-    FILE_NAME: ClassVar[str] = "canary.json"
 
     kind: Literal["canary"] = "canary"
     source: Literal["live", "records", "prometheus"]

@@ -14,7 +14,7 @@ from .store import Store
 def lifecycle(
     result: Document, store: Store | None, conclude: Callable[[], Verdict] | None = None
 ) -> Iterator[None]:
-    """However the block ends, `result` is finished and saved; it passes only if the block did.
+    """Finish and save `result` however the block ends. It can pass only if the block completed.
 
     The one exception is a UsageError, which leaves no folder. `conclude` completes the result and
     gives its verdict; without it the result's own findings decide. With no `store`, nothing is

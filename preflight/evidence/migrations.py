@@ -35,7 +35,7 @@ def migrate_result(table: object) -> Table:
     migrated = _migrate(table, version, current, RESULT_MIGRATIONS)
     # A summary holds its tiers' results, each with a version of its own.
     if isinstance(migrated.get("tiers"), list):
-        migrated["tiers"] = [migrate_result(each) for each in migrated["tiers"]]
+        migrated["tiers"] = [migrate_result(part) for part in migrated["tiers"]]
     return migrated | {"schema_version": SCHEMA_VERSION}
 
 

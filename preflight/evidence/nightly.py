@@ -1,6 +1,6 @@
 """The results of nightly and baseline."""
 
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 from pydantic import AwareDatetime, Field, JsonValue
 
@@ -41,8 +41,6 @@ class ReplicaNight(Stored):
 class Night(Measurement, MayHoldPrompts):
     """One tier's night. It lies beside the gate run that it sums up."""
 
-    FILE_NAME: ClassVar[str] = "nightly.json"
-
     kind: Literal["nightly"] = "nightly"
     base_url: str
     model: str | None = None
@@ -72,13 +70,13 @@ class Night(Measurement, MayHoldPrompts):
 
     @property
     def was_answered(self) -> bool:
-        """The serve replied to a chat request, rightly or not."""
+        """Return whether the serve replied to a chat request, rightly or not."""
         return self.serve.template_tokens is not None or "pass" in self.statuses.values()
 
     def at_replica(self, url: str) -> "Night":
-        """The night as that of one replica. It is blank where that one was not asked."""
+        """Return the night of one replica. It is blank if that replica was not asked."""
         blank = ReplicaNight(base_url=url, verdict="inconclusive")
-        own = next((each for each in self.replicas if each.base_url == url), blank)
+        own = next((replica for replica in self.replicas if replica.base_url == url), blank)
         return self.model_copy(update=dict(own))
 
     @classmethod
@@ -88,7 +86,8 @@ class Night(Measurement, MayHoldPrompts):
             **{key: getattr(run, key) for key in shared},
             verdict=run.stored_verdict(),
             replicas=[
-                ReplicaNight.model_validate(each, from_attributes=True) for each in run.replicas
+                ReplicaNight.model_validate(replica, from_attributes=True)
+                for replica in run.replicas
             ],
             statuses={result.name: result.status for result in run.results},
             waived=[result.name for result in run.results if result.is_waived],
@@ -100,12 +99,14 @@ class Night(Measurement, MayHoldPrompts):
                 for finding in result.findings
                 if result.name == WAIVERS
             ],
-            warnings=sorted({each.code for each in run.findings() if each.verdict == "pass"}),
+            warnings=sorted(
+                {finding.code for finding in run.findings() if finding.verdict == "pass"}
+            ),
         )
 
 
 def same_workload(one: Night, other: Night) -> bool:
-    """Launch settings and waivers change the serve and the verdict, not what was asked."""
+    """Return whether two runs sent the same work. Launch settings and waivers do not count."""
     keys = (one.tier_settings.keys() | other.tier_settings.keys()) - _NO_WORKLOAD
     return all(one.tier_settings.get(key) == other.tier_settings.get(key) for key in keys)
 
@@ -113,16 +114,12 @@ def same_workload(one: Night, other: Night) -> bool:
 class Nightly(Document):
     """The nights of several tiers. Only each tier's own is kept in the evidence folder."""
 
-    FILE_NAME: ClassVar[str] = "nightly-summary.json"
-
     kind: Literal["nightly-summary"] = "nightly-summary"
     tiers: list[Night] = []
 
 
 class Baseline(Document):
     """A run that the operator pinned for nights to be compared with."""
-
-    FILE_NAME: ClassVar[str] = "baseline.json"
 
     kind: Literal["baseline"] = "baseline"
     baseline_run_id: str

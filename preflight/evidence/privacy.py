@@ -91,7 +91,7 @@ def _cited(sample: EvalSample) -> EvalSample:
 
 
 def _quotes_a_case(cause: Cause) -> bool:
-    """A cause shows the messages of its first check."""
+    """Return whether the cause quotes a case. A cause shows only its first check's messages."""
     return CASES in map(check_of, cause.checks[:1]) and bool(cause.finding.requests)
 
 

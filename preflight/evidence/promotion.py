@@ -1,6 +1,6 @@
 """The results of verify, ledger, promote and rollback."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
@@ -10,8 +10,6 @@ from .run import Observation, Status
 
 class Verification(Document):
     """Whether stored evidence still vouches for the serve that is running now."""
-
-    FILE_NAME: ClassVar[str] = "verify.json"
 
     kind: Literal["verify"] = "verify"
     evidence: str | None = Field(None, description="The file of the run that was judged.")
@@ -46,14 +44,12 @@ class GpuAccount(Stored):
 class Ledger(Document):
     """Declared GPU memory against real use."""
 
-    FILE_NAME: ClassVar[str] = "ledger.json"
-
     kind: Literal["ledger"] = "ledger"
     gpus: list[GpuAccount] = []
     findings: list[Finding] = []
 
 
-class Step(Stored):
+class ReceiptStep(Stored):
     name: str
     status: Status
     detail: str = ""
@@ -65,8 +61,6 @@ Outcome = Literal["unfinished", "dry-run", "refused", "promoted", "rolled-back",
 
 class Receipt(Document):
     """Who changed the router's config, when, and what each step found."""
-
-    FILE_NAME: ClassVar[str] = "promotion.json"
 
     kind: Literal["promotion", "rollback"] = "promotion"
     outcome: Outcome = "unfinished"
@@ -83,12 +77,10 @@ class Receipt(Document):
     compare_run_id: str | None = None
     diff: str = Field("", description="With secrets masked.")
     gpus: list[GpuAccount] = []
-    steps: list[Step] = []
+    steps: list[ReceiptStep] = []
     findings: list[Finding] = []
     observations: list[Observation] = []
 
 
 class RollbackReceipt(Receipt):
-    FILE_NAME: ClassVar[str] = "rollback.json"
-
     kind: Literal["rollback"] = "rollback"

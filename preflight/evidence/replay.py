@@ -1,6 +1,6 @@
 """replay.json: what became of a run's failures when they were tried again."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from pydantic import Field, JsonValue
 
@@ -67,8 +67,6 @@ class Failure(Stored):
 
 class Replay(Document):
     """The failures of one gate run, tried again. It is no evidence for a promotion."""
-
-    FILE_NAME: ClassVar[str] = "replay.json"
 
     kind: Literal["replay"] = "replay"
     replayed_run_id: str

@@ -1,6 +1,6 @@
 """preflight.json: the evidence of one gate run."""
 
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 from pydantic import AwareDatetime, Field, JsonValue, computed_field
 
@@ -14,7 +14,7 @@ WAIVERS = "waivers"
 
 
 def check_of(name: str) -> str:
-    """The check of a result, whose name may be CHECK@API."""
+    """Return the check in a result's name, which may be CHECK@API."""
     return name.partition("@")[0]
 
 
@@ -109,7 +109,7 @@ class Result(Stored):
 
     @property
     def is_waived(self) -> bool:
-        """Whether it passes only because of a waiver."""
+        """Return whether the check passes only because of a waiver."""
         return self.passed and any(finding.waived for finding in self.findings)
 
 
@@ -171,8 +171,6 @@ class Difference(Stored):
 class Run(Document):
     """The evidence of one gate run."""
 
-    FILE_NAME: ClassVar[str] = "preflight.json"
-
     kind: Literal["preflight"] = "preflight"
     base_url: str
     model: str | None
@@ -199,7 +197,7 @@ class Run(Document):
 
     @property
     def serves(self) -> list[Replica]:
-        """The replicas, or the only serve as one."""
+        """Return the replicas. A tier of one serve counts as one replica."""
         return self.replicas or [Replica.of(self)]
 
     @property
@@ -207,7 +205,7 @@ class Run(Document):
         return {result.name: result.left_out for result in self.results if result.left_out}
 
     def __repr__(self) -> str:
-        """What an assertion shows of it."""
+        """Return the readable summary, which a failed assertion then shows."""
         return str(self)
 
     def __str__(self) -> str:
@@ -215,17 +213,17 @@ class Run(Document):
         for cause in self.causes:
             found = cause.finding
             lines.append(f"{found.code} ({', '.join(cause.checks)})")
-            lines += [f"  Seen: {each}" for each in [found.message, *cause.others]]
+            lines += [f"  Seen: {message}" for message in [found.message, *cause.others]]
             lines.append(f"  Fix: {found.fix}")
         return "\n".join(lines)
 
     def stored_verdict(self) -> Verdict:
-        """For a finished run from a file: the worst that any part of it says."""
+        """Return the worst verdict that any part of a stored, finished run gives."""
         causes = verdict_of(cause.finding for cause in self.causes)
         return worst([self.verdict, causes, self.verdict_from_results()])
 
     def verdict_from_results(self) -> Verdict:
-        """Passes only if every listed check has a result, one ran, and none objects."""
+        """Pass only if every listed check has a result, at least one ran, and none objects."""
         verdicts = [result.status for result in self.results if result.status != "skipped"]
         verdicts += (replica.verdict for replica in self.replicas)
         if set(self.checks) - {result.name for result in self.results}:
@@ -235,8 +233,6 @@ class Run(Document):
 
 class Runs(Document):
     """The gate runs of several tiers. Only each tier's own is kept in the evidence folder."""
-
-    FILE_NAME: ClassVar[str] = "preflight-summary.json"
 
     kind: Literal["preflight-summary"] = "preflight-summary"
     tiers: list[Run] = []

@@ -41,7 +41,7 @@ def _mode_of(document: Document) -> int | None:
 
 
 def read_table(path: Path) -> dict[str, Any]:
-    """A result file of any kind, in today's format, with its keys not yet checked."""
+    """Read a result file of any kind and migrate it, without validating its keys."""
     try:
         return migrate_result(orjson.loads(path.read_bytes()))
     except OSError as error:
@@ -55,7 +55,7 @@ def read_table(path: Path) -> dict[str, Any]:
 
 
 def read(kind: type[D], path: Path, *, without: tuple[str, ...] = ()) -> D:
-    """A result file. `without` names bulky lists that the caller has no use for."""
+    """Read a result file. `without` names bulky lists that the caller does not need."""
     table = read_table(path)
     for key in without:
         table.pop(key, None)
@@ -104,7 +104,7 @@ class Store:
         return sorted(folder.name for folder in folders if self.run_folders(folder.name))
 
     def run_folders(self, tier: str) -> list[Path]:
-        """Oldest first: ids sort by time."""
+        """Return the tier's run folders, oldest first. Run ids sort by time."""
         folder = self.root / tier
         entries = folder.iterdir() if folder.is_dir() else ()
         return sorted(entry for entry in entries if _RUN_ID.fullmatch(entry.name))

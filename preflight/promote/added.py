@@ -1,6 +1,5 @@
 """Gate the serves that a candidate adds to routes, and try those that a rollback returns to."""
 
-import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -16,9 +15,8 @@ from ..replicas.members import describes, replica_at
 from ..routers.base import Backend
 from ..routers.proof import ROUTE_CHECK
 from ..routers.serves import bare_tier
-from ..send.apis import api_in_place_of_chat
+from ..send.apis import over_its_own_api
 from ..send.connect import discover
-from ..wire.protocols import PROTOCOLS
 from ..wire.unreachable import UnreachableError
 from .edits import Edits, describe, same_model
 
@@ -60,7 +58,9 @@ class AddedServes:
                 findings.append(_not_gated(row, "it shows no OpenAI-compatible API"))
                 continue
             if tier and not row.mode and not self._tiers_of(row):
-                tier = await _over_retrieval_api(tier)
+                # Rows for embeddings and rerank often have no mode. Any other serve needs chat.
+                detected = await over_its_own_api(tier)
+                tier = tier if detected.generates else detected
             if tier and all(tier != other for _, other in serves):
                 serves.append((row, tier))
         return serves, findings
@@ -110,7 +110,7 @@ class AddedServes:
             return True
 
     def _is_unsettled_own(self, row: Backend) -> bool:
-        """A route's only row with no known address must be this serve, or its proof will fail."""
+        """Return whether this row has no known address, and no other row can be this serve."""
         rows = self._edits.new.of(self._tier.route or "")
         possible = [r for r in rows if not r.base_url or r.is_at(self._tier.addresses[0])]
         return possible == [row]
@@ -129,16 +129,6 @@ async def _lists_models(tier: Tier) -> bool:
         return bool((await discover(tier)).cards)
     except UnreachableError:
         return False
-
-
-async def _over_retrieval_api(tier: Tier) -> Tier:
-    """Rows for embeddings and rerank often have no mode. A text serve without chat is broken."""
-    if tier.api_is_a_guess:
-        with contextlib.suppress(UnreachableError):
-            api = await api_in_place_of_chat(await discover(tier))
-            if api and not PROTOCOLS[api].generates:
-                return tier.over(api)
-    return tier
 
 
 def _not_gated(row: Backend, why: str) -> Finding:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from pathlib import Path
 
 from ..config.secrets import without_secrets
 from ..config.units import spoken_duration
 from ..evidence.codes import finding
 from ..evidence.document import Finding, now, verdict_of
 from ..evidence.latency import Canary
-from ..evidence.store import Store, UnreadableError, read
 from ..send.target import Target
 from .verify import identity_changes
 
@@ -17,26 +17,18 @@ _WIDEST_ZONE = timedelta(hours=14)
 
 
 def judge_canary(
-    target: Target, store: Store, *, allow_simulated: bool
-) -> tuple[Canary | None, list[Finding]]:
-    """The tier's newest canary, and what speaks against it."""
-    tier = target.tier.name
-    if (path := next(store.newest_first(Canary, tier), None)) is None:
-        return None, [finding("canary-missing", f"{store.root / tier} holds no canary")]
-    try:
-        result = read(Canary, path)
-    except UnreadableError as error:
-        return None, [finding("canary-missing", str(error))]
-    latencies = {each.verdict for each in result.metrics if each.name != "error_rate"}
+    result: Canary, path: Path, target: Target, allow_simulated: bool
+) -> list[Finding]:
+    latencies = {metric.verdict for metric in result.metrics if metric.name != "error_rate"}
     verdicts = {result.verdict, verdict_of(result.findings)}
     if not result.finished_at or latencies != {"pass"} or verdicts != {"pass"}:
-        return result, [finding("canary-not-passing", f"see {path}")]
+        return [finding("canary-not-passing", f"see {path}")]
     flaws = _flaws(result, target, allow_simulated)
-    return result, [finding("canary-outdated", f"{path}: {flaw}") for flaw in flaws]
+    return [finding("canary-outdated", f"{path}: {flaw}") for flaw in flaws]
 
 
 def _age(result: Canary, max_age: float) -> Iterator[str]:
-    """Of the traffic, which may be far older than its comparison."""
+    """Yield a flaw if the traffic is too old. It may be far older than its comparison."""
     measured = result.canary.measured_at
     if measured is None and result.source == "records":
         yield "its records do not tell on which day they were made; give them ISO dates"
@@ -51,7 +43,7 @@ def _age(result: Canary, max_age: float) -> Iterator[str]:
 def _flaws(result: Canary, target: Target, allow_simulated: bool) -> Iterator[str]:
     tier, arm = target.tier, result.canary
     yield from _age(result, tier.canary_max_age)
-    for errors in (each for each in result.metrics if each.name == "error_rate"):
+    for errors in (metric for metric in result.metrics if metric.name == "error_rate"):
         before, after = errors.control or 0, errors.canary or 0
         if after - before > tier.max_error_rise + 1e-9 or max(before, after) > tier.max_error_rate:
             yield f"its errors went from {before:.2%} to {after:.2%}, which the tier does not allow"

@@ -1,4 +1,4 @@
-"""What promote and rollback share: the lock, the receipt, and the way back."""
+"""What promote and rollback share: the lock, the receipt, and restoring the old config."""
 
 import contextlib
 import getpass
@@ -7,9 +7,10 @@ import os
 import shlex
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NoReturn
 
 import anyio
 
@@ -21,8 +22,9 @@ from ..evidence.codes import finding
 from ..evidence.document import Finding, Verdict, now, over, verdict_of
 from ..evidence.files import keeps_owner
 from ..evidence.lifecycle import lifecycle
-from ..evidence.promotion import Outcome, Receipt, Step
-from ..evidence.run import Run, Status
+from ..evidence.observer import Observer
+from ..evidence.promotion import Receipt, ReceiptStep
+from ..evidence.run import Status
 from ..evidence.store import Store
 from ..gate.recorder import Recorder
 from ..wire.commands import CommandError
@@ -30,29 +32,23 @@ from ..wire.reply import Reply
 from ..wire.unreachable import out_of_time
 from .diff import masking_for
 from .includes import unrestored
-from .journal import Change, Journal, LockedError
-from .router import RouterControl, Way, ways_of
+from .journal import Journal, JournalEntry, LockedError
+from .router import RouteApi, RouterControl, route_apis_of
 from .version import Version
 
 _log = logging.getLogger(__name__)
 
 
-class Operator(Protocol):
-    """Whoever follows the change. These are the methods of `preflight.Observer` that it calls."""
+@dataclass(frozen=True)
+class Invocation:
+    """The arguments that promote and rollback have in common."""
 
-    def tell(self, message: str) -> None: ...
-
-    def progress(
-        self, describe: Callable[[], str]
-    ) -> contextlib.AbstractContextManager[object]: ...
-
-    def gate_ended(self, run: Run) -> None: ...
-
-    def step_ended(self, step: Step) -> None: ...
-
-    def proposed(self, diff: str) -> None: ...
-
-    async def confirm(self, question: str) -> bool | None: ...
+    config: Config
+    tier: Tier
+    store: Store
+    observer: Observer
+    dry_run: bool
+    yes: bool
 
 
 class StepFailedError(Exception):
@@ -62,17 +58,8 @@ class StepFailedError(Exception):
 class RouterChange(ABC):
     """`receipt` is finished after `run()`, however that ended."""
 
-    def __init__(
-        self,
-        config: Config,
-        tier: Tier,
-        store: Store,
-        operator: Operator,
-        kind: type[Receipt],
-        *,
-        dry_run: bool,
-        yes: bool,
-    ) -> None:
+    def __init__(self, asked: Invocation, kind: type[Receipt]) -> None:
+        config, tier = asked.config, asked.tier
         router = config.sections.router
         if router is None or router.config is None or router.reload is None:
             raise UsageError(
@@ -84,14 +71,14 @@ class RouterChange(ABC):
             raise UsageError(f"can't replace {router.config} and keep its owner; run as its owner")
         router.api_key()
         self.receipt = kind(tier=tier.name, who=_who(), config=str(router.config))
-        self._config, self._tier, self._store, self._operator = config, tier, store, operator
-        self._dry_run, self._yes = dry_run, yes
+        self._config, self._tier, self._store = config, tier, asked.store
+        self._observer, self._dry_run, self._yes = asked.observer, asked.dry_run, asked.yes
         self._old = Version(router.config, b"")  # It is read under the lock.
         self._journal = Journal(router.config)
         self._router = RouterControl(config, router, tier.timeout)
         self._recorder = Recorder()
         self._mask = tier.redactor() | router.redactor() | _secrets_of_the_environment()
-        self._ways = ways_of(config.tiers())
+        self._route_apis = route_apis_of(config.tiers())
 
     async def run(self) -> None:
         receipt = self.receipt
@@ -106,7 +93,7 @@ class RouterChange(ABC):
             receipt.findings.append(finding("receipt-unwritten", seen))
             receipt.finish(verdict_of(receipt.findings))
         if receipt.outcome == "dry-run":
-            self._operator.proposed(receipt.diff)
+            self._observer.proposed(receipt.diff)
 
     async def _work_under_lock(self) -> None:
         receipt = self.receipt
@@ -134,36 +121,37 @@ class RouterChange(ABC):
     async def _work(self) -> None: ...
 
     def _note(
-        self,
-        name: str,
-        findings: Iterable[Finding] = (),
-        detail: str = "",
-        *,
-        skipped: bool = False,
+        self, name: str, findings: Iterable[Finding] = (), detail: str = "", skipped: bool = False
     ) -> bool:
         findings = list(findings)
-        for each in findings:
-            each.message = self._mask(each.message)
+        for found in findings:
+            found.message = self._mask(found.message)
         self.receipt.findings += findings
         status: Status = "skipped" if skipped else verdict_of(findings)
-        codes = "" if skipped else ", ".join(dict.fromkeys(each.code for each in findings))
+        codes = "" if skipped else ", ".join(dict.fromkeys(found.code for found in findings))
         detail = codes or self._mask(detail)
-        self.receipt.steps.append(step := Step(name=name, status=status, detail=detail, at=now()))
+        step = ReceiptStep(name=name, status=status, detail=detail, at=now())
+        self.receipt.steps.append(step)
         _log.debug("%s: step %s: %s %s", self._tier.name, name, status, detail)
         # Neither a full disk nor a closed pipe may stop a rollback halfway.
         with contextlib.suppress(OSError):
             if not self._dry_run:
                 self._store.save(self.receipt)
         with contextlib.suppress(OSError):
-            self._operator.step_ended(step)
+            self._observer.step_ended(step)
         return status == "pass"
 
     def _step(self, name: str, findings: Iterable[Finding] = (), detail: str = "") -> None:
         if not self._note(name, findings, detail):
             raise StepFailedError
 
+    def _refuse(self, name: str, *findings: Finding) -> NoReturn:
+        """End the change at a step, with findings that stand in its way."""
+        self._note(name, findings)
+        raise StepFailedError
+
     def _read(self, path: Path, kept: Mapping[Path, bytes] = {}) -> Version:
-        """From here on its secrets are masked, wherever they turn up."""
+        """Read a version of the config, and mask its secrets in all messages from now on."""
         version = Version.read(path, self._journal.live, kept)
         self._mask |= masking_for(self._journal.live, version).redactor()
         return version
@@ -177,23 +165,20 @@ class RouterChange(ABC):
 
     async def _confirm(self, question: str, diff: str | None) -> None:
         if diff is not None:
-            self._operator.proposed(diff)
-        answer = self._yes or await self._operator.confirm(question)
+            self._observer.proposed(diff)
+        answer = self._yes or await self._observer.confirm(question)
         if answer is None:
-            self._step(
-                "confirm", [finding("confirmation-needed", "there is no terminal to ask at")]
-            )
-        elif not answer:
-            self._step("confirm", [finding("confirmation-refused", "the answer was not yes")])
-        elif self._live_digest() != self.receipt.old_digest:
-            self._step("confirm", [self._edited_meanwhile()])
+            seen = "there is no terminal to ask at"
+            self._refuse("confirm", finding("confirmation-needed", seen))
+        if not answer:
+            self._refuse("confirm", finding("confirmation-refused", "the answer was not yes"))
+        if self._live_digest() != self.receipt.old_digest:
+            self._refuse("confirm", self._edited_meanwhile())
         self._step("confirm")
 
     def _edited_meanwhile(self) -> Finding:
-        return finding(
-            "config-edited",
-            f"someone else has changed {self._journal.live}, or a file that it includes",
-        )
+        seen = f"someone else has changed {self._journal.live}, or a file that it includes"
+        return finding("config-edited", seen)
 
     async def _reload(self) -> list[Finding]:
         try:
@@ -201,48 +186,43 @@ class RouterChange(ABC):
         except CommandError as error:
             return [finding("reload-failed", error.describe(self._mask))]
         if not await self._router.comes_up():
-            return [
-                finding(
-                    "router-down", f"it was not healthy within {self._router.settings.wait:g} s"
-                )
-            ]
+            seen = f"it was not healthy within {self._router.settings.wait:g} s"
+            return [finding("router-down", seen)]
         return []
 
-    async def _restore(self, change: Change, survey: dict[Way, Reply]) -> bool:
+    async def _restore(self, change: JournalEntry, survey: dict[RouteApi, Reply]) -> bool:
         """Go back to `change.old`, and see that what worked still does. No signal stops it."""
         _log.debug("%s: putting the old config back", self._tier.name)
         with anyio.CancelScope(shield=True):
             try:
                 self._journal.install(change.old)
-                trouble = [each.message for each in await self._reload()]
+                trouble = [found.message for found in await self._reload()]
                 broken = {} if trouble else await self._router.broken_since(survey)
                 trouble += [
-                    f"the route {way.route!r}{over(way.api)} is broken: {why}"
-                    for way, why in broken.items()
+                    f"the route {pair.route!r}{over(pair.api)} is broken: {why}"
+                    for pair, why in broken.items()
                 ]
                 if not trouble:
                     self._journal.settle()
             except OSError as error:
                 trouble = [f"the old config could not be put back: {error}"]
         self.receipt.outcome = "rollback-failed" if trouble else "rolled-back"
-        failed = [finding("rollback-failed", "; ".join(trouble), fix=self._by_hand(change))]
-        detail = (
-            "the old config is live again"
-            if change.old != change.new
-            else "the config is as it was"
-        )
-        return self._note(
-            "restore", [*(failed if trouble else []), *self._unrestored(change)], detail
-        )
+        findings = self._unrestored(change)
+        if trouble:
+            seen = "; ".join(trouble)
+            findings.insert(0, finding("rollback-failed", seen, fix=self._by_hand(change)))
+        is_same = change.old == change.new
+        detail = "the config is as it was" if is_same else "the old config is live again"
+        return self._note("restore", findings, detail)
 
-    def _unrestored(self, change: Change) -> list[Finding]:
+    def _unrestored(self, change: JournalEntry) -> list[Finding]:
         return list(unrestored(self._journal, change, self._route_of(change)))
 
-    def _route_of(self, change: Change) -> str | None:
+    def _route_of(self, change: JournalEntry) -> str | None:
         tiers = [self._tier, *self._config.tiers()]
         return next((tier.route for tier in tiers if tier.name == change.tier), None)
 
-    def _by_hand(self, change: Change) -> str:
+    def _by_hand(self, change: JournalEntry) -> str:
         copy = shlex.join(["cp", str(self._journal.kept(change.old)), str(self._journal.live)])
         reload = self._mask(shlex.join(self._router.settings.reload or ()))
         return (
@@ -254,20 +234,19 @@ class RouterChange(ABC):
         receipt = self.receipt
         verdict = verdict_of(receipt.findings)
         if receipt.outcome == "unfinished":
-            outcome: Outcome = "dry-run" if self._dry_run and verdict == "pass" else "refused"
-            receipt.outcome = outcome
+            receipt.outcome = "dry-run" if self._dry_run and verdict == "pass" else "refused"
         with contextlib.suppress(OSError):
             receipt.final_digest = self._live_digest()
-        receipt.findings.sort(key=lambda each: each.code != "rollback-failed")
+        receipt.findings.sort(key=lambda found: found.code != "rollback-failed")
         if not self._dry_run:
-            cited = {request for each in receipt.findings for request in each.requests}
+            cited = {request for found in receipt.findings for request in found.requests}
             receipt.observations = self._recorder.observations(cited)
         _log.debug("%s: %s: %s", self._tier.name, receipt.kind, receipt.outcome)
         return verdict
 
 
 def _secrets_of_the_environment() -> Redactor:
-    """The reload command inherits them, and may print them. Paths, such as PWD, are none."""
+    """Mask the secrets that the reload command inherits and may print. Paths are not secrets."""
     return Redactor(
         value for value in secrets_in(dict(os.environ)) if len(value) > 5 and value[0] != "/"
     )

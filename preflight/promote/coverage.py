@@ -12,7 +12,7 @@ from ..send.pacing import GENTLE
 
 
 def shortfalls(run: Run, plan: Plan) -> list[str]:
-    """The ways in which the run falls short. With none, it covers the tier."""
+    """Return the ways in which the run asked less than the tier does."""
     statuses = {result.name: result.status for result in run.results}
     short = [
         f"{step.name} did not run"

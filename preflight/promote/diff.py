@@ -16,7 +16,7 @@ def masking_for(live: Path, *versions: Version) -> Masking:
 
 
 def masked_diff(live: Path, old: Version, new: Version, before: Mapping[Path, bytes] = {}) -> str:
-    """`before` has the included files as the last promotion saw them, where it did."""
+    """Diff two configs. `before` has any included files that the last promotion kept."""
     masking = masking_for(live, old, new, Version(live, b"", included=dict(before)))
     lines = list(_changes(masking, str(old.name), old.data, str(new.name), new.data))
     for path in old.included | new.included:

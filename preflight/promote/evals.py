@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ..config.file import Config
 from ..config.secrets import without_secrets
 from ..config.tier import Tier
 from ..config.units import spoken_duration
@@ -39,7 +38,7 @@ from ..send.pacing import GENTLE, Pacer
 from ..send.sender import Sender
 from ..send.target import Target
 from ..wire.unreachable import UnreachableError
-from .change import Operator
+from .change import Invocation
 from .verify import identity_changes
 
 _UNSETTLED = ("suite-unsettled", "suite-too-hard")
@@ -56,16 +55,10 @@ class AnswerSteps:
     Suite files are read when it is made, so a bad one is refused before anything is sent.
     """
 
-    def __init__(
-        self,
-        config: Config,
-        tier: Tier,
-        store: Store,
-        operator: Operator,
-        step: Callable[[str, list[Finding], str], None],
-    ) -> None:
-        self._config, self._tier, self._store = config, tier, store
-        self._operator, self._step = operator, step
+    def __init__(self, asked: Invocation, step: Callable[[str, list[Finding], str], None]) -> None:
+        tier = asked.tier
+        self._config, self._tier, self._store = asked.config, tier, asked.store
+        self._observer, self._step = asked.observer, step
         self._new = NewReference(tier) if tier.keeps_reference else None
         self._has_vectors = tier.api[0] == "embeddings"
         # What the first replica answered to the standing reference's samples.
@@ -103,7 +96,7 @@ class AnswerSteps:
         regrading = Regrading(control, names, replicas)
         if folder:
             (folder := folder / "eval").mkdir()
-        await regrading.run(folder, self._operator.tell)
+        await regrading.run(folder, self._observer.tell)
         findings = []
         for replica, result, found in _judged(regrading, folder):
             if not result.suites and not _is_unchanged(replica, result):
@@ -172,7 +165,7 @@ class AnswerSteps:
                 ]
 
         regrading = Regrading(reference, [DRIFT, *graded], replicas, answered)
-        await regrading.run(folder, self._operator.tell)
+        await regrading.run(folder, self._observer.tell)
         findings, has_changed = [], False
         for replica, result, found in _judged(regrading, folder):
             if not graded:
@@ -191,15 +184,15 @@ class AnswerSteps:
         if (await Sender(routed).probe()).failure:
             return None
         vectors = NewReference(routed.tier)
-        with self._operator.progress(vectors.describe):
-            await vectors.record(self._operator.tell, routed)
+        with self._observer.progress(vectors.describe):
+            await vectors.record(self._observer.tell, routed)
         vectors.keep(folder)
         return open_eval(folder / REFERENCE)
 
     async def _record(self, new: NewReference, replica: Tier, folder: Path) -> list[Finding]:
-        """The new reference counts only if this receipt ends as promoted."""
-        with self._operator.progress(new.describe):
-            why = await new.record(self._operator.tell, replica, self._known)
+        """Record the new reference, which counts only if this promotion succeeds."""
+        with self._observer.progress(new.describe):
+            why = await new.record(self._observer.tell, replica, self._known)
         if why:
             return [finding("reference-missing", why)]
         new.keep(folder)
@@ -266,25 +259,17 @@ def _is_control(target: Target, result: Comparison, store: Store) -> bool:
 
 
 def judge_comparison(
-    target: Target, store: Store, *, allow_simulated: bool
-) -> tuple[Comparison | None, list[Finding]]:
-    """Return the tier's newest comparison, and what speaks against it."""
-    tier = target.tier.name
-    if (path := next(store.newest_first(Comparison, tier), None)) is None:
-        return None, [finding("eval-missing", f"{store.root / tier} holds no comparison")]
-    try:
-        result = read(Comparison, path)
-    except UnreadableError as error:
-        return None, [finding("eval-missing", str(error))]
+    result: Comparison, path: Path, target: Target, store: Store, allow_simulated: bool
+) -> list[Finding]:
     verdicts = {result.verdict, verdict_of(result.findings), result.graded or "pass"}
     if not result.finished_at or verdicts != {"pass"}:
-        return result, [finding("eval-not-passing", f"see {path}")]
+        return [finding("eval-not-passing", f"see {path}")]
     flaws = [*_other_serve(result, target), *_too_lenient(result, target, allow_simulated)]
     findings = [finding("eval-outdated", f"{path}: {flaw}") for flaw in flaws]
     if _is_control(target, result, store):
         seen = f"both sides were {result.control.base_url}"
         findings.append(finding("eval-against-itself", seen))
-    return result, findings
+    return findings
 
 
 def _other_serve(result: Comparison, target: Target) -> Iterator[str]:
@@ -297,7 +282,7 @@ def _other_serve(result: Comparison, target: Target) -> Iterator[str]:
     if (side.settings, side.manner) != (without_secrets(tier.settings), manner_of(tier)):
         yield "the tier's settings have changed"
     # A restart counts too: it may bring a KV cache or an adapter that no fingerprint shows.
-    yield from (each.message for each in identity_changes(side.serve, target.identity))
+    yield from (change.message for change in identity_changes(side.serve, target.identity))
 
 
 def _too_lenient(result: Comparison, target: Target, allow_simulated: bool) -> Iterator[str]:
@@ -309,8 +294,8 @@ def _too_lenient(result: Comparison, target: Target, allow_simulated: bool) -> I
         yield f"it allowed a drop of {result.max_drop:g}, and the tier allows {tier.max_drop:g}"
     if result.simulated and not allow_simulated:
         yield "it was measured on the simulator"
-    ran = {each.name for each in result.suites} | ({DRIFT} if result.drift else set())
-    if left_out := [name for each in tier.suites if (name := Path(each).name) not in ran]:
+    ran = {suite.name for suite in result.suites} | ({DRIFT} if result.drift else set())
+    if left_out := [name for given in tier.suites if (name := Path(given).name) not in ran]:
         yield f"it did not run {', '.join(left_out)}"
     elif not result.suites and result.changed is not False:
         yield "the model changed, and no graded suite says that it is not worse"

@@ -8,11 +8,11 @@ from ..evidence.codes import finding
 from ..evidence.document import Finding
 from ..routers.base import Routes
 from .edits import NO_ROUTES, Edits, describe
-from .journal import Change, Journal, digest
+from .journal import Journal, JournalEntry, digest
 from .version import Version
 
 
-def unrestored(journal: Journal, change: Change, route: str | None) -> Iterator[Finding]:
+def unrestored(journal: Journal, change: JournalEntry, route: str | None) -> Iterator[Finding]:
     """Report the included files that have changed. It is a failure if that misdirects traffic."""
     copies = {
         name: shlex.join(["cp", str(journal.kept(version)), name])
@@ -33,7 +33,7 @@ def unrestored(journal: Journal, change: Change, route: str | None) -> Iterator[
         yield finding("include-not-restored", seen, fix=f"To restore it: `{copy}`, and reload.")
 
 
-def _harms(journal: Journal, change: Change, route: str) -> Iterator[str]:
+def _harms(journal: Journal, change: JournalEntry, route: str) -> Iterator[str]:
     """Say what the old config, with today's included files, fails to undo of the promotion."""
     if not change.old_included or (now := _routes(journal, change.old, {})) is None:
         return

@@ -23,7 +23,7 @@ class LockedError(Exception):
     pass
 
 
-class Change(BaseModel):
+class JournalEntry(BaseModel):
     tier: str
     old: str
     new: str
@@ -41,11 +41,11 @@ class Change(BaseModel):
         return before != after or bool(self.early_serves)
 
 
-class State(BaseModel):
+class JournalState(BaseModel):
     format: int = JOURNAL_FORMAT
     # Set while the router may be running anything but a config that was seen to work.
-    pending: Change | None = None
-    promotions: list[Change] = []
+    pending: JournalEntry | None = None
+    promotions: list[JournalEntry] = []
 
 
 def digest(data: bytes) -> str:
@@ -57,11 +57,11 @@ class Journal:
         self.live = live
         self._folder = live.with_name(f".{live.name}.preflight")
         self._file = self._folder / "journal.json"
-        self.state = State()
+        self.state = JournalState()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The lock is on the folder of the live file, so that a dry run creates nothing."""
+        """Lock the live file's folder. Using no lock file means that a dry run creates nothing."""
         descriptor = os.open(self.live.resolve().parent, os.O_RDONLY)
         try:
             try:
@@ -81,13 +81,13 @@ class Journal:
         (self._folder / ".gitignore").write_text("*\n")
         write_atomic(self.kept(digest(data)), data, mode=0o600)
 
-    def begin(self, change: Change) -> None:
-        """From here until `commit` or `settle`, recovery means going back to `change.old`."""
+    def begin(self, change: JournalEntry) -> None:
+        """Mark a change as pending. Until `commit` or `settle`, recovery restores `change.old`."""
         self.state.pending = change
         self._write()
 
-    def last_change(self) -> Change | None:
-        """A promotion of the config that was live already left nothing to undo."""
+    def last_change(self) -> JournalEntry | None:
+        """Return the last promotion that changed the config, since others left nothing to undo."""
         changes = reversed(self.state.promotions)
         return next((change for change in changes if change.changed_anything), None)
 
@@ -97,7 +97,7 @@ class Journal:
         self.begin(change)
 
     def last_included(self, paths: Iterable[Path]) -> dict[Path, bytes]:
-        """Those of the files that the last promotion kept, as they were then."""
+        """Return the last promotion's copies of these included files."""
         digests = self.state.promotions[-1].new_included if self.state.promotions else {}
         return self.included(paths, digests)
 
@@ -124,11 +124,12 @@ class Journal:
     def _write(self) -> None:
         write_atomic(self._file, self.state.model_dump_json(indent=2).encode())
 
-    def _read(self) -> State:
+    def _read(self) -> JournalState:
         try:
-            return State.model_validate(migrate_journal(orjson.loads(self._file.read_bytes())))
+            table = orjson.loads(self._file.read_bytes())
+            return JournalState.model_validate(migrate_journal(table))
         except FileNotFoundError:
-            return State()
+            return JournalState()
         except NewerError as error:
             raise UsageError(f"{self._file}: {error}; upgrade preflight") from None
         except (orjson.JSONDecodeError, DamagedError, ValidationError):

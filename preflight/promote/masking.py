@@ -58,7 +58,7 @@ class Masking:
         return _MASKS_IN_A_ROW.sub("", masked).replace("\0", MASK)
 
     def redactor(self) -> Redactor:
-        """For other text that may quote the config, such as a failed reload's."""
+        """Return a redactor for text that may quote the config, such as a reload's output."""
         unnamed = (
             word
             for word in self._words
@@ -98,7 +98,7 @@ class Masking:
                 self._learn_directive(match[1], match[2].strip())
 
     def _learn_directive(self, name: str, value: str) -> None:
-        """A line of nginx's."""
+        """Learn what may be shown of an nginx directive."""
         self._learn_key((), name)
         if name == "proxy_pass":
             self._learn_value(("base_url",), value)
@@ -146,7 +146,7 @@ def _is_harmless(keys: tuple[str, ...], value: str) -> bool:
 
 
 def _scalars(tables: dict[object, object]) -> Iterator[tuple[tuple[str, ...], str, bool]]:
-    """Every key and value with the keys above it. What a YAML alias repeats comes once."""
+    """Yield every key and value with the keys above it. A YAML alias is visited only once."""
     waiting: list[tuple[tuple[str, ...], object]] = [((), tables)]
     seen: set[int] = set()
     while waiting:

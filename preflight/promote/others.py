@@ -13,8 +13,8 @@ from ..routers.running import listed_routes
 from ..wire.reply import Reply
 from .candidate import unapproved_removals
 from .edits import Edits, describe, why_unaskable
-from .router import RouterControl, Way
-from .trial import Trial
+from .router import RouteApi, RouterControl
+from .trial import RowTester
 
 
 class OtherRoutes:
@@ -24,16 +24,16 @@ class OtherRoutes:
         self,
         router: RouterControl,
         tier: Tier,
-        ways: list[Way],
+        route_apis: list[RouteApi],
         edits: Edits,
         removable: Collection[str],
     ) -> None:
         self._router, self._tier, self._edits = router, tier, edits
         self._removable = [name for name in removable if not edits.new.of(name)]
-        self._ways = [way for way in ways if way.route not in self._removable]
+        self._route_apis = [pair for pair in route_apis if pair.route not in self._removable]
         self._unasked: dict[str, str] = {}
         self._offered: list[str] | None = None
-        self.survey: dict[Way, Reply] = {}
+        self.survey: dict[RouteApi, Reply] = {}
         self.running_before: Routes | None = None
 
     @property
@@ -43,13 +43,14 @@ class OtherRoutes:
             finding("row-not-tried", f"{describe(row)}: {why}")
             for row in self._edits.rows
             if (why := why_unaskable(self._edits.new, row.route))
-            and not any(fnmatchcase(way.route, row.route) for way in self._ways)
+            and not any(fnmatchcase(pair.route, row.route) for pair in self._route_apis)
         ]
 
     async def record(self, *, ask_all: bool) -> None:
         """Ask the tiers' routes and the edited ones. A request can load a model or cost money."""
         old, new = self._edits.old, self._edits.new
-        ways, tiered = list(self._ways), {way.route for way in self._ways}
+        route_apis = list(self._route_apis)
+        tiered = {pair.route for pair in route_apis}
         for route in old.names:
             before, after = old.of(route), new.of(route)
             if route in tiered or not before or not after:
@@ -59,17 +60,17 @@ class OtherRoutes:
             elif why := why_unaskable(old, route):
                 self._unasked[route] = why
             else:
-                ways.append(Way(route, before[0].mode and before[0].api))
-        self.survey = await self._router.survey(ways)
+                route_apis.append(RouteApi(route, before[0].mode and before[0].api))
+        self.survey = await self._router.survey(route_apis)
         self._offered = await self._router.model_names()
         self.running_before = await listed_routes(self._router.client, self._tier.route)
 
     async def broken(self) -> list[Finding]:
         findings = [
-            finding("other-route-broken", f"{way.route!r}: {why}{over(way.api)}").model_copy(
-                update={"api": way.api}
+            finding("other-route-broken", f"{pair.route!r}: {why}{over(pair.api)}").model_copy(
+                update={"api": pair.api}
             )
-            for way, why in (await self._router.broken_since(self._others)).items()
+            for pair, why in (await self._router.broken_since(self._others)).items()
         ]
         # The router's own list also shows routes that are in no file that we can read.
         offered = await self._router.model_names()
@@ -85,16 +86,16 @@ class OtherRoutes:
 
     @property
     def working(self) -> list[str]:
-        return [str(way) for way, reply in self._others.items() if reply.ok]
+        return [str(pair) for pair, reply in self._others.items() if reply.ok]
 
     @property
     def unchecked(self) -> dict[str, str]:
         """Return, by route, why the survey says nothing of it."""
         tried = {*(row.route for row in self._edited_rows), *self._redirected}
         silent = {
-            str(way): f"before the change too, it gave {reply}"
-            for way, reply in self._others.items()
-            if not reply.ok and way.route not in tried
+            str(pair): f"before the change too, it gave {reply}"
+            for pair, reply in self._others.items()
+            if not reply.ok and pair.route not in tried
         }
         return silent | self._unasked
 
@@ -113,12 +114,14 @@ class OtherRoutes:
             findings += await trial.of_name(name)
         return findings
 
-    def _trial(self, running: Routes | None) -> Trial:
-        return Trial(self._router, self._edits.new, running, [*self._ways, *self.survey])
+    def _trial(self, running: Routes | None) -> RowTester:
+        return RowTester(self._router, self._edits.new, running, [*self._route_apis, *self.survey])
 
     @property
-    def _others(self) -> dict[Way, Reply]:
-        return {way: reply for way, reply in self.survey.items() if way.route != self._tier.route}
+    def _others(self) -> dict[RouteApi, Reply]:
+        return {
+            pair: reply for pair, reply in self.survey.items() if pair.route != self._tier.route
+        }
 
     @property
     def _edited_rows(self) -> list[Backend]:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import anyio
@@ -16,9 +16,11 @@ from ..evals.drift_prompts import DRIFT
 from ..evals.reference import reference_of
 from ..evidence.codes import Effect, advise, finding
 from ..evidence.document import Finding
+from ..evidence.evals import Comparison
+from ..evidence.latency import Canary
 from ..evidence.promotion import Ledger, Receipt, Verification
 from ..evidence.run import Run
-from ..evidence.store import Store, UnreadableError, read
+from ..evidence.store import D, Store, UnreadableError, read
 from ..gate.attempt import Attempt
 from ..gate.check import Check
 from ..gate.plan import Plan, Step
@@ -41,50 +43,39 @@ from .added import AddedServes, direct_plan
 from .admission import objections_to
 from .canary import judge_canary
 from .candidate import judge_candidate
-from .change import Operator, RouterChange, StepFailedError
+from .change import Invocation, RouterChange, StepFailedError
 from .diff import masked_diff
 from .edits import NO_ROUTES, Edits, describe
 from .evals import AnswerSteps, judge_comparison
-from .journal import Change, digest
+from .journal import JournalEntry, digest
 from .keys import refused_keys
 from .others import OtherRoutes, not_checked
-from .router import Way
+from .router import RouteApi
 from .tenants import Tenants
-from .verify import verify
+from .verify import EvidenceTerms, verify
 
 _log = logging.getLogger(__name__)
 _POLL_S = 0.1
 
 
 @dataclass(frozen=True)
-class Terms:
+class PromotionTerms(EvidenceTerms):
     candidate: Path
-    max_age: float
-    allow_simulated: bool
-    used_mib: Mapping[str, int] = field(default_factory=dict)
-    remove_routes: tuple[str, ...] = ()
+    used_mib: Mapping[str, int]
+    remove_routes: tuple[str, ...]
 
 
 class Promotion(RouterChange):
-    def __init__(
-        self,
-        plan: Plan,
-        store: Store,
-        operator: Operator,
-        terms: Terms,
-        *,
-        dry_run: bool,
-        yes: bool,
-    ) -> None:
-        super().__init__(plan.config, plan.tier, store, operator, Receipt, dry_run=dry_run, yes=yes)
+    def __init__(self, asked: Invocation, plan: Plan, terms: PromotionTerms) -> None:
+        super().__init__(asked, Receipt)
         if plan.tier.route is None:
             raise UsageError(f"{plan.config.path}: tiers.{plan.tier.name} needs a route to promote")
         self._route = plan.tier.route
         # The route can't be right before the promotion; it is proven after.
         # Nor has drift anything to be held against before the first promotion.
-        later = [ROUTE_CHECK] if reference_of(store, plan.tier.name) else [ROUTE_CHECK, DRIFT]
+        later = [ROUTE_CHECK] if reference_of(asked.store, plan.tier.name) else [ROUTE_CHECK, DRIFT]
         steps = [step for step in plan.steps if step.check.name not in later]
-        self._answers = AnswerSteps(plan.config, plan.tier, store, operator, self._step)
+        self._answers = AnswerSteps(asked, self._step)
         self._plan = replace(plan, steps=steps)
         self._terms = terms
         self._tenants = Tenants(plan.config)
@@ -108,8 +99,7 @@ class Promotion(RouterChange):
             self._read_candidate(target)
             if refused := await refused_keys(self._edits, self._tier):
                 self._step("keys", refused)
-            self._check_canary(target)
-            self._check_comparison(target)
+            self._check_stored_results(target)
             await self._check_ledger()
             self._step(
                 "tenants", await self._tenants.record(), ", ".join(self._tenants.names) or "none"
@@ -157,8 +147,7 @@ class Promotion(RouterChange):
             return await connect(self._tier)
         except UnreachableError as error:
             advise(findings := [finding(*error.problem)], self._tier.given)
-            self._note("serve", findings)
-            raise StepFailedError from None
+            self._refuse("serve", *findings)
 
     def _read_candidate(self, target: Target) -> None:
         old, new = self._old, self._new
@@ -176,7 +165,7 @@ class Promotion(RouterChange):
 
     def _other_routes(self) -> OtherRoutes:
         removable = self._terms.remove_routes
-        return OtherRoutes(self._router, self._tier, self._ways, self._edits, removable)
+        return OtherRoutes(self._router, self._tier, self._route_apis, self._edits, removable)
 
     def _waivable(self, findings: list[Finding]) -> list[Finding]:
         """Let waive_proof cover what could not be tried, but nothing that was tried and failed."""
@@ -195,19 +184,28 @@ class Promotion(RouterChange):
         self._gated += added
         return await find_members(self._config, self._tier, routes=self._new.routes, added=added)
 
-    def _check_canary(self, target: Target) -> None:
+    def _check_stored_results(self, target: Target) -> None:
+        """Judge the newest canary and the newest comparison, if the tier requires them."""
+        allow_simulated = self._terms.allow_simulated
         if self._tier.require_canary:
-            allowed = self._terms.allow_simulated
-            result, findings = judge_canary(target, self._store, allow_simulated=allowed)
-            self.receipt.canary_run_id = None if result is None else result.run_id
-            self._step("canary", findings, f"passed in the run {self.receipt.canary_run_id}")
-
-    def _check_comparison(self, target: Target) -> None:
+            path, canary = self._newest(Canary, "canary", "canary")
+            self.receipt.canary_run_id = canary.run_id
+            findings = judge_canary(canary, path, target, allow_simulated)
+            self._step("canary", findings, f"passed in the run {canary.run_id}")
         if self._tier.require_eval:
-            allowed = self._terms.allow_simulated
-            result, findings = judge_comparison(target, self._store, allow_simulated=allowed)
-            self.receipt.compare_run_id = None if result is None else result.run_id
-            self._step("eval", findings, f"passed in the run {self.receipt.compare_run_id}")
+            path, comparison = self._newest(Comparison, "eval", "comparison")
+            self.receipt.compare_run_id = comparison.run_id
+            findings = judge_comparison(comparison, path, target, self._store, allow_simulated)
+            self._step("eval", findings, f"passed in the run {comparison.run_id}")
+
+    def _newest(self, kind: type[D], step: str, noun: str) -> tuple[Path, D]:
+        if (path := next(self._store.newest_first(kind, self._tier.name), None)) is None:
+            seen = f"{self._store.root / self._tier.name} holds no {noun}"
+            self._refuse(step, finding(f"{step}-missing", seen))
+        try:
+            return path, read(kind, path)
+        except UnreadableError as error:
+            self._refuse(step, finding(f"{step}-missing", str(error)))
 
     async def _check_ledger(self) -> None:
         if not self._tier.gpu:
@@ -216,21 +214,12 @@ class Promotion(RouterChange):
         ledger = Ledger(tier=self._tier.name)
         await take_ledger(ledger, self._config, self._terms.used_mib, admitting=self._tier)
         self.receipt.gpus = ledger.gpus
-        free = (f"{each.name}: {each.ledger_free_mib:,} MiB free" for each in ledger.gpus)
+        free = (f"{gpu.name}: {gpu.ledger_free_mib:,} MiB free" for gpu in ledger.gpus)
         self._step("ledger", ledger.findings, ", ".join(free))
 
     async def _verify(self, members: Members, just_run: str | None = None) -> Verification:
-        result, terms = Verification(tier=self._tier.name), self._terms
-        await verify(
-            result,
-            self._plan,
-            self._store,
-            terms.max_age,
-            terms.allow_simulated,
-            None,
-            members,
-            just_run,
-        )
+        result = Verification(tier=self._tier.name)
+        await verify(result, self._plan, self._store, self._terms, None, members, just_run)
         return result
 
     async def _get_evidence(self, members: Members) -> None:
@@ -251,9 +240,9 @@ class Promotion(RouterChange):
         self._step("evidence", [*verified.findings, *await self._tenants.review()], passed)
 
     async def _run_gate(self, gate: Gate | ReplicaGate) -> Run:
-        with self._operator.progress(gate.describe):
-            run = await gate.run(tell=self._operator.tell)
-        self._operator.gate_ended(run)
+        with self._observer.progress(gate.describe):
+            run = await gate.run(tell=self._observer.tell)
+        self._observer.gate_ended(run)
         return run
 
     async def _gate_added(self, edits: Edits) -> None:
@@ -283,10 +272,10 @@ class Promotion(RouterChange):
 
     async def _make_sure_of_proof(self, target: Target) -> None:
         router = self._router.settings
-        names_backends = any([await each.names_backends(self._router.client) for each in ROUTERS])
+        names_backends = any([await kind.names_backends(self._router.client) for kind in ROUTERS])
         names_backends |= "proof_header" in router.model_fields_set
-        for way in [] if names_backends else self._ways:
-            names_backends |= router.proof_header in (await self._router.probe(way)).headers
+        for pair in [] if names_backends else self._route_apis:
+            names_backends |= router.proof_header in (await self._router.probe(pair)).headers
         activity = await target.activity()
         counted = activity.output_tokens is not None or activity.prompt_tokens is not None
         if names_backends or (counted and not activity.requests):
@@ -300,7 +289,7 @@ class Promotion(RouterChange):
         self._step("proof", [missing])
 
     async def _switch(self, target: Target) -> None:
-        """Everything from here on is undone unless all of it passes."""
+        """Install the candidate and test it. Restore the old config unless every step passes."""
         old, new = self._old, self._new
         others = self._other_routes()
         await others.record(ask_all=self._has_unrecorded_includes)
@@ -313,14 +302,16 @@ class Promotion(RouterChange):
         edited = any(path.read_bytes() != data for path, data in new.included.items())
         if edited or self._live_digest() != old.digest:
             self._step("install", [self._edited_meanwhile()])
-        change = Change(
+        change = JournalEntry(
             tier=self._tier.name,
             old=digest(old.data),
             new=digest(new.data),
             old_included=before.included_digests,
             new_included=new.included_digests,
             early_serves=early_serves,
-            route_worked=any(reply.ok for way, reply in survey.items() if way.route == self._route),
+            route_worked=any(
+                reply.ok for pair, reply in survey.items() if pair.route == self._route
+            ),
         )
         for version in (old, new):
             for data in (version.data, *version.included.values()):
@@ -358,7 +349,7 @@ class Promotion(RouterChange):
     async def _who_answers(self, target: Target) -> str | None:
         proof = RouteProof(target, self._router.settings)
         await proof.get_ready()
-        reply = await self._router.probe(Way(self._route, target.api))
+        reply = await self._router.probe(RouteApi(self._route, target.api))
         return (await proof.attribute(reply)).to if reply.ok else None
 
     async def _prove_route(self, target: Target) -> None:
@@ -370,20 +361,15 @@ class Promotion(RouterChange):
         new = [url for url in urls if not any(same_serve(url, other) for other in known)]
         target.tier = target.tier.model_copy(update={"replicas": (*known, *new)})
         session = Session(self._config, target, self._recorder, seed_of(self._tier))
+        check = Check(ROUTE_CHECK, prove_route)
         for api in self._tier.api:
-            step = Step(
-                Check(ROUTE_CHECK, prove_route),
-                None,
-                True,
-                api=api,
-                is_one_of_several=len(self._tier.api) > 1,
-            )
+            step = Step(check, None, True, api=api, is_one_of_several=len(self._tier.api) > 1)
             await (attempt := Attempt(session.over(api), step)).run()
             result = attempt.result()
             self._step(step.name, result.findings, result.detail)
 
     async def _let_router_settle(self, target: Target) -> None:
-        """A router may answer its health URL before it has read the new config."""
+        """Wait for the new config, since a router may report health before it has read it."""
         routes, own = self._new.routes, self._tier.addresses[0]
         is_new = any(row.is_at(own) for row in self._edits.serves_of(self._route))
         if not (routes and is_new and len(routes.of(self._route)) == 1):
@@ -395,7 +381,7 @@ class Promotion(RouterChange):
             await anyio.sleep(_POLL_S)
 
     async def _check_others(self, others: OtherRoutes) -> None:
-        """Each step passes for the routes that it names. Any other is told as not checked."""
+        """Check the other routes. Those that no step covers are reported as not checked."""
         broken, working = await others.broken(), others.working
         if broken or working:
             self._step("other routes", broken, ", ".join(working))

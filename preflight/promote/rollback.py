@@ -5,13 +5,10 @@ from pathlib import Path
 
 import anyio
 
-from ..config.file import Config
-from ..config.tier import Tier
 from ..errors import UsageError
 from ..evidence.codes import finding
 from ..evidence.document import Finding, over
 from ..evidence.promotion import RollbackReceipt
-from ..evidence.store import Store
 from ..routers.base import Backend
 from ..routers.proof import RouteProof
 from ..routers.running import listed_routes
@@ -21,27 +18,17 @@ from ..send.substitutes import fell_back
 from ..wire.reply import Reply
 from ..wire.unreachable import UnreachableError
 from .added import AddedServes
-from .change import Operator, RouterChange
+from .change import Invocation, RouterChange
 from .diff import masked_diff
 from .edits import NO_ROUTES, Edits, describe, same_model
-from .journal import Change, digest
-from .router import Way
-from .trial import Trial
+from .journal import JournalEntry, digest
+from .router import RouteApi
+from .trial import RowTester
 
 
 class Rollback(RouterChange):
-    def __init__(
-        self,
-        config: Config,
-        tier: Tier,
-        store: Store,
-        operator: Operator,
-        *,
-        dry_run: bool,
-        yes: bool,
-        force: bool,
-    ) -> None:
-        super().__init__(config, tier, store, operator, RollbackReceipt, dry_run=dry_run, yes=yes)
+    def __init__(self, asked: Invocation, *, force: bool) -> None:
+        super().__init__(asked, RollbackReceipt)
         self._force = force
 
     async def _work(self) -> None:
@@ -49,8 +36,7 @@ class Rollback(RouterChange):
         change = state.pending or journal.last_change()
         if change is None:
             seen = "no promotion that changed the config is on record"
-            self._step("journal", [finding("nothing-to-roll-back", seen)])
-            return
+            self._refuse("journal", finding("nothing-to-roll-back", seen))
         self._step("journal", self._objections(change), f"undoing the promotion of {change.tier}")
 
         earlier = self._read(journal.kept(change.old))
@@ -70,13 +56,16 @@ class Rollback(RouterChange):
 
         # Routes that the promotion added rightly go with it. The others must stay.
         route, gone = self._route_of(change), edits.removed if earlier.routes else []
-        survey = await self._router.survey([way for way in self._ways if way.route not in gone])
-        own = {way: reply for way, reply in survey.items() if way.route == route}
+        staying = [pair for pair in self._route_apis if pair.route not in gone]
+        survey = await self._router.survey(staying)
+        own = {pair: reply for pair, reply in survey.items() if pair.route == route}
         journal.keep(self._old.data)
         was_finished = state.pending is None
         if was_finished:
             journal.begin_undoing()
-        if not await self._restore(change, {way: survey[way] for way in survey if way not in own}):
+        if not await self._restore(
+            change, {pair: survey[pair] for pair in survey if pair not in own}
+        ):
             return
         if not (broken := await self._broken(own, edits)):
             return
@@ -89,8 +78,8 @@ class Rollback(RouterChange):
         if not passed and was_finished and not self._force and all(r.ok for r in own.values()):
             await self._take_back(change)
 
-    def _require_includes(self, change: Change) -> None:
-        """An included file that is gone would keep the router from starting at all."""
+    def _require_includes(self, change: JournalEntry) -> None:
+        """Refuse if an included file has changed harmfully. A missing one would stop the router."""
         findings = [] if self._force else self._unrestored(change)
         if not all(Path(name).is_file() for name in change.old_included):
             findings = [found.model_copy(update={"severity": "error"}) for found in findings]
@@ -116,8 +105,8 @@ class Rollback(RouterChange):
         for name in edits.old.names:
             # A live route to the same model is the surest way: it has the router's key and network.
             if [same_model(row, live) for live in edits.old.of(name)] == [True]:
-                reply = await self._router.probe(Way(name, row.mode and row.api))
-                backend = reply.headers.get(self._router.settings.proof_header.lower())
+                reply = await self._router.probe(RouteApi(name, row.mode and row.api))
+                backend = self._router.settings.backend_in(reply.headers)
                 if reply.ok and not fell_back(reply) and (not backend or row.is_at(backend)):
                     return True
         tier = serves.reach(row)[0] if row.base_url else None
@@ -138,38 +127,39 @@ class Rollback(RouterChange):
             raise
         return True
 
-    async def _broken(self, own: dict[Way, Reply], edits: Edits) -> list[Finding]:
+    async def _broken(self, own: dict[RouteApi, Reply], edits: Edits) -> list[Finding]:
         """Report what is wrong with the promoted route, now that the old config is live."""
         await self._router.settle()
         findings = []
-        for way, before in own.items():
-            reply = await self._router.probe(way)
+        for pair, before in own.items():
+            reply = await self._router.probe(pair)
             if reply.failure or (fell_back(reply) and not fell_back(before)):
                 why = f"gives {reply}" if reply.failure else "is answered by a fallback"
-                seen = f"with the old config, {way.route!r} {why}{over(way.api)}"
+                seen = f"with the old config, {pair.route!r} {why}{over(pair.api)}"
                 findings.append(finding("route-broken", seen))
-        route = next((way.route for way in own), "")
-        trial = Trial(self._router, edits.new, await listed_routes(self._router.client, route), own)
+        route = next((pair.route for pair in own), "")
+        running = await listed_routes(self._router.client, route)
+        trial = RowTester(self._router, edits.new, running, list(own))
         if not findings and len(edits.new.of(route)) > 1:
             for row in edits.serves_of(route):
                 findings += [found for found in await trial.of_row(row) if found.verdict == "fail"]
         return findings + (await trial.of_retired(edits) or await self._counted_here(route, edits))
 
     async def _counted_here(self, route: str, edits: Edits) -> list[Finding]:
-        """Where the router names no backend, the promoted serve's counters can show its traffic."""
+        """Detect traffic to the promoted serve by its counters, if the router names no backend."""
         own = self._tier.addresses[0]
         is_retired = any(row.route == route and row.is_at(own) for row in edits.retired)
         if is_retired and not any(row.is_at(own) for row in edits.new.of(route)):
             with suppress(UnreachableError, UsageError):
                 proof = RouteProof(target := await discover(self._tier), self._router.settings)
                 await proof.get_ready()
-                reply = await self._router.probe(Way(route, target.api))
+                reply = await self._router.probe(RouteApi(route, target.api))
                 if reply.ok and (found := await proof.attribute(reply)).to == "this serve":
                     seen = f"the promoted serve still answers {route!r}: {found.how}"
                     return [finding("config-not-loaded", seen)]
         return []
 
-    async def _take_back(self, change: Change) -> None:
+    async def _take_back(self, change: JournalEntry) -> None:
         """Return to the promoted config, under which the route worked. No signal stops it."""
         with anyio.CancelScope(shield=True):
             self._journal.begin(change)
@@ -180,7 +170,7 @@ class Rollback(RouterChange):
         self.receipt.outcome = "rollback-failed" if trouble else "refused"
         self._note("reinstall", trouble, "the promoted config is live again; --force overrides")
 
-    def _objections(self, change: Change) -> list[Finding]:
+    def _objections(self, change: JournalEntry) -> list[Finding]:
         findings = []
         if self._journal.state.pending:
             findings.append(finding("promotion-interrupted", f"{change.tier}'s did not finish"))

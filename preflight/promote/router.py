@@ -26,8 +26,8 @@ from ..wire.untrusted import as_dicts
 _POLL_S = 0.1
 
 
-class Way(NamedTuple):
-    """A route, and the API by which it is asked. With none, by whichever answers."""
+class RouteApi(NamedTuple):
+    """A route and the API to ask it by. If that is None, each API is tried in turn."""
 
     route: str
     api: str | None
@@ -36,14 +36,14 @@ class Way(NamedTuple):
         return self.route + over(self.api)
 
 
-def ways_of(tiers: Iterable[Tier]) -> list[Way]:
-    ways = (
-        Way(tier.route, api)
+def route_apis_of(tiers: Iterable[Tier]) -> list[RouteApi]:
+    route_apis = (
+        RouteApi(tier.route, api)
         for tier in tiers
         if tier.route
         for api in (tier.api if "api" in tier.model_fields_set else [None])
     )
-    return list(dict.fromkeys(ways))
+    return list(dict.fromkeys(route_apis))
 
 
 class RouterControl:
@@ -81,11 +81,11 @@ class RouterControl:
             return None
         return [as_name(card.get("id")) for card in as_dicts(listed)]
 
-    async def probe(self, way: Way) -> Reply:
-        """The first reply that is whole, or else the first."""
+    async def probe(self, route_api: RouteApi) -> Reply:
+        """Ask a route, and return the first good reply, or else the first reply."""
         replies: list[Reply] = []
-        for api in [way.api] if way.api else PROTOCOLS:
-            replies.append(reply := await self._ask(way.route, api))
+        for api in [route_api.api] if route_api.api else PROTOCOLS:
+            replies.append(reply := await self._ask(route_api.route, api))
             if reply.ok:
                 return reply
             if reply.status is None:
@@ -101,23 +101,23 @@ class RouterControl:
         sender = Sender(Target(tier, self.client, UNKNOWN, route, []), accepts_fallback=True)
         return await sender.ask(request)
 
-    async def survey(self, ways: list[Way]) -> dict[Way, Reply]:
-        """A way that answers is known from then on by the API that it answered by."""
-        replies = {way: await self.probe(way) for way in ways}
-        return {Way(way.route, r.api) if r.ok else way: r for way, r in replies.items()}
+    async def survey(self, route_apis: list[RouteApi]) -> dict[RouteApi, Reply]:
+        """Probe each route. One that answers is recorded under the API that answered."""
+        replies = {pair: await self.probe(pair) for pair in route_apis}
+        return {RouteApi(pair.route, r.api) if r.ok else pair: r for pair, r in replies.items()}
 
-    async def broken_since(self, survey: dict[Way, Reply]) -> dict[Way, str]:
-        """A router may answer its health URL before it has read the new config, so it gets time."""
-        before = {way: reply for way, reply in survey.items() if reply.ok}
+    async def broken_since(self, survey: dict[RouteApi, Reply]) -> dict[RouteApi, str]:
+        """Return the routes that no longer work, once the router has had time to reload."""
+        before = {pair: reply for pair, reply in survey.items() if reply.ok}
         give_up = anyio.current_time() + self.settings.settle
         while True:
             broken = {}
-            for way, earlier in before.items():
-                reply = await self.probe(way)
+            for pair, earlier in before.items():
+                reply = await self.probe(pair)
                 if not reply.ok:
-                    broken[way] = str(reply)
+                    broken[pair] = str(reply)
                 elif fell_back(reply) and not fell_back(earlier):
-                    broken[way] = "a fallback now answers it"
+                    broken[pair] = "a fallback now answers it"
             if not broken or anyio.current_time() >= give_up:
                 return broken
             await anyio.sleep(_POLL_S)

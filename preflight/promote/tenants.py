@@ -26,7 +26,7 @@ class Tenants:
         self._lapses: dict[str, str] = {}
 
     async def record(self) -> list[Finding]:
-        """Note when each started. One that is unhealthy now could not show harm later."""
+        """Note when each tenant started. One that is unhealthy now could not show harm later."""
         findings = []
         for name, tenant in self._tenants.items():
             if trouble := await _trouble(tenant):
@@ -44,7 +44,7 @@ class Tenants:
                 group.start_soon(self._watch_one, name)
 
     async def review(self) -> list[Finding]:
-        """What has gone wrong since `record`."""
+        """Report what has gone wrong since `record`."""
         findings = []
         for name, tenant in self._tenants.items():
             try:

@@ -1,7 +1,5 @@
 """Ask the router for each row that a new config has edited or retired."""
 
-from collections.abc import Iterable
-
 from ..evidence.codes import finding
 from ..evidence.document import Finding, over
 from ..routers.base import Backend, Routes
@@ -9,30 +7,32 @@ from ..routers.running import ids_of, tries_for
 from ..send.substitutes import fell_back
 from ..wire.reply import Reply
 from .edits import Edits, describe, same_model
-from .router import RouterControl, Way
+from .router import RouteApi, RouterControl
 
 # LiteLLM says this to a key that is limited to some routes, and so can't select a row by its id.
 _ID_REFUSED = "model_access_denied"
 
 
-class Trial:
+class RowTester:
+    """Tests a config's rows through the running router."""
+
     def __init__(
-        self, router: RouterControl, routes: Routes, running: Routes | None, ways: Iterable[Way]
+        self, router: RouterControl, routes: Routes, running: Routes | None, apis: list[RouteApi]
     ) -> None:
-        """`routes` is the installed config, and `ways` has the APIs that routes are asked by."""
+        """`routes` is the installed config, and `apis` says which API each route uses."""
         self._router, self._routes, self._running = router, routes, running
-        self._apis = {way.route: way.api for way in reversed(list(ways)) if way.api}
+        self._apis = {pair.route: pair.api for pair in reversed(apis) if pair.api}
 
     async def of_name(self, name: str) -> list[Finding]:
         """Try an alias or a fallback."""
         rows = self._routes.of(name)
-        reply = await self._router.probe(Way(name, self._api_of(rows[0]) if rows else None))
+        reply = await self._router.probe(RouteApi(name, self._api_of(rows[0]) if rows else None))
         return _broken(repr(name), reply)
 
     async def of_row(self, row: Backend) -> list[Finding]:
         """Try a row by its id where the router gives one, or else until the router picks it."""
         ids = ids_of(row, self._running)
-        replies = [await self._router.probe(Way(row_id, self._api_of(row))) for row_id in ids]
+        replies = [await self._router.probe(RouteApi(row_id, self._api_of(row))) for row_id in ids]
         if not replies or any(_ID_REFUSED in reply.raw for reply in replies):
             return await self._by_chance(row)
         return [found for reply in replies for found in _broken(describe(row), reply)]
@@ -53,8 +53,8 @@ class Trial:
         if not share or any(row.is_at(new.base_url) for new in self._routes.weighted(row.route)):
             return False
         for _ in range(1 if share == 1 else tries_for(share)):
-            reply = await self._router.probe(Way(row.route, self._api_of(row)))
-            backend = reply.headers.get(self._router.settings.proof_header.lower())
+            reply = await self._router.probe(RouteApi(row.route, self._api_of(row)))
+            backend = self._router.settings.backend_in(reply.headers)
             if not backend or row.is_at(backend):
                 return bool(backend) and not fell_back(reply)
         return False
@@ -68,10 +68,10 @@ class Trial:
         tries = tries_for(share / alike) if share and len(rows) > 1 else 1
         reached = False
         for _ in range(tries):
-            reply = await self._router.probe(Way(row.route, api))
+            reply = await self._router.probe(RouteApi(row.route, api))
             if broken := _broken(describe(row) if len(rows) == 1 else repr(row.route), reply):
                 return broken
-            api, backend = reply.api, reply.headers.get(self._router.settings.proof_header.lower())
+            api, backend = reply.api, self._router.settings.backend_in(reply.headers)
             if row.is_at(backend) and alike == 1:
                 return []
             reached |= row.is_at(backend) or bool(share and not (backend and has_address))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -29,12 +30,17 @@ RESTART_UNKNOWN = "restart-unknown"
 _CLOCK_SKEW = timedelta(minutes=5)
 
 
+@dataclass(frozen=True)
+class EvidenceTerms:
+    max_age: float
+    allow_simulated: bool
+
+
 async def verify(
     result: Verification,
     plan: Plan,
     store: Store,
-    max_age: float,
-    allow_simulated: bool,
+    terms: EvidenceTerms,
     file: Path | None = None,
     members: Members | None = None,
     just_run: str | None = None,
@@ -50,20 +56,20 @@ async def verify(
             _log.debug("%s: judging the run %s", result.tier, run.run_id)
             result.evidence, result.evidence_run_id = str(path), run.run_id
             result.evidence_finished_at = run.finished_at
-            result.findings += _judge_run(run, max_age, allow_simulated)
+            result.findings += _judge_run(run, terms.max_age, terms.allow_simulated)
             members = members or await find_members(plan.config, plan.tier)
-            found = await _judge_members(run, members, allow_simulated)
+            found = await _judge_members(run, members, terms.allow_simulated)
             result.findings += [item for item in found if item.code != RESTART_UNKNOWN]
             if run.run_id != just_run and verdict_of(result.findings) == "pass":
                 result.findings += [item for item in found if item.code == RESTART_UNKNOWN]
-    codes = ", ".join(each.code for each in result.findings) or "no finding"
+    codes = ", ".join(found.code for found in result.findings) or "no finding"
     _log.debug("%s: verify: %s (%s)", result.tier, result.verdict, codes)
 
 
 def _choose(
     plan: Plan, store: Store, file: Path | None, findings: list[Finding]
 ) -> tuple[Path, Run] | None:
-    """The newest finished run that covers the tier. What speaks against it goes to `findings`."""
+    """Return the newest finished run that covers the tier, and add any objections to `findings`."""
     tier = plan.tier.name
     newest = store.newest_path(Run, tier)
     # The copy of the run that finished last comes too: it may have started before the others.
@@ -93,7 +99,7 @@ def _choose(
         nearest = chosen[1] if chosen else next(iter(others), None)
         findings += _why_none(plan, nearest, store, unreadable=bool(findings))
         return None
-    later = {each.message: each for run in others for each in _judge_later(run, chosen[1])}
+    later = {found.message: found for run in others for found in _judge_later(run, chosen[1])}
     findings += later.values()
     return chosen
 
@@ -133,7 +139,7 @@ def _judge_run(run: Run, max_age: float, allow_simulated: bool) -> Iterator[Find
 
 
 async def _judge_members(run: Run, members: Members, allow_simulated: bool) -> list[Finding]:
-    """Each replica that is there now, against its own record. One that has left is no matter."""
+    """Judge each current replica against its own record. Replicas that have left are ignored."""
     records: dict[object, Run | Replica] = {address_of(e.base_url): e for e in run.replicas}
     records = records or {address_of(run.base_url): run}
     found: dict[str, list[Finding]] = {url: [] for url in members.urls}
@@ -190,9 +196,9 @@ def _changed(what: str, then: object, current: object) -> Finding:
 
 
 def _causes(run: Run) -> str:
-    codes = {each.code: None for each in run.findings() if each.verdict != "pass"}
+    codes = {found.code: None for found in run.findings() if found.verdict != "pass"}
     failing = [result.name for result in run.results if result.status not in ("pass", "skipped")]
-    if bad := [each.base_url for each in run.replicas if each.verdict != "pass"]:
+    if bad := [replica.base_url for replica in run.replicas if replica.verdict != "pass"]:
         return f"{', '.join(codes or failing)} on {named(bad)}"
     says = f"its verdict is {run.verdict}" if run.finished_at and not run.passed else ""
     return ", ".join(codes or failing) or says or "it is incomplete"

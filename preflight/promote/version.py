@@ -24,13 +24,12 @@ class Version:
 
     @classmethod
     def read(cls, path: Path, live: Path, kept: Mapping[Path, bytes] = {}) -> Self:
-        """The file at `path`, as the router would read it at `live` with the `kept` includes."""
+        """Read `path` as the router would if it were the file `live`, with the `kept` includes."""
         data = read_bytes(path, LARGEST_FILE)
         try:
-            config = load(live, decoded(data), path, kept)
+            return cls(path, data, *load(live, decoded(data), path, kept))
         except UnparsedError as error:
             return cls(path, data, flaw=str(error))
-        return cls(path, data, config.tables, config.included)
 
     @cached_property
     def routes(self) -> Routes | None:
@@ -42,11 +41,11 @@ class Version:
 
     @property
     def included_digests(self) -> dict[str, str]:
-        """By absolute path, since the next command may run in another folder."""
+        """Return the digests by absolute path, since the next command may run in another folder."""
         return {str(path.absolute()): digest(data) for path, data in self.included.items()}
 
     @property
     def digest(self) -> str:
-        """The SHA-256 of the file; with includes, that of all the files' digests in turn."""
+        """Return the file's SHA-256. With includes, hash the digests of all the files in order."""
         digests = [digest(data) for data in (self.data, *self.included.values())]
         return digest("".join(digests).encode()) if self.included else digests[0]

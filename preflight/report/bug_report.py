@@ -23,13 +23,13 @@ _LONGEST_CONTROL = 8000
 def render(
     replay: Replay, headers: Iterable[tuple[str, str]] = (), own_fields: Mapping[str, object] = {}
 ) -> str:
-    """`headers` and `own_fields` are what the site adds to every request, and stay private."""
-    shown = [each for each in replay.failures if each.example]
-    left = shown or [each for each in replay.failures if each.outcome != "fixed"][:1]
+    """Write the report. The site's own `headers` and `own_fields` stay private."""
+    shown = [failure for failure in replay.failures if failure.example]
+    left = shown or [failure for failure in replay.failures if failure.outcome != "fixed"][:1]
     if not left:
         return "No failure is left to report.\n"
     hide = Hider((replay.base_url, *replay.replayed_urls), headers, own_fields)
-    return "\n".join(line for each in left for line in _section(replay, each, hide))
+    return "\n".join(line for failure in left for line in _section(replay, failure, hide))
 
 
 def _section(replay: Replay, failure: Failure, hide: Hider) -> Iterator[str]:

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from ..evidence.capacity import Capacity
-from ..evidence.document import Document, Verdict, worst
+from ..evidence.document import WORST_FIRST, Document, Verdict, worst
 from ..evidence.files import write_atomic
 from ..evidence.history import History, read_history
 from ..evidence.kinds import parts_of
@@ -38,7 +38,7 @@ class Report:
         return replace(self, documents=documents, show_prompts=prompts)
 
     def replay_command(self, part: Document) -> str:
-        """Empty where there is no failure, or no run on disk."""
+        """Return the command that replays a failure, or "" if there is no failed run on disk."""
         if not (isinstance(part, Run | Night) and part.causes and part.run_id and self.store):
             return ""
         if not ((folder := self.store.folder(part)) / Run.FILE_NAME).exists():
@@ -51,10 +51,10 @@ class Report:
 
     @property
     def headline(self) -> str:
-        """Which parts make the whole verdict what it is."""
+        """Return the tiers, listed by verdict."""
         named = {
             verdict: ", ".join(dict.fromkeys(p.tier for p in self.parts if p.verdict == verdict))
-            for verdict in ("fail", "inconclusive", "pass")
+            for verdict in WORST_FIRST
         }
         return "; ".join(f"{verdict}: {tiers}" for verdict, tiers in named.items() if tiers)
 
@@ -66,12 +66,14 @@ class Report:
     def histories(self) -> list[History]:
         if self.known_histories is not None or self.store is None:
             return self.known_histories or []
-        nights = (each for each in self.documents if isinstance(each, Nightly))
-        return [read_history(self.store, night.tier) for each in nights for night in each.tiers]
+        nights = (document for document in self.documents if isinstance(document, Nightly))
+        return [
+            read_history(self.store, night.tier) for summary in nights for night in summary.tiers
+        ]
 
 
 def whole_history(store: Store, tiers: list[str]) -> Report:
-    """Each tier's newest night, any gate run since, and all that went before."""
+    """Report each tier's newest night, any gate run since, and its earlier history."""
     histories = [read_history(store, tier) for tier in tiers]
     report = Report([], store, histories)
 
@@ -96,7 +98,7 @@ def whole_history(store: Store, tiers: list[str]) -> Report:
 
 
 def write_reports(report: Report, paths: Mapping[str, Path | None]) -> None:
-    """`paths` goes by format. Each is a module here with `render(report)`."""
+    """Write a file for each format in `paths`. A format is a module here with `render(report)`."""
     for name, path in paths.items():
         if path:
             text = import_module(f".{name}", __package__).render(report)

@@ -109,7 +109,7 @@ class Hider:
         }
 
     def without_own_fields(self, body: Mapping[str, Any], when: str) -> dict[str, Any]:
-        """A field that the failure needs, as `when` says, stays with its texts masked."""
+        """Drop the site's own fields. One that the failure needs stays, with its texts masked."""
         shared = {}
         for key, value in body.items():
             if key not in self._own_fields:

@@ -43,11 +43,11 @@ def render(report: Report) -> str:
 
 
 def _cases(document: Document) -> list[Case]:
-    """With one more for the whole, where no other case carries its verdict."""
+    """Return the test cases, and add one for the verdict if no other case carries it."""
     view = view_of(document)
     cases = [*view.cases, Case("left out", "skipped", view.caveat)] if view.caveat else view.cases
     if any(case.status == document.verdict for case in cases):
         return cases
     against = (note.finding for note in view.notes if note.finding.verdict != "pass")
-    detail = "; ".join(f"{each.code}: {each.message}" for each in against)
+    detail = "; ".join(f"{found.code}: {found.message}" for found in against)
     return [*cases, Case("verdict", document.verdict, detail)]

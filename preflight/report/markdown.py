@@ -34,7 +34,7 @@ def _section(document: Document, report: Report) -> Iterator[str]:
         found = note.finding
         where = f" ({_text(note.where)})" if note.where else ""
         yield from (f"**{found.label.upper()}** {code_span(found.code)}{where}", "")
-        yield from (f"- Seen: {_text(each)}" for each in [found.message, *note.others])
+        yield from (f"- Seen: {_text(message)}" for message in [found.message, *note.others])
         yield f"- Reason: {_text(found.waived)}" if found.waived else f"- Fix: {_text(found.fix)}"
         yield ""
     if command := report.replay_command(document):

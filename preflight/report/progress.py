@@ -17,7 +17,7 @@ LINE_EVERY_S = 30.0
 
 
 def progress(terminal: Terminal, describe: Callable[[], str]) -> AbstractContextManager[None]:
-    """`describe` is polled for what is going on."""
+    """Show progress while the context is open, by polling `describe`."""
     return _live_line(terminal, describe) if terminal.live else _plain_lines(terminal, describe)
 
 

@@ -9,5 +9,5 @@ _UNPRINTABLE = re.compile(
 
 
 def printable(text: str) -> str:
-    """One line, with whatever a terminal or an XML parser would act on spelled out."""
+    """Return one line, with every character escaped that a terminal or XML parser would act on."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -69,9 +69,9 @@ def render(report: Report) -> str:
                 estimates = []
             case _:
                 continue
-        for each in estimates:
-            if each.value is not None and each.name.startswith(("ttft", "itl", "stall")):
-                latency.labels(*of, each.name).set(each.value / 1000)
+        for estimate in estimates:
+            if estimate.value is not None and estimate.name.startswith(("ttft", "itl", "stall")):
+                latency.labels(*of, estimate.name).set(estimate.value / 1000)
         for metric in compared:
             if metric.ratio is not None:
                 ratios.labels(*of, metric.name).set(metric.ratio)

@@ -1,4 +1,4 @@
-"""What we need to know of a router. Each kind overrides what it can tell."""
+"""A router's rows and routes, and the base class that each kind of router extends."""
 
 import hashlib
 import re
@@ -17,7 +17,7 @@ _DEEPEST = 30
 
 @dataclass(frozen=True)
 class Backend:
-    """One row. A value is None where the file does not settle it."""
+    """One row of a router's config. A value is None if the file does not determine it."""
 
     route: str
     base_url: str | None
@@ -75,9 +75,9 @@ class Routes:
 
     def of(self, route: str) -> list[Backend]:
         route = self.aliases.get(route, route)
-        exact = [each for each in self.backends if each.route == route]
-        patterns = [each for each in self.backends if fnmatchcase(route, each.route)]
-        return exact or [replace(each, route=route, model=None) for each in patterns]
+        exact = [row for row in self.backends if row.route == route]
+        patterns = [row for row in self.backends if fnmatchcase(route, row.route)]
+        return exact or [replace(row, route=route, model=None) for row in patterns]
 
     def weighted(self, route: str) -> list[Backend]:
         """Return the route's rows, without those that a weight of zero has drained."""
@@ -106,7 +106,7 @@ class RouterKind:
     backends_path = ""
 
     def routes(self, tables: Json, variables: Mapping[str, str]) -> Routes | None:
-        """Where a config sends each route; None where it is not in this router's format."""
+        """Return where a config sends each route, or None if it is not in this router's format."""
         return None
 
     async def running(self, client: Client, listing: Json, route: str | None) -> Routes | None:
@@ -114,16 +114,16 @@ class RouterKind:
         return None
 
     async def names_backends(self, client: Client) -> bool:
-        """Whether this kind of router runs there, and will say in a header who answered."""
+        """Return whether this kind of router runs there, and names the backend in a header."""
         return False
 
     def model_asked(self, reply: Reply) -> str | None:
-        """The name under which it asked its backend, where the reply tells."""
+        """Return the model name that the router sent to its backend, if the reply shows it."""
         return None
 
 
 def as_name(value: object) -> str:
-    """Never a list or a table, whose YAML aliases can spell out to gigabytes."""
+    """Return a scalar as text. Lists and tables give "": YAML aliases can expand to gigabytes."""
     return str(value) if isinstance(value, str | int | float) else ""
 
 

@@ -4,7 +4,6 @@ import os
 import tomllib
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +19,6 @@ _MOST_VALUES = 200_000
 
 class UnparsedError(ValueError):
     """The router could not load this config."""
-
-
-@dataclass(frozen=True)
-class RouterConfig:
-    # Merged with what it includes. None for a format that we don't know.
-    tables: Any
-    included: dict[Path, bytes] = field(default_factory=dict)
 
 
 class _BoundedLoader(yaml.SafeLoader):
@@ -67,16 +59,17 @@ def parse(path: Path, text: str) -> Any:
 
 def load(
     live: Path, text: str, name: Path | None = None, kept: Mapping[Path, bytes] = {}
-) -> RouterConfig:
+) -> tuple[Any, dict[Path, bytes]]:
     """Parse `text` as the router would if it were the file `live`. Errors call it `name`.
 
+    Return the merged tables, or None for an unknown format, and the included files.
     `kept` holds earlier contents of included files, to be read in place of those on disk.
     LiteLLM joins the lists of included files, and lets their other top-level keys replace ours.
     """
     # The router goes by the live file's suffix; a candidate may be called router.yaml.new.
     tables = parse((name or live).with_suffix(live.suffix), text)
     if not isinstance(tables, dict) or live.suffix.lower() == ".toml":
-        return RouterConfig(tables)
+        return tables, {}
     merged, included = dict(tables), dict[Path, bytes]()
     waiting = deque(_includes(tables, live, live))
     while waiting:
@@ -95,7 +88,7 @@ def load(
         for key, value in more.items():
             joins = isinstance(value, list) and isinstance(merged.get(key), list)
             merged[key] = merged[key] + value if joins else value
-    return RouterConfig(merged, included)
+    return merged, included
 
 
 def _includes(tables: dict[str, Any], declared_in: Path, root: Path) -> list[Path]:

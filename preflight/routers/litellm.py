@@ -98,9 +98,8 @@ class _Config:
                         yield as_name(route), as_name(as_dict(target).get("model", target))
 
     def _backend(self, row: dict[str, Any]) -> Backend:
-        given = as_dict(self._settings.get("default_litellm_params")) | as_dict(
-            row.get("litellm_params")
-        )
+        defaults = as_dict(self._settings.get("default_litellm_params"))
+        given, info = defaults | as_dict(row.get("litellm_params")), as_dict(row.get("model_info"))
         model = resolved(given.get("model"), self._variables)
         provider = as_name(given.get("custom_llm_provider")) or (model or "").partition("/")[0]
         served = model and model.removeprefix(f"{provider}/")
@@ -113,10 +112,7 @@ class _Config:
             url or written or "litellm_credential_name" in given
         )
         is_cloud = provider.startswith(_CLOUDS) or bool(_HOSTED_URL.match(shown(url or "")))
-        key, info = (
-            given.get("api_key") or credential.get("api_key"),
-            as_dict(row.get("model_info")),
-        )
+        key = given.get("api_key") or credential.get("api_key")
         has_key = as_name(key).lower() not in ("", *PLACEHOLDERS)
         is_given = written or credential_name
         default_variable = None if is_given else _URL_VARIABLES.get(provider, [None])[0]

@@ -7,7 +7,6 @@ from typing import Literal
 import anyio
 
 from ..config.deployment import Router
-from ..config.text import read_text
 from ..config.tier import Tier
 from ..config.urls import same_serve, shown
 from ..errors import UsageError
@@ -19,9 +18,9 @@ from ..send.target import Target
 from ..wire.client import Client
 from ..wire.metrics import Activity
 from ..wire.reply import Reply
-from . import ROUTERS, read_routes
+from . import ROUTERS, routes_in_file
 from .base import Backend, Routes
-from .files import LARGEST_FILE, UnparsedError, load
+from .files import UnparsedError
 from .questions import Answer, Question, basic_questions, further_questions
 from .running import ids_of, listed_routes, tries_for
 
@@ -54,7 +53,7 @@ def through_router(target: Target, router: Router, route: str) -> Target:
 
 
 class RouteProof:
-    """Tells who answered a routed request: by the router's header, or by the serve's counters."""
+    """Finds which serve answered, by the router's header, or by the serve's counters."""
 
     def __init__(self, target: Target, router: Router) -> None:
         tier = target.tier
@@ -103,16 +102,13 @@ class RouteProof:
 
     async def _by_counters(self, reply: Reply) -> Attribution:
         before = self._before
-        if before.prompt_tokens is None and before.output_tokens is None:
+        if _counters(before) == (None, None):
             return Attribution("unknown", f"there is no {self._header} header, and no counters")
         give_up = anyio.current_time() + _COUNTER_LAG_S / (1 + len(self.siblings))
         while not _moved_by(reply, before, after := await self._target.activity()):
             if anyio.current_time() < give_up:
                 await anyio.sleep(_POLL_S)
-            elif (after.prompt_tokens, after.output_tokens) == (
-                before.prompt_tokens,
-                before.output_tokens,
-            ):
+            elif _counters(after) == _counters(before):
                 to: Literal["sibling", "elsewhere"] = "sibling" if self.siblings else "elsewhere"
                 return Attribution(to, "this serve's counters did not move")
             else:
@@ -166,11 +162,7 @@ async def _row_ids(target: Target, router: Router, siblings: list[str]) -> dict[
     running = await listed_routes(Client(router), route)
     for own_id in ids_of(Backend(route, own, None), running):
         reply = await Sender(through_router(target, router, own_id)).probe()
-        if (
-            running
-            and reply.ok
-            and same_serve(reply.headers.get(router.proof_header.lower(), ""), own)
-        ):
+        if running and reply.ok and same_serve(router.backend_in(reply.headers) or "", own):
             rows = [row for row in running.weighted(route) if not row.hosted]
             others = {url: row.id for url in siblings for row in rows if row.id and row.is_at(url)}
             return others | {own: own_id}
@@ -178,7 +170,7 @@ async def _row_ids(target: Target, router: Router, siblings: list[str]) -> dict[
 
 
 async def _carries(direct: Serve, routed: Serve, questions: list[Question], where: str) -> bool:
-    """The serve's own answers are the control here, so every finding of the rules is tolerated."""
+    """Return whether the route loses nothing. The serve is the control, so rules are tolerated."""
     for question in questions:
         answer = await question(routed, catalogue())
         if not answer.is_right and await _blames_the_route(direct, routed, question):
@@ -265,6 +257,10 @@ async def _reach_this_serve(
     return found
 
 
+def _counters(activity: Activity) -> tuple[float | None, float | None]:
+    return activity.prompt_tokens, activity.output_tokens
+
+
 def _moved_by(reply: Reply, before: Activity, after: Activity) -> bool:
     # llama.cpp counts only the prompt tokens that it had to compute.
     prompt = reply.prompt_tokens or 0
@@ -282,7 +278,7 @@ def live_routes(router: Router | None, tier: Tier) -> Routes | None:
     """Return the routes of the router's config, if the tier is behind it and it can be read."""
     if router and router.config and (tier.route or tier.replicas_from):
         with contextlib.suppress(UsageError, UnparsedError, OSError):
-            return read_routes(load(router.config, read_text(router.config, LARGEST_FILE)).tables)
+            return routes_in_file(router.config)
     return None
 
 

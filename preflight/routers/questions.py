@@ -47,7 +47,7 @@ def further_questions(serve: Serve) -> list[Question]:
 
 
 def _fresh() -> Plant:
-    """The run's seed is not used, since a router's cache may hold that seed's answers."""
+    """Return new planted values. A router's cache may hold the answers for the run's seed."""
     return Plant(secrets.token_hex(8))
 
 
@@ -80,7 +80,7 @@ async def _tool_result(serve: Serve, tolerate: Container[str]) -> Answer:
 
 
 async def _schema(serve: Serve, tolerate: Container[str]) -> Answer:
-    """Only the schema holds the answer, so it shows a dropped schema and mangled Unicode."""
+    """Put the answer in the schema alone, which reveals a dropped schema and mangled Unicode."""
     city = f"{_CITY} {_fresh().integer(100, 999)}"
     schema = {
         "type": "object",
@@ -106,7 +106,7 @@ def _continuation(*, stream: bool) -> Question:
 
 
 async def _nearest_text(serve: Serve, tolerate: Container[str]) -> Answer:
-    """This is one request, since the serve's counters are compared with one reply."""
+    """Rank two texts in one request, since the serve's counters are compared with one reply."""
     stranger, topic = _fresh().topics(2)
     texts = [stranger.passage, topic.passage]
     if serve.api == "rerank":

@@ -34,11 +34,11 @@ class SglangRouter(RouterKind):
 
 
 async def _routes_by_model(client: Client) -> bool:
-    """Only with --enable-igw, which runs several routers, does a model's name pick the worker."""
+    """Return whether a model's name picks the worker, as it does only with --enable-igw."""
     info = (await client.fetch("/get_server_info")).json
     return (as_count(info.get("routers_count")) or 0) > 1
 
 
 def _without_rank(url: str) -> str:
-    """With --dp-aware, one serve is listed once for each of its ranks, as URL@0, URL@1."""
+    """Strip the rank. With --dp-aware, one serve is listed once a rank, as URL@0 and URL@1."""
     return re.sub(r"@\d+$", "", url)

@@ -28,22 +28,22 @@ _ROUTER = """
 
 
 @dataclass
-class Starter:
+class StarterConfig:
     tables: dict[str, str] = field(default_factory=dict)
     # What was left out, and what is left to do.
     notes: list[str] = field(default_factory=list)
 
     def text(self, router_config: Path, folder: Path) -> str:
-        """For a file in `folder`."""
+        """Return the text of a preflight.toml that will lie in `folder`."""
         path = _quoted(os.path.relpath(router_config, folder))
         notes = "".join(f"# {note}\n" for note in self.notes)
         tables = "".join(f"\n{table}" for table in self.tables.values())
         return _HEAD + notes + tables + _ROUTER.format(path=path)
 
 
-def starter_from(routes: Routes) -> Starter:
+def starter_from(routes: Routes) -> StarterConfig:
     """Write a tier for each route. The value of a key is never copied."""
-    starter = Starter()
+    starter = StarterConfig()
     # A tier has one model, one API and one key, so rows that differ in those are tiers apart.
     groups = defaultdict[object, list[Backend]](list)
     for row in routes.backends:
@@ -82,18 +82,15 @@ def why_left_out(row: Backend) -> str | None:
     except ValueError as error:
         return str(error)
     # A model's name is a common part of a path, and has hyphens where a key has none.
-    if any(re.match(r"(sk|hf|pk)[-_]|\w{16}|[\da-f-]{32}", part) for part in path if _key(part)):
+    key_like = (part for part in path if is_secret_header("", part))
+    if any(re.match(r"(sk|hf|pk)[-_]|\w{16}|[\da-f-]{32}", part) for part in key_like):
         return "its URL seems to hold a key"
     return None
 
 
-def _key(part: str) -> bool:
-    return is_secret_header("", part)
-
-
-def _add_tier(starter: Starter, rows: list[Backend]) -> None:
+def _add_tier(starter: StarterConfig, rows: list[Backend]) -> None:
     row, name = rows[0], _free_name(rows[0].route, starter)
-    urls = {address_of(url): url for url in (units.base_url(each.base_url) for each in rows)}
+    urls = {address_of(url): url for url in (units.base_url(other.base_url) for other in rows)}
     first, *others = urls.values()
     lines = [f"[tiers.{_quoted(name) if '.' in name else name}]", f"base_url = {_quoted(first)}"]
     if others:
@@ -103,21 +100,21 @@ def _add_tier(starter: Starter, rows: list[Backend]) -> None:
     lines.append(f"route = {_quoted(row.route)}")
     if row.api != "chat":
         lines.append(f"api = {_quoted(row.api)}")
-    window = min((each.window for each in rows if each.window), default=0)
+    window = min((other.window for other in rows if other.window), default=0)
     if _SMALLEST_WINDOW <= window < Tier.model_fields["needle_ctx"].default:
         lines.append(f"needle_ctx = {window}")
     if row.key_variable:
         lines.append(f"api_key_env = {_quoted(row.key_variable)}")
         if not os.environ.get(row.key_variable):
             starter.notes.append(f"Export {row.key_variable} before the first run.")
-    elif any(each.has_written_key for each in rows):
+    elif any(other.has_written_key for other in rows):
         lines.append('# api_key_env = "API_KEY"')
         starter.notes.append(f"The key of {name} was not copied; if it needs one, set api_key_env.")
     starter.tables[name] = "\n".join(lines) + "\n"
 
 
-def _free_name(route: str, starter: Starter) -> str:
-    """A tier's name is a folder's too, and some file systems ignore case."""
+def _free_name(route: str, starter: StarterConfig) -> str:
+    """Return a name that is unique in any letter case, since it also names a folder."""
     stem = re.sub(r"[^\w.-]+", "-", route, flags=re.ASCII)[:90].strip("-._") or "tier"
     taken = {name.lower() for name in starter.tables}
     names = (stem if n == 1 else f"{stem}-{n}" for n in range(1, len(taken) + 2))
@@ -125,6 +122,6 @@ def _free_name(route: str, starter: Starter) -> str:
 
 
 def _quoted(text: str) -> str:
-    """As a TOML string, which also keeps a comment on its line."""
+    """Quote text as a TOML string, which also keeps it on one line in a comment."""
     escaped = json.dumps(text.encode(errors="replace").decode(), ensure_ascii=False)
     return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped)

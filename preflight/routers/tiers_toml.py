@@ -26,7 +26,7 @@ class TiersToml(RouterKind):
 
 
 def _dotted(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """To TOML, a bare `llm.fast = ...` is a table within a table."""
+    """Flatten dotted keys, since TOML reads a bare `llm.fast = ...` as nested tables."""
     for key, value in table.items():
         if isinstance(value, dict) and prefix.count(".") < 8:
             yield from _dotted(value, f"{prefix}{key}.")

@@ -1,11 +1,15 @@
 """Which APIs a serve speaks, going by the cheapest request of each."""
 
 import re
+from contextlib import suppress
 
 import anyio
 
+from ..config.tier import Tier
 from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Problem, Reply
+from ..wire.unreachable import UnreachableError
+from .connect import discover
 from .sender import Sender
 from .target import Target
 
@@ -43,6 +47,14 @@ async def api_in_place_of_chat(target: Target) -> str | None:
         if lacks_api(await Sender(target).probe()):
             return next(iter(await spoken_by(target)), None)
     return None
+
+
+async def over_its_own_api(tier: Tier) -> Tier:
+    """Switch a bare URL with no chat API to its own. An unreachable serve is reported later."""
+    with suppress(UnreachableError):
+        if tier.api_is_a_guess and (api := await api_in_place_of_chat(await discover(tier))):
+            return tier.over(api)
+    return tier
 
 
 def not_served(refused: Reply, spoken: list[str]) -> Problem:

@@ -5,6 +5,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ...evidence.capacity import Capacity
 from ...evidence.codes import catalogue
 from ...evidence.document import Document
+from ...evidence.kinds import worst_first
 from ...evidence.latency import Canary
 from ..formats import Report
 from ..text import printable
@@ -12,7 +13,7 @@ from ..views import view_of
 from ..views.model import Mark, moment
 from . import charts, grids
 from .exchanges import failing_exchanges
-from .opening import opening
+from .summary import summarise
 
 # Shape tells the verdict as well as colour does.
 _SIGNS = {"pass": "✓", "fail": "✕", "inconclusive": "?", "warning": "!", "waived": "!"}
@@ -28,15 +29,15 @@ def render(report: Report) -> str:
         finalize=_shown,
     )
     environment.tests["mark"] = lambda cell: isinstance(cell, Mark)
-    urgency = ["fail", "inconclusive", "pass"]
-    documents = sorted(report.parts, key=lambda each: urgency.index(each.verdict))
     return environment.get_template("page.html").render(
         report=report,
-        opening=opening(report),
-        parts=[_part(document, report) for document in documents],
+        summary=summarise(report),
+        parts=[_part(document, report) for document in worst_first(report.parts)],
         appendix=[_part(document, report) for document in report.appendix],
         calendar=grids.calendar(report.histories),
-        trends={each.tier: plots for each in report.histories if (plots := charts.trends(each))},
+        trends={
+            history.tier: plots for history in report.histories if (plots := charts.trends(history))
+        },
         signs=_SIGNS,
         codes=catalogue(),
     )
@@ -55,5 +56,5 @@ def _part(document: Document, report: Report) -> dict[str, object]:
 
 
 def _shown(value: object) -> object:
-    """Control characters are spelled out, and line ends kept. Markup is a subclass of str."""
+    """Escape control characters except line ends. Markup, a subclass of str, is left alone."""
     return "\n".join(map(printable, value.split("\n"))) if type(value) is str else value

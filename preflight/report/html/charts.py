@@ -15,16 +15,16 @@ _MOST_LABELS = 4
 
 
 def trends(history: History) -> list[Plot]:
-    """Only the nights with the newest load: others are not comparable."""
+    """Plot the nights that had the newest load, since other nights are not comparable."""
     measured = [night for night in history.nights if night.load]
     nights = [night for night in measured if night.load == measured[-1].load]
     plots = []
     for name in _TRENDS if len(nights) > 1 else ():
         points = [
-            (index / (len(nights) - 1), each.value, each.low, each.high, night)
+            (index / (len(nights) - 1), estimate.value, estimate.low, estimate.high, night)
             for index, night in enumerate(nights)
-            for each in night.latency
-            if each.name == name and each.value and each.low and each.high
+            for estimate in night.latency
+            if estimate.name == name and estimate.value and estimate.low and estimate.high
         ]
         if not points:
             continue
@@ -57,7 +57,7 @@ def _distributions(result: Canary) -> Iterator[Plot]:
     last = max(percentile for arm in arms.values() for percentile in arm)
 
     def position(percentile: int) -> float:
-        """Stretches the tail, which is where a canary goes wrong."""
+        """Stretch the tail of the distribution, which is where a canary goes wrong."""
         return math.log(1 - percentile / 100) / math.log(1 - last / 100)
 
     plot = Plot("TTFT by percentile", min(values) / 1.2, max(values) * 1.2, logarithmic=True)

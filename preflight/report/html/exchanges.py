@@ -23,7 +23,7 @@ _MOST_REPLICAS = 3
 
 
 @dataclass(frozen=True)
-class Exchange:
+class FailedRequest:
     title: str
     asked: str
     answered: str
@@ -34,21 +34,21 @@ class Exchange:
 
 def failing_exchanges(
     document: Document, store: Store | None, show_prompts: bool
-) -> list[Exchange]:
+) -> list[FailedRequest]:
     folder = store.folder(document) if store else None
     if isinstance(document, Night) and document.causes and folder:
         with contextlib.suppress(UnreadableError):
             document = read(Run, folder / Run.FILE_NAME)
     if isinstance(document, Capacity):
         return [
-            Exchange(
-                f"{cell.name}, session {each.session}, {each.turn} turn: {each.status}",
-                f"The planted {', '.join(each.expected)}",
-                each.reply_excerpt,
+            FailedRequest(
+                f"{cell.name}, session {record.session}, {record.turn} turn: {record.status}",
+                f"The planted {', '.join(record.expected)}",
+                record.reply_excerpt,
             )
             for cell in document.cells
-            for each in cell.records
-            if not each.right
+            for record in cell.records
+            if not record.right
         ]
     if not isinstance(document, Run | Receipt):
         return []
@@ -56,33 +56,35 @@ def failing_exchanges(
     for found in document.findings() if isinstance(document, Run) else document.findings:
         for request in found.requests if found.verdict != "pass" else ():
             codes.setdefault(request, []).append(found.code)
-    failing = (each for each in document.observations if each.id in codes)
+    failing = (seen for seen in document.observations if seen.id in codes)
     exchanges = []
     for seen in _of_a_few(failing, codes):
         exchange = _exchange(seen, codes[seen.id], folder)
         if check_of(seen.check) == CASES and not show_prompts:
             cited = f"One of your cases, kept in {seen.request_file}."
-            exchange = Exchange(exchange.title, cited, "Add --show-prompts to `preflight report`.")
+            exchange = FailedRequest(
+                exchange.title, cited, "Add --show-prompts to `preflight report`."
+            )
         exchanges.append(exchange)
     return exchanges
 
 
 def _of_a_few(failing: Iterable[Observation], codes: dict[int, list[str]]) -> Iterator[Observation]:
-    """A fault that 200 replicas share is shown on the first few."""
+    """Yield each fault's requests on its first few replicas only, since hundreds may share it."""
     shown_on = defaultdict[str, set[str | None]](set)
-    for each in failing:
-        replicas = shown_on[codes[each.id][0]]
-        if each.replica in replicas or len(replicas) < _MOST_REPLICAS:
-            replicas.add(each.replica)
-            yield each
+    for seen in failing:
+        replicas = shown_on[codes[seen.id][0]]
+        if seen.replica in replicas or len(replicas) < _MOST_REPLICAS:
+            replicas.add(seen.replica)
+            yield seen
 
 
-def _exchange(seen: Observation, codes: list[str], folder: Path | None) -> Exchange:
+def _exchange(seen: Observation, codes: list[str], folder: Path | None) -> FailedRequest:
     request = _kept(folder, seen.request_file)
     if (parsed := untrusted.parse(request)) is not None:
         request = orjson.dumps(parsed, option=orjson.OPT_INDENT_2).decode()
     where = f" to {seen.replica}" if seen.replica else ""
-    return Exchange(
+    return FailedRequest(
         f"{seen.check}, request {seen.id}{where}{', streamed' * seen.streamed}: {', '.join(codes)}",
         seen.request_excerpt,
         seen.reply_excerpt or seen.error or "",
@@ -93,12 +95,10 @@ def _exchange(seen: Observation, codes: list[str], folder: Path | None) -> Excha
 
 
 def _kept(folder: Path | None, name: str | None) -> str:
-    """Evidence may come from elsewhere, so a name in it opens nothing outside its own folder."""
+    """Read a kept request or reply. Evidence is untrusted, so no other folder is opened."""
+    if not (folder and name):
+        return ""
     with contextlib.suppress(OSError, ValueError):
-        if (
-            folder
-            and name
-            and (path := (folder / name).resolve()).parent == folder.resolve() / "requests"
-        ):
+        if (path := (folder / name).resolve()).parent == folder.resolve() / "requests":
             return path.read_text("utf-8", errors="replace")
     return ""

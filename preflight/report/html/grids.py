@@ -30,7 +30,11 @@ class Grid:
 
 
 def calendar(histories: list[History]) -> Grid | None:
-    by_tier = {each.tier: _by_day(each.nights or each.runs) for each in histories if each.runs}
+    by_tier = {
+        history.tier: _by_day(history.nights or history.runs)
+        for history in histories
+        if history.runs
+    }
     days = sorted({day for nights in by_tier.values() for day in nights})
     if not days:
         return None
@@ -47,7 +51,7 @@ def _by_day(nights: list[Night]) -> dict[tuple[date, int], Square]:
     for night in nights:
         day = night.started_at.astimezone(UTC).date()
         seen[day] += 1
-        new = [each.subject for each in night.changes if each.since_run_id == night.run_id]
+        new = [change.subject for change in night.changes if change.since_run_id == night.run_id]
         told = [*(cause.finding.code for cause in night.causes), *new]
         text = f"{moment(night.started_at)}: {', '.join([night.verdict, *told])}"
         squares[day, seen[day]] = Square(night.verdict, text, bool(new))
@@ -73,6 +77,6 @@ def _square(cell: Cell, slowest: float) -> Square:
     if cell.kind == "projected":
         return Square("projected", on_paper(cell))
     if not cell.passed:
-        return Square(cell.verdict, ", ".join(each.code for each in cell.findings[:1]))
+        return Square(cell.verdict, ", ".join(finding.code for finding in cell.findings[:1]))
     shade = min(_SHADES - 1, int(_SHADES * _cold_ttft(cell) / (slowest or 1)))
     return Square(f"pass shade{shade}", milliseconds(_cold_ttft(cell)))

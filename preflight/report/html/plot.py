@@ -5,13 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 Point = tuple[float, float]
-WIDTH, HEIGHT = 340, 190
 LEFT, RIGHT, TOP, BOTTOM = 52, 322, 12, 164
 
 
 @dataclass
 class Plot:
-    """Points come in as (position from 0 to 1, value)."""
+    """A chart whose points are pairs of a position, from 0 to 1, and a value."""
 
     title: str
     low: float
@@ -37,7 +36,7 @@ class Plot:
         self.y_ticks = [(self._y(value), label) for value, label in labels]
 
     def round_values(self) -> Sequence[float]:
-        """A few round figures within the range."""
+        """Return a few round figures within the range."""
         top = math.floor(math.log10(self.high))
         if self.logarithmic:
             multiples = (1,) if self.high / self.low > 100 else (1, 2, 5)
@@ -50,9 +49,8 @@ class Plot:
 
     def _y(self, value: float) -> float:
         scale = math.log if self.logarithmic else float
-        share = (scale(max(value, self.low)) - scale(self.low)) / (
-            scale(self.high) - scale(self.low)
-        )
+        low, high = scale(self.low), scale(self.high)
+        share = (scale(max(value, self.low)) - low) / (high - low)
         return round(BOTTOM - (BOTTOM - TOP) * min(share, 1), 1)
 
 

@@ -44,7 +44,7 @@ def view_of(document: Document) -> View:
 
 
 def show_view(terminal: Terminal, document: Document, *, tables: bool = True) -> None:
-    """The one way in which a result reaches a terminal."""
+    """Print a result. Every command prints its result through this function."""
     for part in parts_of(document):
         view = view_of(part)
         if view.headline:

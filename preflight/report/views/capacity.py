@@ -12,8 +12,8 @@ def pool_view(pool: Pool) -> View:
         share = f"{pool.share_of_target:.1%} of {pool.slots} x {pool.deployed_context:,}"
         view.lead.append(f"{binds}: {pool.live_tokens:,} live tokens, {share}.")
     if (engines := pool.engines or 1) > 1 and pool.pool_tokens:
-        each = f"{pool.pool_tokens // engines:,} tokens"
-        view.lead.append(f"The pool is {engines} engines of {each}, and a session lies within one.")
+        size = f"{pool.pool_tokens // engines:,} tokens"
+        view.lead.append(f"The pool is {engines} engines of {size}, and a session lies within one.")
     cards = f", on each of {pool.cards} cards" if (pool.cards or 1) > 1 else ""
     density = f"{pool.kib_per_token:.2f}" if pool.kib_per_token else "unknown"
     rows = [
@@ -29,22 +29,17 @@ def pool_view(pool: Pool) -> View:
         rows.insert(3, ["draft model's KV, GiB", figure(pool.draft_kv_gib), "reported"])
     known = [[name, value, "" if value == "unknown" else how] for name, value, how in rows]
     view.add_table("Figures", ["", "value", "how it is known"], known)
-    view.add_table(
-        "On paper; only `preflight capacity` qualifies these",
-        ["sessions x depth", "how it is known"],
-        [
-            [
-                f"{p.sessions} x {p.depth:,}",
-                f"{p.kind}, after another boot" if p.needs_another_boot else p.kind,
-            ]
-            for p in pool.projections
-        ],
-    )
+    title = "On paper; only `preflight capacity` qualifies these"
+    rows = [
+        [f"{p.sessions} x {p.depth:,}", p.kind + ", after another boot" * p.needs_another_boot]
+        for p in pool.projections
+    ]
+    view.add_table(title, ["sessions x depth", "how it is known"], rows)
     return view
 
 
 def capacity_view(grid: Capacity) -> View:
-    corners = [f"{each.sessions} to {spoken_size(each.depth)}" for each in grid.envelope]
+    corners = [f"{corner.sessions} to {spoken_size(corner.depth)}" for corner in grid.envelope]
     sessions = " session to" if grid.envelope and grid.envelope[0].sessions == 1 else " sessions to"
     envelope = ", ".join(corners).replace(" to", sessions, 1) or "nothing"
     serve = describe_serve(grid)

@@ -18,17 +18,17 @@ def eval_view(result: Eval) -> View:
     lead = [f"{describe_serve(result)}, seed {result.seed}"]
     view = View(f"{result.tier}: eval", lead, [*map(Note, result.findings)])
     view.caveat = _privacy(result)
-    if any(each.answered < each.samples for each in result.suites):
+    if any(suite.answered < suite.samples for suite in result.suites):
         view.lead.append("The finished samples are kept; go on with `preflight eval --resume`.")
     rows = [
         [
-            _name(each),
-            f"{each.answered:,} of {each.samples:,}",
-            f"{each.errors:,}",
-            "" if each.accuracy is None else f"{each.accuracy:.1%}",
-            "" if each.noise is None else f"{each.noise:.4f}",
+            _name(suite),
+            f"{suite.answered:,} of {suite.samples:,}",
+            f"{suite.errors:,}",
+            "" if suite.accuracy is None else f"{suite.accuracy:.1%}",
+            "" if suite.noise is None else f"{suite.noise:.4f}",
         ]
-        for each in result.suites
+        for suite in result.suites
     ]
     view.add_table("Suites", ["suite", "answered", "errors", "accuracy", "noise"], rows)
     return view
@@ -46,7 +46,7 @@ def comparison_view(result: Comparison) -> View:
     if drift := result.drift:
         _add_strata(view, "Drift", drift)
         codes = ("model-changed", "drift-unknown")
-        verdict = verdict_of(each for each in result.findings if each.code in codes)
+        verdict = verdict_of(found for found in result.findings if found.code in codes)
         view.cases.append(Case("drift", verdict, drift.detail))
         view.lead += [drift.detail] if drift.changed is False else []
     for suite in result.suites:
@@ -60,9 +60,9 @@ def comparison_view(result: Comparison) -> View:
 def _is_worse(result: Comparison) -> str:
     if result.graded != "pass":
         return _WORSE[result.graded]
-    if any(each.code == "samples-missing" for each in result.findings):
+    if any(found.code == "samples-missing" for found in result.findings):
         return _WORSE["inconclusive"]
-    is_graded = any(each.kind != "log" for each in result.suites)
+    is_graded = any(suite.kind != "log" for suite in result.suites)
     return _WORSE["pass"] + ("" if is_graded else ", in what shows with no expected answer")
 
 
@@ -79,13 +79,13 @@ def add_suites(view: View, title: str, suites: Sequence[SuiteComparison]) -> Non
 def _add_strata(view: View, title: str, drift: Drift) -> None:
     rows = [
         [
-            each.name,
-            str(each.prompts),
-            f"{each.value:.4f} ({each.low:.4f} to {each.high:.4f})",
-            f"{each.noise:.4f}",
-            "moved" if each.moved else "",
+            stratum.name,
+            str(stratum.prompts),
+            f"{stratum.value:.4f} ({stratum.low:.4f} to {stratum.high:.4f})",
+            f"{stratum.noise:.4f}",
+            "moved" if stratum.moved else "",
         ]
-        for each in drift.strata
+        for stratum in drift.strata
     ]
     view.add_table(
         f"{title}, by {drift.method}", ["stratum", "prompts", "drift", "noise", ""], rows
@@ -118,8 +118,8 @@ def _add_flips(view: View, suite: SuiteComparison) -> None:
 
 
 def _suite_row(suite: SuiteComparison) -> list[str]:
-    shares = (f"{each:.1%}" for each in (suite.control, suite.candidate))
-    flips = (f"{each:,}" for each in (suite.lost, suite.gained))
+    shares = (f"{share:.1%}" for share in (suite.control, suite.candidate))
+    flips = (f"{count:,}" for count in (suite.lost, suite.gained))
     name = _name(suite) + _where(suite).removeprefix(suite.name)
     return [name, Mark(suite.verdict), f"{suite.samples:,}", *shares, _drop(suite), *flips]
 

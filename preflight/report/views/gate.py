@@ -63,18 +63,18 @@ def _mark(result: Result) -> Mark:
 
 
 def _own_cases(run: Run) -> Iterator[Case]:
-    """One for each of the user's cases. Its pass rate decides, and not each of its repeats."""
+    """Yield a test case for each of the user's cases. Its pass rate decides, not each repeat."""
     repeats: dict[tuple[str, str], list[Sample]] = {}
     for sample in run.samples:
         if sample.case:
             repeats.setdefault((sample.check, sample.case), []).append(sample)
     citing: dict[int, list[Finding]] = {}
-    for finding in (each for each in run.findings() if each.verdict != "pass"):
+    for finding in (found for found in run.findings() if found.verdict != "pass"):
         for request in finding.requests:
             citing.setdefault(request, []).append(finding)
     for (check, name), samples in repeats.items():
-        against = [finding for each in samples for finding in citing.get(each.request, ())]
-        told = dict.fromkeys(f"{each.code}: {each.message}" for each in against)
+        against = [finding for sample in samples for finding in citing.get(sample.request, ())]
+        told = dict.fromkeys(f"{found.code}: {found.message}" for found in against)
         yield Case(f"{check}: {name}", verdict_of(against), "; ".join(told))
 
 
@@ -86,7 +86,7 @@ def _brief_row(result: Result) -> list[str]:
 
 
 def _side_notes(run: Run) -> list[Cause]:
-    """Warnings and waived findings, each code once, with the checks that saw it."""
+    """Return the warnings and waived findings, each code once, with the checks that saw it."""
     notes: dict[str, Cause] = {}
     for result in run.results:
         for finding in result.findings:
@@ -115,13 +115,13 @@ def verification_view(result: Verification) -> View:
 
 def receipt_view(receipt: Receipt) -> View:
     lead = [_OUTCOMES[receipt.outcome], f"By {receipt.who}, on {receipt.config}"]
-    notes = [Note(each, curl=_curl(each, receipt.observations)) for each in receipt.findings]
+    notes = [Note(found, curl=_curl(found, receipt.observations)) for found in receipt.findings]
     view = View(f"{receipt.tier}: {receipt.kind}", lead, notes)
     rows = [[step.name, Mark(step.status), step.detail] for step in receipt.steps]
     view.add_table("Steps", ["step", "status", "detail"], rows)
     for step in receipt.steps:
-        found = (each for each in receipt.findings if each.code in step.detail.split(", "))
-        detail = "; ".join(f"{each.code}: {each.message}" for each in found) or step.detail
+        own = (found for found in receipt.findings if found.code in step.detail.split(", "))
+        detail = "; ".join(f"{found.code}: {found.message}" for found in own) or step.detail
         view.cases.append(Case(step.name, step.status, detail))
     return view
 
@@ -133,11 +133,11 @@ def ledger_view(ledger: Ledger) -> View:
     for account in ledger.gpus:
         view.add_table(account.name, ["", "MiB", ""], _account_rows(account))
         rows = []
-        for each in account.tiers:
-            fits = "would fit" if each.vram_mib <= account.ledger_free_mib else "would not fit"
-            state = "up" if each.up else f"down, and {fits}"
-            fraction = each.note or f"engine fraction {each.fraction:.4f}"
-            rows.append([each.tier, _mib(each.vram_mib), f"{state}; {fraction}"])
+        for tier in account.tiers:
+            fits = "would fit" if tier.vram_mib <= account.ledger_free_mib else "would not fit"
+            state = "up" if tier.up else f"down, and {fits}"
+            fraction = tier.note or f"engine fraction {tier.fraction:.4f}"
+            rows.append([tier.tier, _mib(tier.vram_mib), f"{state}; {fraction}"])
         view.add_table(f"Tiers on {account.name}", ["tier", "MiB", "state"], rows)
     return view
 

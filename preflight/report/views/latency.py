@@ -1,7 +1,7 @@
 """Views of bench and canary."""
 
 from ...config.units import spoken_size
-from ...evidence.latency import Arm, Bench, Canary, Metric, SizeBand
+from ...evidence.latency import Arm, Bench, Canary, Confound, Metric, SizeBand
 from .model import Case, Mark, Note, View, amount, describe_serve, figure, interval, milliseconds
 
 
@@ -18,7 +18,7 @@ def bench_view(bench: Bench) -> View:
         [m.name, amount(m.name, m.value), interval(m), milliseconds(m.limit) if m.limit else ""]
         for m in bench.metrics
     ]
-    limit = "limit" if any(each.limit for each in bench.metrics) else ""
+    limit = "limit" if any(metric.limit for metric in bench.metrics) else ""
     view.add_table("Measured", ["metric", "value", "95% interval", limit], rows)
     return view
 
@@ -32,26 +32,15 @@ def canary_view(result: Canary) -> View:
     view.add_table(
         "Canary over control, with 95% intervals",
         ["metric", "verdict", "control", "canary", "ratio", "at the control's mix"],
-        [[*metric_row(each), str(each.adjusted or "")] for each in result.metrics],
+        [[*metric_row(metric), str(metric.adjusted or "")] for metric in result.metrics],
     )
     view.add_table(
         "Median TTFT by prompt size",
         [result.sized_by or "", "requests", "control", "canary", "ratio"],
         [_band_row(band) for band in result.by_size],
     )
-    view.add_table(
-        "Confounds",
-        ["", "control", "canary", "ratio"],
-        [
-            [
-                each.name,
-                *(_confound(each.name, value) for value in (each.control, each.canary)),
-                ("" if each.ratio is None else f"{each.ratio:.2f}x")
-                + ("  flagged" if each.flagged else ""),
-            ]
-            for each in result.confounds
-        ],
-    )
+    rows = [*map(_confound_row, result.confounds)]
+    view.add_table("Confounds", ["", "control", "canary", "ratio"], rows)
     view.cases = [Case(m.name, _status(m), str(m)) for m in result.metrics]
     return view
 
@@ -82,13 +71,14 @@ def _arm(arm: Arm) -> str:
 
 def _band_row(band: SizeBand) -> list[str]:
     counts = f"{band.control_requests:,} / {band.canary_requests:,}"
-    return [
-        band_name(band),
-        counts,
-        milliseconds(band.control),
-        milliseconds(band.canary),
-        str(band),
-    ]
+    medians = map(milliseconds, (band.control, band.canary))
+    return [band_name(band), counts, *medians, str(band)]
+
+
+def _confound_row(confound: Confound) -> list[str]:
+    arms = (_confound(confound.name, value) for value in (confound.control, confound.canary))
+    ratio = "" if confound.ratio is None else f"{confound.ratio:.2f}x"
+    return [confound.name, *arms, f"{ratio}  flagged" if confound.flagged else ratio]
 
 
 def _confound(name: str, value: float | None) -> str:

@@ -63,7 +63,7 @@ def baseline_view(pinned: Baseline) -> View:
 
 
 def _changes_in_words(night: Night) -> list[str]:
-    """One line for all that changed in one way on one night."""
+    """Return one line for each kind of change and the night on which it began."""
     lines: dict[tuple[str, str], dict[str, list[str]]] = {}
     for change in night.changes:
         label = "No verdict" if change.after == "inconclusive" else _LABELS[change.kind]

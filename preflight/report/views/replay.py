@@ -15,30 +15,32 @@ _BRIEF_DETAIL = 110
 
 
 def replay_view(replay: Replay) -> View:
-    counts = Counter(each.outcome for each in replay.failures)
+    counts = Counter(failure.outcome for failure in replay.failures)
     told = ", ".join(f"{counts[key]} {word}" for key, word in _WORDS.items() if counts[key])
-    asked = {each.tried_on.base_url for each in replay.failures if each.tried_on}
+    asked = {failure.tried_on.base_url for failure in replay.failures if failure.tried_on}
     where = describe_serve(replay) if asked <= {replay.base_url} else ", ".join(sorted(asked))
     lead = [
         f"The run {replay.replayed_run_id}, on {where}",
         f"Its failures: {told}." if told else "It has no failure to replay.",
     ]
     view = View(f"{replay.tier}: replay", lead)
-    failing = [each for each in replay.failures if each.outcome == "still-failing"]
-    view.notes = [_note(each) for each in failing if each.example] or [*map(_note, failing[:1])]
+    failing = [failure for failure in replay.failures if failure.outcome == "still-failing"]
+    view.notes = [_note(failure) for failure in failing if failure.example] or [
+        *map(_note, failing[:1])
+    ]
     view.notes += map(Note, replay.findings)
     rows = [[_where(f), f.finding.code, _WORDS[f.outcome], f.detail] for f in replay.failures]
     if rows:
         brief = [[*row[:3], excerpt(row[3], _BRIEF_DETAIL)] for row in rows]
         view.tables.append(Table("Failures", ["check", "code", "outcome", "detail"], rows, brief))
-    for each in replay.failures:
-        name = f"{_where(each)}: {each.finding.code}"
-        view.cases.append(Case(name, VERDICTS[each.outcome], each.detail))
+    for failure in replay.failures:
+        name = f"{_where(failure)}: {failure.finding.code}"
+        view.cases.append(Case(name, VERDICTS[failure.outcome], failure.detail))
     return view
 
 
 def only_when(shrunk: Shrunk) -> str:
-    said = [f"only {each}" for each in shrunk.conditions]
+    said = [f"only {condition}" for condition in shrunk.conditions]
     return ", and ".join(filter(None, [", ".join(said[:-1]), *said[-1:]]))
 
 

@@ -15,7 +15,7 @@ def add_replicas(view: View, result: Run | Night) -> None:
     if not result.replicas:
         return
     replicas: Sequence[Replica | ReplicaNight] = result.replicas
-    passing = sum(each.verdict == "pass" for each in replicas)
+    passing = sum(replica.verdict == "pass" for replica in replicas)
     count = f"{passing} of {len(replicas)} replicas pass"
     view.headline = view.headline and f"{count}; {view.headline}"
     view.lead.insert(1, f"{count}.")
@@ -32,17 +32,19 @@ def _labels(replica: Replica | ReplicaNight) -> dict[str, str]:
 
 
 def _grid(replicas: Sequence[Replica | ReplicaNight]) -> Table:
-    """Replicas by checks: the worst first, and the healthy ones in one row."""
-    checks = list(dict.fromkeys(check for each in replicas for check in each.statuses))
+    """Tabulate replicas by checks, with the worst first and the healthy ones in one row."""
+    checks = list(dict.fromkeys(check for replica in replicas for check in replica.statuses))
     alike = defaultdict[tuple[str, ...], list[str]](list)
     rows = []
-    for each in sorted(replicas, key=lambda each: (each.verdict != "fail", each.verdict == "pass")):
-        labels = _labels(each)
+    for replica in sorted(
+        replicas, key=lambda replica: (replica.verdict != "fail", replica.verdict == "pass")
+    ):
+        labels = _labels(replica)
         marks = [Mark(labels[name]) if name in labels else "" for name in checks]
-        if each.verdict == "pass":
-            alike[tuple(marks)].append(each.base_url)
+        if replica.verdict == "pass":
+            alike[tuple(marks)].append(replica.base_url)
         else:
-            rows.append([each.base_url, *marks])
+            rows.append([replica.base_url, *marks])
     folded = []
     for same, urls in alike.items():
         rows.append([urls[0] if len(urls) == 1 else f"{len(urls)} healthy replicas", *same])
@@ -52,7 +54,7 @@ def _grid(replicas: Sequence[Replica | ReplicaNight]) -> Table:
 
 def _detail(result: Run | Night, replica: Replica | ReplicaNight, check: str) -> str:
     if isinstance(replica, Replica):
-        found = [f for each in replica.results if each.name == check for f in each.findings]
+        found = [f for own in replica.results if own.name == check for f in own.findings]
     else:
         own = (cause for cause in result.causes if replica.base_url in cause.replicas)
         found = [cause.finding for cause in own if check in cause.checks]

@@ -1,4 +1,4 @@
-"""The page's first sentences, for a reader with no time: what is wrong, where, and since when."""
+"""The summary at the top of the page, which says what is wrong, where, and since when."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -14,8 +14,8 @@ _MOST_CAUSES = 3
 _MOST_NAMED = 3
 
 
-def opening(report: Report) -> list[str]:
-    """One paragraph for each tier that does not pass, and one for all that do."""
+def summarise(report: Report) -> list[str]:
+    """Return one paragraph for each tier that does not pass, and one for all that do."""
     gated = [part for part in report.parts if isinstance(part, Run | Night)]
     # A tier's gate run comes after its night, and is the newer.
     newest = {part.tier: part for part in sorted(gated, key=lambda part: part.started_at)}
@@ -35,7 +35,7 @@ def _name(part: Run | Night) -> str:
 
 def _trouble(part: Run | Night, report: Report) -> Iterator[str]:
     state = "is not fit for traffic" if part.verdict == "fail" else "could not be shown to work"
-    bad = sum(each.verdict != "pass" for each in part.replicas)
+    bad = sum(replica.verdict != "pass" for replica in part.replicas)
     share = f": {bad} of {len(part.replicas)} replicas did not pass" if bad else ""
     yield f"The tier {part.tier} {state}{share}."
     for cause in part.causes[:_MOST_CAUSES]:
@@ -66,16 +66,16 @@ def _where(cause: Cause, part: Run | Night) -> str:
 
 
 def _since(cause: Cause, part: Run | Night, report: Report) -> datetime:
-    """The first of the unbroken runs that show it. One that could not have seen it is no break."""
-    history = next((each for each in report.histories if each.tier == part.tier), None)
+    """Return since when every run has shown the cause. Runs that did not check it are ignored."""
+    history = next((past for past in report.histories if past.tier == part.tier), None)
     history = history or (read_history(report.store, part.tier) if report.store else None)
     since, where = part.started_at, set(cause.replicas)
     for run in reversed(history.runs if history else []):
         if run.started_at >= part.started_at:
             continue
-        same = (each for each in run.causes if each.finding.code == cause.finding.code)
-        asked = {each.base_url for each in run.replicas}
-        if any(not where or where & set(each.replicas) for each in same):
+        same = (earlier for earlier in run.causes if earlier.finding.code == cause.finding.code)
+        asked = {replica.base_url for replica in run.replicas}
+        if any(not where or where & set(earlier.replicas) for earlier in same):
             since = run.started_at
         elif run.statuses.keys() & set(cause.checks) and (not where or where & asked):
             break
