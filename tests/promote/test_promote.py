@@ -48,7 +48,8 @@ def test_a_promotion_installs_proves_and_leaves_a_receipt(names_backends, proof,
     assert receipt["final_digest"] == receipt["new_digest"] != receipt["old_digest"]
     assert proof in {step["name"]: step["detail"] for step in receipt["steps"]}["route"]
     assert Path("evidence/fast", receipt["evidence_run_id"], "preflight.json").exists()
-    assert [each["streamed"] for each in receipt["observations"]] == [False, True]
+    # The proof asks for a recall, a streamed call, an answer from a tool result, and a schema.
+    assert [seen["streamed"] for seen in receipt["observations"]] == [False, True, False, False]
 
 
 def test_evidence_that_verify_accepts_is_not_made_again(site, cli):
@@ -240,7 +241,8 @@ def test_siblings_alone_are_no_proof(site, sim):
     swap = f"sed s,{site.fast.url},{sibling}, {LIVE} > {LOADED}"
     site.configure(f'replicas = ["{sibling}"]', reload=["sh", "-c", swap])
     assert_undone(site, outcome := site.promote(), "route-unproven")
-    assert len(outcome.json["observations"]) == 40
+    # Each basic question is tried 20 times, and the tool result and the schema once.
+    assert len(outcome.json["observations"]) == 2 * 20 + 2
 
 
 def test_breaking_another_tiers_route_is_undone(site):
