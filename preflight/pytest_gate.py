@@ -17,7 +17,6 @@ import pytest
 from .api.gate import run_as_check
 from .errors import UsageError, innermost
 from .gate.serve import Serve, SkipCheck, parts_of
-from .pytest_plugin import NOT_CHECKED
 from .report.terminal import Terminal
 from .report.views import show_view
 
@@ -25,7 +24,11 @@ Test = Callable[..., Awaitable[None]]
 _NEVER_AWAITED = r"coroutine .* was never awaited"
 
 
-def gated(item: pytest.Item, test: Test, options: Mapping[str, str]) -> Test:
+def gated(
+    item: pytest.Item, test: Test, options: Mapping[str, str], not_checked: pytest.StashKey[bool]
+) -> Test:
+    """Wrap the test in a gate. It stashes under `not_checked` whether the run proved nothing."""
+
     @wraps(test)
     async def run(**arguments: Any) -> None:
         __tracebackhide__ = True
@@ -51,7 +54,7 @@ def gated(item: pytest.Item, test: Test, options: Mapping[str, str]) -> Test:
         try:
             evidence, path = await run_as_check(name, as_check, **_settings(item, options))
         except UsageError as error:
-            item.stash[NOT_CHECKED] = True
+            item.stash[not_checked] = True
             told = re.sub("`(tier|model|config)`", r"--preflight-\1", str(error))
             raise pytest.fail.Exception(f"preflight: {told}", pytrace=False) from None
         show_view(Terminal(text := io.StringIO()), evidence, tables=False)
@@ -59,7 +62,7 @@ def gated(item: pytest.Item, test: Test, options: Mapping[str, str]) -> Test:
         item.user_properties.append(("preflight_evidence", str(path)))
 
         gave_up = raised and isinstance(raised[0], pytest.xfail.Exception)
-        item.stash[NOT_CHECKED] = evidence.verdict == "inconclusive" and not gave_up
+        item.stash[not_checked] = evidence.verdict == "inconclusive" and not gave_up
         is_skip = raised and isinstance(raised[0], SkipCheck | pytest.skip.Exception)
         if is_skip and not evidence.causes:
             pytest.skip(str(raised[0]))

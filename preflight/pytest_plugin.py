@@ -16,7 +16,7 @@ _OPTIONS = {
 }
 _TAKES_SERVE = pytest.StashKey[bool]()
 # True for a test whose run could not start, or was inconclusive.
-NOT_CHECKED = pytest.StashKey[bool]()
+_NOT_CHECKED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -50,7 +50,7 @@ def serve(request: pytest.FixtureRequest) -> Iterator[object]:
         pytest.fail("`serve` is for an `async def` test that takes it itself", pytrace=False)
     from .pytest_gate import gated
 
-    item.obj, item.stash[_TAKES_SERVE] = gated(item, test, options), True
+    item.obj, item.stash[_TAKES_SERVE] = gated(item, test, options, _NOT_CHECKED), True
     yield _ServePlaceholder()
     item.obj = test
 
@@ -71,6 +71,6 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     """Fail an `xfail` test whose run checked nothing, since that shows no fault of the serve."""
     report = (yield).get_result()
-    if item.stash.get(NOT_CHECKED, False) and report.skipped and hasattr(report, "wasxfail"):
+    if item.stash.get(_NOT_CHECKED, False) and report.skipped and hasattr(report, "wasxfail"):
         report.outcome = "failed"
         del report.wasxfail

@@ -10,8 +10,7 @@ from click.shell_completion import CompletionItem, shell_complete
 from .. import __version__
 from ..errors import UsageError, suggest
 from . import evals, gate, history, measure, promote, sim
-from .parsing import complain
-from .streams import forgiving_output
+from .streams import complain, forgiving_output
 
 # The help lists the commands in this order.
 _GROUPS = [

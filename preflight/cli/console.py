@@ -17,18 +17,18 @@ from ..evidence.files import require_writable
 from ..evidence.kinds import parts_of
 from ..evidence.observer import Observer
 from ..evidence.privacy import without_prompts
-from ..evidence.promotion import Receipt, ReceiptStep
+from ..evidence.promotion import Receipt, Step
 from ..evidence.replay import Replay
 from ..evidence.run import Run, Runs
 from ..evidence.store import Store, encode, write
+from ..report import FORMATS
 from ..report.formats import Report, write_reports
 from ..report.progress import progress
 from ..report.terminal import Terminal, status
 from ..report.views import show_view
 from ..report.views.gate import not_checked
-from .flags import FORMATS
-from .parsing import complain
 from .signals import Signals
+from .streams import complain
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ class Console(Observer):
         self._show_replay(self._steps, self._report(run))
         _show_not_checked(self._steps, run)
 
-    def step_ended(self, step: ReceiptStep) -> None:
+    def step_ended(self, step: Step) -> None:
         self._steps.line(f"{step.name:<14}", status(step.status), f"  {step.detail}", wrap=False)
 
     def proposed(self, diff: str) -> None:

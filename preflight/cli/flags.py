@@ -8,16 +8,12 @@ from typing import Any
 import click
 
 from ..errors import UsageError
-from .parsing import MultiValueOption, complain, flag, repeatable, switch
+from ..report import FORMATS
+from .parsing import MultiValueOption, flag, repeatable, switch
+from .streams import complain
 
 _VARIABLES = {"base_url": "PREFLIGHT_BASE_URL", "tier": "PREFLIGHT_TIER"}
 _TIER_HEADER = re.compile(r"""(?m)^\s*\[tiers\.(?:["']([\w.-]+)["']|([\w-]+))""")
-FORMATS = {
-    "html": "write one self-contained page",
-    "junit": "write a report for CI",
-    "markdown": "write a report for a pull request or a job summary",
-    "textfile": "write metrics for node_exporter's textfile collector",
-}
 
 
 def tier_names(ctx: click.Context, _: click.Parameter, begun: str) -> list[str]:

@@ -1,7 +1,6 @@
 """Strict commands on top of click: no flag is silently dropped, and no secret is echoed."""
 
 import re
-import sys
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
@@ -10,16 +9,12 @@ from typing import Any
 import click
 
 from ..errors import NoTierError, UsageError, suggest
-from ..report.text import printable
+from .streams import complain
 
 # These can't be given twice, since the first would seem to pass without being checked.
 _SUBJECTS = {"tier", "base_url", "model", "candidate", "control", "canary", "evidence", "log"}
 _LIKE_A_FLAG = re.compile(r"--|--?[A-Za-z][^ ]*")
 PATH = click.Path(path_type=Path, readable=False)
-
-
-def complain(message: str) -> None:
-    print(f"preflight: {printable(message)}", file=sys.stderr)
 
 
 def flag(names: str, metavar: str, help: str, **options: Any) -> click.Option:

@@ -1,4 +1,4 @@
-"""Keep a reader who has left, as `head` does, from changing what a command does."""
+"""The output streams. A reader that leaves early, as `head` does, must not change a command."""
 
 import errno
 import io
@@ -8,8 +8,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO, cast
 
+from ..report.text import printable
+
 # A closed pipe or socket, a terminal that hung up, and a descriptor that is not open for writing.
 _READER_GONE = (errno.EPIPE, errno.ECONNRESET, errno.EIO, errno.EBADF)
+
+
+def complain(message: str) -> None:
+    print(f"preflight: {printable(message)}", file=sys.stderr)
 
 
 class _Output:

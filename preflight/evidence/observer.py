@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from .document import Document
-from .promotion import ReceiptStep
+from .promotion import Step
 from .run import Run
 
 
@@ -31,7 +31,7 @@ class Observer:
     def gate_ended(self, run: Run) -> None:
         """A gate that is part of a promotion or of the demo has ended."""
 
-    def step_ended(self, step: ReceiptStep) -> None:
+    def step_ended(self, step: Step) -> None:
         """A step of a promotion or a rollback has ended."""
 
     def proposed(self, diff: str) -> None:

@@ -49,7 +49,7 @@ class Ledger(Document):
     findings: list[Finding] = []
 
 
-class ReceiptStep(Stored):
+class Step(Stored):
     name: str
     status: Status
     detail: str = ""
@@ -77,7 +77,7 @@ class Receipt(Document):
     compare_run_id: str | None = None
     diff: str = Field("", description="With secrets masked.")
     gpus: list[GpuAccount] = []
-    steps: list[ReceiptStep] = []
+    steps: list[Step] = []
     findings: list[Finding] = []
     observations: list[Observation] = []
 

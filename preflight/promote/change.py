@@ -23,7 +23,7 @@ from ..evidence.document import Finding, Verdict, now, over, verdict_of
 from ..evidence.files import keeps_owner
 from ..evidence.lifecycle import lifecycle
 from ..evidence.observer import Observer
-from ..evidence.promotion import Receipt, ReceiptStep
+from ..evidence.promotion import Receipt, Step
 from ..evidence.run import Status
 from ..evidence.store import Store
 from ..gate.recorder import Recorder
@@ -130,7 +130,7 @@ class RouterChange(ABC):
         status: Status = "skipped" if skipped else verdict_of(findings)
         codes = "" if skipped else ", ".join(dict.fromkeys(found.code for found in findings))
         detail = codes or self._mask(detail)
-        step = ReceiptStep(name=name, status=status, detail=detail, at=now())
+        step = Step(name=name, status=status, detail=detail, at=now())
         self.receipt.steps.append(step)
         _log.debug("%s: step %s: %s %s", self._tier.name, name, status, detail)
         # Neither a full disk nor a closed pipe may stop a rollback halfway.
