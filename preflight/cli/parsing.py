@@ -1,7 +1,6 @@
 """Strict commands on top of click: no flag is silently dropped, and no secret is echoed."""
 
 import re
-import sys
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
@@ -10,16 +9,12 @@ from typing import Any
 import click
 
 from ..errors import NoTierError, UsageError, suggest
-from ..report.text import printable
+from .streams import complain
 
 # These can't be given twice, since the first would seem to pass without being checked.
 _SUBJECTS = {"tier", "base_url", "model", "candidate", "control", "canary", "evidence", "log"}
 _LIKE_A_FLAG = re.compile(r"--|--?[A-Za-z][^ ]*")
 PATH = click.Path(path_type=Path, readable=False)
-
-
-def complain(message: str) -> None:
-    print(f"preflight: {printable(message)}", file=sys.stderr)
 
 
 def flag(names: str, metavar: str, help: str, **options: Any) -> click.Option:
@@ -39,7 +34,7 @@ def switch(names: str, help: str) -> click.Option:
     return click.Option(names.split(), is_flag=True, help=help)
 
 
-class Several(click.Option):
+class MultiValueOption(click.Option):
     """A flag that takes every word up to the next flag, as in `--tier a b`."""
 
 
@@ -82,7 +77,7 @@ class Command(click.Command):
             ctx.with_resource(logging_to_stderr())
         assert self.callback
         try:
-            code: int = self.callback(Console.taking(given, self.spell), **given)
+            code: int = self.callback(Console(given, self.spell), **given)
         except NoTierError as error:
             raise UsageError(f"{self.spell(str(error))}; see `preflight --help`") from None
         except UsageError as error:
@@ -107,7 +102,7 @@ class Command(click.Command):
 
     def _spread(self, words: list[str]) -> list[str]:
         """Rewrite `--tier a b` as `--tier a --tier b`."""
-        several = {opt.opts[0] for opt in self._options if isinstance(opt, Several)}
+        several = {opt.opts[0] for opt in self._options if isinstance(opt, MultiValueOption)}
         spread: list[str] = []
         for word in words:
             if len(spread) > 1 and spread[-2] in several and not word.startswith("-"):
