@@ -4,7 +4,7 @@ from typing import Any
 
 from preflight import Reply, Serve
 
-from ._counts import counts_hold
+from ._counts import ask_for_count, counts_hold
 from ._tasks import recall
 
 _PADDING = " Nothing else in these notes matters, and they go on for a while." * 3
@@ -15,7 +15,7 @@ async def is_dropped(serve: Serve, reply: Reply, index: int, code: str, what: st
     """Report `code` if making message `index` of the reply's request longer adds no tokens."""
     messages = list(reply.asked.messages)
     messages[index] = _padded(messages[index])
-    longer = await serve.chat(messages, tools=reply.asked.tool_definitions or None, max_tokens=1)
+    longer = await ask_for_count(serve, messages, tools=reply.asked.tool_definitions or None)
     before, after = reply.prompt_tokens, longer.prompt_tokens
     if not (before and after and after - before < _PADDING_TOKENS and await counts_hold(serve)):
         return False
@@ -45,7 +45,7 @@ async def explain_unused_message(
 async def is_system_dropped(serve: Serve, tools: list[dict[str, Any]]) -> bool:
     """A long system message that is left out looks like a prompt that was cut."""
     short, longer = await serve.together(
-        serve.chat("Hello.", system=f"You help.{more}", tools=tools, max_tokens=1)
+        ask_for_count(serve, "Hello.", system=f"You help.{more}", tools=tools)
         for more in ("", _PADDING)
     )
     before, after = short.prompt_tokens, longer.prompt_tokens

@@ -1,10 +1,21 @@
 """What token counts can show of a prompt, where they can be trusted."""
 
+from typing import Any
+
 from preflight import Reply, Serve, Sized
 
 _PROBE_TOKENS = 400
 # A template may print the time, which moves a count a little.
 _SLACK = 8
+PARSER_ERRORS = ("error-inside-200", "http-error")
+# What a parser may make of a call that the token cap cut short.
+HALF_A_CALL = ("tool-arguments-invalid", "tool-markup-leak", "tool-finish-wrong", *PARSER_ERRORS)
+
+
+async def ask_for_count(serve: Serve, prompt: Any, **fields: Any) -> Reply:
+    """Ask for one token. Responses allows no fewer than 16, which may end inside a call."""
+    tolerate = HALF_A_CALL if fields.get("tools") else ()
+    return await serve.chat(prompt, max_tokens=1, tolerate=tolerate, **fields)
 
 
 async def counts_hold(serve: Serve) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from preflight import Reply, Serve
 from preflight_corpora import tool
 
-from ._counts import counts_hold
+from ._counts import ask_for_count, counts_hold
 
 FIND_ORDER = tool("find_order")
 # Not "my order": some models then plead that they have no access to personal data.
@@ -91,7 +91,7 @@ async def explain_missing_calls(serve: Serve, replies: list[Reply]) -> None:
     if not answered or any(reply.calls for reply in answered):
         return
     with_tools, without = await serve.together(
-        serve.chat(find_order("1"), tools=tools, max_tokens=1) for tools in ([FIND_ORDER], None)
+        ask_for_count(serve, find_order("1"), tools=tools) for tools in ([FIND_ORDER], None)
     )
     shown, bare = with_tools.prompt_tokens, without.prompt_tokens
     if shown and bare and shown - bare < _SMALLEST_TOOL and await counts_hold(serve):

@@ -2,9 +2,13 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from preflight import Serve, check
+from preflight import Reply, Serve, check
 
-from ._tasks import ANY_PROMPT, ask_back
+from ._tasks import ANY_PROMPT, FIND_ORDER, ask_back
+
+# `tools` judges how well the model calls. Here its calls are only there to be mixed up.
+_SLIPS = ("tool-name-unknown", "tool-markup-leak", "tool-arguments-invalid")
+_NO_TOOLS = ("tool-parser-missing", "tool-call-in-reasoning", "http-error", "error-inside-200")
 
 
 class Options(BaseModel):
@@ -14,7 +18,7 @@ class Options(BaseModel):
 
 @check("isolation", exclusive=True, heavy=True, apis=ANY_PROMPT)
 async def isolation(serve: Serve, options: Options) -> None:
-    """At several batch widths, no reply holds another request's marker, or garbage."""
+    """At several batch widths, no reply holds another request's marker, call, or garbage."""
     for width in options.widths:
         orders = [serve.plant.number() for _ in range(width)]
         replies = await serve.together(
@@ -37,4 +41,22 @@ async def isolation(serve: Serve, options: Options) -> None:
             return
         if order not in alone.text:
             serve.report("model-limit", f"{message}, and alone it is wrong too", reply, alone)
-    serve.summarise(f"clean at widths {', '.join(map(str, options.widths))}")
+    clean = f"clean at widths {', '.join(map(str, options.widths))}"
+    if serve.takes("tools") and (await _call(serve, _NO_TOOLS)).calls:
+        widest = max(options.widths)
+        for reply in await serve.together(_call(serve) for _ in range(widest)):
+            serve.accept(reply, "no part of another request's call")
+        clean += f", and in {widest} streamed calls at once"
+    serve.summarise(clean)
+
+
+async def _call(serve: Serve, refusals: tuple[str, ...] = ()) -> Reply:
+    """The marker is in the tool's name, which a stream sends whole in the call's first event."""
+    name = f"find_order_{serve.plant.number()}"
+    return await serve.chat(
+        f"Call {name} with order_id {serve.plant.number()}.",
+        tools=[FIND_ORDER | {"function": FIND_ORDER["function"] | {"name": name}}],
+        stream=True,
+        max_tokens=serve.answer_room,
+        tolerate=(*_SLIPS, *refusals),
+    )

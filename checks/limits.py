@@ -1,12 +1,12 @@
 from preflight import Reply, Serve, check
 
+from ._counts import HALF_A_CALL, PARSER_ERRORS
 from ._tasks import ANY_PROMPT, FIND_ORDER, copy_out, count_to, is_bare, recall
 
 _CAP = 16
 # Long enough to pass the cap on any tokenizer, and short enough to end if the cap is ignored.
 _COUNT = count_to(40)
 _PREFIX_TOKENS = 400
-_PARSER_ERRORS = ("error-inside-200", "http-error")
 
 
 @check("limits", apis=ANY_PROMPT)
@@ -78,9 +78,8 @@ async def _cut_call(serve: Serve) -> None:
     text = (await serve.filler(8 * _CAP)).text
     prompt = f'Call find_order with exactly these arguments:\n{{"order_id": "{text}"}}'
     # Whatever a parser makes of half a call is the one stock behaviour that is warned of here.
-    halves = ["tool-arguments-invalid", "tool-markup-leak", "tool-finish-wrong", *_PARSER_ERRORS]
     cap = 2 * _CAP
-    for reply in await serve.both_ways(prompt, tools=[FIND_ORDER], max_tokens=cap, tolerate=halves):
+    for reply in await serve.both_ways(prompt, tools=[FIND_ORDER], max_tokens=cap, tolerate=HALF_A_CALL):
         if _hides_its_cut(reply, cap):
             message = f"a call that met its cap of {cap} ends with {reply.finish_reason!r}: {reply}"
             serve.report("tool-cut-hidden", message, reply)
@@ -88,5 +87,5 @@ async def _cut_call(serve: Serve) -> None:
 
 def _hides_its_cut(reply: Reply, cap: int) -> bool:
     if reply.failure:
-        return reply.failure.code in _PARSER_ERRORS
+        return reply.failure.code in PARSER_ERRORS
     return (reply.output_tokens or 0) >= cap and reply.finish_reason != "length"

@@ -78,7 +78,8 @@ async def rerank(serve: Serve, options: Options) -> None:
         reply = await serve.rerank(question, documents, return_documents=True)
         if not (reference.holds(documents, reply, how) and _wins(serve, question, planted, reply)):
             return
-    await _keeps_the_best(reference, question, last)
+    if serve.takes("top_n"):
+        await _keeps_the_best(reference, question, last)
 
     replies = await serve.together(serve.rerank(topic.question, last) for topic in topics)
     if reference.holds(last, replies[0], f"among {_TOPICS} requests at once"):

@@ -31,7 +31,7 @@ async def stream(serve: Serve) -> None:
     last, prose = serve.plant.integer(400, 499), await serve.filler(_TOKENS * 5 // 4)
     # A model may cut a count short with dots, and then gets a text to copy.
     for prompt in (f"{count_to(last)} Write out every one of them.", copy_out(prose.text)):
-        # A one-token reply ends when its first token is made, which no proxy can disguise.
+        # The shortest reply ends just after its first token is made, which no proxy can disguise.
         await serve.chat(prompt, max_tokens=1)
         first_token = await serve.chat(prompt, max_tokens=1)
         if not serve.accept(first_token):

@@ -1,9 +1,9 @@
-# A fleet too large for one process: one pod for each tier, and then one report of them all.
+# A fleet too large for one process: one pod for each tier.
 # Needs an image of yours with preflight installed, a ConfigMap with preflight.toml, and a volume
 # that many pods can write (ReadWriteMany). Tiers that share a GPU belong in one pod.
 #
-# Create the first Job, and the second once the first has ended. The first one's status is the
-# verdict: it fails if any tier does, and the other tiers still run.
+# This Job's status is the verdict: it fails if any tier does, and the other tiers still run.
+# kubectl starts all Jobs of a file at once, so the report has a file of its own, fleet-report.yaml.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -37,28 +37,5 @@ spec:
       volumes:
         - name: config
           configMap: { name: preflight }
-        - name: data
-          persistentVolumeClaim: { claimName: preflight }
----
-apiVersion: batch/v1
-kind: Job
-metadata:
-  name: preflight-fleet-report
-spec:
-  backoffLimit: 0
-  template:
-    spec:
-      restartPolicy: Never
-      containers:
-        - name: preflight
-          image: preflight:0.1.0
-          command: [preflight, report]
-          args:
-            - --evidence-dir=/data/evidence
-            - --html=/data/report.html
-            - --textfile=/data/preflight.prom
-          volumeMounts:
-            - { name: data, mountPath: /data }
-      volumes:
         - name: data
           persistentVolumeClaim: { claimName: preflight }

@@ -66,8 +66,9 @@ class Serve:
         return self._asker.target.thinking_room(spare_tokens)
 
     def takes(self, field: str) -> bool:
-        """Whether `api` has a word for this field of a chat request."""
-        return field not in self._asker.target.protocol.lacks
+        """Whether `api`, as this engine serves it, has a word for this field of a request."""
+        target = self._asker.target
+        return field not in target.protocol.lacks | target.engine.lacks
 
     @property
     def plant(self) -> Plant:

@@ -39,8 +39,11 @@ class Session:
         self._plants.append(Plant(f"{self._seed}:{path}", filler_seed="alone" if alone else ""))
         return self._plants[-1]
 
-    def was_planted(self, number: str) -> bool:
-        return any(number in plant.numbers for plant in self._plants)
+    def was_planted(self, value: str) -> bool:
+        """Return whether this run drew the number, or declared a tool of this name."""
+        if value.isdigit():
+            return any(value in plant.numbers for plant in self._plants)
+        return any(value in reply.asked.tool_names for reply in self.recorder.replies)
 
     async def ask(self, purpose: str, request: Request) -> Reply:
         """One of the run's own requests, which belongs to no check."""

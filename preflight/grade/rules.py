@@ -1,12 +1,11 @@
 """The rules that every reply of every command is held to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from ..evidence.codes import finding
-from ..prompts.plant import PLANTED_NUMBER
 from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Problem, Reply
-from . import calls, loops, protocol, text
+from . import calls, crossing, loops, protocol, text
 from .obeyed import breaches
 from .rule import Rule
 
@@ -18,6 +17,7 @@ RULES = (
     Rule(calls.unparsed_call),
     Rule(calls.unusable_calls),
     Rule(calls.garbled_tools, needs_our_prompts=True),
+    Rule(crossing.interleaved_ids, per_choice=False),
     Rule(protocol.ending),
     Rule(protocol.declined, needs_our_prompts=True),
     Rule(protocol.usage, per_choice=False),
@@ -47,7 +47,7 @@ def scan(
         for part in (reply.choices if rule.per_choice else [reply])
         for problem in rule.find(part)
     ]
-    found += (leak for choice in reply.choices for leak in _foreign_values(choice, was_planted))
+    found += (leak for choice in reply.choices for leak in crossing.foreign_values(choice, was_planted))
     # A reader reports a defect in its API's own words, so its message comes first.
     first_by_code: dict[str, Problem] = {}
     for problem in [*reply.defects, *(p for p in found if p.code not in api.natural)]:
@@ -59,11 +59,3 @@ def faults(reply: Reply, *, ours: bool) -> list[Problem]:
     """Return the problems and breaches that fail a serve, without those that only warn."""
     found = [*scan(reply, ours=ours), *breaches(reply)]
     return [problem for problem in found if finding(*problem).verdict == "fail"]
-
-
-def _foreign_values(reply: Reply, was_planted: Callable[[str], bool]) -> Iterator[Problem]:
-    said = " ".join([reply.content, reply.reasoning, *map(str, reply.calls)])
-    for number in PLANTED_NUMBER.findall(said):
-        if was_planted(number) and number not in reply.sent_text:
-            yield Problem("cross-request-leak", f"{number} was sent in another request: {reply}")
-            return

@@ -133,6 +133,9 @@ class LoadDriver:
         self._reader.read()
         while self._unread:
             reply, shape, due = self._unread.popleft()
+            # The first reply had no count of tokens, so a count here may be of characters.
+            if not (self.target.protocol.generates or self.target.identity.template_tokens):
+                reply.usage = None
             if failure := failure_of(reply):
                 self.failures.setdefault(*failure)
             self.records.append(record_of(reply, min(due, reply.sent_at)))

@@ -108,7 +108,7 @@ def _judge_route(routes: Routes, target: Target) -> Iterator[Finding]:
         if not _reaches_the_api(row, target):
             path = target.protocol.path
             seen = f"{tier.route!r} would post to {shown(row.base_url or '')} + {path}"
-            fix = f"LiteLLM takes api_base as it stands: write {tier.addresses[0]}."
+            fix = f"LiteLLM takes api_base as it stands: write {_api_base(target)}."
             yield finding("candidate-wrong-serve", seen, fix=fix)
         elif row.model is None:
             yield finding("candidate-unread", f"the file does not settle {tier.route!r}'s model")
@@ -117,11 +117,17 @@ def _judge_route(routes: Routes, target: Target) -> Iterator[Finding]:
             yield finding("candidate-stale-model", f"{seen}, and the tier serves {target.model!r}")
 
 
+def _api_base(target: Target) -> str:
+    """Return the serve's address for a router, with no /v1 if the engine's routes have none."""
+    address, client = target.tier.addresses[0], target.client
+    return address.removesuffix("/v1") if client.base_url != target.tier.base_url else address
+
+
 def _reaches_the_api(row: Backend, target: Target) -> bool:
     """`same_serve` forgives a missing scheme or /v1, as people do. LiteLLM does not."""
     if not row.takes_url_as_is:
         return True
-    url, wanted = (row.base_url or "").rstrip("/"), urlsplit(shown(target.tier.addresses[0])).path
+    url, wanted = (row.base_url or "").rstrip("/"), urlsplit(shown(_api_base(target))).path
     only_reranks = target.tier.api == ("rerank",)
     if only_reranks and url.endswith("/rerank"):
         url = url.removesuffix("/rerank").removesuffix("/v1")
@@ -130,5 +136,7 @@ def _reaches_the_api(row: Backend, target: Target) -> bool:
         only_reranks and target.engine.name != "sglang"
     )
     paths = [wanted, wanted.removesuffix("/v1")] if v1_is_optional else [wanted]
+    if target.engine.name == "tei" and not only_reranks:
+        paths.append(f"{wanted}/v1")
     scheme, _, rest = shown(url).partition("://")
     return scheme.lower() in ("http", "https") and "".join(rest.partition("/")[1:]) in paths

@@ -29,12 +29,16 @@ class Try:
     def example(self, sign: str | None = None) -> Example:
         """A probe's body is as it was stored, so its secrets are masked."""
         expected, reply = self.probe.expected, self.reply
+        protocol = PROTOCOLS[self.probe.api]
         wanted = excerpt(describe(expected), 300) if expected else ""
         # A request for one token was sent for its count.
         is_count = reply.asked.max_tokens == 1 and reply.prompt_tokens
         came = f"usage.prompt_tokens {reply.prompt_tokens}" if is_count else str(reply)
+        # Where the smallest cap is larger, either the count or the text may be the point.
+        if reply.prompt_tokens and reply.asked.max_tokens == protocol.smallest_cap > 1:
+            came += f", with usage.prompt_tokens {reply.prompt_tokens}"
         return Example(
-            path=PROTOCOLS[self.probe.api].path,
+            path=protocol.path,
             body=self.probe.body | {"model": reply.asked.model},
             expected=EXPECTED.get(sign or "", wanted),
             seen=self.faults.get(sign, came) if sign and sign != MISS else came,

@@ -86,8 +86,11 @@ class StoredRun:
                 found[seen.id] = self._request(seen, sample, Probe(body, str(seen.api)))
         return found
 
-    def was_planted(self, number: str) -> bool:
-        return number in self._numbers
+    def was_planted(self, value: str) -> bool:
+        if value.isdigit():
+            return value in self._numbers
+        # Each API's body declares a tool under the key `name`.
+        return any(f'"name":{dumps(value)}' in dumps(body) for body in self._bodies.values())
 
     def load_around(self, requests: list[StoredRequest]) -> list[StoredRequest]:
         """All that were in flight together with any of these, as they were sent."""

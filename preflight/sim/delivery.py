@@ -13,6 +13,9 @@ from .exchange import Exchange
 
 _HTML = "<html><body><h1>Please sign in</h1></body></html>"
 _TRICKLE_S = 0.05
+_SHARED_EVENTS = (1, 4)
+_CLOSING_EVENTS = 3
+_BUFFERED_S = 0.05
 
 
 class Delivery(Response):
@@ -54,6 +57,10 @@ class Delivery(Response):
             async for event in events:
                 yield event
             return
+        if exchange.delivery == "crossed":
+            async for event in self._crossed(events):
+                yield event
+            return
         body = "".join([event async for event in events]) or json.dumps(exchange.whole)
         match exchange.delivery:
             case "html":
@@ -70,3 +77,15 @@ class Delivery(Response):
                     await asyncio.sleep(0)
             case _:
                 yield body
+
+    async def _crossed(self, events: AsyncIterator[str]) -> AsyncIterator[str]:
+        """Two early events wait in a buffer that all streams share, and the newest comes out."""
+        shared, index = self._engine.shared_buffer, 0
+        async for event in events:
+            if index in _SHARED_EVENTS and index < len(self._exchange.events) - _CLOSING_EVENTS:
+                shared.append(event)
+                await asyncio.sleep(_BUFFERED_S)
+                yield shared.pop()
+            else:
+                yield event
+            index += 1

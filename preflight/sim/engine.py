@@ -26,6 +26,7 @@ class SimEngine:
         self.settings = settings
         self.scheduler = Scheduler(settings)
         self.metrics = SimMetrics(settings, self.scheduler)
+        self.shared_buffer: list[str] = []
         self._numbers = itertools.count(1)
         self._recent: deque[Exchange] = deque(maxlen=_REMEMBERED)
         self._dead = False

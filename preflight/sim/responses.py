@@ -8,6 +8,7 @@ from .engine import SimEngine
 from .exchange import Exchange, Json, RefusalError
 
 _STORED = 64
+_SMALLEST_CAP = 16
 # For each kind of part: its events' prefix, and the key that holds the whole of it.
 _EVENTS = {
     "reasoning": ("response.reasoning_text", "text"),
@@ -28,6 +29,8 @@ class Responder:
             new = [{"role": "user", "content": said}] if isinstance(said, str) else said
             items = [*self._before(body.get("previous_response_id")), *new]
             chat = _as_chat(body, items)
+            if (body.get("max_output_tokens") or _SMALLEST_CAP) < _SMALLEST_CAP:
+                raise RefusalError(400, f"max_output_tokens must be at least {_SMALLEST_CAP}.")
         exchange = self._engine.read(chat, api_key, "responses")
         self._engine.answer(exchange)
         answer = read_answer(exchange)

@@ -12,7 +12,8 @@ _NO_SUCH_ROUTE = (404, 405, 501)
 # Some engines have every route, and refuse those that are not for the model that they hold.
 _NOT_FOR_THIS_MODEL = re.compile(
     r"does not support (the )?(chat|completion|generat|embedding|rerank|responses|messages)"
-    r"|not appear to be an embedding|logits computation|(is|for) an? (embedding|rerank\w*) model",
+    r"|not appear to be an embedding|logits computation|does not support `(embed|rerank)`"
+    r"|(is|is not|for) an? (embedding|re-?rank\w*) model",
     re.IGNORECASE,
 )
 _PATIENCE_S = 60

@@ -36,6 +36,8 @@ class Client:
     def __init__(self, endpoint: Endpoint) -> None:
         self.base_url = endpoint.base_url
         self.root_url = endpoint.base_url.removesuffix("/v1")
+        # An engine that has its own names for an API's fields replaces this.
+        self.in_dialect: Callable[[Json, str], Json] = lambda body, _: body
         self.redact = endpoint.redactor()
         self.headers = httpx.Headers(
             {
@@ -64,6 +66,7 @@ class Client:
 
     def prepare(self, request: Request, api: str = "chat") -> Reply:
         """The reply that sending `request` will fill in."""
+        request = PROTOCOLS[api].sendable(request)
         reply = self.prepare_body(PROTOCOLS[api].body(request), api)
         reply.asked = request
         return reply
@@ -71,7 +74,7 @@ class Client:
     def prepare_body(self, body: Json, api: str) -> Reply:
         """For a request that is in the API's own words already."""
         protocol = PROTOCOLS[api]
-        reply = Reply(body, url=self.base_url + protocol.path, api=api)
+        reply = Reply(self.in_dialect(body, api), url=self.base_url + protocol.path, api=api)
         reply.asked = protocol.request(body)
         return reply
 

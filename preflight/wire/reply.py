@@ -77,6 +77,8 @@ class Reply:
     ranking: list[Ranked] = field(default_factory=list)
     # The model's reason for declining, where the API has a field for that.
     refusal: str = ""
+    # The reply's id in the chunks that brought something, noted each time that it changes.
+    chunk_ids: list[str] = field(default_factory=list, repr=False)
 
     @property
     def choices(self) -> list["Reply"]:

@@ -16,6 +16,8 @@ from .untrusted import Json, as_count, as_dict, as_dicts, as_text, dumps
 
 REASONING_KEYS = ("reasoning", "reasoning_content")
 _CAPS = ("max_tokens", "max_completion_tokens")
+# Text Embeddings Inference calls the documents `texts`.
+_INPUTS = ("documents", "texts", "input")
 _TYPED = {
     *("messages", "tools", "tool_choice", "response_format", "reasoning_effort"),
     *("stream_options", *_CAPS),
@@ -149,7 +151,7 @@ class Request:
     @cached_property
     def inputs(self) -> list[str]:
         """Return the texts to embed, or the documents to rank."""
-        given = self.fields.get("documents", self.fields.get("input"))
+        given = next((self.fields[key] for key in _INPUTS if key in self.fields), None)
         listed = given if isinstance(given, list) else [given]
         return [text for text in listed if isinstance(text, str)]
 

@@ -277,8 +277,12 @@ async def discover(tier: Tier, *, wait: float = 0) -> Target:
         if not loading or anyio.current_time() >= give_up:
             break
         await anyio.sleep(_POLL_S)
+    engine = None
+    if page.status in (404, 405) and (found := await _models_at_root(tier, client, timeout)):
+        (engine, cards), client.base_url = found, client.root_url
     _require_api(tier, page, cards)
-    engine = await _engine(tier, client, cards)
+    engine = engine or await _engine(tier, client, cards)
+    client.in_dialect = engine.in_dialect
     log.debug("%s lists %d models, and its engine is %s", tier.base_url, len(cards), engine.name)
     no_cache = NO_CACHE if engine.name == "litellm" else {}
     model = tier.model or _only_model(cards)
@@ -320,6 +324,21 @@ def _require_api(tier: Tier, page: Reply, cards: list[Json]) -> None:
         raise UnreachableError(Problem("unreachable", page.failure.message))
     seen = f"HTTP {page.status} {one_line(page.raw, 120)!r}"
     raise UnreachableError(Problem("no-models", f"{tier.base_url}/models lists none: {seen}"))
+
+
+async def _models_at_root(
+    tier: Tier, client: Client, timeout: float
+) -> tuple[Engine, list[Json]] | None:
+    """Look for an engine whose routes have no /v1, and return it with its models."""
+    for engine in ENGINES:
+        if engine.models_at_root and tier.engine in (None, engine.name):
+            page = await client.fetch(engine.models_at_root, timeout=timeout)
+            if cards := [card for card in engine.cards_in(page.json) if card.get("id")]:
+                return engine, cards
+            # A gateway that has no model list may refuse any route that it does not know.
+            if page.failure and page.status == 401 and (tier.engine or not tier.model):
+                raise UnreachableError(page.failure)
+    return None
 
 
 async def _engine(tier: Tier, client: Client, cards: list[Json]) -> Engine:

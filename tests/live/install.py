@@ -20,6 +20,9 @@ CONDA_PACKAGES = {
     "actionlint": "actionlint",
 }
 LITELLM = "litellm[proxy]==1.108.22"
+# Over Messages, this release hands one request's stream events to another.
+CROSSING_LITELLM = "litellm[proxy]==1.80.11"
+INFINITY = "infinity-emb[server,torch]==0.0.78"
 SGLANG_ROUTER = "sglang-router==0.3.2"
 TORCH = "torch==2.13.0"
 # A community build, since the makers' wheel needs CUDA. It is for tests only.
@@ -54,6 +57,26 @@ def litellm():
         subprocess.run([folder / "bin" / "pip", "install", "-q", LITELLM], check=True)
 
     return _once("litellm", install) / "bin" / "litellm"
+
+
+def crossing_litellm():
+    """An old LiteLLM proxy, which has a real fault."""
+
+    def install(folder):
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        _pip(folder, "install", CROSSING_LITELLM)
+
+    return _once("litellm-crossing", install) / "bin" / "litellm"
+
+
+def infinity():
+    """Infinity's server. It pins old libraries, so it has an environment of its own."""
+
+    def install(folder):
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        _pip(folder, "install", TORCH, INFINITY)
+
+    return _once("infinity", install) / "bin" / "infinity_emb"
 
 
 def sglang_router():

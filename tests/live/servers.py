@@ -16,6 +16,7 @@ import httpx
 import jinja2
 
 from . import install
+from .router import OFFLINE
 
 HERE = Path(__file__).parent
 # Two threads are faster on an idle machine, and collapse as soon as anything else runs.
@@ -155,6 +156,30 @@ def _torch_server(command, name="granite"):
     flags = ["--dtype", "float32", "--served-model-name", name]
     flags += ["--host", "127.0.0.1", "--port", str(port)]
     with running([*command, *flags], f"{root}/health", TORCH_ON_LOOPBACK):
+        yield f"{root}/v1"
+
+
+@contextmanager
+def infinity(*folders):
+    """Yields a URL with no /v1, as Infinity's routes have none. Each model has its folder's name."""
+    root = f"http://127.0.0.1:{(port := free_port())}"
+    command = [install.infinity(), "v2", "--host", "127.0.0.1", "--port", str(port)]
+    command += ["--engine", "torch", "--device", "cpu", "--no-bettertransformer"]
+    command += ["--no-model-warmup"]
+    for folder in folders:
+        command += ["--model-id", folder, "--served-model-name", folder.name]
+    quiet = {"INFINITY_ANONYMOUS_USAGE_STATS": "0", "HF_HUB_OFFLINE": "1"}
+    with running(command, f"{root}/health", TORCH_ON_LOOPBACK | quiet):
+        yield root
+
+
+@contextmanager
+def litellm(program, config):
+    """A LiteLLM proxy that needs no key, and is never reloaded."""
+    root = f"http://127.0.0.1:{(port := free_port())}"
+    (file := Path(f"litellm-{port}.yaml")).write_text(config)
+    command = [program, "--config", file, "--host", "127.0.0.1", "--port", str(port)]
+    with running(command, f"{root}/health/liveliness", OFFLINE):
         yield f"{root}/v1"
 
 

@@ -103,8 +103,9 @@ def test_other_weights_under_the_same_name(cli):
 
 
 def test_the_jobs_of_a_fleet():
-    jobs = list(yaml.safe_load_all((ROOT / "examples/kubernetes/fleet.yaml").read_text()))
-    for job, name in zip(jobs, ("run", "report"), strict=True):
+    for file, name in {"fleet.yaml": "run", "fleet-report.yaml": "report"}.items():
+        # kubectl starts all Jobs of a file at once, and these must run in turn.
+        [job] = yaml.safe_load_all((ROOT / "examples/kubernetes" / file).read_text())
         kubernetes_validate.validate(job, "1.33", strict=True)
         [container] = job["spec"]["template"]["spec"]["containers"]
         assert command_of(container["command"][1:] + container["args"]) == name

@@ -74,13 +74,16 @@ class Code:
     one_reply: bool = False
     # Where the fix usually lies. "config" covers launch flags, the template and the tier.
     owner: Owner = "engine"
+    # Another owner on one engine, by the engine's name.
+    owner_on: dict[str, Owner] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9-]*", self.name):
             raise ValueError(f"name {self.name!r} in lower-case letters, digits and hyphens")
         # A misspelt "fails" would only warn.
         self._require("effect", self.effect, get_args(Effect))
-        self._require("owner", self.owner, get_args(Owner))
+        for owner in (self.owner, *self.owner_on.values()):
+            self._require("owner", owner, get_args(Owner))
         if self.area is not None:
             self._require("area", self.area, AREAS)
         for key in self.given:

@@ -34,7 +34,8 @@ def view_of(document: Document) -> View:
     view = _VIEWS[document.kind](document)
     if isinstance(document, Run | Night):
         add_replicas(view, document)
-        view.owners = count_by_owner(document.causes) if document.verdict == "fail" else ""
+        if document.verdict == "fail":
+            view.owners = count_by_owner(document.causes, document.serve.engine)
         if document.left_out_parts:
             view.caveat = f"{view.caveat} {describe_left_out(document.left_out_parts)}".strip()
     if isinstance(document, Run | Night) and document.supports:

@@ -63,3 +63,10 @@ def sends_html(exchange: Exchange) -> None:
 def never_ends(exchange: Exchange) -> None:
     """Replies are bytes at full speed, for ever."""
     exchange.delivery = "endless"
+
+
+@fault("wire")
+def streams_crossed(exchange: Exchange) -> None:
+    """Streams that run at once share a buffer, and get some of each other's events."""
+    if exchange.streamed:
+        exchange.delivery = "crossed"

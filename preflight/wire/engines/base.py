@@ -11,7 +11,7 @@ from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Activity, Metrics
 from ..reply import Reply
-from ..untrusted import Json, as_count, dumps
+from ..untrusted import Json, as_count, as_dicts, dumps
 
 # Tokenizing a million tokens takes a server far longer than answering any other route.
 TOKENIZE_TIMEOUT_S = 120
@@ -69,6 +69,18 @@ class Engine:
     # Request fields that make a reply run to its token cap, as a benchmark needs.
     run_to_cap: ClassVar[Json] = {}
     answers_any_name: ClassVar[bool] = False
+    # For an engine whose routes have no /v1: the one that tells its models.
+    models_at_root: ClassVar[str | None] = None
+    # These request fields have no equivalent on this engine.
+    lacks: ClassVar[frozenset[str]] = frozenset()
+
+    def cards_in(self, page: Json) -> list[Json]:
+        """Return the model list in the reply of `models_at_root`, if this engine wrote it."""
+        return [card for card in as_dicts(page.get("data")) if card.get("owned_by") in self.owners]
+
+    def in_dialect(self, body: Json, api: str) -> Json:
+        """Return an API's body with this engine's own names for its fields."""
+        return body
 
     async def recognises(self, client: Client) -> bool:
         """Asked only where the `owned_by` of the model list names no engine."""

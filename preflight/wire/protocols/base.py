@@ -10,7 +10,7 @@ from .. import untrusted
 from ..reply import Problem, Reply
 from ..request import Request, ToolCall, Turn
 from ..sse import Event, EventReader
-from ..untrusted import Json, as_dict, dumps, excerpt
+from ..untrusted import Json, as_dict, as_text, dumps, excerpt
 
 CONVERSATION = "conversation"
 WITHHELD = "(not kept: the stream spells out a secret across its events)"
@@ -34,6 +34,7 @@ class Reader(ABC):
         self.redact = redact
         self._events = EventReader()
         self._saw_event = False
+        self._chunk_id = ""
 
     @abstractmethod
     def read_whole(self, body: Json) -> bool:
@@ -101,6 +102,10 @@ class Reader(ABC):
             self.fail("stream-malformed", what, data)
         if self.read_event(self._without_error(body)):
             self.reply.delta_times.append(at)
+            chunk_id = as_text(as_dict(body).get("id"))
+            if chunk_id and chunk_id != self._chunk_id:
+                self._chunk_id = chunk_id
+                self.reply.chunk_ids.append(self.redact(chunk_id))
 
     def _close_stream(self) -> None:
         reply = self.reply
@@ -151,6 +156,14 @@ class Protocol(ABC):
     lacks: ClassVar[frozenset[str]] = frozenset()
     # These findings of the scan are not faults in this API.
     natural: ClassVar[frozenset[str]] = frozenset()
+    # A serve may refuse a token cap below this one.
+    smallest_cap: ClassVar[int] = 1
+
+    def sendable(self, request: Request) -> Request:
+        """Return the request with a token cap that this API allows."""
+        if (request.max_tokens or self.smallest_cap) >= self.smallest_cap:
+            return request
+        return request.with_fields({"max_tokens": self.smallest_cap, "max_completion_tokens": None})
 
     def headers(self, key: str | None) -> dict[str, str]:
         """Return the headers that this API's clients send besides a bearer token."""

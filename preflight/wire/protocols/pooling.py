@@ -5,7 +5,7 @@ from abc import abstractmethod
 
 from ..reply import Problem
 from ..request import Request
-from ..untrusted import Json, as_count, dumps
+from ..untrusted import Json, as_count, as_dict, as_text, dumps
 from .base import Protocol, Reader
 
 # What a request in chat's fields says of generating. A tier's other fields are sent.
@@ -23,9 +23,11 @@ class PoolingReader(Reader):
     def read_entries(self, entries: list[Json], inputs: list[str]) -> None: ...
 
     def read_whole(self, body: Json) -> bool:
-        self.note_usage(body.get("usage"))
+        request = Request(self.reply.request)
+        if not _counts_characters(as_dict(body.get("usage")), request):
+            self.note_usage(body.get("usage"))
         if (entries := self.entries_in(body)) is not None:
-            self.read_entries(entries, Request(self.reply.request).inputs)
+            self.read_entries(entries, request.inputs)
         elif found := _NOT_A_NUMBER.search(self.reply.raw):
             self.fail("numbers-invalid", "the reply holds", found[1])
         return entries is not None
@@ -63,3 +65,10 @@ class Pooling(Protocol):
 
     def request(self, body: Json) -> Request:
         return Request(body)
+
+
+def _counts_characters(usage: Json, request: Request) -> bool:
+    """Infinity does, also behind a router. Taken as tokens, they would quadruple a window."""
+    query = (as_text(request.fields.get("query")) or "").strip()
+    characters = sum(len(query + text.strip()) for text in request.inputs)
+    return characters in (usage.get("prompt_tokens"), usage.get("total_tokens"))

@@ -13,7 +13,7 @@ _QUERY = "What does the note say?"
 
 class RerankReader(PoolingReader):
     def entries_in(self, body: Json) -> list[Json] | None:
-        # SGLang sends the list bare.
+        # SGLang and Text Embeddings Inference send the list bare.
         listed = body.get("results", body.get("data")) if body else untrusted.parse(self.reply.raw)
         if not isinstance(listed, list):
             return None
@@ -37,7 +37,7 @@ class RerankReader(PoolingReader):
         if any(earlier < later for earlier, later in pairwise(numbers)):
             self.defect("results-unsorted", f"the scores do not fall: {self.reply}")
         for index, entry in zip(indices, entries, strict=True):
-            echoed = entry.get("document")
+            echoed = entry.get("document", entry.get("text"))
             echoed = as_text(echoed) or as_text(as_dict(echoed).get("text"))
             if echoed != inputs[index] and echoed in inputs:
                 seen = f"the result with index {index} holds document {inputs.index(echoed)}"

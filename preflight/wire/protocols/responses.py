@@ -160,6 +160,7 @@ class Responses(Protocol):
     path = "/responses"
     reader = ResponsesReader
     lacks = frozenset(("max_completion_tokens", "stop", "n", "frequency_penalty"))
+    smallest_cap = 16
 
     def body(self, request: Request) -> Json:
         return to_body(request)
