@@ -38,16 +38,24 @@ async def isolation(serve: Serve, options: Options) -> None:
         message = f"{len(wrong)} of {width} at once went wrong; for {order} it said {reply}"
         if order in alone.text and serve.is_clean(alone):
             serve.report("batch-corrupts", f"{message}, and alone it is right", reply, alone)
+            # Crossed streams look the same, and only the calls tell them apart.
+            await _calls_at_once(serve, max(options.widths))
             return
         if order not in alone.text:
             serve.report("model-limit", f"{message}, and alone it is wrong too", reply, alone)
     clean = f"clean at widths {', '.join(map(str, options.widths))}"
-    if serve.takes("tools") and (await _call(serve, _NO_TOOLS)).calls:
-        widest = max(options.widths)
-        for reply in await serve.together(_call(serve) for _ in range(widest)):
-            serve.accept(reply, "no part of another request's call")
+    if await _calls_at_once(serve, widest := max(options.widths)):
         clean += f", and in {widest} streamed calls at once"
     serve.summarise(clean)
+
+
+async def _calls_at_once(serve: Serve, width: int) -> bool:
+    """Return False, after one request at most, if the serve makes no calls."""
+    if not (serve.takes("tools") and (await _call(serve, _NO_TOOLS)).calls):
+        return False
+    for reply in await serve.together(_call(serve) for _ in range(width)):
+        serve.accept(reply, "no part of another request's call")
+    return True
 
 
 async def _call(serve: Serve, refusals: tuple[str, ...] = ()) -> Reply:

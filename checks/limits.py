@@ -79,7 +79,9 @@ async def _cut_call(serve: Serve) -> None:
     prompt = f'Call find_order with exactly these arguments:\n{{"order_id": "{text}"}}'
     # Whatever a parser makes of half a call is the one stock behaviour that is warned of here.
     cap = 2 * _CAP
-    for reply in await serve.both_ways(prompt, tools=[FIND_ORDER], max_tokens=cap, tolerate=HALF_A_CALL):
+    for reply in await serve.both_ways(
+        prompt, tools=[FIND_ORDER], max_tokens=cap, tolerate=HALF_A_CALL
+    ):
         if _hides_its_cut(reply, cap):
             message = f"a call that met its cap of {cap} ends with {reply.finish_reason!r}: {reply}"
             serve.report("tool-cut-hidden", message, reply)

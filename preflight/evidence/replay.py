@@ -27,6 +27,7 @@ class Example(Stored):
     """A request, with its secrets masked, and what came of it."""
 
     path: str = Field(description="Below the base URL.")
+    without_v1: bool = Field(False, description="The serve's routes have no /v1 before `path`.")
     body: dict[str, JsonValue]
     expected: str = ""
     seen: str

@@ -47,7 +47,9 @@ def scan(
         for part in (reply.choices if rule.per_choice else [reply])
         for problem in rule.find(part)
     ]
-    found += (leak for choice in reply.choices for leak in crossing.foreign_values(choice, was_planted))
+    found += (
+        leak for choice in reply.choices for leak in crossing.foreign_values(choice, was_planted)
+    )
     # A reader reports a defect in its API's own words, so its message comes first.
     first_by_code: dict[str, Problem] = {}
     for problem in [*reply.defects, *(p for p in found if p.code not in api.natural)]:

@@ -39,6 +39,7 @@ class Try:
             came += f", with usage.prompt_tokens {reply.prompt_tokens}"
         return Example(
             path=protocol.path,
+            without_v1=not reply.url.endswith(f"/v1{protocol.path}"),
             body=self.probe.body | {"model": reply.asked.model},
             expected=EXPECTED.get(sign or "", wanted),
             seen=self.faults.get(sign, came) if sign and sign != MISS else came,

@@ -91,7 +91,10 @@ def _how_often(failure: Failure) -> str:
 def _curl(replay: Replay, base_url: str, example: Example, hide: Hider, when: str) -> list[str]:
     url = urlsplit(base_url)
     is_plain = url.hostname in LOOPBACK and url.path == "/v1"
-    words = ["curl", "-sSN", (base_url if is_plain else _STAND_IN) + example.path]
+    shown = base_url if is_plain else _STAND_IN
+    if example.without_v1 and url.path.endswith("/v1"):
+        shown = shown.removesuffix("/v1")
+    words = ["curl", "-sSN", shown + example.path]
     line = shlex.join([*words, "-H", "Content-Type: application/json"])
     if replay.sent_key:
         line += ' -H "Authorization: Bearer $API_KEY"'

@@ -2,6 +2,7 @@
 
 import sys
 
+import httpx
 import pytest
 from starlette.responses import JSONResponse, Response
 
@@ -162,3 +163,15 @@ def test_what_a_serve_supports_is_told_for_each_api(sim, gate):
     outcome = gate(sim(through=intercepting(refuse)), "sampling", tier='api = "chat,messages"')
     supports = outcome.json["supports"]
     assert (supports["top_k"], supports["top_k@messages"]) == ("yes", "refused")
+
+
+def test_responses_is_never_sent_a_cap_below_its_smallest(sim, gate, cli):
+    serve = sim(through=watching(sent := []))
+    body = {"model": "sim", "input": "Hello.", "max_output_tokens": 15}
+    assert httpx.post(f"{serve.url}/responses", json=body, trust_env=False).status_code == 400
+    sent.clear()
+    outcome = gate(serve, "limits,long-tools", tier=f'{RESPONSES}\nneedle_ctx = "4k"')
+    assert (outcome.exit, outcome.codes) == (0, set())
+    bench = cli("bench", "--tier", "fast", "--requests", 2, "--output-tokens", 4, "--json")
+    assert bench.json["errors"] == 0
+    assert min(body.get("max_output_tokens", 17) for _, body in sent) == 16

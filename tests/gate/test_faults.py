@@ -47,6 +47,7 @@ FAILS = {
     "cache-hit-garbage": ("cache", "cache-corrupts"),
     "cross-request-leak": ("tools", "cross-request-leak"),
     "batch-only-garbage": ("isolation", "batch-corrupts", {"ttft_ms": 150}),
+    "streams-crossed": ("isolation", "streams-crossed"),
     "system-dropped-with-tools": ("roles", "system-dropped"),
     "history-dropped": ("roles", "history-dropped"),
     "template-missing": ("smoke,json,needle,tools", "template-broken"),

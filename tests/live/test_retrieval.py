@@ -1,4 +1,4 @@
-"""Embeddings, rerank and pictures on real vLLM, and their routes through a real LiteLLM."""
+"""Embeddings, rerank and pictures on real engines, and their routes through a real LiteLLM."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from tests.conftest import write_config
 
 from . import install, litellm
 from .litellm import CANDIDATE, LIVE, row
-from .servers import vllm_with
+from .servers import infinity, vllm_with
 
 pytestmark = pytest.mark.live
 
@@ -28,6 +28,22 @@ def test_a_bare_url_passes_every_check_and_is_measured(model, api, cli):
     passed = {each["name"] for each in outcome.json["results"] if each["passed"]}
     assert passed >= {api, "long-input", "input-overflow"}
     assert (bench.exit, bench.json["requests"], bench.json["errors"]) == (0, 8, 0)
+
+
+@pytest.mark.deep
+@pytest.mark.parametrize(
+    ("model", "api", "window"), [(EMBEDDER, "embeddings", 256), (RERANKER, "rerank", 512)]
+)
+def test_infinity_passes_at_its_window_and_fails_above_it(model, api, window, cli):
+    with infinity(install.model_folder(model)) as url:
+        gated = ["--base-url", url, "--seed", 1, "--json"]
+        fits = cli(*gated, "--checks", "all", "--needle-ctx", window)
+        cut = cli(*gated, "--checks", "long-input", "--needle-ctx", 2 * window)
+        bench = cli("bench", "--base-url", url, "--requests", 8, "--json")
+    assert (fits.exit, fits.codes, fits.result(api)["passed"]) == (0, set(), True)
+    assert fits.json["serve"].items() >= {"engine": "infinity", "version": "0.0.78"}.items()
+    assert (cut.exit, cut.causes) == (1, ["input-truncated"])
+    assert (bench.json["requests"], bench.json["errors"]) == (8, 0)
 
 
 @pytest.mark.deep

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from tests.conftest import ROOT
+from tests.pooling_engines import as_infinity, as_tei
 from tests.promote.conftest import CANDIDATE, LIVE, rows
 
 INPUTS = ROOT / "tests" / "inputs"
@@ -87,6 +88,20 @@ def test_only_a_rerank_row_may_lack_v1(api, codes, site, judged):
     text = Path("preflight.toml").read_text().replace('route = "fast"', 'route = "rerank"')
     Path("preflight.toml").write_text(text.replace('checks = ["smoke"]', ""))
     assert judged((INPUTS / "litellm-rerank-row.yaml").read_text()) == codes
+
+
+@pytest.mark.parametrize(
+    ("through", "codes_with_v1"),
+    [(as_infinity, {"candidate-wrong-serve"}), (as_tei("embedding", 512), set())],
+)
+def test_a_row_follows_the_routes_of_its_engine(through, codes_with_v1, site, sim, judged):
+    site.fast = sim(context=512, through=through)
+    site.run_with()
+    site.configure('api = "embeddings"\nneedle_ctx = 256')
+    text = Path("preflight.toml").read_text()
+    Path("preflight.toml").write_text(text.replace('checks = ["smoke"]', ""))
+    assert judged(config(api_base=ROOT_URL)) == set()
+    assert judged(config(api_base=URL)) == codes_with_v1
 
 
 @pytest.fixture

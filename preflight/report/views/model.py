@@ -100,7 +100,9 @@ def describe_left_out(left_out: Mapping[str, LeftOut]) -> str:
 
 def count_by_owner(causes: Sequence[Cause], engine: str | None = None) -> str:
     known = (catalogue().get(cause.finding.code) for cause in causes)
-    counts = Counter(code.owner_on.get(engine or "", code.owner) if code else "other" for code in known)
+    counts = Counter(
+        code.owner_on.get(engine or "", code.owner) if code else "other" for code in known
+    )
     told = ", ".join(f"{owner} {count}" for owner, count in counts.most_common())
     return told and f"Causes by owner: {told}."
 

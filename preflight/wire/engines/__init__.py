@@ -13,7 +13,15 @@ from .vllm import Vllm
 
 __all__ = ["BUILT_IN_ENGINES", "ENGINES", "UNKNOWN", "Engine", "set_plugin_engines"]
 
-BUILT_IN_ENGINES: tuple[Engine, ...] = (Vllm(), SgLang(), LlamaCpp(), Ollama(), LiteLlm(), Infinity(), Tei())
+BUILT_IN_ENGINES: tuple[Engine, ...] = (
+    Vllm(),
+    SgLang(),
+    LlamaCpp(),
+    Ollama(),
+    LiteLlm(),
+    Infinity(),
+    Tei(),
+)
 # Ours, then the plugins'. It changes in place, so an imported name stays current.
 ENGINES: list[Engine] = list(BUILT_IN_ENGINES)
 UNKNOWN = Engine()
