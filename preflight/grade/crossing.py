@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from ..prompts.plant import PLANTED_NUMBER
 from ..wire.reply import Problem, Reply
 from ..wire.untrusted import excerpt
+from .rule import PLANTED_NUMBER
 
 # No model can cause these, whatever it writes. Only what assembles or carries a stream can.
 _MISPLACED_EVENTS = {

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 
-from ..evidence.codes import finding
 from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Problem, Reply
 from . import calls, crossing, loops, protocol, text
-from .obeyed import breaches
 from .rule import Rule
 
 RULES = (
@@ -55,9 +53,3 @@ def scan(
     for problem in [*reply.defects, *(p for p in found if p.code not in api.natural)]:
         first_by_code.setdefault(problem.code, problem)
     return list(first_by_code.values())
-
-
-def faults(reply: Reply, *, ours: bool) -> list[Problem]:
-    """Return the problems and breaches that fail a serve, without those that only warn."""
-    found = [*scan(reply, ours=ours), *breaches(reply)]
-    return [problem for problem in found if finding(*problem).verdict == "fail"]
