@@ -6,6 +6,7 @@ from preflight import Reply, Serve, check
 
 from ._tasks import ANY_PROMPT, FIND_ORDER, ask_back
 
+_MOST_CALLS = 8
 # `tools` judges how well the model calls. Here its calls are only there to be mixed up.
 _SLIPS = ("tool-name-unknown", "tool-markup-leak", "tool-arguments-invalid")
 _NO_TOOLS = ("tool-parser-missing", "tool-call-in-reasoning", "http-error", "error-inside-200")
@@ -19,6 +20,7 @@ class Options(BaseModel):
 @check("isolation", exclusive=True, heavy=True, apis=ANY_PROMPT)
 async def isolation(serve: Serve, options: Options) -> None:
     """At several batch widths, no reply holds another request's marker, call, or garbage."""
+    calls = min(max(options.widths), _MOST_CALLS)
     for width in options.widths:
         orders = [serve.plant.number() for _ in range(width)]
         replies = await serve.together(
@@ -39,13 +41,13 @@ async def isolation(serve: Serve, options: Options) -> None:
         if order in alone.text and serve.is_clean(alone):
             serve.report("batch-corrupts", f"{message}, and alone it is right", reply, alone)
             # Crossed streams look the same, and only the calls tell them apart.
-            await _calls_at_once(serve, max(options.widths))
+            await _calls_at_once(serve, calls)
             return
         if order not in alone.text:
             serve.report("model-limit", f"{message}, and alone it is wrong too", reply, alone)
     clean = f"clean at widths {', '.join(map(str, options.widths))}"
-    if await _calls_at_once(serve, widest := max(options.widths)):
-        clean += f", and in {widest} streamed calls at once"
+    if await _calls_at_once(serve, calls):
+        clean += f", and in {calls} streamed calls at once"
     serve.summarise(clean)
 
 

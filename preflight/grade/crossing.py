@@ -19,8 +19,7 @@ def interleaved_ids(reply: Reply) -> Iterator[Problem]:
     A retry changes the id for good, and some serves give each chunk or each choice its own.
     """
     ids, distinct = reply.chunk_ids, len(set(reply.chunk_ids))
-    is_one_answer = reply.asked.choices == 1 and not isinstance(reply.request.get("prompt"), list)
-    if is_one_answer and distinct < len(ids) and 2 * distinct <= len(reply.delta_times):
+    if reply.asked.choices == 1 and distinct < len(ids) and 2 * distinct <= len(reply.delta_times):
         seen = excerpt(", ".join(ids[:4]))
         yield Problem("streams-crossed", f"one stream has chunks of {distinct} replies: {seen}")
 

@@ -87,10 +87,7 @@ class StoredRun:
         return found
 
     def was_planted(self, value: str) -> bool:
-        if value.isdigit():
-            return value in self._numbers
-        # Each API's body declares a tool under the key `name`.
-        return any(f'"name":{dumps(value)}' in dumps(body) for body in self._bodies.values())
+        return value in self._numbers or value in self._tool_names
 
     def load_around(self, requests: list[StoredRequest]) -> list[StoredRequest]:
         """All that were in flight together with any of these, as they were sent."""
@@ -123,6 +120,15 @@ class StoredRun:
     @cached_property
     def _numbers(self) -> set[str]:
         return set(PLANTED_NUMBER.findall(untrusted.dumps([*self._bodies.values()])))
+
+    @cached_property
+    def _tool_names(self) -> set[str]:
+        return {
+            name
+            for seen in self.run.observations
+            if seen.api in PROTOCOLS and (body := self._bodies.get(seen.id))
+            for name in PROTOCOLS[str(seen.api)].request(body).tool_names
+        }
 
     def _kept(self, name: str | None) -> bytes:
         """Evidence may come from elsewhere, so a name in it opens nothing outside its folder."""

@@ -19,6 +19,22 @@ def test_the_crossing_is_the_only_cause(api, sim, gate):
     assert (outcome.exit, outcome.causes) == (1, ["streams-crossed"])
 
 
+@pytest.mark.slow
+def test_a_replay_finds_the_crossing_again_and_then_its_repair(sim, gate, cli):
+    serve = sim("streams-crossed")
+    outcome = gate(serve, "isolation", tier=f'api = "messages"\n{NARROW}')
+
+    def replayed():
+        failures = cli("replay", f"evidence/fast/{outcome.json['run_id']}", "--json").json[
+            "failures"
+        ]
+        return {f["outcome"] for f in failures if f["finding"]["code"] == "streams-crossed"}
+
+    assert replayed() == {"still-failing"}
+    serve.settings.faults = ()
+    assert replayed() == {"fixed"}
+
+
 @pytest.mark.parametrize("fault", ["no-tool-parser", "tools-dropped", "tool-markup-leak"])
 def test_a_serve_that_makes_no_calls_is_judged_by_its_text(fault, sim, gate):
     outcome = gate(sim(fault), "isolation", tier=NARROW)
@@ -37,7 +53,6 @@ def test_a_name_that_the_model_gets_wrong_is_no_crossing(sim, gate):
         ("ab", {}, False),  # A router tried another backend.
         ("abcdefga", {}, False),  # Each chunk has a random id, and two are equal by chance.
         ("aba", {"n": 2}, False),
-        ("aba", {"prompt": ["one", "two"]}, False),
     ],
 )
 def test_only_a_return_to_an_earlier_id_is_a_crossing(ids, fields, is_crossed):

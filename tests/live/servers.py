@@ -161,7 +161,7 @@ def _torch_server(command, name="granite"):
 
 @contextmanager
 def infinity(*folders):
-    """Yields a URL with no /v1, as Infinity's routes have none. Each model has its folder's name."""
+    """Infinity's routes have no /v1. Each model is served under its folder's name."""
     root = f"http://127.0.0.1:{(port := free_port())}"
     command = [install.infinity(), "v2", "--host", "127.0.0.1", "--port", str(port)]
     command += ["--engine", "torch", "--device", "cpu", "--no-bettertransformer"]

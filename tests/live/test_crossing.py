@@ -16,6 +16,5 @@ def test_isolation_over_messages(program, causes, sim, gate):
     with servers.litellm(program(), config(backend)) as url:
         chat = gate(url, "isolation")
         messages = gate(url, "isolation", tier='api = "messages"')
-    open(f"/tmp/e/{program.__name__}.json", "w").write(messages.out)
     assert (chat.exit, chat.causes) == (0, [])
     assert (messages.exit, messages.causes) == (1 if causes else 0, causes)
