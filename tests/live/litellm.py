@@ -32,7 +32,7 @@ def config(*rows, fallbacks=(), **settings):
 
 
 @contextmanager
-def proxy(text, monkeypatch):
+def proxy(text, monkeypatch, program=None):
     """Yields its base URL, and the [router] section that describes it."""
     root = f"http://127.0.0.1:{(port := free_port())}"
     monkeypatch.setenv(KEY_VARIABLE, "sk-only-for-this-test")
@@ -47,7 +47,7 @@ def proxy(text, monkeypatch):
         config = "{LIVE}"
         wait = "10m"
         reload = {json.dumps(reload)}"""
-    router.restart(LIVE.resolve(), port)
+    router.restart(LIVE.resolve(), port, program)
     try:
         assert wait_until_up(f"{root}/health/readiness")
         yield f"{root}/v1", section

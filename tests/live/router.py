@@ -20,13 +20,21 @@ def stop(config):
         os.killpg(int(config.with_suffix(".pid").read_text()), signal.SIGKILL)
 
 
-def restart(config, port):
+def restart(config, port, program=None):
     stop(config)
     with suppress(OSError):
         while True:
             socket.create_connection(("127.0.0.1", port)).close()
             time.sleep(0.1)
-    command = [install.litellm(), "--config", config, "--host", "127.0.0.1", "--port", str(port)]
+    command = [
+        program or install.litellm(),
+        "--config",
+        config,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
     with config.with_suffix(".log").open("a") as log:
         process = subprocess.Popen(
             command, stdout=log, stderr=log, env=os.environ | OFFLINE, start_new_session=True

@@ -16,7 +16,6 @@ import httpx
 import jinja2
 
 from . import install
-from .router import OFFLINE
 
 HERE = Path(__file__).parent
 # Two threads are faster on an idle machine, and collapse as soon as anything else runs.
@@ -171,16 +170,6 @@ def infinity(*folders):
     quiet = {"INFINITY_ANONYMOUS_USAGE_STATS": "0", "HF_HUB_OFFLINE": "1"}
     with running(command, f"{root}/health", TORCH_ON_LOOPBACK | quiet):
         yield root
-
-
-@contextmanager
-def litellm(program, config):
-    """A LiteLLM proxy that needs no key, and is never reloaded."""
-    root = f"http://127.0.0.1:{(port := free_port())}"
-    (file := Path(f"litellm-{port}.yaml")).write_text(config)
-    command = [program, "--config", file, "--host", "127.0.0.1", "--port", str(port)]
-    with running(command, f"{root}/health/liveliness", OFFLINE):
-        yield f"{root}/v1"
 
 
 @contextmanager

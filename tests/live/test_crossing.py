@@ -2,8 +2,8 @@
 
 import pytest
 
-from . import install, servers
-from .litellm import config, row
+from . import install
+from .litellm import KEY_VARIABLE, config, proxy, row
 
 pytestmark = [pytest.mark.live, pytest.mark.deep]
 
@@ -11,10 +11,11 @@ pytestmark = [pytest.mark.live, pytest.mark.deep]
 @pytest.mark.parametrize(
     ("program", "causes"), [(install.litellm, []), (install.crossing_litellm, ["streams-crossed"])]
 )
-def test_isolation_over_messages(program, causes, sim, gate):
+def test_isolation_over_messages(program, causes, sim, gate, monkeypatch):
     backend = row("fast", sim(ttft_ms=20, itl_ms=5).url, "sim", model="hosted_vllm/sim")
-    with servers.litellm(program(), config(backend)) as url:
-        chat = gate(url, "isolation")
-        messages = gate(url, "isolation", tier='api = "messages"')
+    key = f'api_key_env = "{KEY_VARIABLE}"'
+    with proxy(config(backend), monkeypatch, program()) as (url, _):
+        chat = gate(url, "isolation", tier=key)
+        messages = gate(url, "isolation", tier=f'{key}\napi = "messages"')
     assert (chat.exit, chat.causes) == (0, [])
     assert (messages.exit, messages.causes) == (1 if causes else 0, causes)
