@@ -36,7 +36,7 @@ def test_a_bare_url_passes_every_check_and_is_measured(model, api, cli):
 )
 def test_infinity_passes_at_its_window_and_fails_above_it(model, api, window, cli):
     with infinity(install.model_folder(model)) as url:
-        gated = ["--base-url", url, "--seed", 1, "--json"]
+        gated = ["--base-url", url, "--api", api, "--seed", 1, "--json"]
         fits = cli(*gated, "--checks", "all", "--needle-ctx", window)
         cut = cli(*gated, "--checks", "long-input", "--needle-ctx", 2 * window)
         bench = cli("bench", "--base-url", url, "--requests", 8, "--json")
