@@ -34,13 +34,20 @@ def test_a_bare_url_passes_every_check_and_is_measured(model, api, cli):
 @pytest.mark.parametrize(
     ("model", "api", "window"), [(EMBEDDER, "embeddings", 256), (RERANKER, "rerank", 512)]
 )
-def test_infinity_passes_at_its_window_and_fails_above_it(model, api, window, cli):
+def test_infinity_reads_its_window_and_no_more(model, api, window, cli):
     with infinity(install.model_folder(model)) as url:
         gated = ["--base-url", url, "--api", api, "--seed", 1, "--json"]
         fits = cli(*gated, "--checks", "all", "--needle-ctx", window)
         cut = cli(*gated, "--checks", "long-input", "--needle-ctx", 2 * window)
         bench = cli("bench", "--base-url", url, "--requests", 8, "--json")
-    assert (fits.exit, fits.codes, fits.result(api)["passed"]) == (0, set(), True)
+    if api == "embeddings":
+        # It cuts a unit vector to `dimensions`, and does not scale it again.
+        [finding] = fits.findings
+        assert finding["code"] == "form-changes-vector"
+        assert "with dimensions 192, a text gets a vector of length 0." in finding["message"]
+    else:
+        assert (fits.exit, fits.codes) == (0, set())
+    assert fits.result("long-input")["passed"]
     assert fits.json["serve"].items() >= {"engine": "infinity", "version": "0.0.78"}.items()
     assert (cut.exit, cut.causes) == (1, ["input-truncated"])
     assert (bench.json["requests"], bench.json["errors"]) == (8, 0)
