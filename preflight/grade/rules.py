@@ -1,11 +1,11 @@
 """The rules that every reply of every command is held to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Problem, Reply
-from . import calls, loops, protocol, text
-from .rule import PLANTED_NUMBER, Rule
+from . import calls, crossing, loops, protocol, text
+from .rule import Rule
 
 RULES = (
     Rule(loops.runaway_loop),
@@ -15,6 +15,7 @@ RULES = (
     Rule(calls.unparsed_call),
     Rule(calls.unusable_calls),
     Rule(calls.garbled_tools, needs_our_prompts=True),
+    Rule(crossing.interleaved_ids, per_choice=False),
     Rule(protocol.ending),
     Rule(protocol.declined, needs_our_prompts=True),
     Rule(protocol.usage, per_choice=False),
@@ -44,17 +45,11 @@ def scan(
         for part in (reply.choices if rule.per_choice else [reply])
         for problem in rule.find(part)
     ]
-    found += (leak for choice in reply.choices for leak in _foreign_values(choice, was_planted))
+    found += (
+        leak for choice in reply.choices for leak in crossing.foreign_values(choice, was_planted)
+    )
     # A reader reports a defect in its API's own words, so its message comes first.
     first_by_code: dict[str, Problem] = {}
     for problem in [*reply.defects, *(p for p in found if p.code not in api.natural)]:
         first_by_code.setdefault(problem.code, problem)
     return list(first_by_code.values())
-
-
-def _foreign_values(reply: Reply, was_planted: Callable[[str], bool]) -> Iterator[Problem]:
-    said = " ".join([reply.content, reply.reasoning, *map(str, reply.calls)])
-    for number in PLANTED_NUMBER.findall(said):
-        if was_planted(number) and number not in reply.sent_text:
-            yield Problem("cross-request-leak", f"{number} was sent in another request: {reply}")
-            return

@@ -159,6 +159,20 @@ def _torch_server(command, name="granite"):
 
 
 @contextmanager
+def infinity(*folders):
+    """Infinity's routes have no /v1. Each model is served under its folder's name."""
+    root = f"http://127.0.0.1:{(port := free_port())}"
+    command = [install.infinity(), "v2", "--host", "127.0.0.1", "--port", str(port)]
+    command += ["--engine", "torch", "--device", "cpu", "--no-bettertransformer"]
+    command += ["--no-model-warmup"]
+    for folder in folders:
+        command += ["--model-id", folder, "--served-model-name", folder.name]
+    quiet = {"INFINITY_ANONYMOUS_USAGE_STATS": "0", "HF_HUB_OFFLINE": "1"}
+    with running(command, f"{root}/health", TORCH_ON_LOOPBACK | quiet):
+        yield root
+
+
+@contextmanager
 def prometheus(jobs):
     """Scrapes every second. Debian's would keep its data in the system's own store."""
     address = f"127.0.0.1:{free_port()}"
