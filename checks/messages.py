@@ -75,7 +75,8 @@ async def _stop_sequence(serve: Serve) -> None:
     """Whether it stops at all is for the check `limits`."""
     *before, stop, last = serve.plant.words(5)
     reply = await serve.chat(copy_out(", ".join([*before, stop, last])), stop=[stop])
-    if serve.accept(reply) and reply.text.rstrip(",").endswith(before[-1]):
+    # Stock engines stop in a thought that quotes the list.
+    if serve.accept(reply) and (reply.text or reply.reasoning).rstrip(", \n").endswith(before[-1]):
         told = {key: reply.json.get(key) for key in ("stop_reason", "stop_sequence")}
         if told != {"stop_reason": "stop_sequence", "stop_sequence": stop}:
             serve.report("stop-sequence-unnamed", f"{stop!r} ended a reply that has {told}", reply)

@@ -3,6 +3,7 @@ import re
 from preflight import Reply, Serve, check
 
 from ._schema import expect_schema_held, plant_order
+from ._support import is_refusal, note_support
 from ._tasks import FIND_ORDER, expect_call, find_order, recall
 
 _DELIBERATION = re.compile(
@@ -32,13 +33,17 @@ async def reasoning(serve: Serve) -> None:
         relied_on = serve.tier.thinking_mode == "disabled"
         message = "reasoning came back with thinking turned off"
         serve.report("thinking-not-disabled", message, still, effect=None if relied_on else "warns")
+    modes = [True] if is_refusal(off[0]) else [True, False]
+    note_support(serve, "thinking=off", off[0])
+    if still:
+        serve.supports["thinking=off"] = "ignored"
     await serve.together(
         [
             *(
                 expect_schema_held(serve, *plant_order(serve), stream=each, thinking=each)
-                for each in (True, False)
+                for each in modes
             ),
-            *(_call(serve, thinking) for thinking in (True, False)),
+            *(_call(serve, thinking) for thinking in modes),
             *([_stop_string(serve)] if serve.takes("stop") else []),
         ]
     )
@@ -50,10 +55,13 @@ async def _ask(serve: Serve, thinking: bool) -> list[Reply]:
     # Ollama refuses the switch for a model that can't think. So does vLLM over Messages, where a
     # stream has begun by then.
     may_refuse = serve.tier.thinking_mode != "enabled" and not serve.thinks
-    refusals = ["http-error", "error-inside-200"] if may_refuse else []
+    # Over Messages, SGLang refuses to turn off a model that always reasons.
+    may_lack_switch = not thinking and serve.tier.thinking_mode != "disabled"
+    refusals = ["http-error", "error-inside-200"] if may_refuse or may_lack_switch else []
     replies = await serve.both_ways(recall(order), thinking=thinking, tolerate=refusals)
+    was_refused = replies[0].status != 200 if may_refuse else is_refusal(replies[0])
     for reply in replies:
-        if reply.failure and reply.failure.code in refusals and replies[0].status != 200:
+        if reply.failure and reply.failure.code in refusals and was_refused:
             continue
         serve.score(reply, "wrong-answer", contains=order)
         if len(reply.text) > _LONG_PREAMBLE and len(_DELIBERATION.findall(reply.text)) > 1:

@@ -13,7 +13,7 @@ _MOST_REFUSALS = 8
 
 async def ask_every_pair(trials: Trials) -> list[Trial]:
     """The trials that were not refused. `serve.supports` gets a row for every value."""
-    serve, accepted = trials.serve, list[Trial]()
+    serve, accepted, unanswered = trials.serve, list[Trial](), list[Trial]()
     cover = Cover(serve.plant.integer(0, 10**9), serve.api)
 
     async def is_refused(form: Form) -> bool:
@@ -23,9 +23,11 @@ async def ask_every_pair(trials: Trials) -> list[Trial]:
         forms = await anyio.to_thread.run_sync(cover.forms_beside, [each.form for each in accepted])
         asked = await serve.together(map(trials.answer, forms[: max(0, trials.left // 2)]))
         await trials.require_life(asked)
-        accepted += [each for each in asked if not each.was_refused]
+        # A reply with no answer covers nothing, so the next round asks its pairs again.
+        unanswered = [each for each in asked if each.ended_in_thought] if asked else unanswered
+        accepted += [each for each in asked if not (each.was_refused or each.ended_in_thought)]
         refused = [each for each in asked if each.was_refused]
-        if not refused:
+        if not (refused or unanswered):
             break
         while (left := [each for each in refused if cover.allows(each.form)]) and (
             len(cover.refused) < _MOST_REFUSALS and trials.left > 0
@@ -39,6 +41,9 @@ async def ask_every_pair(trials: Trials) -> list[Trial]:
             cover.refused.append(values := form.essential if alone else form.special)
             serve.supports[" + ".join(map(repr, values))] = "refused"
 
+    if unanswered:
+        message = f"the cap fell inside the reasoning in {len(unanswered)} forms, such as "
+        serve.report("budget-exhausted", f"{message}{unanswered[0].form}", unanswered[0].reply)
     for value in (each for each in cover.offered if not PLAIN.has([each])):
         if any(each.form.has([value]) and each.reply.ok for each in accepted):
             serve.supports[repr(value)] = "yes"

@@ -40,6 +40,10 @@ class Trial:
     def was_refused(self) -> bool:
         return is_refusal(self.reply)
 
+    @property
+    def ended_in_thought(self) -> bool:
+        return all(choice.ended_in_thought for choice in self.reply.choices)
+
 
 Shows = Callable[[Form], Awaitable[bool]]
 

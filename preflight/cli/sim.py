@@ -49,6 +49,8 @@ def demo(_: Console, **given: Any) -> int:
     repeatable("--fault", "ID", "may be given several times"),
     switch("--list-faults", "print the faults, and stop"),
     switch("--thinks", "reason before answering, unless told not to"),
+    switch("--always-thinks", "reason before answering, whatever it is told"),
+    flag("--thought-tokens", "N", "make thoughts about this long, with logprobs", type=_size),
     flag("--ttft-ms", "MS", "time to the first token", type=float),
     flag("--itl-ms", "MS", "time between tokens", type=float),
     flag("--prefill-ms", "MS", "per 1,000 uncached tokens", type=float),

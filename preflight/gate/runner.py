@@ -275,11 +275,12 @@ class Gate:
     async def _stuck(self, session: Session) -> Stuck | None:
         if session.target.protocol.family != CONVERSATION:
             return None  # Nothing says where a bare prompt ends.
-        # A thinking model always runs into the closing request's cap, which is no sign of anything.
+        # A wordy model runs into the closing request's cap, as it did into the first one's. A cut
+        # inside a thought shows nothing either way, so that model is asked again with room.
         results = [attempt.result() for attempt in self._attempts.values()]
-        if self._openings[session.target.api].finish_reason != "stop" and all(
-            r.passed or r.status == "skipped" for r in results
-        ):
+        is_wordy = self._openings[session.target.api].finish_reason != "stop"
+        is_clean = all(r.passed or r.status == "skipped" for r in results)
+        if is_wordy and is_clean and not session.target.thinks:
             return None
         return await no_longer_stops(session)
 

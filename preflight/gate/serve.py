@@ -195,6 +195,8 @@ class Serve:
         grade("", held=bool(score))
         if reply.failure:
             self.report(*reply.failure, reply)
+        elif code and reply.ended_in_thought:
+            self.report("budget-exhausted", "the cap fell inside the reasoning", reply)
         elif code and not score:
             self._report_miss(code, score.lacks, reply)
         return score

@@ -24,7 +24,9 @@ async def no_longer_stops(session: Session) -> Stuck | None:
     if (first := next(short, None)) is None:
         return None
     needed = first.output_tokens or len(first.reasoning + first.content)
-    request = first.asked.with_fields({"max_tokens": (cap := 4 * needed + 64)})
+    # One thought can be many times as long as another on the same prompt.
+    cap = max(4 * needed + 64, session.target.token_cap(64, first.prompt_tokens or _SHORT_PROMPT))
+    request = first.asked.with_fields({"max_tokens": cap})
     for _ in range(_TRIES):
         if (again := await session.ask("survival", request)).finish_reason != "length":
             return None

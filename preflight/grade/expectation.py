@@ -28,6 +28,8 @@ def score(expected: Expectation, reply: Reply) -> Score:
     """Raises TimeoutError or RecursionError for a pattern or a schema that has no end."""
     if not reply.ok:
         return Score("a reply")
+    if reply.ended_in_thought:
+        return Score("an answer")  # Saying nothing would meet an expectation that only forbids.
     return Score(next((words for words, holds in _demands(expected) if not holds(reply)), None))
 
 

@@ -49,16 +49,15 @@ def leaked_markers(reply: Reply) -> Iterator[Problem]:
 
 def _everything(reply: Reply) -> str:
     arguments = (call.raw_arguments for call in reply.calls)
-    text = "\n".join([reply.reasoning, *arguments, reply.content])
+    text = "\n".join([reply.reasoning, *arguments, reply.text])
     # A token cap can fall inside a character.
     return text.rstrip("\ufffd") if reply.finish_reason == "length" else text
 
 
 def _markers(reply: Reply, answer: str, everything: str) -> Iterator[Problem]:
-    if not _was_cut_at_a_marker(reply):
-        yield from _first("think-tag-leak", _THINK_TAG, answer, reply, "content")
-        rest = _THINK_TAG.sub("", CALL_MARKUP.sub("", answer) if reply.asked.tools else answer)
-        yield from _first("control-token-leak", _CONTROL_TOKEN, rest, reply, "content")
+    yield from _first("think-tag-leak", _THINK_TAG, answer, reply, "content")
+    rest = _THINK_TAG.sub("", CALL_MARKUP.sub("", answer) if reply.asked.tools else answer)
+    yield from _first("control-token-leak", _CONTROL_TOKEN, rest, reply, "content")
     yield from _first("tokenizer-marks", _TOKENIZER_MARK, everything, reply, "reply")
     yield from _first("replacement-character", _REPLACEMENT, everything, reply, "reply")
 
@@ -70,9 +69,3 @@ def _first(code: str, mark: re.Pattern[str], text: str, reply: Reply, place: str
             around = text[max(0, match.start() - 40) : match.end() + 40]
             return [Problem(code, f"the {place} holds {match[0]!r}: {around!r}")]
     return []
-
-
-def _was_cut_at_a_marker(reply: Reply) -> bool:
-    """A parser can't yet tell what the marker opens, and some hand it over as content."""
-    markers = (_THINK_TAG, _CONTROL_TOKEN)
-    return reply.finish_reason == "length" and any(mark.fullmatch(reply.text) for mark in markers)

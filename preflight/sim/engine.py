@@ -35,7 +35,11 @@ class SimEngine:
         exchange = read_request(body)
         exchange.api_key, exchange.api = api_key, api
         exchange.context = self.settings.context
-        exchange.thinks = self.settings.thinks and exchange.switch is not False
+        exchange.thought_tokens = self.settings.thought_tokens
+        if self.settings.always_thinks:
+            exchange.switch = True
+        can_think = self.settings.thinks or self.settings.always_thinks or exchange.thought_tokens
+        exchange.thinks = bool(can_think) and exchange.switch is not False
         exchange.thinks &= api != "completions"
         self._faults("template", exchange)
         if exchange.model not in (None, self.settings.model):

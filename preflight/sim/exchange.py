@@ -57,6 +57,7 @@ class Exchange:
     switch: bool | None
     sampling: Sampling
     thinks: bool = False
+    thought_tokens: int = 0
     api_key: str = ""
     api: str = "chat"
 
@@ -80,6 +81,8 @@ class Exchange:
     index: int = 0
     # For each sampled token of the content, the logprobs that it was drawn from.
     drawn_from: list[dict[str, float]] = field(default_factory=list)
+    # The same for a long thought, which has None where the model was sure.
+    thought_from: list[dict[str, float] | None] = field(default_factory=list)
 
     # What goes out: `whole` unstreamed, `events` streamed. An event is JSON, or text to send as is.
     whole: Json = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """An answer in vLLM's shapes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 
 from .exchange import Call, Exchange, Json
 from .sampling import Logprobs, known_token
@@ -43,12 +44,13 @@ def frame(exchange: Exchange, fingerprint: str) -> None:
         head | {"choices": [{"index": exchange.index, "delta": delta, "finish_reason": finish}]}
         for delta, finish in [*steps, ({}, exchange.finish)]
     ]
+    told = ("reasoning", "content") if exchange.thought_from else ("content",)
     spoken = (
         c
         for e in exchange.events
         if isinstance(e, dict)
         for c in e["choices"]
-        if c["delta"].get("content")
+        if any(map(c["delta"].get, told))
     )
     for choice, entry in zip(spoken, _logprobs(exchange), strict=False):
         choice["logprobs"] = {"content": [entry]}
@@ -72,10 +74,20 @@ def add_choice(first: Exchange, other: Exchange) -> None:
 
 
 def _logprobs(exchange: Exchange) -> list[Json]:
+    """Return those of a long thought and then those of the content, in one list as vLLM does."""
+    if not exchange.sampling.logprobs:
+        return []
+    thought = exchange.reasoning if exchange.thought_from else ""
+    return [
+        *_entries(exchange, thought, exchange.thought_from),
+        *_entries(exchange, exchange.content, exchange.drawn_from),
+    ]
+
+
+def _entries(exchange: Exchange, text: str, drawn_from: Sequence[Logprobs | None]) -> list[Json]:
     entries = []
-    for index, token in enumerate(split(exchange.content) if exchange.sampling.logprobs else ()):
-        drawn = exchange.drawn_from[index : index + 1]
-        told = drawn[0] if drawn and token in drawn[0] else known_token(token)
+    for token, drawn in zip(split(text), chain(drawn_from, repeat(None)), strict=False):
+        told = drawn if drawn and token in drawn else known_token(token)
         top = sorted(told, key=lambda each: -told[each])[: exchange.sampling.top_logprobs]
         entries.append(_token(token, told) | {"top_logprobs": [_token(each, told) for each in top]})
     return entries

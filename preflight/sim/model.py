@@ -5,7 +5,7 @@ import random
 import re
 
 from .exchange import Call, Exchange, Json
-from .sampling import invent, penalised
+from .sampling import invent, penalised, ponder
 from .schemas import instance
 from .skills import solve
 from .tokenizer import split
@@ -26,7 +26,7 @@ def answer(exchange: Exchange) -> None:
     spoken = [turn.text for turn in exchange.turns if turn.role == "user"]
     said = spoken[-1][-_ATTENTION:] if spoken else ""
     if exchange.thinks:
-        exchange.reasoning = f"The user wrote: {said[-120:]} That is easy, so I will answer."
+        _think(exchange, said)
     exchange.calls = _choose_calls(exchange, said)
     if exchange.calls:
         forced = isinstance(exchange.choice, dict)
@@ -38,6 +38,22 @@ def answer(exchange: Exchange) -> None:
         exchange.content = json.dumps(instance(exchange.schema, recalled[0]), ensure_ascii=False)
     else:
         exchange.content = _prose(exchange, said)
+
+
+def _think(exchange: Exchange, said: str) -> None:
+    """A thought opens in the same way at any temperature, as a real model's does."""
+    exchange.reasoning = f"The user wrote: {said[-120:]} That is easy, so I will answer."
+    if exchange.thought_tokens:
+        rng = _sampler_rng(exchange)
+        more, drawn_from = ponder(said, exchange.thought_tokens, exchange.sampling, rng)
+        exchange.thought_from = [None] * len(split(exchange.reasoning))
+        exchange.thought_from += drawn_from
+        exchange.reasoning += more
+
+
+def _sampler_rng(exchange: Exchange) -> random.Random:
+    seed = exchange.sampling.seed
+    return random.Random(f"{exchange.number if seed is None else f'seed {seed}'}:{exchange.index}")
 
 
 def _continuation(prompt: str) -> str:
@@ -66,9 +82,7 @@ def _prose(exchange: Exchange, said: str) -> str:
         return "I was not told that."
     if _GREETING.search(said):
         return "Hello, how can I help?"
-    seed = exchange.sampling.seed
-    rng = random.Random(f"{exchange.number if seed is None else f'seed {seed}'}:{exchange.index}")
-    text, exchange.drawn_from = invent(said, exchange.sampling, rng)
+    text, exchange.drawn_from = invent(said, exchange.sampling, _sampler_rng(exchange))
     return text
 
 

@@ -4,6 +4,7 @@ import math
 import random
 from collections import Counter
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Any
 
 _WORDS = (
@@ -11,6 +12,9 @@ _WORDS = (
     *(" doors", " and", " nobody", " asked", " why", " small", " clocks", " sang", " at", " night"),
 )
 _LENGTH = 14
+# A thought's next word depends on its last one and on one of this many places, so few are computed.
+_PLACES = 997
+_DECIDING_WORDS = 4
 # By how many nats the model prefers the next token of an answer that it knows.
 _CERTAINTY = 12
 Logprobs = dict[str, float]
@@ -81,6 +85,26 @@ def invent(prompt: str, sampling: Sampling, rng: random.Random) -> tuple[str, li
         seen[word] += 1
         text += word
     return text, drawn_from
+
+
+def ponder(
+    prompt: str, mean_tokens: int, sampling: Sampling, rng: random.Random
+) -> tuple[str, list[Logprobs]]:
+    """Write a long thought. Its first words decide its length, from half to 1.5 times the mean."""
+    words, seen, drawn_from = [""], Counter[str](), list[Logprobs]()
+    place, length = random.Random(prompt).randrange(_PLACES), mean_tokens
+    while len(drawn_from) < length:
+        drawn_from.append(_next_in_thought((place + len(words)) % _PLACES, words[-1]))
+        words.append(sampling.choose(drawn_from[-1], seen, rng))
+        seen[words[-1]] += 1
+        if len(drawn_from) == _DECIDING_WORDS:
+            length = round(mean_tokens * random.Random(prompt + "".join(words)).uniform(0.5, 1.5))
+    return "".join(words), drawn_from
+
+
+@cache
+def _next_in_thought(place: int, last_word: str) -> Logprobs:
+    return next_word(f"{place}{last_word}")
 
 
 def penalised(tokens: list[str], sampling: Sampling) -> list[str]:

@@ -11,6 +11,10 @@ class SimSettings:
     context: int = 32768
     faults: tuple[str, ...] = ()
     thinks: bool = False
+    # The model thinks, and has no switch.
+    always_thinks: bool = False
+    # A thought is this much longer on average, and its tokens have logprobs.
+    thought_tokens: int = 0
     api_key: str | None = None
     version: str = "0.1.0"
     ttft_ms: float = 0

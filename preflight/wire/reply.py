@@ -15,6 +15,15 @@ __all__ = ["Logprob", "Problem", "Ranked", "Reply", "ToolCall"]
 
 # Qwen's soft no-think switch leaves this in front of the answer.
 _EMPTY_THOUGHT = re.compile(r"\A\s*<think>\s*</think>")
+# When the cap falls inside markup, a parser can't yet tell what that opens, and some hand it over
+# as content: one tag, or a header such as gpt-oss's "<|start|>assistant<|channel|>final". A header
+# has no prose and no token twice, and it has ended once its message begins.
+_CUT_MARKUP = re.compile(
+    r"<[^\s<>]{1,40}>|\[/?[A-Z_]{3,20}\]|◁/?\w{1,20}▷"
+    r"|(?!.*(<[^<>]{1,40}>).*\1)(?!.*<\|message\|>)(?=<|to=.*<)"
+    r"(?:(?:<[|｜][^\s<>]{1,40}>(?:[a-z][a-z\d_.:]{0,60}+)?|to(?:=[\w.-]{0,80}+)?) ?){1,5}"
+)
+_LONGEST_HEADER = 200
 
 
 class Problem(NamedTuple):
@@ -107,8 +116,16 @@ class Reply:
 
     @property
     def text(self) -> str:
-        """Return the content without the outer white space, which engines trim differently."""
-        return _EMPTY_THOUGHT.sub("", self.content).strip()
+        """Return the content, without outer white space or markup that the cap left unfinished."""
+        text = _EMPTY_THOUGHT.sub("", self.content).strip()
+        may_be_markup = self.finish_reason == "length" and len(text) <= _LONGEST_HEADER
+        return "" if may_be_markup and _CUT_MARKUP.fullmatch(text) else text
+
+    @property
+    def ended_in_thought(self) -> bool:
+        """Return whether the cap fell before the answer began, so that no answer can be graded."""
+        has_thought = bool(self.reasoning.strip() or self.reasoning_tokens)
+        return self.finish_reason == "length" and has_thought and not (self.text or self.calls)
 
     @property
     def message(self) -> Json:

@@ -229,7 +229,8 @@ class Target:
         await self.learn(reply)
 
     async def learn(self, first: Reply) -> None:
-        self.thinks = self.tier.thinking_mode == "enabled" or bool(first.reasoning.strip())
+        has_thought = bool(first.reasoning.strip() or first.reasoning_tokens)
+        self.thinks = self.tier.thinking_mode == "enabled" or has_thought
         if first.status is not None:
             self.identity = await self.engine.identify(self.client, self.card)
         identity = self.identity

@@ -81,6 +81,7 @@ FAILS = {
     "json-object-ignored": ("forms", "schema-ignored"),
     "logprobs-dropped": ("forms", "logprobs-missing"),
     "always-greedy": ("sampling", "sampling-ignored"),
+    "sampled-answers-garbled": ("sampling", "sampling-garbles"),
     "stuck-after-prompt": ("copy,sdk", "serve-stuck"),
     "combining-marks-lost": ("forms", "schema-violated"),
     "second-call-dropped": ("forms", "tool-call-lost"),
@@ -90,6 +91,8 @@ WARNS = {
     "tool-cut-looks-complete": ("limits", "tool-cut-hidden"),
     "schema-suppresses-tools": ("tool-choice", "schema-suppresses-tools"),
     "stop-fires-in-reasoning": ("reasoning,limits", "stop-in-reasoning"),
+    "penalty-ignored": ("sampling", "setting-ignored"),
+    "top-k-ignored": ("sampling", "setting-ignored"),
     "cache-silently-off": ("cache", "cache-cold"),
     "reasoning-content-dropped": ("forms", "reasoning-dropped"),
 }
@@ -123,6 +126,23 @@ def test_stock_behaviour_warns_and_passes(fault, sim, gate):
     checks, code = WARNS[fault]
     outcome = gate(sim(fault), checks)
     assert (outcome.exit, outcome.codes) == (0, {code})
+
+
+# The first three need a switch, and the others are about time and not about text.
+NEED_NO_THOUGHT = {"answer-in-reasoning", "schema-vs-thinking", "thinking-switch-ignored"}
+NEED_NO_THOUGHT |= {"abort-holds-slot", "engine-dead-health-ok", "hangs", "trickles", "never-ends"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [name for name in FAILS | WARNS if name not in NEED_NO_THOUGHT])
+def test_a_model_that_always_thinks_at_length_hides_no_fault(fault, sim, gate):
+    checks, code, *rest = (FAILS | WARNS)[fault]
+    serve = sim(fault, always_thinks=True, thought_tokens=200, **(rest[0] if rest else {}))
+    outcome = gate(serve, checks)
+    if fault in FAILS:
+        assert (outcome.exit, outcome.causes[:1]) == (1, [code])
+    else:
+        assert (outcome.exit, outcome.codes - {"thinking-not-disabled"}) == (0, {code})
 
 
 @pytest.mark.slow

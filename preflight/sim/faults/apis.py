@@ -66,6 +66,14 @@ def messages_count_omits_tools(exchange: Exchange) -> None:
         exchange.tools = []
 
 
+@fault("template", api="messages", harmless=True)
+def messages_refuses_thinking_off(exchange: Exchange) -> None:
+    """The model always thinks, and a request that turns thinking off gets HTTP 400."""
+    exchange.thinks = True
+    if exchange.body.get("thinking") == {"type": "disabled"}:
+        raise RefusalError(400, "This model always reasons, and that can't be turned off.")
+
+
 @fault("adapter", api="messages", harmless=True)
 def messages_blocks_overlap(exchange: Exchange) -> None:
     """There are pings, and every block stays open until the last has ended."""

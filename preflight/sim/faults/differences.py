@@ -155,6 +155,14 @@ def think_tag_when_cut(exchange: Exchange) -> None:
         exchange.reasoning, exchange.content = "", "<think>"
 
 
+@fault("parser", harmless=True, needs_thinking=True)
+def header_when_cut(exchange: Exchange) -> None:
+    """A reply that the cap cut before its answer has part of gpt-oss's header as content."""
+    header = ["<|start|>", "assistant", "<|channel|>", "final"]
+    if exchange.finish == "length" and not (exchange.content or exchange.calls):
+        exchange.content = "".join(header[: 1 + exchange.number % len(header)])
+
+
 @fault("model", harmless=True, needs_thinking=True)
 def native_language_mixing(exchange: Exchange) -> None:
     """Sampled reasoning has a Chinese word in it."""

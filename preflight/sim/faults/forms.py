@@ -62,6 +62,25 @@ def always_greedy(exchange: Exchange) -> None:
 
 
 @fault("model")
+def sampled_answers_garbled(exchange: Exchange) -> None:
+    """Above temperature 0, every digit of an answer comes out as a letter."""
+    if exchange.sampling.temperature > 0:
+        exchange.content = exchange.content.translate(str.maketrans("0123456789", "qwrtzpsdfg"))
+
+
+@fault("template")
+def penalty_ignored(exchange: Exchange) -> None:
+    """frequency_penalty has no effect."""
+    exchange.sampling.frequency_penalty = 0
+
+
+@fault("template")
+def top_k_ignored(exchange: Exchange) -> None:
+    """top_k has no effect."""
+    exchange.sampling.top_k = 0
+
+
+@fault("model")
 def stuck_after_prompt(exchange: Exchange) -> None:
     """After a prompt with code in it, every request runs to its cap."""
     exchange.poisoned = any(each.poisoned for each in exchange.neighbours)
