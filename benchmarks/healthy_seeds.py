@@ -1,6 +1,6 @@
 """False alarms on the healthy simulator.
 
-python -m benchmarks.healthy_seeds 200 [API [CHECKS]]
+python -m benchmarks.healthy_seeds 200 [API [CHECKS [SIMULATOR_FLAG ...]]]
 """
 
 import statistics
@@ -17,7 +17,7 @@ from .common import cost_of, simulator
 
 api = sys.argv[2] if sys.argv[2:] else "chat"
 checks = sys.argv[3] if sys.argv[3:] else "all"
-with simulator() as url:
+with simulator(*sys.argv[4:]) as url:
     print("as a command:", cost_of("--base-url", url, "--api", api, "--checks", checks))
     seconds, passed = [], 0
     for seed in range(int(sys.argv[1])):
@@ -28,6 +28,6 @@ with simulator() as url:
         seconds.append(time.perf_counter() - began)
         passed += run.passed
         for finding in run.findings():
-            print(f"seed {seed}: {finding.code}: {finding.message}")
+            print(f"seed {seed}: {finding.code}: {finding.message}", flush=True)
 print(f"{passed} of {len(seconds)} passed")
 print(f"median {statistics.median(seconds):.1f} s, slowest {max(seconds):.1f} s")

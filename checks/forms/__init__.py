@@ -67,5 +67,5 @@ async def _ask_twins(trials: Trials, asked: list[Trial], answers: AnswerCheck) -
         trials.answer(twin_of(each.form), each.written.planted) for each in comparable
     )
     for trial, twin in zip(comparable, twins, strict=True):
-        compare_twins(trials, trial, twin)
+        await compare_twins(trials, trial, twin)
     return {trial.form: twin for trial, twin in zip(comparable, twins, strict=True)}

@@ -12,12 +12,14 @@ from .trials import Trial, Trials
 _PIECES = re.compile(r"[A-Za-z]{1,7}|\S")
 # White space that a parser trims, an end token, and a tokenizer's other ways to split one text.
 _UNEXPLAINED_TOKENS = 8
+# A sampled thought may count this much shorter as a prompt, where its text is split the usual way.
+_RESPLIT_SHARE = 0.01
 _MOST_MEASURED = 3
 _QUOTED = 300
 _TAG = re.compile(r"</?[\w|:]{1,30}>")
 
 
-def compare_twins(trials: Trials, trial: Trial, twin: Trial) -> None:
+async def compare_twins(trials: Trials, trial: Trial, twin: Trial) -> None:
     serve, one, other = trials.serve, trial.reply, twin.reply
     if not (one.ok and other.ok):
         return
@@ -33,18 +35,45 @@ def compare_twins(trials: Trials, trial: Trial, twin: Trial) -> None:
         counts = f"{one.prompt_tokens} tokens with {spelling}, and else {other.prompt_tokens}"
         serve.report("form-changes-prompt", f"one prompt counts as {counts}", one, other)
 
-    wrote_the_same = one.output_tokens and one.output_tokens == other.output_tokens
-    if not wrote_the_same or "length" in (one.finish_reason, other.finish_reason):
+    if "length" in (one.finish_reason, other.finish_reason) or len(one.choices) > 1:
+        return
+    if not (one.output_tokens and other.output_tokens):
         return
     less, more = sorted((one, other), key=lambda reply: len(_delivered(reply)))
-    if len(less.choices) == 1 and _is_part_of(_delivered(less), _delivered(more)):
-        modes = ["streamed" if reply.streamed else "unstreamed" for reply in (less, more)]
-        message = f"of {one.output_tokens} tokens, {less} came {modes[0]}, and {more} {modes[1]}"
+    if one.output_tokens == other.output_tokens and _is_part_of(_delivered(less), _delivered(more)):
+        written = f"of {one.output_tokens} tokens"
         if unsent := len(more.reasoning.strip()) - len(less.reasoning.strip()):
-            message += f"; their reasoning differs by {abs(unsent)} characters"
-        code = "tool-call-lost" if len(less.calls) < len(more.calls) else "output-lost"
-        serve.accept(less, "all that the other mode delivers")
-        serve.report(code, message, less, more)
+            written += f", with reasoning that differs by {abs(unsent)} characters"
+    else:
+        less, more = sorted((one, other), key=lambda reply: len(_answer(reply)))
+        if not await _lost_after_thought(trials, less, more):
+            return
+        written = "of equally many tokens after the thought"
+    modes = ["streamed" if reply.streamed else "unstreamed" for reply in (less, more)]
+    code = "tool-call-lost" if len(less.calls) < len(more.calls) else "output-lost"
+    serve.accept(less, "all that the other mode delivers")
+    serve.report(code, f"{written}, {less} came {modes[0]}, and {more} {modes[1]}", less, more)
+
+
+async def _lost_after_thought(trials: Trials, less: Reply, more: Reply) -> bool:
+    """Two thoughts differ in length, so each is counted and taken off its reply's total."""
+    if not (less.reasoning and more.reasoning) or trials.counts_are_wrong or trials.left < 2:
+        return False
+    missing = _answer_pieces(more) - _answer_pieces(less)
+    if missing <= _UNEXPLAINED_TOKENS or not _is_part_of(_answer(less), _answer(more)):
+        return False
+    trials.left -= 2
+    shorter, longer = await _count(trials, less.reasoning.strip(), more.reasoning.strip())
+    if not (shorter and longer):
+        return False
+    return abs((_generated(less) - shorter) - (_generated(more) - longer)) <= 2
+
+
+async def _count(trials: Trials, *texts: str) -> list[int | None]:
+    """Have the serve's own tokenizer count each text, as a prompt."""
+    serve = trials.serve
+    echoes = await serve.together(serve.chat(f"Text: {text}", max_tokens=1) for text in texts)
+    return [echo.prompt_tokens for echo in echoes]
 
 
 async def account_for_tokens(trials: Trials, asked: list[Trial]) -> None:
@@ -87,18 +116,15 @@ async def _measure(trials: Trials, trial: Trial) -> None:
     control = (await trials.answer(_control_of(trial), trial.written.planted)).reply
     if not control.ok or not control.output_tokens or len(control.calls) != len(reply.calls):
         return
-    # The serve's own tokenizer counts what was delivered, as a prompt.
-    echoes = await serve.together(
-        serve.chat(f"Text: {_as_written(each)}", max_tokens=1) for each in (reply, control)
-    )
-    delivered, usual = (each.prompt_tokens for each in echoes)
+    delivered, usual = await _count(trials, _as_written(reply), _as_written(control))
     if not delivered or not usual:
         return
     lost = _generated(reply) - _generated(control) - (delivered - usual)
     lacks_call = len(reply.calls) < len(trial.written.calls)
     # One call of two is lost only if about as much is missing as the other took.
-    least = _generated(control) // 2 if lacks_call and not control.reasoning else 0
-    if lost > max(_UNEXPLAINED_TOKENS, least, _generated(reply) // 6):
+    least = _answer_tokens(control) // 2 if lacks_call else 0
+    resplit = int(_RESPLIT_SHARE * len(_PIECES.findall(reply.reasoning)))
+    if lost > max(_UNEXPLAINED_TOKENS, least, _answer_tokens(reply) // 6) + resplit:
         message = f"{reply.output_tokens} tokens were made, and about {lost} are not in {reply}"
         # Parsers drop what follows a call, and the client still gets the call.
         is_aside = reply.calls and not lacks_call
@@ -123,7 +149,7 @@ async def _unparsed(trials: Trials, trial: Trial) -> str | None:
     form = trial.form.with_(logprobs, PLAIN["stream"], PLAIN["sampling"])
     reply = (await trials.answer(form, trial.written.planted)).reply
     written = "".join(each.token for each in reply.logprobs)
-    is_alike = reply.ok and _delivered(reply) == _delivered(trial.reply)
+    is_alike = reply.ok and _answer(reply) == _answer(trial.reply)
     unsent = len(_PIECES.findall(written)) - len(_PIECES.findall(_as_written(reply)))
     return written if is_alike and unsent > _UNEXPLAINED_TOKENS else None
 
@@ -142,6 +168,14 @@ def _generated(reply: Reply) -> int:
     return (reply.output_tokens or 0) - hidden
 
 
+def _answer_tokens(reply: Reply) -> int:
+    return _answer_pieces(reply) if reply.reasoning else _generated(reply)
+
+
+def _answer_pieces(reply: Reply) -> int:
+    return len(_PIECES.findall(" ".join([reply.text, *map(str, reply.calls)])))
+
+
 def _as_written(reply: Reply) -> str:
     return " ".join(
         filter(None, [reply.reasoning.strip(), reply.content.strip(), *map(str, reply.calls)])
@@ -153,9 +187,13 @@ def _surplus(reply: Reply) -> int:
 
 
 def _delivered(reply: Reply) -> str:
+    return "".join(reply.reasoning.split()) + _answer(reply)
+
+
+def _answer(reply: Reply) -> str:
     calls = [f"{call.name}{call.arguments}" for call in reply.calls]
     # A stream's parser holds back a tag that opens nothing, which is no loss.
-    return "".join("".join([reply.reasoning, _TAG.sub("", reply.text), *calls]).split())
+    return "".join("".join([_TAG.sub("", reply.text), *calls]).split())
 
 
 def _is_part_of(less: str, more: str) -> bool:

@@ -8,6 +8,7 @@ from ..config.urls import same_serve
 from ..evidence.evals import Answer, Drift, EvalSample, Stratum
 from .divergence import Distance, Mean, by_logprobs, by_text, mean, rate
 from .drift_prompts import DRIFT
+from .endings import is_read_to_the_end, signs_after_thought, unread_endings
 from .pooled import by_scores, by_vectors, suggestion_for_vectors
 from .signs import FEWEST_PROMPTS, Pair, counted, signs_of_change
 
@@ -46,7 +47,12 @@ def judge_drift(control: Sequence[EvalSample], candidate: Sequence[EvalSample]) 
     pairs = [each for each in asked if each.is_whole]
     method = _method_for(pairs)
     drift = _measure(pairs, method)
-    signs = signs_of_change(asked)
+    in_full = [
+        pair
+        for pair, sample in zip(asked, control, strict=True)
+        if pair.is_whole and is_read_to_the_end(sample)
+    ]
+    signs = [*signs_of_change(asked), *signs_after_thought(in_full)]
     lost = [e for e in asked if not e.is_whole and not any(a.refused for a in e.control)]
     if method is LOGPROBS and (untold := [e for e in pairs if not _is_measured(e, method)]):
         without = f"{counted(untold)} have no logprobs"
@@ -61,8 +67,10 @@ def judge_drift(control: Sequence[EvalSample], candidate: Sequence[EvalSample]) 
     elif left_out := [each for each in asked if not each.is_whole]:
         why = next(filter(None, (pair.first_error for pair in left_out)), "not answered")
         drift.hints.append(f"left out {counted(left_out)}: {why}")
+    unread = {} if signs else dict(unread_endings(in_full))
+    drift.hints += unread
     # A change could hide in what is missing.
-    if len(pairs) < len(asked) / 2 or len(lost) > len(asked) / 20:
+    if len(pairs) < len(asked) / 2 or len(lost) > len(asked) / 20 or any(unread.values()):
         drift.changed = drift.changed or None
         drift.margin = "far" if drift.margin == "far" else None
     if drift.method == TEXT.name:

@@ -16,6 +16,11 @@ VERSION = 1
 PROMPTS = 64
 MOST_PROMPTS = 512
 MEASURING = {"temperature": 0, "logprobs": True, "top_logprobs": 20}
+# A model that thinks answers these in full too. Three ask for a call, and three for text.
+READ_TO_THE_END = {
+    *(f"v{VERSION}/tools/{turn}" for turn in (1, 5, 9)),
+    *(f"v{VERSION}/scripts/{turn}" for turn in (1, 2, 3)),
+}
 _ANSWER_TOKENS = 32
 _PREFIX_CHARACTERS = 6000
 

@@ -14,6 +14,7 @@ from ..wire.request import Request, Turn
 from ..wire.stand_ins import CACHED, FELL_BACK
 from ..wire.target import Target, UnreachableError, fresh_prompt
 from ..wire.untrusted import Json
+from .endings import sample_for_ending, with_ending
 from .grading import answer_of
 from .samples import measures_drift
 
@@ -77,6 +78,9 @@ class SampleSender:
             if reply.failure and reply.failure.code in (CACHED, FELL_BACK):
                 raise UnreachableError(reply.failure)
             answer = answer_of(sample, reply, ours=ours, waived=self._waived)
+            if uncapped := sample_for_ending(sample, answer):
+                reply = await self._ask(self._request(uncapped, ours))
+                answer = with_ending(answer, answer_of(uncapped, reply, waived=self._waived))
             if reply.failure and not answer.refused:
                 await self._require_life()
             sample.answers.append(answer)

@@ -114,6 +114,12 @@ def _parser_signs(pairs: list[Pair]) -> list[str]:
     called = [each for each in pairs if all(answer.calls for answer in each.control)]
     if len(called) > 1 and not any(answer.calls for each in pairs for answer in each.candidate):
         return [f"only the control makes tool calls, in {counted(called)}: see the tool parser"]
+    # A thought that is cut has no closing tag, so it reads the same in either field.
+    ours = [pair for pair in pairs if any(answer.reasoning for answer in pair.control)]
+    theirs = [pair for pair in pairs if any(answer.reasoning for answer in pair.candidate)]
+    if bool(ours) != bool(theirs) and len(ours or theirs) > max(1, len(pairs) / 2):
+        seen = f"only the {'control' if ours else 'candidate'} has reasoning"
+        return [f"{seen}, in {counted(ours or theirs)}: see the reasoning parser and the template"]
     return []
 
 

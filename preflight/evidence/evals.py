@@ -25,6 +25,14 @@ class Position(Stored):
     greedy: bool = Field(True, description="The token is the likeliest one.")
 
 
+class Ending(Stored):
+    """What followed the thought, when a drift prompt was asked again with room to think."""
+
+    text: str = ""
+    calls: tuple[tuple[str, str], ...] = ()
+    faults: tuple[str, ...] = Field((), description="The codes that the rules found.")
+
+
 class Answer(Stored):
     text: str = ""
     reasoning: str = Field("", description="Kept for drift only.")
@@ -42,6 +50,7 @@ class Answer(Stored):
         "Null in a file from before answers were held to the rules.",
     )
     positions: tuple[Position, ...] = ()
+    ending: Ending | None = None
     vector: str = Field("", description="Of embeddings: little-endian float32, in base64.")
     score: float | None = Field(None, description="Of rerank.")
 

@@ -44,6 +44,9 @@ def _why_empty(reply: Reply) -> Iterator[Problem]:
         made = reply.output_tokens or 0
         written = f", though {made} tokens were made" if made > 2 else ""
         yield Problem("empty-reply", f"the reply finished with 'stop' and holds nothing{written}")
+    elif reply.asked.max_tokens and reply.output_tokens == reply.asked.max_tokens:
+        seen = f"a thought that met its cap of {reply.output_tokens} finished with 'stop'"
+        yield Problem("finish-reason-wrong", seen)
     elif reply.asked.stop:
         yield Problem("stop-in-reasoning", "a stop string ended the reasoning before any answer")
     elif not has_call_markup(thought, reply.asked.tool_names):

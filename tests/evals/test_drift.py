@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from starlette.responses import JSONResponse
@@ -189,3 +190,58 @@ def test_a_side_against_itself_passes_with_a_warning(sim, keep, compare):
         outcome = compare(*sides, "drift", "--samples", 12)
         assert (outcome.exit, outcome.codes) == (0, {"sides-alike"})
     assert compare("a.json", serve, "drift").codes == set()
+
+
+THINKER = {"always_thinks": True, "thought_tokens": 60}
+
+
+@pytest.mark.parametrize(
+    ("fault", "hint"),
+    [
+        ("tool-markup-leak", "text (tool-markup-leak) for"),
+        pytest.param("tool-args-not-string", "follows the thought", marks=pytest.mark.slow),
+        pytest.param("think-in-content", "only the control has reasoning", marks=pytest.mark.slow),
+    ],
+)
+def test_a_long_thought_hides_no_broken_parser(sim, keep, compare, fault, hint):
+    keep(sim(**THINKER), "a.json", "drift", 12)
+    healthy = compare("a.json", sim(**THINKER), None, "--expect", "same")
+    assert (healthy.exit, healthy.json["changed"], healthy.codes) == (0, False, set())
+    outcome = compare("a.json", sim(fault, **THINKER), None, "--expect", "same")
+    assert (outcome.exit, outcome.json["changed"]) == (1, True)
+    assert hint in hints(outcome)
+
+
+@pytest.mark.slow
+def test_a_control_that_never_got_past_its_thoughts_passes_no_broken_parser(sim, keep, compare):
+    keep(sim(**THINKER), "a.json", "drift", 12)
+    stored = json.loads(Path("a.json").read_text())
+    for sample in stored["samples"]:
+        for answer in sample["answers"]:
+            answer.pop("ending", None)
+    Path("a.json").write_text(json.dumps(stored))
+    healthy = compare("a.json", sim(**THINKER), None)
+    assert (healthy.exit, healthy.json["changed"]) == (0, False)
+    assert "record the control again" in hints(healthy)
+    outcome = compare("a.json", sim("tool-markup-leak", **THINKER), None)
+    assert (outcome.json["changed"], "drift-unknown" in outcome.codes) == (None, True)
+
+
+@pytest.mark.slow
+def test_calls_that_are_lost_after_a_thought_are_a_change(sim, compare):
+    def lose_calls(_, reply):
+        if reply["choices"][0]["message"].get("tool_calls"):
+            say(reply, "Done.")
+
+    losing = sim(through=rewriting_replies(lose_calls), **THINKER)
+    outcome = compare(sim(**THINKER), losing, "drift", "--expect", "same", "--samples", 36)
+    assert (outcome.exit, outcome.codes) == (1, {"model-changed"})
+    assert "such as text for cancel_order(" in hints(outcome)
+
+
+@pytest.mark.slow
+def test_thoughts_that_outrun_their_room_are_no_pass(sim, compare):
+    serve = sim(always_thinks=True, thought_tokens=1000, context=500)
+    outcome = compare(serve, serve, "drift", "--expect", "same", "--samples", 11)
+    assert (outcome.exit, outcome.json["changed"]) == (3, None)
+    assert "raise `reasoning_tokens`" in hints(outcome)
