@@ -7,6 +7,7 @@ from typing import Any
 from preflight import Reply, Serve
 
 from ._support import is_refusal
+from ._tasks import recall
 
 TOKENS = 24
 TRIES = 4
@@ -56,12 +57,12 @@ class Sampler:
         if not self.serve.thinks:
             return
         self.thinking = False
-        reply = await self.ask()
-        if is_refusal(reply):
-            self.thinking = None
-        elif not (reply.reasoning.strip() or reply.ended_in_thought):
+        reply = await self.ask(prompt=recall(self.serve.plant.number()))
+        # The switch may turn only the parser off. The thought is then content, and meets the cap.
+        has_thought = reply.reasoning.strip() or reply.finish_reason == "length"
+        if not (has_thought or is_refusal(reply)):
             return
-        self.telling_words = None
+        self.thinking = self.telling_words = None
         for self.room in (_THOUGHT_TOKENS, self.serve.answer_room):
             replies = await self.serve.together(self.ask(**HOT) for _ in range(TRIES))
             forks = [_fork(*pair) for pair in combinations(replies, 2)]

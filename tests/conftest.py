@@ -23,6 +23,8 @@ settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
 PREFLIGHT = [sys.executable, "-m", "preflight"]
+# The simulator's settings for a model that thinks at length, and has no switch.
+THINKER = {"always_thinks": True, "thought_tokens": 200}
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +39,7 @@ def drawn_seeds_repeat(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def looks_briefly_for_users(monkeypatch):
-    monkeypatch.setattr("preflight.wire.pacing._LOOK_S", 0.01)
+    monkeypatch.setattr("preflight.send.pacing._LOOK_S", 0.01)
 
 
 @pytest.fixture(autouse=True)

@@ -66,7 +66,9 @@ def unread_endings(pairs: list[Pair]) -> Iterator[tuple[str, bool]]:
 
 
 def _was_cut_by_thinking(answer: Answer) -> bool:
-    return answer.finish_reason == "length" and bool(answer.reasoning)
+    """A serve that keeps its thoughts to itself gives an empty answer."""
+    has_thought = bool(answer.reasoning) or not (answer.text or answer.calls)
+    return answer.finish_reason == "length" and has_thought
 
 
 def _cut_strata(pairs: list[Pair]) -> Iterator[list[Pair]]:

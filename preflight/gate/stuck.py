@@ -28,12 +28,12 @@ async def no_longer_stops(session: Session) -> Stuck | None:
     cap = max(4 * needed + 64, session.target.token_cap(64, first.prompt_tokens or _SHORT_PROMPT))
     request = first.asked.with_fields({"max_tokens": cap})
     for _ in range(_TRIES):
-        if (again := await session.ask("survival", request)).finish_reason != "length":
+        if (again := await session.sender.ask(request, "survival")).finish_reason != "length":
             return None
     last = max(stopped, key=lambda reply: reply.sent_at)
-    [number], sender = recorder.ids(last), recorder.sender_of(last)
+    [number], source = recorder.ids(last), recorder.source_of(last)
     message = (
         f"a request that ended after {needed} tokens now runs to a cap of {cap}: {again}. "
-        f"The last that ended by itself was request {number}, of {sender and sender.check}"
+        f"The last that ended by itself was request {number}, of {source and source.name}"
     )
     return Stuck(Problem("serve-stuck", message), again)

@@ -8,6 +8,7 @@ from starlette.responses import JSONResponse
 from preflight.evals.divergence import kl
 from preflight.evals.drift_prompts import drift_samples
 from preflight.evals.samples import Openings, digest, question_of
+from tests.conftest import THINKER
 from tests.proxies import Cache, intercepting
 
 from .conftest import failing_on, other_weights, rewriting_replies
@@ -190,9 +191,6 @@ def test_a_side_against_itself_passes_with_a_warning(sim, keep, compare):
         outcome = compare(*sides, "drift", "--samples", 12)
         assert (outcome.exit, outcome.codes) == (0, {"sides-alike"})
     assert compare("a.json", serve, "drift").codes == set()
-
-
-THINKER = {"always_thinks": True, "thought_tokens": 60}
 
 
 @pytest.mark.parametrize(

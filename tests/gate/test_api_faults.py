@@ -3,7 +3,7 @@
 import pytest
 
 from preflight.sim.faults import FAULTS
-from tests.conftest import ROOT
+from tests.conftest import ROOT, THINKER
 
 SMALL = 'needle_ctx = "3k"\ntool_batch = 4\nshared_prefix_tokens = 300\n'
 # fault: the check to run, and the root cause
@@ -52,6 +52,14 @@ def test_a_fault_fails_with_its_own_cause_and_names_its_api(fault, sim, gate):
     found = outcome.json["causes"][0]["finding"]
     assert found["api"] == FAULTS[fault].api
     assert f"(over {found['api']})" in found["message"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", FAILS)
+def test_a_long_thought_hides_no_fault(fault, sim, gate):
+    checks, code = FAILS[fault]
+    outcome = gate(sim(fault, **THINKER), checks, tier=over(fault))
+    assert (outcome.exit, outcome.causes) == (1, [code])
 
 
 @pytest.mark.parametrize("difference", HARMLESS)

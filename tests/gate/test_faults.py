@@ -6,7 +6,7 @@ import pytest
 
 from preflight.sim import model
 from preflight.sim.faults import FAULTS, images, retrieval
-from tests.conftest import ROOT
+from tests.conftest import ROOT, THINKER
 
 OFF = 'thinking_mode = "disabled"'
 
@@ -128,21 +128,26 @@ def test_stock_behaviour_warns_and_passes(fault, sim, gate):
     assert (outcome.exit, outcome.codes) == (0, {code})
 
 
-# The first three need a switch, and the others are about time and not about text.
-NEED_NO_THOUGHT = {"answer-in-reasoning", "schema-vs-thinking", "thinking-switch-ignored"}
-NEED_NO_THOUGHT |= {"abort-holds-slot", "engine-dead-health-ok", "hangs", "trickles", "never-ends"}
+# These strike only while thinking is off.
+NEED_A_SWITCH = {"answer-in-reasoning", "schema-vs-thinking"}
+# On the wire, a reply whose only call was dropped is a thought with nothing after it.
+AFTER_A_THOUGHT = {"tool-zero-args": "answer-in-reasoning"}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", [name for name in FAILS | WARNS if name not in NEED_NO_THOUGHT])
-def test_a_model_that_always_thinks_at_length_hides_no_fault(fault, sim, gate):
-    checks, code, *rest = (FAILS | WARNS)[fault]
-    serve = sim(fault, always_thinks=True, thought_tokens=200, **(rest[0] if rest else {}))
-    outcome = gate(serve, checks)
-    if fault in FAILS:
-        assert (outcome.exit, outcome.causes[:1]) == (1, [code])
-    else:
-        assert (outcome.exit, outcome.codes - {"thinking-not-disabled"}) == (0, {code})
+@pytest.mark.parametrize("fault", [name for name in FAILS if name not in NEED_A_SWITCH])
+def test_a_long_thought_hides_no_fault(fault, sim, gate):
+    checks, code, settings, tier = (*FAILS[fault], *({}, "")[len(FAILS[fault]) - 2 :])
+    outcome = gate(sim(fault, **THINKER, **settings), checks, tier=tier)
+    assert (outcome.exit, outcome.causes[:1]) == (1, [AFTER_A_THOUGHT.get(fault, code)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", WARNS)
+def test_a_long_thought_hides_no_warning(fault, sim, gate):
+    checks, code = WARNS[fault]
+    outcome = gate(sim(fault, **THINKER), checks)
+    assert (outcome.exit, outcome.codes - {"thinking-not-disabled"}) == (0, {code})
 
 
 @pytest.mark.slow
