@@ -92,7 +92,7 @@ def test_a_model_that_always_thinks_at_length_passes_every_check(api, sim, gate)
 def test_a_cap_that_falls_inside_a_header_fails_no_healthy_serve(sim, gate):
     outcome = gate(sim("header-when-cut", always_thinks=True), "smoke")
     assert (outcome.exit, outcome.codes) == (0, set())
-    assert any(seen["content"].startswith("<|start|>") for seen in outcome.json["observations"])
+    assert any("<|start|>" in seen["reply_excerpt"] for seen in outcome.json["observations"])
 
 
 @pytest.mark.parametrize(

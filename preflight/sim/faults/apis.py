@@ -1,7 +1,7 @@
 """Faults and harmless differences of the APIs that engines and routers translate from chat."""
 
 from .. import tokenizer
-from ..exchange import Exchange, Json
+from ..exchange import Exchange, Json, RefusalError
 from .registry import fault
 
 
@@ -70,7 +70,7 @@ def messages_count_omits_tools(exchange: Exchange) -> None:
 def messages_refuses_thinking_off(exchange: Exchange) -> None:
     """The model always thinks, and a request that turns thinking off gets HTTP 400."""
     exchange.thinks = True
-    if exchange.body.get("thinking") == {"type": "disabled"}:
+    if exchange.switch is False:
         raise RefusalError(400, "This model always reasons, and that can't be turned off.")
 
 
