@@ -63,7 +63,8 @@ class Sampler:
         if not (has_thought or is_refusal(reply)):
             return
         self.thinking = self.telling_words = None
-        for self.room in (_THOUGHT_TOKENS, self.serve.answer_room):
+        for room in (_THOUGHT_TOKENS, self.serve.answer_room):
+            self.room = room
             replies = await self.serve.together(self.ask(**HOT) for _ in range(TRIES))
             forks = [_fork(*pair) for pair in combinations(replies, 2)]
             if len(found := [fork for fork in forks if fork is not None]) == len(forks):

@@ -100,7 +100,7 @@ def test_a_cap_that_falls_inside_a_header_fails_no_healthy_serve(sim, gate):
     [
         ("<|start|>assistant", "length", False),
         ("<|channel|>final", "length", False),
-        ("<|start|>assistant<|channel|>commentary to=functions.f <|constrain|>json", "length", False),
+        ("<|channel|>commentary to=functions.f <|constrain|>json", "length", False),
         ("<|start|>assistant<|channel|>final", "stop", True),
         ("<|channel|>final<|message|>Hello", "length", True),
         ("Hello there<|im_end|>", "length", True),
