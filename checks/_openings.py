@@ -11,7 +11,7 @@ from ._tasks import recall
 
 TOKENS = 24
 TRIES = 4
-HOT = {"temperature": 1.5, "top_p": 1}
+HOT: dict[str, Any] = {"temperature": 1.5, "top_p": 1}
 # A model that is pushed off its course may write anything.
 ANY_TEXT = (
     *("repetition", "endless-whitespace", "role-header-leak", "control-token-leak", "empty-reply"),

@@ -11,6 +11,7 @@ from ..evidence.store import Store
 from ..prompts.plant import seed_of
 from ..send.sender import Sender
 from ..send.target import Target, fresh_prompt
+from ..wire.reply import Problem
 from ..wire.request import Turn
 from .job import connect_idle, measuring, note_serve, tell_of_deadline
 from .load import LoadDriver
@@ -20,7 +21,7 @@ from .workload import drawn, replayed
 
 RECORDS_FILE = "records.jsonl"
 _TRIES = 3
-_ANSWER_TOKENS, _THINKING_TOKENS = 64, 512
+_PROMPT_TOKENS, _ANSWER_TOKENS = 256, 64
 
 
 class Benchmark:
@@ -69,11 +70,16 @@ class Benchmark:
         A fault fails the bench only if every try has it, since any model may slip once.
         """
         steady: dict[str, str] | None = None
-        cap = {"max_tokens": _THINKING_TOKENS if target.thinks else _ANSWER_TOKENS}
+        cap = {"max_tokens": target.token_cap(_ANSWER_TOKENS, _PROMPT_TOKENS)}
         for _ in range(_TRIES):
             turns = [Turn("user", fresh_prompt()).message]
             request = target.request(turns, stream=True, fields=cap)
-            found = (await Sender(target).send(request)).faults
+            sample = await Sender(target).send(request)
+            found = [*sample.faults]
+            if sample.reply.ended_in_thought:
+                found.append(
+                    Problem("budget-exhausted", "no ordinary reply got past its reasoning")
+                )
             steady = {code: seen for code, seen in found if steady is None or code in steady}
             if not steady:
                 return

@@ -3,7 +3,7 @@ import pytest
 from preflight.grade.rules import scan
 from preflight.wire.engines import ENGINES
 from preflight.wire.reply import Reply
-from tests.conftest import THINKER
+from tests.conftest import THINKER, write_config
 from tests.evals.conftest import asking, rewriting_replies
 
 
@@ -142,3 +142,14 @@ def test_sampling_does_not_pass_on_thoughts_alone(sim, gate):
     outcome = gate(sim(**THINKER), "sampling", tier="answer_tokens = 16\nreasoning_tokens = 64")
     assert (outcome.exit, outcome.codes) == (3, {"budget-exhausted"})
     assert "frequency_penalty" not in outcome.json["supports"]
+
+
+@pytest.mark.slow
+def test_a_bench_grades_the_answer_after_a_long_thought(sim, cli, tolerates_lag):
+    def codes(*faults, tier=""):
+        write_config(sim(*faults, always_thinks=True, thought_tokens=1200).url, tier)
+        return cli("bench", "--requests", 4, "--output-tokens", 8, "--json").codes
+
+    healthy = codes()
+    assert codes("special-token-leak") - healthy == {"control-token-leak"}
+    assert codes(tier="reasoning_tokens = 100") - healthy == {"budget-exhausted"}
