@@ -79,7 +79,7 @@ NOT_SHOWN = {
         spec-token-stutter stray-foreign-tokens eos-not-stopping length-reported-as-stop
         echoes-the-key text-after-call-lost history-calls-dropped second-system-dropped
         always-greedy second-call-dropped ctx-silent-truncation ctx-sliding-window ctx-rope-missing
-        ctx-multi-pass-prefill""",
+        ctx-multi-pass-prefill sampled-answers-garbled""",
     "it takes what the tier or the serve declares": """
         thinking-switch-ignored ctx-split-across-slots error-inside-200""",
     "it takes other requests, or a clock": """
