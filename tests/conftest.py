@@ -23,6 +23,8 @@ settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
 PREFLIGHT = [sys.executable, "-m", "preflight"]
+# The simulator's settings for a model that thinks at length, and has no switch.
+THINKER = {"always_thinks": True, "thought_tokens": 200}
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,10 @@
 import pytest
 
+from preflight.grade.rules import scan
 from preflight.wire.engines import ENGINES
+from preflight.wire.reply import Reply
+from tests.conftest import THINKER, write_config
+from tests.evals.conftest import asking, rewriting_replies
 
 
 def test_by_default_no_switch_is_sent_and_answers_are_greedy(sim, gate):
@@ -76,3 +80,76 @@ def test_json_that_the_budget_cut_is_asked_for_again_and_not_blamed_on_the_schem
     outcome = gate(sim(), "json", tier="answer_tokens = 20")
     assert (outcome.exit, outcome.codes) == (0, set())
     assert [each["finish_reason"] for each in outcome.observations("json")].count("length") == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+def test_a_model_that_always_thinks_at_length_passes_every_check(api, sim, gate):
+    outcome = gate(sim(**THINKER), "all", tier=f'api = "{api}"\nneedle_ctx = "4k"')
+    assert (outcome.exit, outcome.codes) == (0, {"thinking-not-disabled"})
+
+
+def test_a_cap_that_falls_inside_a_header_fails_no_healthy_serve(sim, gate):
+    outcome = gate(sim("header-when-cut", always_thinks=True), "smoke")
+    assert (outcome.exit, outcome.codes) == (0, set())
+    assert any("<|start|>" in seen["reply_excerpt"] for seen in outcome.json["observations"])
+
+
+@pytest.mark.parametrize(
+    ("content", "finish_reason", "leaks"),
+    [
+        ("<|start|>assistant", "length", False),
+        ("<|channel|>final", "length", False),
+        ("<|channel|>commentary to=functions.f <|constrain|>json", "length", False),
+        ("<|start|>assistant<|channel|>final", "stop", True),
+        ("<|channel|>final<|message|>Hello", "length", True),
+        ("Hello there<|im_end|>", "length", True),
+        ("<|im_end|><|im_end|>", "length", True),
+    ],
+)
+def test_only_a_header_that_the_cap_cut_is_excused(content, finish_reason, leaks):
+    reply = Reply(asking("Hello."), content=content, reasoning="A greeting.")
+    reply.finish_reason = finish_reason
+    codes = {problem.code for problem in scan(reply, lambda _: False)}
+    assert ("control-token-leak" in codes) == leaks
+
+
+def test_a_refusal_to_stop_thinking_fails_only_a_tier_that_relies_on_the_switch(sim, gate):
+    serve, tier = sim("messages-refuses-thinking-off"), 'api = "messages"'
+    outcome = gate(serve, "reasoning,sampling", tier=tier)
+    assert (outcome.exit, outcome.codes) == (0, set())
+    assert outcome.json["supports"]["thinking=off"] == "refused"
+    outcome = gate(serve, "reasoning", tier=f'{tier}\nthinking_mode = "disabled"')
+    assert (outcome.exit, outcome.causes) == (1, ["http-error"])
+
+
+def switch_turns_parser_off(request, reply):
+    if request.get("chat_template_kwargs", {}).get("thinking") is False:
+        for message in (choice["message"] for choice in reply["choices"]):
+            message["content"] = message.pop("reasoning") + (message["content"] or "")
+
+
+@pytest.mark.slow
+def test_sampling_takes_no_thought_in_the_content_for_an_answer(sim, gate):
+    through = rewriting_replies(switch_turns_parser_off)
+    outcome = gate(sim(through=through, **THINKER), "sampling")
+    assert (outcome.exit, outcome.codes) == (0, set())
+    outcome = gate(sim("sampled-answers-garbled", through=through, **THINKER), "sampling")
+    assert (outcome.exit, outcome.causes) == (1, ["sampling-garbles"])
+
+
+def test_sampling_does_not_pass_on_thoughts_alone(sim, gate):
+    outcome = gate(sim(**THINKER), "sampling", tier="answer_tokens = 16\nreasoning_tokens = 64")
+    assert (outcome.exit, outcome.codes) == (3, {"budget-exhausted"})
+    assert "frequency_penalty" not in outcome.json["supports"]
+
+
+@pytest.mark.slow
+def test_a_bench_grades_the_answer_after_a_long_thought(sim, cli, tolerates_lag):
+    def codes(*faults, tier=""):
+        write_config(sim(*faults, always_thinks=True, thought_tokens=1200).url, tier)
+        return cli("bench", "--requests", 4, "--output-tokens", 8, "--json").codes
+
+    healthy = codes()
+    assert codes("special-token-leak") - healthy == {"control-token-leak"}
+    assert codes(tier="reasoning_tokens = 100") - healthy == {"budget-exhausted"}

@@ -1,7 +1,7 @@
 """Faults and harmless differences of the APIs that engines and routers translate from chat."""
 
 from .. import tokenizer
-from ..exchange import Exchange, Json
+from ..exchange import Exchange, Json, RefusalError
 from .registry import fault
 
 
@@ -64,6 +64,14 @@ def messages_count_omits_tools(exchange: Exchange) -> None:
     """count_tokens leaves the tools out."""
     if exchange.cap is None:
         exchange.tools = []
+
+
+@fault("template", api="messages", harmless=True)
+def messages_refuses_thinking_off(exchange: Exchange) -> None:
+    """The model always thinks, and a request that turns thinking off gets HTTP 400."""
+    exchange.thinks = True
+    if exchange.switch is False:
+        raise RefusalError(400, "This model always reasons, and that can't be turned off.")
 
 
 @fault("adapter", api="messages", harmless=True)
