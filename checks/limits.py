@@ -100,7 +100,9 @@ async def _cut_call(serve: Serve) -> bool:
     text = (await serve.filler(_CALL_TOKENS)).text
     prompt = f'Call find_order with exactly these arguments:\n{{"order_id": "{text}"}}'
     cap = 2 * _CAP
-    replies = await serve.both_ways(prompt, tools=[FIND_ORDER], max_tokens=cap, tolerate=HALF_A_CALL)
+    replies = await serve.both_ways(
+        prompt, tools=[FIND_ORDER], max_tokens=cap, tolerate=HALF_A_CALL
+    )
     if all(reply.ended_in_thought for reply in replies):
         # A greedy thought comes again at about the same length, though it may also loop.
         greedy: dict[str, Any] = {"tools": [FIND_ORDER], "temperature": 0}

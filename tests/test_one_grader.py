@@ -69,6 +69,8 @@ SHOWN_BY = {
     "spec-stop-missed": asking("Count from 1 to 9.", stop=["5"]),
     "stop-prefix-leak": asking("Count from 1 to 9.", stop=["5, 6"], stream=True),
     "done-missing": PLAIN,
+    "role-missing": PLAIN,
+    "tool-index-from-one": CALL,
     "stream-cut": PLAIN,
 }
 # The rules can't see these in one reply to a user's request.
@@ -84,7 +86,7 @@ NOT_SHOWN = {
         thinking-switch-ignored ctx-split-across-slots error-inside-200""",
     "it takes other requests, or a clock": """
         cache-hit-garbage cross-request-leak batch-only-garbage proxy-buffering abort-holds-slot
-        stuck-after-prompt""",
+        stuck-after-prompt streams-crossed""",
     "there is no reply": "engine-dead-health-ok hangs trickles resets sends-html never-ends",
     "drift asks for logprobs itself, and does without them": "logprobs-dropped",
 }

@@ -131,7 +131,8 @@ def test_a_built_in_suite_shows_a_fault_that_leaves_answers_right(
 @pytest.mark.parametrize("difference", [(), ("refuses-what-it-lacks",)])
 def test_a_logged_request_is_streamed_if_it_was(difference, sim, keep):
     serve = sim(*difference)
-    assert keep(serve, "a.json", write_rows("log.jsonl", traffic(6)), 6).codes == set()
+    kept = keep(serve, "a.json", write_rows("log.jsonl", traffic(6)), 6)
+    assert [found["message"].rpartition(": ")[2] for found in kept.findings] == ["temperature (3)"]
     samples = [body for body in serve.requests if "Say hello" not in json.dumps(body)]
     assert {("tools" in body, body["stream"]) for body in samples} == {(True, True), (False, False)}
 
