@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import anyio
@@ -21,6 +22,7 @@ from ..send.pacing import Pacer
 from ..send.sample import Sample, Source
 from ..send.substitutes import CACHED, FELL_BACK
 from ..send.target import fresh_prompt
+from ..send.tasks import in_background
 from ..send.watchdog import Watchdog
 from ..wire.protocols.base import CONVERSATION
 from ..wire.reply import Problem, Reply
@@ -197,15 +199,13 @@ class Gate:
                 await time_prefill(session.sender, target.tier.needle_ctx)
             timed.set()
 
-        async with anyio.create_task_group() as background:
-            background.start_soon(self._foresee_deadline, target.watchdog, ends_at)
-            async with anyio.create_task_group() as group:
-                group.start_soon(time_serve)
-                with anyio.move_on_after(_HEAD_START_S):
-                    await timed.wait()
-                for step in (step for step in steps if not step.check.exclusive):
-                    group.start_soon(self._attempt, session, step)
-            background.cancel_scope.cancel()
+        foresee = partial(self._foresee_deadline, target.watchdog, ends_at)
+        async with in_background(foresee), anyio.create_task_group() as group:
+            group.start_soon(time_serve)
+            with anyio.move_on_after(_HEAD_START_S):
+                await timed.wait()
+            for step in (step for step in steps if not step.check.exclusive):
+                group.start_soon(self._attempt, session, step)
 
     async def _foresee_deadline(self, watchdog: Watchdog, ends_at: float) -> None:
         most = 0

@@ -19,6 +19,7 @@ from .sample import Sample, Source
 from .speed import Work
 from .substitutes import CACHED, NO_CACHE, is_litellm_hit, substituted
 from .target import FIXED_PROMPT, Target, fresh_prompt
+from .tasks import gather, in_background
 
 T = TypeVar("T")
 HangUp = Callable[[Reply], bool]
@@ -89,18 +90,8 @@ class Sender:
         self, items: Iterable[T], work: Callable[[T], Awaitable[None]], at_once: int
     ) -> None:
         """Await `work` for every item in order, and slow down if users arrive meanwhile."""
-        queue = iter(items)
-
-        async def worker() -> None:
-            for item in queue:
-                await work(item)
-
-        async with anyio.create_task_group() as background:
-            background.start_soon(self.target.pacer.watch, self.target.activity)
-            async with anyio.create_task_group() as workers:
-                for _ in range(at_once):
-                    workers.start_soon(worker)
-            background.cancel_scope.cancel()
+        async with in_background(partial(self.target.pacer.watch, self.target.activity)):
+            await gather(map(work, items), at_once)
 
     async def send_timed(
         self, reader: TimedReader, reply: Reply, content: bytes, prompt_tokens: int
