@@ -10,7 +10,8 @@ TEST_TOOLS = ("hypothesis", "pytest", "pytest-xdist", "trustme")
 
 project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 extras = project["optional-dependencies"]
-for dependency in project["dependencies"] + extras["anthropic"] + extras["inspect"]:
+wanted = [*extras["anthropic"], *extras["inspect"], *extras["template"]]
+for dependency in project["dependencies"] + wanted:
     if not re.fullmatch(r"[\w.-]+>=[\d.]+", dependency):
         sys.exit(f"pyproject.toml: write {dependency!r} as NAME>=VERSION, so that it can be tested")
     print(dependency.replace(">=", "=="))

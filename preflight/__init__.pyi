@@ -28,6 +28,7 @@ from .api.sim import run_demo as run_demo
 from .api.sim import simulate as simulate
 from .api.waivers import list_waivers as list_waivers
 from .config.cases import Case as Case
+from .config.model_files import ModelFiles as ModelFiles
 from .config.tier import Tier as Tier
 from .errors import UsageError as UsageError
 from .evals.check import measure_drift as measure_drift
@@ -58,6 +59,7 @@ from .prompts.sizer import Sized as Sized
 from .report.formats import Report as Report
 from .routers.proof import prove_route as prove_route
 from .wire.engines import Engine as Engine
+from .wire.engines.base import ServedPrompt as ServedPrompt
 from .wire.reply import Problem as Problem
 from .wire.reply import Reply as Reply
 from .wire.reply import ToolCall as ToolCall

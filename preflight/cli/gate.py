@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     repeatable("--api", "A,B", "such as chat,messages; default: what the serve speaks"),
     flag("--needle-ctx", "N", "the window to prove; default: 32k"),
     flag("--tool-batch", "N", "tool requests at once; default: 20"),
+    flag("--model-files", "DIR", "the model's template and tokenizer; adds the check template"),
     flag("--thinking-mode", "MODE", "default, enabled or disabled; the first sends no switch"),
     flag("--reasoning-effort", "E", "such as low or high"),
     flags.ALLOW_BUSY,

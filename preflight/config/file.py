@@ -49,13 +49,17 @@ class Config:
     def tier(self, which: str | Tier | None, settings: Mapping[str, object] = {}) -> Tier:
         """A tier under `settings`: one of the file's, a caller's own, or what they describe."""
         self.require_known(settings)
+        if isinstance(folder := settings.get("model_files"), str | Path):
+            # A flag's path starts from the working directory, and not from the config's.
+            settings = {**settings, "model_files": Path(folder).expanduser().absolute()}
         if isinstance(which, Tier):
             tier = self._overridden(which, settings)
         else:
             tier = self._from_tables(which, settings)
+        implied = tier.implied_checks
         if "checks" in settings:
-            return tier
-        return tier.model_copy(update={"checks": (*tier.checks, *tier.implied_checks)})
+            implied = ("template",) if folder else ()
+        return tier.model_copy(update={"checks": (*tier.checks, *implied)})
 
     @staticmethod
     def require_known(settings: Mapping[str, object]) -> None:

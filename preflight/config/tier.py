@@ -19,6 +19,7 @@ from .fields import (
     Tokenizer,
 )
 from .latency import MAX_ERROR_RATE, MAX_ERROR_RISE, Latency, Load
+from .model_files import ModelFiles, read_model_files
 from .replicas import Replication
 from .waivers import Waiver, WaiveTable, waivers_in
 
@@ -69,6 +70,7 @@ class Requirements(Settings):
     shared_prefix_tokens: Annotated[Count, Field(le=1024 * 1024)] = 5000
     cases: ConfigPath | None = None
     cases_pass_rate: float = Field(1, gt=0, le=1)
+    model_files: ConfigPath | None = None
     latency: Latency = Field(default_factory=Latency)
     options: dict[str, dict[str, JsonValue]] = Field({}, repr=False)
     waive: WaiveTable = {}
@@ -79,12 +81,19 @@ class Requirements(Settings):
 
     @property
     def implied_checks(self) -> tuple[str, ...]:
-        """Cases and limits that a tier has written down are checked without being listed."""
-        written = {"cases": self.cases, "latency": self.latency.limits}
+        """Cases, limits and files that a tier has written down are checked without being listed."""
+        written = {
+            "cases": self.cases,
+            "latency": self.latency.limits,
+            "template": self.model_files,
+        }
         return tuple(check for check, given in written.items() if given)
 
     def read_cases(self) -> list[Case]:
         return read_cases(self.cases) if self.cases else []
+
+    def read_model_files(self) -> ModelFiles | None:
+        return read_model_files(self.model_files) if self.model_files else None
 
 
 class CanaryTerms(Settings):

@@ -8,6 +8,7 @@ from pydantic import BaseModel, JsonValue
 from ..config.cases import Case
 from ..config.fields import validate
 from ..config.file import Config
+from ..config.model_files import require_tokenizers
 from ..config.secrets import digest, without_secrets
 from ..config.tier import Tier
 from ..config.urls import same_serve
@@ -115,6 +116,7 @@ def make_plan(config: Config, tier: Tier) -> Plan:
     place = f"{config.path}: tiers.{tier.name}.waive"
     require_valid(tier, place, None if plugins.broken else plugins.checks, plugins.only_ours)
     tier.read_cases()
+    tier.read_model_files()
     asked = [name.partition("@")[0] for name in tier.checks]
     # A name that we don't know may belong to the plugin that did not load, which is reported.
     for name in () if plugins.broken else [*asked, *tier.options]:
@@ -123,6 +125,8 @@ def make_plan(config: Config, tier: Tier) -> Plan:
     if tier.api_is_a_guess:
         tier = _over_apis_of(tier, plugins.checks)
     steps = _steps(config, tier, plugins.checks)
+    if tier.model_files and any(step.check.name == "template" for step in steps):
+        require_tokenizers()
     if any(step.check.name == "route" for step in steps) and tier.route and config.sections.router:
         config.sections.router.api_key()
     return Plan(config, tier, steps, plugins.broken, plugins.checks)
@@ -198,6 +202,8 @@ def demands_of(tier: Tier) -> dict[str, JsonValue]:
     # A header can choose the backend, the adapter or the tenant.
     headers = sorted((name.lower(), value) for name, value in tier.headers.items())
     demands["headers"] = digest(headers) if headers else None
+    if files := tier.read_model_files():
+        demands["model_files"] = files.digest()
     if tier.replicas_must_match:
         demands["replicas_must_match"] = [*sorted(tier.replicas_must_match)]
     return demands

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 from pydantic import JsonValue
 
 from ..config.cases import Expectation
-from ..evidence.codes import Effect
+from ..evidence.codes import Effect, catalogue
 from ..evidence.run import Identity
 from ..grade import expectation
 from ..grade.expectation import Score
@@ -16,6 +16,8 @@ from ..grade.obeyed import breaches
 from ..grade.rules import scan
 from ..prompts.plant import Plant
 from ..prompts.sizer import Sized
+from ..wire.engines import UNKNOWN
+from ..wire.engines.base import ServedPrompt
 from ..wire.reply import Problem, Reply
 from ..wire.untrusted import Json, excerpt
 from .asker import Asker, Manner, Prompt
@@ -159,6 +161,29 @@ class Serve:
         if not path.startswith("/"):
             raise ValueError(f"expected a path such as /health or /v1/embeddings, got {path!r}")
         return await self._asker.fetch(path, body)
+
+    async def read_prompt(self, prompt: Prompt, **fields: Any) -> ServedPrompt:
+        """Ask for one token, and return all that the serve shows of the prompt that it made.
+
+        So short a reply is not scanned. Pass it to `accept`, which reports one that failed.
+        """
+        target = self._asker.target
+        # Engines' own routes lay a prompt out as chat does, and other APIs may not.
+        engine = target.engine if self.api == "chat" else UNKNOWN
+        fields |= engine.return_prompt
+        reply = await self.chat(prompt, max_tokens=1, tolerate=catalogue(), **fields)
+        served = ServedPrompt(reply)
+        if reply.ok:
+            with target.watchdog.while_alive():
+                served = await engine.read_prompt(target.client, reply)
+        # Ids of another length are not those that the model got: a proxy may have changed the chat.
+        is_other = served.token_ids and served.tokens not in (None, len(served.token_ids))
+        return ServedPrompt(reply) if is_other else served
+
+    async def default_sampling(self) -> dict[str, float]:
+        """Return the serve's defaults, as far as it shows them, by generation_config's names."""
+        target = self._asker.target
+        return await target.engine.default_sampling(target.client, target.card, target.model)
 
     async def requests_in_progress(self) -> int | None:
         """How many requests the serve is running or has queued, where it tells."""

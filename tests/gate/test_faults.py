@@ -137,7 +137,7 @@ def test_a_healthy_serve_passes_every_check(thinks, sim, gate):
     outcome = gate(sim(thinks=thinks, context=40_000), "all")
     assert (outcome.exit, outcome.codes) == (0, set())
     skipped = {each["name"] for each in outcome.json["results"] if each["status"] == "skipped"}
-    assert skipped - {"reasoning"} == {"cases", "drift", "latency", "route"}
+    assert skipped - {"reasoning"} == {"cases", "drift", "latency", "route", "template"}
     assert ("reasoning" in skipped) != thinks
     assert len(outcome.json["observations"]) <= 420
 

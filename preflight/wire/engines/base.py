@@ -11,10 +11,18 @@ from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Activity, Metrics
 from ..reply import Reply
-from ..untrusted import Json, as_count, dumps
+from ..untrusted import Json, as_count, as_dicts, as_text, dumps
 
 # Tokenizing a million tokens takes a server far longer than answering any other route.
 TOKENIZE_TIMEOUT_S = 120
+# Sampling that leaves the model's distribution as it is.
+NEUTRAL_SAMPLING: dict[str, float] = {
+    "temperature": 1,
+    "top_p": 1,
+    "top_k": 0,
+    "min_p": 0,
+    "repetition_penalty": 1,
+}
 
 
 @dataclass(frozen=True)
@@ -62,12 +70,28 @@ class Memory:
         return (self.pool_tokens or 0) // engines // depth * engines
 
 
+@dataclass(frozen=True)
+class ServedPrompt:
+    """The prompt that a serve made of a request. What the serve does not show is None."""
+
+    reply: Reply
+    token_ids: list[int] | None = None
+    text: str | None = None
+
+    @property
+    def tokens(self) -> int | None:
+        """Return the prompt's length by the reply's usage."""
+        return self.reply.prompt_tokens or None
+
+
 class Engine:
     name: ClassVar[str | None] = None
     owners: ClassVar[tuple[str, ...]] = ()
     series: ClassVar[SeriesNames] = SeriesNames()
     # Request fields that make a reply run to its token cap, as a benchmark needs.
     run_to_cap: ClassVar[Json] = {}
+    # Request fields that have a chat reply carry its prompt, for `read_prompt`.
+    return_prompt: ClassVar[Json] = {}
     answers_any_name: ClassVar[bool] = False
 
     async def recognises(self, client: Client) -> bool:
@@ -88,6 +112,14 @@ class Engine:
     async def count_tokens(self, client: Client, request: Json) -> int | None:
         """The length of the request's prompt, template included, without generating."""
         return None
+
+    async def read_prompt(self, client: Client, reply: Reply) -> ServedPrompt:
+        """Return the token ids or the text of the prompt behind a chat reply."""
+        return ServedPrompt(reply)
+
+    async def default_sampling(self, client: Client, card: Json, model: str) -> dict[str, float]:
+        """Return what a chat request gets if it sets no sampling, as far as the serve shows it."""
+        return {}
 
     def thinking_fields(self, enabled: bool | None, effort: str | None) -> Json:
         body: Json = {"reasoning_effort": effort} if effort else {}
@@ -117,11 +149,44 @@ class Engine:
 
 
 async def count_by_messages(client: Client, request: Json) -> int | None:
-    """The /tokenize route that vLLM and SGLang share."""
+    return as_count((await _tokenize_messages(client, request)).get("count")) or None
+
+
+async def prompt_by_messages(client: Client, reply: Reply) -> ServedPrompt:
+    """Prefer the reply's own ids, because vLLM's /tokenize lays gpt-oss out unlike its chat."""
+    holders = [reply.json, *as_dicts(reply.json.get("choices"))]
+    ids = next(filter(None, (as_ids(holder.get("prompt_token_ids")) for holder in holders)), None)
+    ids = ids or as_ids((await _tokenize_messages(client, reply.request)).get("tokens"))
+    return await with_text(client, reply, ids, skip_special_tokens=False)
+
+
+async def with_text(
+    client: Client, reply: Reply, ids: list[int] | None, **fields: object
+) -> ServedPrompt:
+    """Add the serve's own reading of the ids, which shows whether it has another vocabulary."""
+    if not ids:
+        return ServedPrompt(reply)
+    page = await client.fetch("/detokenize", {"model": reply.asked.model, "tokens": ids} | fields)
+    # vLLM, SGLang and llama.cpp each have their own name for it.
+    texts = (as_text(page.json.get(key)) for key in ("prompt", "text", "content"))
+    return ServedPrompt(reply, ids, next(filter(None, texts), None))
+
+
+def as_ids(value: object) -> list[int] | None:
+    is_ids = isinstance(value, list) and all(as_count(token) is not None for token in value)
+    return value if isinstance(value, list) and is_ids and value else None
+
+
+def sampling_in(table: Json) -> dict[str, float]:
+    known = {name: table.get(name) for name in NEUTRAL_SAMPLING}
+    return {name: value for name, value in known.items() if isinstance(value, int | float)}
+
+
+async def _tokenize_messages(client: Client, request: Json) -> Json:
+    """Ask the /tokenize route that vLLM and SGLang share."""
     wanted = ("model", "messages", "tools", "chat_template_kwargs", "reasoning_effort")
     body = {key: request[key] for key in wanted if key in request}
-    page = await client.fetch("/tokenize", body, timeout=TOKENIZE_TIMEOUT_S)
-    return as_count(page.json.get("count")) or None
+    return (await client.fetch("/tokenize", body, timeout=TOKENIZE_TIMEOUT_S)).json
 
 
 async def process_start(client: Client) -> str | None:

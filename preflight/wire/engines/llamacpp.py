@@ -7,8 +7,19 @@ from .. import untrusted
 from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Activity, Metrics
+from ..reply import Reply
 from ..untrusted import Json, as_count, as_dict, as_dicts, as_text
-from .base import TOKENIZE_TIMEOUT_S, Engine, Memory, SeriesNames, digest
+from .base import (
+    TOKENIZE_TIMEOUT_S,
+    Engine,
+    Memory,
+    SeriesNames,
+    ServedPrompt,
+    as_ids,
+    digest,
+    sampling_in,
+    with_text,
+)
 
 
 class LlamaCpp(Engine):
@@ -42,6 +53,18 @@ class LlamaCpp(Engine):
         )
 
     async def count_tokens(self, client: Client, request: Json) -> int | None:
+        return len(await self._token_ids(client, request) or ()) or None
+
+    async def read_prompt(self, client: Client, reply: Reply) -> ServedPrompt:
+        return await with_text(client, reply, await self._token_ids(client, reply.request))
+
+    async def default_sampling(self, client: Client, card: Json, model: str) -> dict[str, float]:
+        settings = as_dict((await _props(client, card)).get("default_generation_settings"))
+        params = as_dict(settings.get("params"))
+        return sampling_in(params | {"repetition_penalty": params.get("repeat_penalty")})
+
+    @staticmethod
+    async def _token_ids(client: Client, request: Json) -> list[int] | None:
         rendered = await client.fetch("/apply-template", request, timeout=TOKENIZE_TIMEOUT_S)
         if not (prompt := as_text(rendered.json.get("prompt"))):
             return None
@@ -49,8 +72,7 @@ class LlamaCpp(Engine):
         body = {"content": prompt, "add_special": True, "parse_special": True}
         body["model"] = request.get("model")
         page = await client.fetch("/tokenize", body, timeout=TOKENIZE_TIMEOUT_S)
-        tokens = page.json.get("tokens")
-        return len(tokens) if isinstance(tokens, list) and tokens else None
+        return as_ids(page.json.get("tokens"))
 
     def thinking_fields(self, enabled: bool | None, effort: str | None) -> Json:
         body = super().thinking_fields(enabled, None)

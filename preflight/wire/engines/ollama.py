@@ -2,8 +2,9 @@
 
 from ...evidence.run import Identity
 from ..client import Client
-from ..untrusted import Json, as_count, as_dicts, as_text
-from .base import Engine
+from ..reply import Reply
+from ..untrusted import Json, as_count, as_dict, as_dicts, as_text
+from .base import TOKENIZE_TIMEOUT_S, Engine, ServedPrompt
 
 
 class Ollama(Engine):
@@ -27,6 +28,13 @@ class Ollama(Engine):
             fingerprint=(as_text(model.get("digest")) or "")[:16] or None,
             context_limit=as_count(model.get("context_length")) or None,
         )
+
+    async def read_prompt(self, client: Client, reply: Reply) -> ServedPrompt:
+        # A release that lacks this field answers the request again, with its one token.
+        body = reply.request | {"_debug_render_only": True}
+        page = await client.fetch(reply.url, body, timeout=TOKENIZE_TIMEOUT_S)
+        text = as_dict(page.json.get("_debug_info")).get("rendered_template")
+        return ServedPrompt(reply, text=as_text(text))
 
     def thinking_fields(self, enabled: bool | None, effort: str | None) -> Json:
         if enabled is False:

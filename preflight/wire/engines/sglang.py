@@ -6,8 +6,19 @@ from ...evidence.run import Identity
 from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Activity, Metrics
+from ..reply import Reply
 from ..untrusted import Json, as_count, as_dict, as_dicts, as_text
-from .base import Engine, Memory, SeriesNames, count_by_messages, digest, process_start
+from .base import (
+    NEUTRAL_SAMPLING,
+    Engine,
+    Memory,
+    SeriesNames,
+    ServedPrompt,
+    count_by_messages,
+    digest,
+    process_start,
+    prompt_by_messages,
+)
 
 # Only named fields are read: the page also holds the launch command, with any key in it.
 _FINGERPRINTED = (
@@ -27,6 +38,7 @@ class SgLang(Engine):
     name = "sglang"
     owners = ("sglang",)
     run_to_cap = {"ignore_eos": True}
+    return_prompt = {"return_prompt_token_ids": True}
     answers_any_name = True
     series = SeriesNames(
         running="sglang:num_running_reqs",
@@ -59,6 +71,14 @@ class SgLang(Engine):
 
     async def count_tokens(self, client: Client, request: Json) -> int | None:
         return await count_by_messages(client, request)
+
+    async def read_prompt(self, client: Client, reply: Reply) -> ServedPrompt:
+        return await prompt_by_messages(client, reply)
+
+    async def default_sampling(self, client: Client, card: Json, model: str) -> dict[str, float]:
+        # Otherwise it reads its own copy of generation_config.json, which no route shows.
+        ignores_the_model = (await self._server_info(client)).get("sampling_defaults") == "openai"
+        return dict(NEUTRAL_SAMPLING) if ignores_the_model else {}
 
     async def activity(self, client: Client, card: Json) -> Activity:
         # /metrics is off by default, and /v1/loads is on.

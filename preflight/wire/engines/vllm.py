@@ -8,7 +8,17 @@ from ..client import Client
 from ..metrics import Metrics
 from ..reply import Reply
 from ..untrusted import Json, as_dict, as_text
-from .base import Engine, Memory, SeriesNames, count_by_messages, process_start
+from .base import (
+    NEUTRAL_SAMPLING,
+    Engine,
+    Memory,
+    SeriesNames,
+    ServedPrompt,
+    count_by_messages,
+    process_start,
+    prompt_by_messages,
+    sampling_in,
+)
 
 SIMULATOR = "preflight-sim"
 
@@ -17,6 +27,7 @@ class Vllm(Engine):
     name = "vllm"
     owners = ("vllm", SIMULATOR)
     run_to_cap = {"ignore_eos": True}
+    return_prompt = {"return_token_ids": True}
     series = SeriesNames(
         running="vllm:num_requests_running",
         queued="vllm:num_requests_waiting",
@@ -43,6 +54,16 @@ class Vllm(Engine):
 
     async def count_tokens(self, client: Client, request: Json) -> int | None:
         return await count_by_messages(client, request)
+
+    async def read_prompt(self, client: Client, reply: Reply) -> ServedPrompt:
+        return await prompt_by_messages(client, reply)
+
+    async def default_sampling(self, client: Client, card: Json, model: str) -> dict[str, float]:
+        # Recent releases have this route only with --enable-scale-out. It generates nothing.
+        body = {"model": model, "messages": [{"role": "user", "content": "Hello."}]}
+        page = await client.fetch("/v1/chat/completions/render", body)
+        params = as_dict(page.json.get("sampling_params"))
+        return NEUTRAL_SAMPLING | sampling_in(params) if params else {}
 
     def reworded(self, refused: Reply) -> tuple[Engine, Json] | None:
         switch = as_dict(refused.request.get("chat_template_kwargs"))

@@ -1,0 +1,170 @@
+"""The prompts that the model's own template makes of a chat, in each way that an engine may ask."""
+
+import json
+import os
+import re
+import sys
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from itertools import product
+from pathlib import Path
+
+import anyio
+
+from preflight import ModelFiles, Tier
+
+from .chats import Chat, Json
+
+# For one prompt, which takes a real template a few milliseconds.
+_CPU_S = 3
+# Fields that releases of vLLM and SGLang add to each tool's function.
+_TOOL_DEFAULTS: list[Json] = [{}, {"strict": False}, {"strict": None, "defer_loading": None}]
+# The roles whose text an engine may hand to the template as a list of parts.
+_AS_PARTS = [(), ("system", "user", "assistant"), ("system", "user", "assistant", "tool")]
+_HARMONY_RESULT = re.compile(r'( to=assistant<\|channel\|>commentary<\|message\|>)"([^"]*)"')
+
+
+class UnusableFilesError(Exception):
+    """The model's files give nothing to compare with."""
+
+
+@dataclass
+class Reference:
+    """The acceptable prompts, under one choice of the template's switches."""
+
+    # The switches that were set beyond what the tier sends.
+    switches: Json
+    # By the chat's name. The first of each list is the one that transformers makes.
+    prompts: dict[str, list[str]] = field(default_factory=dict)
+    # Why the template has no prompt for a chat, by the chat's name.
+    left_out: dict[str, str] = field(default_factory=dict)
+
+
+async def render_references(files: ModelFiles, tier: Tier, chats: list[Chat]) -> list[Reference]:
+    """The first is for the tier's own request. The others are for defaults that a serve may set."""
+    source, sent = "".join(files.templates.values()), _variables_of(tier)
+    references = [Reference(switches) for switches in _switches(source, sent)]
+    templates = [files.template_for(tools=tools) or "" for tools in (False, True)]
+    keys, renders = [], []
+    for reference, chat in product(references, chats):
+        forms = product(
+            enumerate(_clocks(source)),
+            enumerate(_TOOL_DEFAULTS if chat.tools else [{}]),
+            (False, True) if any("tool_calls" in turn for turn in chat.messages) else (False,),
+            _AS_PARTS,
+        )
+        for (day, (now, dates)), (form, defaults), as_text, as_parts in forms:
+            tools = [tool | {"function": tool["function"] | defaults} for tool in chat.tools]
+            variables = files.special_tokens | dates | reference.switches | sent
+            variables |= {
+                "messages": [_as_given(turn, as_parts, as_text) for turn in chat.messages],
+                "tools": tools or None,
+                "documents": None,
+                "add_generation_prompt": True,
+            }
+            keys.append((reference, chat, (day, form), as_text))
+            renders.append(
+                {"template": bool(tools), "now": now.isoformat(), "variables": variables}
+            )
+    results = await _render(templates, renders)
+    for reference, chat in product(references, chats):
+        own = [
+            (group, as_text, result)
+            for (its_reference, its_chat, group, as_text), result in zip(keys, results, strict=True)
+            if its_reference is reference and its_chat is chat
+        ]
+        _keep(reference, chat, own)
+    return references
+
+
+def _keep(reference: Reference, chat: Chat, renders: list[tuple[object, bool, Json]]) -> None:
+    """Keep the renderings that are faithful to the chat."""
+    made = [(group, as_text, got["text"]) for group, as_text, got in renders if "text" in got]
+    if not made:
+        reference.left_out[chat.name] = f"the template raises {renders[0][2]['error']!r}"
+        return
+    # Arguments go in as JSON text only if the template can't take an object: others would quote it.
+    needs_text = all(as_text for _, as_text, _ in made)
+    first_of: dict[object, str] = {}
+    prompts = []
+    for group, as_text, text in made:
+        if as_text != needs_text or not all(value in text for value in chat.values):
+            continue
+        # Parts may move white space. A template that can't take them prints their structure.
+        if first_of.setdefault(group, text).split() == text.split():
+            prompts += [text, _as_harmony(text)]
+    if prompts:
+        reference.prompts[chat.name] = list(dict.fromkeys(prompts))
+    else:
+        reference.left_out[chat.name] = "the template leaves a part of it out"
+
+
+def _as_harmony(text: str) -> str:
+    """vLLM lays gpt-oss out with its maker's Harmony library, which differs from the template."""
+    if not text.startswith("<|start|>system<|message|>"):
+        return text
+    return _HARMONY_RESULT.sub(r"\1\2", text).replace("\n\n<|end|>", "<|end|>")
+
+
+def _variables_of(tier: Tier) -> Json:
+    given = tier.extra_body.get("chat_template_kwargs")
+    variables: Json = dict(given) if isinstance(given, dict) else {}
+    if effort := tier.reasoning_effort or tier.extra_body.get("reasoning_effort"):
+        variables.setdefault("reasoning_effort", effort)
+    if tier.thinking_mode != "default":
+        variables |= dict.fromkeys(("enable_thinking", "thinking"), tier.thinking_mode == "enabled")
+    return variables
+
+
+def _switches(source: str, sent: Json) -> list[Json]:
+    """Return the settings that a serve may give a default to, where the tier sends none."""
+    switches: list[Json] = [{}]
+    for name in ("enable_thinking", "thinking"):
+        # A field such as `message.thinking`, or the word in a sentence, is no variable.
+        if name not in sent and re.search(rf"\b(if|not|and|or) \(?{name}\b|= {name}\b", source):
+            switches += [{name: True}, {name: False}]
+    if "reasoning_effort" in source and "reasoning_effort" not in sent:
+        switches += [{"reasoning_effort": effort} for effort in ("none", "low", "medium", "high")]
+    return switches
+
+
+def _clocks(source: str) -> list[tuple[datetime, Json]]:
+    """The serve may be in another time zone, and llama.cpp passes the date as a variable."""
+    now = datetime.now().astimezone()
+    days = [now, now - timedelta(days=1), now + timedelta(days=1)]
+    clocks: list[tuple[datetime, Json]] = [(now, {})]
+    if "strftime_now" in source:
+        clocks += [(day, {}) for day in days[1:]]
+    elif "date_string" in source:
+        clocks += [(day, {"date_string": day.strftime("%d %b %Y")}) for day in days]
+    return clocks
+
+
+def _as_given(message: Json, as_parts: tuple[str, ...], arguments_as_text: bool) -> Json:
+    """Return a message as an engine gives it to the template."""
+    given = dict(message)
+    if message["role"] in as_parts:
+        given["content"] = [{"type": "text", "text": message["content"]}]
+    if "tool_calls" in message and not arguments_as_text:
+        given["tool_calls"] = []
+        for call in message["tool_calls"]:
+            function = call["function"] | {"arguments": json.loads(call["function"]["arguments"])}
+            given["tool_calls"].append(call | {"function": function})
+    return given
+
+
+async def _render(templates: list[str], renders: list[Json]) -> list[Json]:
+    job = {"path": sys.path, "cpu_s": _CPU_S, "templates": templates, "renders": renders}
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("sandbox.py"))]
+    # The child gets no keys from the environment. Some builds of Python need the one that it gets.
+    env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
+    child = await anyio.run_process(
+        command, input=json.dumps(job).encode(), check=False, env=env or {"LC_ALL": "C"}
+    )
+    if child.returncode < 0:
+        why = f"it was still running after its limit of CPU time, {_CPU_S:g} s a prompt"
+    elif child.returncode:
+        why = "its process failed: " + child.stderr.decode(errors="replace").strip()[-200:]
+    elif not (why := (answer := json.loads(child.stdout)).get("stopped")):
+        return list(answer["results"])
+    raise UnusableFilesError(f"the chat template was stopped: {why}")
