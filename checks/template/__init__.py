@@ -8,7 +8,7 @@ import anyio.to_thread
 from preflight import ModelFiles, Serve, check
 
 from .._counts import counts_hold
-from .causes import Pair, differences
+from .causes import Difference, Pair, differences
 from .chats import PLAIN, write_chats
 from .reference import Reference, UnusableFilesError, render_references
 from .vocabulary import Vocabulary
@@ -32,7 +32,7 @@ async def template(serve: Serve) -> None:
 
 
 async def _compare_prompts(serve: Serve, files: ModelFiles) -> None:
-    chats = write_chats(serve)
+    chats = write_chats(serve, files)
     references = await render_references(files, serve.tier, chats)
     if why := references[0].left_out.get(PLAIN):
         raise UnusableFilesError(f"one user message can't be rendered: {why}")
@@ -92,7 +92,7 @@ async def _judge(
             others = [pair._replace(prompts=reference.prompts[pair.chat.name]) for pair in pairs]
             fewer = differences(others, vocabulary)
             # A count may fit by chance, so a switch has to explain a whole kind of difference.
-            if {one.code for one in fewer} < {one.code for one in found}:
+            if _codes(fewer) < _codes(found):
                 nearest, found = reference, fewer
     # Engines derive one of these switches from the other.
     if (
@@ -103,12 +103,16 @@ async def _judge(
         seen = f"the serve renders as if each request set {json.dumps(nearest.switches)}"
         serve.report("template-default-differs", seen, pairs[0].served.reply)
 
-    if any(one.by_count for one in found) and not await counts_hold(serve):
+    if any(difference.by_count for difference in found) and not await counts_hold(serve):
         serve.report("template-not-checked", "the serve's token counts can't be trusted")
-        found = [one for one in found if not one.by_count]
+        found = [difference for difference in found if not difference.by_count]
     for code, message, pair, warns, _ in found:
         seen = f"with {pair.chat.name}, {message}"
         serve.report(code, seen, pair.served.reply, effect="warns" if warns else None)
+
+
+def _codes(found: list[Difference]) -> set[str]:
+    return {difference.code for difference in found}
 
 
 async def _compare_sampling(serve: Serve, files: ModelFiles) -> None:

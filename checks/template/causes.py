@@ -48,7 +48,7 @@ def differences(pairs: list[Pair], vocabulary: Vocabulary | None) -> list[Differ
             if pair.prompts[0].startswith(bos) and not text.startswith(bos):
                 text = bos + text
             if quote := text_difference(pair.prompts, text):
-                found.append(Difference("template-differs", quote, pair))
+                found.append(_other_template(quote, pair, text, vocabulary))
             elif served.tokens:
                 counted.append(pair._replace(prompts=[text]))
     if vocabulary and counted:
@@ -71,7 +71,7 @@ def _by_ids(pair: Pair, ids: list[int], vocabulary: Vocabulary) -> Iterator[Diff
             pair,
         )
         if pair.served.text and (differs := text_difference(pair.prompts, pair.served.text)):
-            yield Difference("template-differs", differs, pair)
+            yield _other_template(differs, pair, pair.served.text, vocabulary)
         return
 
     # Each fault at an end is taken away, so that it hides no other.
@@ -104,9 +104,24 @@ def _by_ids(pair: Pair, ids: list[int], vocabulary: Vocabulary) -> Iterator[Diff
     if quote := text_difference(texts, text):
         # Where the words are the same, a space beside a control token is the tokenizer's doing.
         is_spacing = pair.served.text is not None and pair.served.text in pair.prompts
-        yield Difference("tokenization-differs" if is_spacing else "template-differs", quote, pair)
+        if is_spacing:
+            yield Difference("tokenization-differs", quote, pair)
+        else:
+            yield _other_template(quote, pair, text, vocabulary)
     elif quote := _split_difference(own, ids, vocabulary):
         yield Difference("tokenization-differs", quote, pair)
+
+
+def _other_template(quote: str, pair: Pair, text: str, vocabulary: Vocabulary | None) -> Difference:
+    """Another model's template lacks this model's control tokens, and a stale one has them."""
+    controls = vocabulary.controls if vocabulary else {}
+    bos = vocabulary.bos if vocabulary else None
+    marks = [mark for token, mark in controls.items() if token != bos and mark in pair.prompts[0]]
+    if any(mark in text for mark in marks):
+        quote += ": the model's format, from a stale or edited template or with text added"
+    elif marks:
+        quote += ": another model's format"
+    return Difference("template-differs", quote, pair)
 
 
 def _is_tokenizers_own(token: int | None, own: list[int], vocabulary: Vocabulary) -> bool:

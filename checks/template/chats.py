@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from preflight import Serve
+from preflight import ModelFiles, Serve
 
 Json = dict[str, Any]
 PLAIN, NON_ASCII = "one user message", "non-ASCII text"
@@ -19,7 +19,7 @@ class Chat:
     tools: list[Json] = field(default_factory=list)
 
 
-def write_chats(serve: Serve) -> list[Chat]:
+def write_chats(serve: Serve, files: ModelFiles) -> list[Chat]:
     order, depot, other, first, second = (serve.plant.number() for _ in range(5))
     [things] = serve.plant.words(1)
     system = _turn("system", f"You work at depot {depot}. Answer briefly.")
@@ -35,7 +35,9 @@ def write_chats(serve: Serve) -> list[Chat]:
     tools = _tools(other)
     one = _round({order: first}, other)
     two = _round({order: first, depot: second}, other)
-    return [
+    call, result = one
+    announced = call | {"content": "Let me look."}
+    chats = [
         Chat(PLAIN, [_turn("user", plain)], [order]),
         Chat("a system message", [system, ask], [depot, order]),
         Chat("several turns", [ask, answer, again], [order, first]),
@@ -45,7 +47,14 @@ def write_chats(serve: Serve) -> list[Chat]:
         Chat("a tool result", [system, ask, *one], [depot, first], tools),
         Chat("a turn after a tool loop", [ask, *one, answer, again], ["find_order"], tools),
         Chat("parallel calls", [ask, *two], [depot, first, second], tools),
+        Chat("text beside a call", [ask, announced, result], ["Let me look.", first], tools),
     ]
+    if any("reasoning_content" in source for source in files.templates.values()):
+        # Engines read it under one of these two names.
+        thought = dict.fromkeys(("reasoning", "reasoning_content"), "The depot keeps a list.")
+        messages = [ask, answer | thought, again, call | thought, result]
+        chats.append(Chat("earlier reasoning", messages, [order, first], tools))
+    return chats
 
 
 def _turn(role: str, content: str) -> Json:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
@@ -15,8 +16,8 @@ from preflight import ModelFiles, Tier
 
 from .chats import Chat, Json
 
-# For one prompt, which takes a real template a few milliseconds.
-_CPU_S = 3
+# A real template takes a few milliseconds for one prompt, and a second or two for all.
+_CPU_S, _TOTAL_CPU_S = 3, 20
 # Fields that releases of vLLM and SGLang add to each tool's function.
 _TOOL_DEFAULTS: list[Json] = [{}, {"strict": False}, {"strict": None, "defer_loading": None}]
 # The roles whose text an engine may hand to the template as a list of parts.
@@ -40,58 +41,76 @@ class Reference:
     left_out: dict[str, str] = field(default_factory=dict)
 
 
+class _Form(NamedTuple):
+    """One way in which a healthy engine may hand a chat to the template."""
+
+    clock: tuple[datetime, Json]
+    tool_defaults: Json
+    keeps_reasoning: bool
+    arguments_as_text: bool
+    as_parts: tuple[str, ...]
+
+
 async def render_references(files: ModelFiles, tier: Tier, chats: list[Chat]) -> list[Reference]:
     """The first is for the tier's own request. The others are for defaults that a serve may set."""
     source, sent = "".join(files.templates.values()), _variables_of(tier)
     references = [Reference(switches) for switches in _switches(source, sent)]
+    clocks = _clocks(source)
+    work = [
+        (reference, chat, _forms(chat, clocks)) for reference, chat in product(references, chats)
+    ]
+    renders = [
+        _render_job(chat, form, files.special_tokens | reference.switches | sent)
+        for reference, chat, forms in work
+        for form in forms
+    ]
     templates = [files.template_for(tools=tools) or "" for tools in (False, True)]
-    keys, renders = [], []
-    for reference, chat in product(references, chats):
-        forms = product(
-            enumerate(_clocks(source)),
-            enumerate(_TOOL_DEFAULTS if chat.tools else [{}]),
-            (False, True) if any("tool_calls" in turn for turn in chat.messages) else (False,),
-            _AS_PARTS,
-        )
-        for (day, (now, dates)), (form, defaults), as_text, as_parts in forms:
-            tools = [tool | {"function": tool["function"] | defaults} for tool in chat.tools]
-            variables = files.special_tokens | dates | reference.switches | sent
-            variables |= {
-                "messages": [_as_given(turn, as_parts, as_text) for turn in chat.messages],
-                "tools": tools or None,
-                "documents": None,
-                "add_generation_prompt": True,
-            }
-            keys.append((reference, chat, (day, form), as_text))
-            renders.append(
-                {"template": bool(tools), "now": now.isoformat(), "variables": variables}
-            )
-    results = await _render(templates, renders)
-    for reference, chat in product(references, chats):
-        own = [
-            (group, as_text, result)
-            for (its_reference, its_chat, group, as_text), result in zip(keys, results, strict=True)
-            if its_reference is reference and its_chat is chat
-        ]
-        _keep(reference, chat, own)
+    results = iter(await _render(templates, renders))
+    for reference, chat, forms in work:
+        _keep(reference, chat, [(form, next(results)) for form in forms])
     return references
 
 
-def _keep(reference: Reference, chat: Chat, renders: list[tuple[object, bool, Json]]) -> None:
+def _forms(chat: Chat, clocks: list[tuple[datetime, Json]]) -> list[_Form]:
+    fields = {key for message in chat.messages for key in message}
+    choices = product(
+        clocks,
+        _TOOL_DEFAULTS if chat.tools else [{}],
+        [True, False] if "reasoning" in fields else [True],
+        [False, True] if "tool_calls" in fields else [False],
+        _AS_PARTS,
+    )
+    return [_Form(*choice) for choice in choices]
+
+
+def _render_job(chat: Chat, form: _Form, variables: Json) -> Json:
+    now, dates = form.clock
+    tools = [tool | {"function": tool["function"] | form.tool_defaults} for tool in chat.tools]
+    request = {
+        "messages": [_as_given(message, form) for message in chat.messages],
+        "tools": tools or None,
+        "add_generation_prompt": True,
+    }
+    variables = {"documents": None} | dates | variables | request
+    return {"template": bool(tools), "now": now.isoformat(), "variables": variables}
+
+
+def _keep(reference: Reference, chat: Chat, results: list[tuple[_Form, Json]]) -> None:
     """Keep the renderings that are faithful to the chat."""
-    made = [(group, as_text, got["text"]) for group, as_text, got in renders if "text" in got]
+    made = [(form, result["text"]) for form, result in results if "text" in result]
     if not made:
-        reference.left_out[chat.name] = f"the template raises {renders[0][2]['error']!r}"
+        reference.left_out[chat.name] = f"the template raises {results[0][1]['error']!r}"
         return
     # Arguments go in as JSON text only if the template can't take an object: others would quote it.
-    needs_text = all(as_text for _, as_text, _ in made)
-    first_of: dict[object, str] = {}
+    needs_text = all(form.arguments_as_text for form, _ in made)
+    plainest: dict[str, str] = {}
     prompts = []
-    for group, as_text, text in made:
-        if as_text != needs_text or not all(value in text for value in chat.values):
+    for form, text in made:
+        if form.arguments_as_text != needs_text or not all(value in text for value in chat.values):
             continue
         # Parts may move white space. A template that can't take them prints their structure.
-        if first_of.setdefault(group, text).split() == text.split():
+        without_parts = plainest.setdefault(repr(form._replace(as_parts=())), text)
+        if without_parts.split() == text.split():
             prompts += [text, _as_harmony(text)]
     if prompts:
         reference.prompts[chat.name] = list(dict.fromkeys(prompts))
@@ -140,12 +159,16 @@ def _clocks(source: str) -> list[tuple[datetime, Json]]:
     return clocks
 
 
-def _as_given(message: Json, as_parts: tuple[str, ...], arguments_as_text: bool) -> Json:
+def _as_given(message: Json, form: _Form) -> Json:
     """Return a message as an engine gives it to the template."""
-    given = dict(message)
-    if message["role"] in as_parts:
+    given = {
+        key: value
+        for key, value in message.items()
+        if form.keeps_reasoning or not key.startswith("reasoning")
+    }
+    if message["role"] in form.as_parts:
         given["content"] = [{"type": "text", "text": message["content"]}]
-    if "tool_calls" in message and not arguments_as_text:
+    if "tool_calls" in message and not form.arguments_as_text:
         given["tool_calls"] = []
         for call in message["tool_calls"]:
             function = call["function"] | {"arguments": json.loads(call["function"]["arguments"])}
@@ -154,7 +177,8 @@ def _as_given(message: Json, as_parts: tuple[str, ...], arguments_as_text: bool)
 
 
 async def _render(templates: list[str], renders: list[Json]) -> list[Json]:
-    job = {"path": sys.path, "cpu_s": _CPU_S, "templates": templates, "renders": renders}
+    job: Json = {"path": sys.path, "templates": templates, "renders": renders}
+    job |= {"cpu_s": _CPU_S, "total_cpu_s": _TOTAL_CPU_S}
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("sandbox.py"))]
     # The child gets no keys from the environment. Some builds of Python need the one that it gets.
     env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
@@ -162,7 +186,7 @@ async def _render(templates: list[str], renders: list[Json]) -> list[Json]:
         command, input=json.dumps(job).encode(), check=False, env=env or {"LC_ALL": "C"}
     )
     if child.returncode < 0:
-        why = f"it was still running after its limit of CPU time, {_CPU_S:g} s a prompt"
+        why = f"it ran past its CPU time, {_CPU_S:g} s a prompt or {_TOTAL_CPU_S} s in all"
     elif child.returncode:
         why = "its process failed: " + child.stderr.decode(errors="replace").strip()[-200:]
     elif not (why := (answer := json.loads(child.stdout)).get("stopped")):

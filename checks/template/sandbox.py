@@ -14,7 +14,6 @@ from functools import cache
 from typing import Any, NoReturn
 
 _MEMORY_MIB = 512
-_TOTAL_CPU_S = 60
 _LONGEST_PROMPT = 100_000
 
 
@@ -93,7 +92,7 @@ def main() -> None:
 
     limits = {
         resource.RLIMIT_AS: _MEMORY_MIB * 2**20,
-        resource.RLIMIT_CPU: _TOTAL_CPU_S,
+        resource.RLIMIT_CPU: job["total_cpu_s"],
         resource.RLIMIT_CORE: 0,
     }
     for kind, most in limits.items():

@@ -1,6 +1,7 @@
 """The model's own tokenizer."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from preflight import ModelFiles
 
@@ -13,27 +14,35 @@ class Vocabulary:
     def __init__(self, files: ModelFiles) -> None:
         from tokenizers import AddedToken, Tokenizer
 
+        # Release 1.0 changed the API, and an environment that has an engine may hold an older one.
+        self._is_compiled = hasattr(Tokenizer, "compile")
         try:
-            assert files.tokenizer
-            tokenizer = Tokenizer.from_str(files.tokenizer.read_text("utf-8-sig"))
+            tokenizer: Any = Tokenizer.from_str(files.read_tokenizer())
             # transformers adds the tokens that only tokenizer_config.json lists.
             listed = files.tokenizer_config.get("added_tokens_decoder") or {}
+            added = []
             for _, token in sorted(listed.items(), key=lambda item: int(item[0])):
-                if tokenizer.token_to_id(token["content"]) is None:
-                    flags = {flag: token[flag] for flag in _TOKEN_FLAGS if flag in token}
-                    tokenizer.add_tokens([AddedToken(token["content"], **flags)])
+                flags = {flag: token[flag] for flag in _TOKEN_FLAGS if flag in token}
+                added.append(AddedToken(token["content"], **flags))
+            tokenizer.add_tokens(added)
+            if self._is_compiled:
+                tokenizer.truncation = tokenizer.padding = None
+                tokenizer = tokenizer.compile()
+                by_id = tokenizer.added_tokens
+            else:
+                tokenizer.no_truncation()
+                tokenizer.no_padding()
+                by_id = tokenizer.get_added_tokens_decoder()
+            bare, framed = (tokenizer.encode("a", add_special_tokens=on).ids for on in (False, True))
         except Exception as error:  # The library raises no class of its own.
             raise UnusableFilesError(f"{files.tokenizer} can't be loaded: {error}"[:300]) from None
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
         self._tokenizer = tokenizer
         # The text of each control token, by its id. Some added tokens are only runs of spaces.
         self.controls: dict[int, str] = {
             token_id: token.content
-            for token_id, token in tokenizer.get_added_tokens_decoder().items()
+            for token_id, token in by_id.items()
             if token.special or token.content.startswith(("<", "["))
         }
-        bare, framed = self.encode("a"), tokenizer.encode("a").ids
         # The token that the tokenizer puts before any text, if it is asked to.
         self.own_bos: int | None = framed[0] if framed[:1] != bare[:1] else None
         self.bos = self.own_bos
@@ -50,6 +59,10 @@ class Vocabulary:
 
     def count_as_letters(self, text: str) -> int:
         """Return the length of the text if its special tokens are read as ordinary text."""
+        if self._is_compiled:
+            return len(
+                self._tokenizer.encode(text, add_special_tokens=False, encode_special_tokens=True)
+            )
         self._tokenizer.encode_special_tokens = True
         try:
             return len(self.encode(text))

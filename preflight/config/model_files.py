@@ -4,12 +4,15 @@ import hashlib
 import json
 from dataclasses import dataclass
 from importlib.util import find_spec
+from os.path import lexists
 from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
 from .secrets import digest
-from .text import read_text
+from .text import MIB, read_text
+
+_LARGEST_TEMPLATE, _LARGEST_FILE = MIB, 128 * MIB
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,13 @@ class ModelFiles:
     def template_for(self, *, tools: bool) -> str | None:
         return (tools and self.templates.get("tool_use")) or self.templates.get("default")
 
+    def read_tokenizer(self) -> str:
+        """Return the text of tokenizer.json, which is empty if the folder has none."""
+        return _read(self.tokenizer) if self.tokenizer else ""
+
     def digest(self) -> str:
         """Return a hash that changes when the files would make other prompts."""
-        try:
-            vocabulary = self.tokenizer and hashlib.sha256(self.tokenizer.read_bytes()).hexdigest()
-        except OSError as error:
-            raise UsageError(f"{self.tokenizer}: {error.strerror}") from None
+        vocabulary = hashlib.sha256(self.read_tokenizer().encode()).hexdigest()
         return digest([self.templates, self.special_tokens, vocabulary])
 
 
@@ -43,7 +47,7 @@ def read_model_files(folder: Path) -> ModelFiles:
         )
     config, tokenizer = _table(folder / "tokenizer_config.json"), folder / "tokenizer.json"
     templates = _templates(folder, config)
-    if not (templates or config or tokenizer.exists() or any(folder.glob("tekken*.json"))):
+    if not (templates or config or lexists(tokenizer) or any(folder.glob("tekken*.json"))):
         raise UsageError(
             f"model_files: {folder} has no tokenizer.json, tokenizer_config.json or chat template"
         )
@@ -58,7 +62,7 @@ def read_model_files(folder: Path) -> ModelFiles:
         if name.endswith("_token") and isinstance(text, str):
             special_tokens[name] = text
     generation = _table(folder / "generation_config.json")
-    found = tokenizer if tokenizer.exists() else None
+    found = tokenizer if lexists(tokenizer) else None
     return ModelFiles(templates, special_tokens, found, config, generation)
 
 
@@ -71,9 +75,9 @@ def require_tokenizers() -> None:
 
 def _templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
     paths = {path.stem: path for path in sorted(folder.glob("additional_chat_templates/*.jinja"))}
-    if (default := folder / "chat_template.jinja").exists():
+    if lexists(default := folder / "chat_template.jinja"):
         paths["default"] = default
-    in_files = {name: read_text(path) for name, path in paths.items()}
+    in_files = {name: _read(path, _LARGEST_TEMPLATE) for name, path in paths.items()}
     if "default" in in_files:
         return in_files
     source = folder / "chat_template.json"
@@ -90,12 +94,19 @@ def _templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
 
 def _table(path: Path) -> dict[str, Any]:
     """Return the JSON object in a file, or an empty one if there is no such file."""
-    if not (path.exists() or path.is_symlink()):
+    if not lexists(path):
         return {}
     try:
-        table = json.loads(read_text(path))
+        table = json.loads(_read(path))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: it is not JSON: {error}") from None
     if not isinstance(table, dict):
         raise UsageError(f"{path}: expected a JSON object")
     return table
+
+
+def _read(path: Path, limit: int = _LARGEST_FILE) -> str:
+    text = read_text(path, limit)
+    if text.startswith("version https://git-lfs"):
+        raise UsageError(f"{path}: it is only a Git LFS pointer; fetch it with `git lfs pull`")
+    return text

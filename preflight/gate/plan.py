@@ -116,7 +116,8 @@ def make_plan(config: Config, tier: Tier) -> Plan:
     place = f"{config.path}: tiers.{tier.name}.waive"
     require_valid(tier, place, None if plugins.broken else plugins.checks, plugins.only_ours)
     tier.read_cases()
-    tier.read_model_files()
+    if files := tier.read_model_files():
+        files.read_tokenizer()
     asked = [name.partition("@")[0] for name in tier.checks]
     # A name that we don't know may belong to the plugin that did not load, which is reported.
     for name in () if plugins.broken else [*asked, *tier.options]:

@@ -142,8 +142,9 @@ class Checks:
             "extra_body": True,
             "options": any(step.check.options for step in steps),
             "cases": any(step.check.name == "cases" for step in steps),
+            "model_files": any(step.check.name == "template" for step in steps),
         }
-        for key in (key for key in matters if matters[key] and then.get(key) != now[key]):
+        for key in (key for key in matters if matters[key] and then.get(key) != now.get(key)):
             return f"the tier's {key} is not what the run had"
         for feature, status in again.supports.items():
             if status == "refused" and self._run.supports.get(feature, status) != status:
