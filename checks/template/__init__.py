@@ -116,12 +116,7 @@ def _codes(found: list[Difference]) -> set[str]:
 
 
 async def _compare_sampling(serve: Serve, files: ModelFiles) -> None:
-    wanted = {
-        name: value
-        for name, value in files.generation_config.items()
-        if name in ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-        and type(value) in (int, float)
-    }
+    wanted = files.sampling
     defaults = await serve.default_sampling() if wanted else {}
     compared = [name for name in wanted if name in defaults]
     serve.metrics["sampling_compared"] = [*compared]

@@ -13,6 +13,7 @@ from .secrets import digest
 from .text import MIB, read_text
 
 _LARGEST_TEMPLATE, _LARGEST_FILE = MIB, 128 * MIB
+_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class ModelFiles:
     tokenizer: Path | None
     tokenizer_config: dict[str, Any]
     generation_config: dict[str, Any]
+    # The sampling settings that generation_config.json advises.
+    sampling: dict[str, float]
 
     def template_for(self, *, tools: bool) -> str | None:
         return (tools and self.templates.get("tool_use")) or self.templates.get("default")
@@ -61,9 +64,13 @@ def read_model_files(folder: Path) -> ModelFiles:
         text = token.get("content") if isinstance(token, dict) else token
         if name.endswith("_token") and isinstance(text, str):
             special_tokens[name] = text
-    generation = _table(folder / "generation_config.json")
+    generation = _table(path := folder / "generation_config.json")
+    sampling = {name: generation[name] for name in _SAMPLING if generation.get(name) is not None}
+    for name, value in sampling.items():
+        if type(value) not in (int, float) or not abs(value) < 2**63:
+            raise UsageError(f"{path}: {name} must be a number, and is {json.dumps(value)[:40]}")
     found = tokenizer if lexists(tokenizer) else None
-    return ModelFiles(templates, special_tokens, found, config, generation)
+    return ModelFiles(templates, special_tokens, found, config, generation, sampling)
 
 
 def require_tokenizers() -> None:

@@ -205,9 +205,11 @@ def test_a_tokenizer_that_does_not_load_is_named(compare):
         ("tokenizer.json", "version https://git-lfs.example/spec/v1\n", "git lfs pull"),
         ("tokenizer_config.json", "{", "tokenizer_config.json: it is not JSON"),
         ("generation_config.json", "[]", "generation_config.json: expected a JSON object"),
+        ("generation_config.json", '{"top_p": "0.9"}', 'top_p must be a number, and is "0.9"'),
+        ("generation_config.json", '{"top_p": NaN}', "top_p must be a number, and is NaN"),
         ("chat_template.jinja", "x" * (2**20 + 1), "it is over 1 MiB"),
     ],
-    ids=["pointer", "cut", "list", "large"],
+    ids=["pointer", "cut", "list", "text", "nan", "large"],
 )
 def test_a_bad_file_is_refused_before_anything_is_sent(name, text, words, sim, gate):
     (write_model() / name).write_text(text)
@@ -260,13 +262,22 @@ def test_a_template_is_found_wherever_transformers_keeps_it(tables):
     assert (files.template_for(tools=True), files.special_tokens) == ("T", {"bos_token": "<s>"})
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_that_windows_saved_are_read_the_same(encoding):
+    digest = read_model_files(folder := write_model()).digest()
+    for path in folder.iterdir():
+        path.write_text(path.read_text(), encoding, newline="\r\n")
+    assert read_model_files(folder).digest() == digest
+
+
 @slow
 def test_evidence_stops_counting_when_the_files_change(sim, cli):
     write_config(sim(through=Templated()).url, 'checks = ["template"]\nmodel_files = "model"')
     write_model()
-    assert (cli("--tier", "fast").exit, cli("verify").exit) == (0, 0)
+    assert cli("--tier", "fast").exit == 0
+    assert (verified := cli("verify", "--allow-simulated")).exit == 0, verified.out
     write_model(edited("Be helpful.", "Be nice."))
-    outcome = cli("verify")
+    outcome = cli("verify", "--allow-simulated")
     assert outcome.exit != 0
     assert "model_files" in outcome.out
 
