@@ -47,9 +47,7 @@ async def _compare_prompts(serve: Serve, files: ModelFiles) -> None:
     if not pairs:
         return
     if vocabulary is None:
-        seen = (
-            f"only text was compared: {serve.tier.model_files} has no tokenizer.json"
-        )
+        seen = f"only text was compared: {serve.tier.model_files} has no tokenizer.json"
         serve.report("template-not-checked", seen, effect="warns")
     await _judge(serve, pairs, references, vocabulary)
 

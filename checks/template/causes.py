@@ -63,13 +63,9 @@ def _by_ids(pair: Pair, ids: list[int], vocabulary: Vocabulary) -> Iterator[Diff
     own, controls = right[0], vocabulary.controls
     if _is_another_vocabulary(pair, ids, vocabulary):
         at = shared_start(own, ids)
-        quote = f"from token {at} the model's tokenizer gives {own[at : at + _SHOWN_TOKENS]}"
-        seen = f"the serve's ids are of another vocabulary: {quote}"
-        yield Difference(
-            "tokenization-differs",
-            f"{seen}, and the serve has {ids[at : at + _SHOWN_TOKENS]}",
-            pair,
-        )
+        wanted, got = (side[at : at + _SHOWN_TOKENS] for side in (own, ids))
+        seen = f"from token {at} the model's tokenizer gives {wanted}, and the serve has {got}"
+        yield Difference("tokenization-differs", f"{seen}: ids of another vocabulary", pair)
         if pair.served.text and (differs := text_difference(pair.prompts, pair.served.text)):
             yield _other_template(differs, pair, pair.served.text, vocabulary)
         return

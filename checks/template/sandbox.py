@@ -36,9 +36,10 @@ def _raise_exception(message: object) -> NoReturn:
 
 def _run(job: dict[str, Any]) -> dict[str, Any]:
     from jinja2 import TemplateSyntaxError, nodes
+    from jinja2.exceptions import SecurityError
     from jinja2.ext import Extension, loopcontrols
     from jinja2.parser import Parser
-    from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     class Generation(Extension):
         """The tag marks the assistant's text for training, and changes no output."""

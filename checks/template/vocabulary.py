@@ -33,7 +33,9 @@ class Vocabulary:
                 tokenizer.no_truncation()
                 tokenizer.no_padding()
                 by_id = tokenizer.get_added_tokens_decoder()
-            bare, framed = (tokenizer.encode("a", add_special_tokens=on).ids for on in (False, True))
+            bare, framed = (
+                tokenizer.encode("a", add_special_tokens=on).ids for on in (False, True)
+            )
         except Exception as error:  # The library raises no class of its own.
             raise UnusableFilesError(f"{files.tokenizer} can't be loaded: {error}"[:300]) from None
         self._tokenizer = tokenizer

@@ -72,8 +72,16 @@ MISTAKES = {
     "escaped": ({"json_layout": {"ensure_ascii": True}}, "template-differs", "u00fc"),
     "two BOS": ({"before": [BOS]}, "bos-added", "'<|begin|>' (id 0) twice"),
     "no BOS": ({"variables": {"bos_token": ""}}, "bos-missing", "begins ['<|begin|>'"),
-    "letters": (tokenizer_with(lambda table: table["added_tokens"].clear()), "control-token-split", "the serve has ['<', '|', "),
-    "other merges": (tokenizer_with(lambda table: table["model"]["merges"].clear()), "tokenization-differs", "gives ['system'"),
+    "letters": (
+        tokenizer_with(lambda table: table["added_tokens"].clear()),
+        "control-token-split",
+        "the serve has ['<', '|', ",
+    ),
+    "other merges": (
+        tokenizer_with(lambda table: table["model"]["merges"].clear()),
+        "tokenization-differs",
+        "gives ['system'",
+    ),
 }
 SEEN_ONLY_IN_IDS = {
     "EOS": ({"after": [EOS]}, "eos-added", "'<|stop|>' (id 1) after the prompt"),
