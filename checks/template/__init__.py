@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 
 import anyio.to_thread
 
@@ -87,7 +88,7 @@ async def _judge(
     nearest, found = references[0], differences(pairs, vocabulary)
     for reference in references[1:]:
         if found and reference.prompts.keys() >= references[0].prompts.keys():
-            others = [pair._replace(prompts=reference.prompts[pair.chat.name]) for pair in pairs]
+            others = [replace(pair, prompts=reference.prompts[pair.chat.name]) for pair in pairs]
             fewer = differences(others, vocabulary)
             # A count may fit by chance, so a switch has to explain a whole kind of difference.
             if _codes(fewer) < _codes(found):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ _KEY_ORDER_SLACK = 2
 _SHOWN_TOKENS = 6
 
 
-class Pair(NamedTuple):
+@dataclass(frozen=True)
+class Pair:
     chat: Chat
     # The prompts that are right for the chat.
     prompts: list[str]
@@ -50,7 +52,7 @@ def differences(pairs: list[Pair], vocabulary: Vocabulary | None) -> list[Differ
             if quote := text_difference(pair.prompts, text):
                 found.append(_other_template(quote, pair, text, vocabulary))
             elif served.tokens:
-                counted.append(pair._replace(prompts=[text]))
+                counted.append(replace(pair, prompts=[text]))
     if vocabulary and counted:
         found += _by_counts(counted, vocabulary)
     return found

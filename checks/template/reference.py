@@ -4,11 +4,10 @@ import json
 import os
 import re
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
 
 import anyio
 
@@ -41,7 +40,8 @@ class Reference:
     left_out: dict[str, str] = field(default_factory=dict)
 
 
-class _Form(NamedTuple):
+@dataclass(frozen=True)
+class _Form:
     """One way in which a healthy engine may hand a chat to the template."""
 
     clock: tuple[datetime, Json]
@@ -109,7 +109,7 @@ def _keep(reference: Reference, chat: Chat, results: list[tuple[_Form, Json]]) -
         if form.arguments_as_text != needs_text or not all(value in text for value in chat.values):
             continue
         # Parts may move white space. A template that can't take them prints their structure.
-        without_parts = plainest.setdefault(repr(form._replace(as_parts=())), text)
+        without_parts = plainest.setdefault(repr(replace(form, as_parts=())), text)
         if without_parts.split() == text.split():
             prompts += [text, _as_harmony(text)]
     if prompts:

@@ -87,7 +87,7 @@ def _run(job: dict[str, Any]) -> dict[str, Any]:
 
 
 def main() -> None:
-    job = json.load(sys.stdin)
+    job = json.loads(sys.stdin.read())
     sys.path[:] = job["path"]
     import jinja2.sandbox  # noqa: F401  (It is loaded before the limits apply.)
 
