@@ -110,7 +110,7 @@ def _keep(reference: Reference, chat: Chat, results: list[tuple[_Form, Json]]) -
             continue
         # Parts may move white space. A template that can't take them prints their structure.
         without_parts = plainest.setdefault(repr(replace(form, as_parts=())), text)
-        if without_parts.split() == text.split():
+        if "".join(without_parts.split()) == "".join(text.split()):
             prompts += [text, _as_harmony(text)]
     if prompts:
         reference.prompts[chat.name] = list(dict.fromkeys(prompts))
@@ -122,6 +122,7 @@ def _as_harmony(text: str) -> str:
     """vLLM lays gpt-oss out with its maker's Harmony library, which differs from the template."""
     if not text.startswith("<|start|>system<|message|>"):
         return text
+    text = text.replace("<|channel|>analysis<|message|>", "<|channel|>commentary<|message|>")
     return _HARMONY_RESULT.sub(r"\1\2", text).replace("\n\n<|end|>", "<|end|>")
 
 

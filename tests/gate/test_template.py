@@ -119,6 +119,15 @@ def test_json_spacing_is_allowed(shows, compare):
 
 
 @slow
+def test_a_space_that_the_template_puts_after_a_part_is_allowed(compare):
+    """Gemma 4's does so, and vLLM hands it parts where llama.cpp hands it a string."""
+    content = "message.content if message.content is string else message.content[0].text + ' '"
+    files = write_model(edited("message.content", content))
+    outcome = compare(files=files, template=edited("message.content", "message.content + ' '"))
+    assert (outcome.exit, outcome.codes) == (0, set())
+
+
+@slow
 def test_another_date_is_allowed(compare):
     files = write_model(edited("Be helpful.", "It is {{ strftime_now('%d %b %Y') }}."))
     outcome = compare(files=files, template=edited("Be helpful.", "It is 26 Jul 2024."))
