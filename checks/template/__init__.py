@@ -91,7 +91,8 @@ async def _judge(
             others = [replace(pair, prompts=reference.prompts[pair.chat.name]) for pair in pairs]
             fewer = differences(others, vocabulary)
             # A count may fit by chance, so a switch has to explain a whole kind of difference.
-            if _codes(fewer) < _codes(found):
+            # One that leaves the text wrong has only hidden the other kinds.
+            if _codes(fewer) < _codes(found) and "template-differs" not in _codes(fewer):
                 nearest, found = reference, fewer
     # Engines derive one of these switches from the other.
     if (

@@ -151,6 +151,16 @@ def test_a_serves_own_default_for_thinking_warns_unless_the_tier_sets_it(compare
     assert (outcome.exit, outcome.codes) == (0, {"template-default-differs"})
 
 
+@slow
+def test_a_switch_that_the_serve_does_not_set_hides_no_other_tokenization(compare):
+    files = write_model(edited("Be helpful.", "Be {{ reasoning_effort or 'helpful' }}."))
+    table = json.loads(tokenizer_json())
+    table["model"]["merges"].remove("Not e")
+    calls_differ = edited(" CALL ", " CALLING ")
+    outcome = compare(files=files, template=calls_differ, tokenizer=json.dumps(table))
+    assert outcome.codes == {"template-differs", "tokenization-differs"}
+
+
 def test_default_sampling_is_held_against_generation_config(compare):
     files = write_model(generation_config={"temperature": 0.6, "top_p": 0.9, "top_k": 0})
     own = {"temperature": 0.6, "top_p": 0.9, "top_k": -1}

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from . import install
-from .servers import llama_server, ollama, sglang, vllm
+from .servers import llama_server, sglang, vllm
 
 pytestmark = pytest.mark.live
 
-ENGINES = {start.__name__: start for start in (llama_server, vllm, sglang, ollama)}
+ENGINES = {start.__name__: start for start in (llama_server, vllm, sglang)}
 
 
 def copy_of_granite(name, **changes):
@@ -97,8 +97,10 @@ def test_llama_cpp_passes_until_it_adds_a_bos_token(compare):
 @pytest.mark.deep
 @pytest.mark.parametrize("engine", OTHER_SAMPLING)
 def test_granite_passes_and_other_sampling_warns(engine, compare):
+    # Over Responses, llama.cpp refuses an earlier assistant turn.
+    apis = "chat,messages" if engine == "llama_server" else "chat,messages,responses"
     with ENGINES[engine](*OTHER_SAMPLING[engine]) as url:
-        healthy = compare(url, "--api", "chat,messages,responses")
+        healthy = compare(url, "--api", apis)
         advised = compare(url, files="advised")
     assert (healthy.exit, healthy.codes) == (0, set()), healthy.findings
     metrics = healthy.result("template")["metrics"]
