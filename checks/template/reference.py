@@ -111,19 +111,22 @@ def _keep(reference: Reference, chat: Chat, results: list[tuple[_Form, Json]]) -
         # Parts may move white space. A template that can't take them prints their structure.
         without_parts = plainest.setdefault(repr(replace(form, as_parts=())), text)
         if "".join(without_parts.split()) == "".join(text.split()):
-            prompts += [text, _as_harmony(text)]
+            prompts += [text, *_as_harmony(text)]
     if prompts:
         reference.prompts[chat.name] = list(dict.fromkeys(prompts))
     else:
         reference.left_out[chat.name] = "the template leaves a part of it out"
 
 
-def _as_harmony(text: str) -> str:
+def _as_harmony(text: str) -> list[str]:
     """vLLM lays gpt-oss out with its maker's Harmony library, which differs from the template."""
     if not text.startswith("<|start|>system<|message|>"):
-        return text
+        return []
     text = text.replace("<|channel|>analysis<|message|>", "<|channel|>commentary<|message|>")
-    return _HARMONY_RESULT.sub(r"\1\2", text).replace("\n\n<|end|>", "<|end|>")
+    text = _HARMONY_RESULT.sub(r"\1\2", text).replace("\n\n<|end|>", "<|end|>")
+    # A tool result's recipient may come before its channel, or after it.
+    recipient, channel = " to=assistant", "<|channel|>commentary"
+    return [text, text.replace(recipient + channel, channel + recipient)]
 
 
 def _variables_of(tier: Tier) -> Json:
