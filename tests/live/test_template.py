@@ -115,5 +115,7 @@ def test_a_mistake_in_an_engines_flags_is_named(mistake, compare):
     (engine, *flags), code, words = MISTAKES[mistake]
     with ENGINES[engine](*flags) as url:
         outcome = compare(url)
-    assert (outcome.exit, outcome.causes) == (1, [code]), outcome.findings
-    assert words in outcome.json["causes"][0]["finding"]["message"]
+    # With its built-in chatml, SGLang also refuses every chat that has a tool result.
+    refused = ["http-error"] if mistake == "sglang-another-template" else []
+    assert (outcome.exit, outcome.causes) == (1, [*refused, code]), outcome.findings
+    assert words in outcome.json["causes"][-1]["finding"]["message"]
