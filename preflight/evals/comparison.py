@@ -9,7 +9,7 @@ from ..evidence.document import Finding, verdict_of, worst
 from ..evidence.evals import Comparison, Drift, SuiteComparison
 from .drift import judge_drift
 from .drift_prompts import DRIFT
-from .faults import judge_faults, judge_pooled, judge_sameness
+from .faults import judge_faults, judge_pooled, judge_sameness, judge_swaps
 from .paired import DropRule
 from .pairing import judge_suite, pair
 from .scores import Scores
@@ -57,6 +57,7 @@ def compare(
         theirs = {sample: candidate.rows[name][sample] for sample in ids}
         faults = [*judge_faults(suite, theirs, ours, result.max_drop)]
         faults += judge_pooled([*candidate.measured[name].values()])
+        faults += judge_swaps(suite, theirs, ours if suite.kind == "log" else None)
         if suite.kind == "log":
             faults += judge_sameness(name, theirs, ours)
         result.findings += faults

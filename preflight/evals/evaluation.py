@@ -19,6 +19,7 @@ from .suites.base import Suite
 SEED = 0
 # Of the samples that were right before a resumption, more than this share must be right again.
 _STILL_RIGHT = 0.5
+_LEAST_ACCURACY = 0.1
 
 
 class Evaluation:
@@ -73,6 +74,7 @@ class Evaluation:
                 await self.ask(self.levels_of(last), tell)
             finally:
                 recording.sum_up()
+            self._require_some_right()
 
     async def ask(
         self,
@@ -97,6 +99,15 @@ class Evaluation:
         if last is None or (last.model, last.seed) != (self.result.model, self.result.seed):
             return {}
         return {suite.name: suite.level for suite in last.suites if suite.level}
+
+    def _require_some_right(self) -> None:
+        """Any working model gets some of the generated suites right at their fitted levels."""
+        scores = {
+            s.name: s.accuracy for s in self.result.suites if s.level and s.accuracy is not None
+        }
+        if scores and max(scores.values()) < _LEAST_ACCURACY:
+            seen = f"under {_LEAST_ACCURACY:.0%} of the answers are right in {', '.join(scores)}"
+            self.result.findings.append(finding("suite-too-hard", seen))
 
     def _require_the_same_serve(self) -> None:
         if (then := self._resumed) is None:

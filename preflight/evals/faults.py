@@ -12,13 +12,14 @@ from ..evidence.privacy import private_suites
 from ..grade.rules import MAY_BE_SLIPS
 from ..wire.vector import Vector
 from .pooled import SAME_DIRECTION
-from .scores import Rows
+from .scores import Row, Rows
 from .signs import FEWEST_PROMPTS
 
 # To fail, a fault must show in this many samples, and in this share of their group.
 _OF_A_SERVE, _OF_A_MODEL = (3, 0.1), (5, 0.5)
 _FEWEST_FOR_MOST = 10
 _TIMES_THE_CONTROL = 3
+_DISTINCTIVE_LENGTH = 20
 _FALSE_ALARM = 0.001
 
 
@@ -100,6 +101,37 @@ def judge_sameness(name: str, rows: Rows, control: Rows) -> Iterator[Finding]:
     if alike > len(questions) / 2 and alike - usual >= max(4, len(questions) / 3):
         seen = f"{alike:,} of {len(questions):,} different requests got the same answer"
         yield finding("answers-constant", f"{name}: {seen}, and at most {usual:,} from the control")
+
+
+def judge_swaps(suite: SuiteResult, rows: Rows, control: Rows | None = None) -> Iterator[Finding]:
+    """Fail answers that belong to other requests, going by expectations or by the control."""
+    askers, is_generated = defaultdict[object, set[str]](set), suite.level is not None
+    for sample, row in rows.items():
+        # Short answers, such as labels and numbers, rightly recur. So may those of a user's cases.
+        if is_generated and len(row.expected) >= _DISTINCTIVE_LENGTH:
+            askers[row.expected.replace(" ", "")].add(row.question)
+        for outcome in control[sample].outcomes if control else ():
+            if outcome.said and (outcome.tools or outcome.length >= _DISTINCTIVE_LENGTH):
+                askers[outcome.said].add(row.question)
+
+    def is_swapped(row: Row) -> bool:
+        answers = [outcome.said for outcome in row.outcomes] or [row.said.replace(" ", "")]
+        owners = (askers.get(answer, ()) for answer in answers)
+        return any(len(owner) == 1 and row.question not in owner for owner in owners)
+
+    swapped = [sample for sample, row in rows.items() if askers and is_swapped(row)]
+    fewest, share = _OF_A_SERVE
+    if len(swapped) >= max(fewest, share * len(rows)):
+        seen = f"{len(swapped):,} of {len(rows):,} requests got the answer to another one"
+        yield finding("cross-request-leak", f"{suite.name}: {seen}, such as {swapped[0]}")
+
+
+def judge_filtered(name: str, samples: Sequence[EvalSample]) -> Iterator[Finding]:
+    """Fail a content filter that ends most replies. It may rightly end some of a log's."""
+    ended = [s for s in samples if all(a.finish_reason == "content_filter" for a in s.answers)]
+    if len(ended) > max(2, len(samples) / 2):
+        seen = f"{name}: {len(ended):,} of {len(samples):,} samples end with 'content_filter'"
+        yield finding("finish-reason-invalid", seen)
 
 
 def judge_pooled(samples: Sequence[EvalSample]) -> Iterator[Finding]:

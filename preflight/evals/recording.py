@@ -22,7 +22,7 @@ from ..send.target import Target
 from ..wire.protocols import PROTOCOLS
 from .answering import Answerer
 from .drift import noise_of
-from .faults import judge_faults, judge_pooled
+from .faults import judge_faults, judge_filtered, judge_pooled, judge_swaps
 from .grading import expectation_in
 from .samples import Openings, measures_drift, question_of
 from .scores import row_of
@@ -172,8 +172,11 @@ class Recording:
             scores = [fmean(bool(a.correct) for a in s.answers) for s in answered if s.expect]
             suite.accuracy = fmean(scores) if scores else None
             suite.noise = noise_of([sample for sample in answered if measures_drift(sample)])
-            result.findings += judge_faults(suite, {s.id: row_of(s) for s in answered})
+            rows = {sample.id: row_of(sample) for sample in answered}
+            result.findings += [*judge_faults(suite, rows), *judge_swaps(suite, rows)]
             result.findings += judge_pooled(answered)
+            if private_suites([suite]):
+                result.findings += judge_filtered(suite.name, answered)
             if failed:
                 row, answer = failed[0]
                 # A serve's error may quote the prompt.

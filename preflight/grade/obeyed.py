@@ -12,6 +12,7 @@ from ..wire.untrusted import as_dict, excerpt
 from .matching import Matcher, Violation
 
 _ROUNDING = 0.02
+_FEWEST_LOST_WORDS = 4
 _ENDED = ("stop", "tool_calls")
 
 
@@ -24,7 +25,14 @@ def breaches(reply: Reply) -> list[Problem]:
         found.append(Problem("n-ignored", f"n is {wanted}, and {len(reply.choices)} came back"))
     for choice in reply.choices:
         if not choice.refusal:
-            for rule in (_response_format, _tool_choice, _tool_schemas, _stop, _logprobs):
+            for rule in (
+                _response_format,
+                _tool_choice,
+                _tool_schemas,
+                _stop,
+                _logprobs,
+                _delivered,
+            ):
                 found += rule(choice)
     return found
 
@@ -116,6 +124,20 @@ def _logprobs(reply: Reply) -> Iterator[Problem]:
         yield Problem("logprobs-missing", seen)
     elif wrong := next(_impossible(reply.logprobs), None):
         yield Problem("logprobs-wrong", wrong)
+
+
+def _delivered(reply: Reply) -> Iterator[Problem]:
+    """The logprobs list what the model wrote, so most of their words must be in the content."""
+    tokens = [entry.token.strip() for entry in reply.logprobs]
+    # A marker before the last token may close a thought or a call that the serve rightly withheld.
+    has_marker = any(token.startswith(("<", "[")) for token in tokens[:-1])
+    if has_marker or reply.reasoning or reply.reasoning_tokens or reply.calls or not reply.text:
+        return
+    words = [token for token in tokens if len(token) > 2 and token.isascii() and token.isalpha()]
+    lost = [word for word in words if word not in reply.content]
+    if len(lost) > max(_FEWEST_LOST_WORDS, len(words) / 2):
+        seen = f"{len(lost)} of the {len(words)} words in the logprobs are not in {reply}"
+        yield Problem("output-lost", seen)
 
 
 def _impossible(logprobs: list[Logprob]) -> Iterator[str]:

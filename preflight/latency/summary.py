@@ -62,6 +62,7 @@ def failures(driver: LoadDriver) -> Iterator[Finding]:
         message = f"{counts[code]:,} of {total:,} requests: {first}"
         yield finding(code, message, engine=driver.target.engine.name, effect="fails")
     yield from truncation(driver)
+    yield from _cut_early(driver)
 
 
 def broken_replies(driver: LoadDriver) -> Iterator[Finding]:
@@ -97,6 +98,19 @@ def truncation(driver: LoadDriver) -> Iterator[Finding]:
             seen = f"the serve counted {counted:,} of about {shape.prompt_tokens:,} prompt tokens"
             yield finding("context-truncated", seen, engine=driver.target.engine.name)
             return
+
+
+def _cut_early(driver: LoadDriver) -> Iterator[Finding]:
+    """Report a lower token cap than the load's, under which the serve did less of the work."""
+    capped = [reply for reply in driver.replies if reply.finish_reason == "length"]
+    cut = [r for r in capped if r.output_tokens and r.output_tokens < (r.asked.max_tokens or 0) / 2]
+    if len(cut) > len(driver.replies) / 2:
+        seen = (
+            f"{len(cut):,} of {len(driver.replies):,} replies were cut early, such as after "
+            f"{cut[0].output_tokens} of {cut[0].asked.max_tokens} tokens"
+        )
+        fix = "Look for a token cap in the serve's flags or its router, or ask for fewer tokens."
+        yield finding("replies-shorter", seen, fix=fix)
 
 
 def bottleneck(driver: LoadDriver) -> Finding | None:

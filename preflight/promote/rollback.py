@@ -7,7 +7,7 @@ import anyio
 
 from ..errors import UsageError
 from ..evidence.codes import finding
-from ..evidence.document import Finding, over
+from ..evidence.document import Finding, over, verdict_of
 from ..evidence.promotion import RollbackReceipt
 from ..routers.base import Backend
 from ..routers.proof import RouteProof
@@ -74,8 +74,12 @@ class Rollback(RouterChange):
             for found in (found for found in broken if found.code == "route-broken"):
                 found.severity = "warning"
                 found.message += "; it did not answer before the promotion either"
-        passed = self._note("route", broken)
-        if not passed and was_finished and not self._force and all(r.ok for r in own.values()):
+        for found in broken:
+            if found.code in ("route-unproven", "row-not-tried"):
+                found.waived = self._router.settings.waive_proof
+        self._note("route", broken)
+        has_failed = verdict_of(broken) == "fail"
+        if has_failed and was_finished and not self._force and all(r.ok for r in own.values()):
             await self._take_back(change)
 
     def _require_includes(self, change: JournalEntry) -> None:
@@ -142,7 +146,10 @@ class Rollback(RouterChange):
         trial = RowTester(self._router, edits.new, running, list(own))
         if not findings and len(edits.new.of(route)) > 1:
             for row in edits.serves_of(route):
-                findings += [found for found in await trial.of_row(row) if found.verdict == "fail"]
+                # A row that only stands by is never picked, so not reaching it shows nothing.
+                has_share = edits.new.share(route, row.base_url or "") > 0
+                tried = await trial.of_row(row)
+                findings += [found for found in tried if has_share or found.verdict == "fail"]
         return findings + (await trial.of_retired(edits) or await self._counted_here(route, edits))
 
     async def _counted_here(self, route: str, edits: Edits) -> list[Finding]:
@@ -154,9 +161,13 @@ class Rollback(RouterChange):
                 proof = RouteProof(target := await discover(self._tier), self._router.settings)
                 await proof.get_ready()
                 reply = await self._router.probe(RouteApi(route, target.api))
-                if reply.ok and (found := await proof.attribute(reply)).to == "this serve":
+                found = await proof.attribute(reply) if reply.ok else None
+                if found and found.to == "this serve":
                     seen = f"the promoted serve still answers {route!r}: {found.how}"
                     return [finding("config-not-loaded", seen)]
+                if found and found.to == "unknown":
+                    seen = f"the promoted serve may still answer {route!r}: {found.how}"
+                    return [finding("route-unproven", seen)]
         return []
 
     async def _take_back(self, change: JournalEntry) -> None:

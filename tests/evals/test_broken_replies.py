@@ -71,6 +71,25 @@ def exclaiming():
     return rewriting_replies(exclaim)
 
 
+def swapping():
+    """Give each request the reply to the one before it that has the same form."""
+    last = {}
+
+    def swap(request, reply):
+        if "Say hello" not in json.dumps(request):
+            form, own = ("tools" in request, "response_format" in request), reply["choices"]
+            reply["choices"], last[form] = last.get(form, own), own
+
+    return rewriting_replies(swap)
+
+
+def halving():
+    def halve(request, message):
+        message["content"] = " ".join(word[::2] for word in (message["content"] or "").split())
+
+    return editing(halve)
+
+
 def without_arguments():
     def empty(request, message):
         for call in message.get("tool_calls") or ():
@@ -100,6 +119,8 @@ def refusing():
         (without_arguments, "tool-schema-violated"),
         (off_schema, "schema-violated"),
         (refusing, "answers-constant"),
+        (swapping, "cross-request-leak"),
+        (halving, "output-lost"),
     ],
 )
 def test_a_log_shows_a_broken_candidate(proxy, code, sim, keep, compare):
@@ -135,6 +156,25 @@ def test_a_logged_request_is_streamed_if_it_was(difference, sim, keep):
     assert [found["message"].rpartition(": ")[2] for found in kept.findings] == ["temperature (3)"]
     samples = [body for body in serve.requests if "Say hello" not in json.dumps(body)]
     assert {("tools" in body, body["stream"]) for body in samples} == {(True, True), (False, False)}
+
+
+def test_an_eval_of_swapped_answers_is_no_pass(sim, keep):
+    assert keep(sim(), "a.json", "tools", 30).codes == set()
+    kept = keep(sim(through=swapping()), "b.json", "tools", 30)
+    assert (kept.exit, "cross-request-leak" in kept.codes) == (1, True)
+
+
+def test_an_eval_with_next_to_nothing_right_is_inconclusive(sim, keep):
+    serve = sim(through=rewriting(r'("content": ?"[^"]*?)\d+', r"\1no"))
+    kept = keep(serve, "a.json", "recall", 30)
+    assert (kept.exit, kept.codes) == (3, {"suite-too-hard"})
+
+
+def test_a_filter_that_ends_every_reply_to_a_log_fails(sim, keep):
+    serve = sim(through=rewriting(r'"(stop|tool_calls)"(?=[,}])', '"content_filter"'))
+    rows = write_rows("log.jsonl", [asking(f"Tell me of day {n}.") for n in range(6)])
+    kept = keep(serve, "a.json", rows, 6)
+    assert (kept.exit, kept.codes) == (1, {"finish-reason-invalid"})
 
 
 def test_a_weak_models_rare_slip_only_warns(sim, keep, compare):

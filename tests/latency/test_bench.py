@@ -13,6 +13,7 @@ from preflight.latency.statistics import estimate
 from preflight.latency.summary import judge_limits
 from preflight.latency.workload import drawn
 from tests.conftest import write_config
+from tests.proxies import intercepting
 
 SMALL = ["--requests", "8", "--prompt-tokens", "200", "--output-tokens", "4"]
 
@@ -110,6 +111,14 @@ def test_short_turns_of_a_busy_loop_add_up_to_a_bottleneck(sim, bench, monkeypat
 def test_failed_or_cut_requests_fail_the_bench(fault, flags, code, sim, bench):
     outcome, _ = bench(sim(fault), *flags)
     assert (outcome.exit, outcome.findings[0]["code"]) == (1, code)
+
+
+def test_replies_under_a_lower_cap_than_the_loads_are_no_pass(sim, bench):
+    async def lower_cap(scope, body):
+        body.update({"max_tokens": 2} if "max_tokens" in body else {})
+
+    outcome, _ = bench(sim(through=intercepting(lower_cap)), "--output-tokens", 32)
+    assert (outcome.exit, outcome.codes - {"client-bottleneck"}) == (3, {"replies-shorter"})
 
 
 def test_the_deadline_leaves_a_result_that_does_not_pass(sim, bench):

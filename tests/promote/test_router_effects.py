@@ -5,6 +5,7 @@ import json
 import pytest
 from starlette.responses import JSONResponse
 
+from tests.gate.test_busy import has_users
 from tests.proxies import intercepting
 
 from .conftest import CANDIDATE, LIVE, LOADED
@@ -23,6 +24,21 @@ def test_a_rollback_whose_reload_does_nothing_fails(names_backends, make_site):
     assert LIVE.read_text() == LOADED.read_text() == CANDIDATE.read_text()
     site.configure()
     assert (site.rollback().exit, site.is_as_before()) == (0, True)
+
+
+def test_a_rollback_that_nothing_can_confirm_is_inconclusive(make_site):
+    site = make_site(names_backends=False)
+    assert site.promote().exit == 0
+    site.configure(reload=NO_RELOAD)
+    has_users(site.fast)
+    assert ending(site.rollback()) == (3, "rolled-back", {"route-unproven"})
+
+
+def test_a_row_that_a_rollback_restores_must_answer(site, sim):
+    site.run_with(("fast", site.fast.url, "sim"), ("fast", sim().url, "sim"))
+    assert site.promote().exit == 0
+    site.configure(reload=NO_RELOAD)
+    assert ending(site.rollback()) == (3, "rolled-back", {"row-not-tried"})
 
 
 def test_a_replica_that_the_candidate_removes_must_be_gone(site, sim):
