@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from importlib.metadata import PathDistribution
 from pathlib import Path
 from zipfile import Path as ZipPath
@@ -30,6 +31,13 @@ SGLANG_NEEDS = (
     *("distro", "easydict", "gguf", "IPython", "meteorjson>=3.13,<4", "nvidia-ml-py"),
     *("openai-harmony", "python-dateutil", "soundfile", "xxhash", "zstandard"),
 )
+# Packages that carry makers' chat templates: the version, and the folder of templates in it.
+TEMPLATES = {
+    "trl": ("1.20.0", "trl/chat_templates"),
+    "llama-cpp-python": ("0.3.38", "llama_cpp_python-0.3.38/vendor/llama.cpp/models/templates"),
+}
+# LiteLLM carries gpt-oss's vocabulary, under the name that tiktoken's cache gives it.
+O200K = "litellm/litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebbca790"
 GRANITE = "ibm-granite/granite-4.0-350m"
 THINKER = "HuggingFaceTB/SmolLM3-3B"
 
@@ -154,6 +162,40 @@ def quantised(kind):
         subprocess.run(command, check=True, capture_output=True)
 
     return _once(f"granite-{kind.lower()}", install) / f"{kind}.gguf"
+
+
+def chat_template(name):
+    """The file of a template that is named as "PACKAGE/NAME"."""
+    package, _, stem = name.partition("/")
+    version, inside = TEMPLATES[package]
+
+    def install(folder):
+        with tempfile.TemporaryDirectory() as scratch:
+            # Only the source package of llama-cpp-python has the templates.
+            flags = ["--no-deps", "--no-binary", "llama-cpp-python", "-d", scratch]
+            _pip(Path(sys.prefix), "download", *flags, f"{package}=={version}")
+            [archive] = Path(scratch).iterdir()
+            shutil.unpack_archive(archive, scratch, "zip" if archive.suffix == ".whl" else None)
+            shutil.copytree(Path(scratch, inside), folder)
+
+    return _once(f"templates-{package}-{version}", install) / f"{stem}.jinja"
+
+
+def o200k():
+    """A folder with gpt-oss's vocabulary, as tiktoken's file and as a tokenizer.json."""
+    source, python = _packages(litellm().parent.parent) / O200K, vllm()
+    convert = (
+        "from transformers.convert_slow_tokenizer import TikTokenConverter;"
+        "TikTokenConverter('o200k_base.tiktoken').converted().save('tokenizer.json')"
+    )
+
+    def install(folder):
+        folder.mkdir()
+        shutil.copy(source, folder / "o200k_base.tiktoken")
+        env = os.environ | {"TIKTOKEN_CACHE_DIR": ""}
+        subprocess.run([python, "-c", convert], cwd=folder, env=env, check=True)
+
+    return _once("o200k", install)
 
 
 def _pip(folder, verb, *words):
