@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 from preflight import Reply, Serve, check
 
@@ -11,6 +12,8 @@ _DELIBERATION = re.compile(
     re.IGNORECASE,
 )
 _LONG_PREAMBLE = 150
+_SHORTEST_THOUGHT = 8  # In words.
+_LEAK = "think-tag-leak"
 
 
 @check("reasoning")
@@ -26,19 +29,24 @@ async def reasoning(serve: Serve) -> None:
             serve.skip("the model does not think, even when asked to")
         serve.summarise("the model does not think, with the switch on or off")
         return
+    if unparsed := next(filter(partial(_thinks_in_content, serve), off), None):
+        message = f"with thinking turned off, the model thinks and the parser is off: {unparsed}"
+        fix = "This model has no switch. Keep clients from turning thinking off."
+        serve.report("thinking-not-disabled", message, unparsed, effect="warns", fix=fix)
 
     if still := next((reply for reply in off if reply.reasoning.strip() and reply.text), None):
         # Some models have no switch. It is a fault only where the tier relies on one.
         relied_on = serve.tier.thinking_mode == "disabled"
         message = "reasoning came back with thinking turned off"
         serve.report("thinking-not-disabled", message, still, effect=None if relied_on else "warns")
+    modes = [True] if unparsed else [True, False]
     await serve.together(
         [
             *(
                 expect_schema_held(serve, *plant_order(serve), stream=each, thinking=each)
-                for each in (True, False)
+                for each in modes
             ),
-            *(_call(serve, thinking) for thinking in (True, False)),
+            *(_call(serve, thinking) for thinking in modes),
             *([_stop_string(serve)] if serve.takes("stop") else []),
         ]
     )
@@ -51,14 +59,29 @@ async def _ask(serve: Serve, thinking: bool) -> list[Reply]:
     # stream has begun by then.
     may_refuse = serve.tier.thinking_mode != "enabled" and not serve.thinks
     refusals = ["http-error", "error-inside-200"] if may_refuse else []
-    replies = await serve.both_ways(recall(order), thinking=thinking, tolerate=refusals)
+    replies = await serve.both_ways(recall(order), thinking=thinking, tolerate=[*refusals, _LEAK])
     for reply in replies:
+        if not thinking and _thinks_in_content(serve, reply):
+            serve.score(reply, "wrong-answer", contains=order)
+            continue
+        if leak := dict(serve.scan(reply)).get(_LEAK):
+            serve.report(_LEAK, leak, reply)
         if reply.failure and reply.failure.code in refusals and replies[0].status != 200:
             continue
         serve.score(reply, "wrong-answer", contains=order)
         if len(reply.text) > _LONG_PREAMBLE and len(_DELIBERATION.findall(reply.text)) > 1:
             serve.report("reasoning-in-content", f"asked for one number, got {reply}", reply)
     return replies
+
+
+def _thinks_in_content(serve: Serve, reply: Reply) -> bool:
+    """Tell whether a model with no switch thought anyway, after the switch turned its parser off.
+
+    That is no fault unless the tier relies on the switch. A marker with no thought is one.
+    """
+    if not serve.thinks or serve.tier.thinking_mode == "disabled" or reply.reasoning.strip():
+        return False
+    return len(reply.text.split()) >= _SHORTEST_THOUGHT and _LEAK in dict(serve.scan(reply))
 
 
 async def _call(serve: Serve, thinking: bool) -> None:

@@ -77,7 +77,7 @@ NOT_SHOWN = {
         tools-dropped tool-call-vanishes tool-value-coerced tool-own-id-rejected tool-result-dropped
         think-untagged system-dropped-with-tools history-dropped template-missing usage-wrong
         spec-token-stutter stray-foreign-tokens eos-not-stopping length-reported-as-stop
-        echoes-the-key text-after-call-lost history-calls-dropped second-system-dropped
+        echoes-the-key text-after-call-lost history-calls-dropped
         always-greedy second-call-dropped ctx-silent-truncation ctx-sliding-window ctx-rope-missing
         ctx-multi-pass-prefill""",
     "it takes what the tier or the serve declares": """

@@ -56,6 +56,8 @@ async def account_for_tokens(trials: Trials, asked: list[Trial]) -> None:
         and each.reply.output_tokens
         and each.reply.finish_reason != "length"
         and len(each.reply.choices) == 1
+        # An engine may obey parallel_tool_calls false by removing the second call.
+        and not each.form.is_("tool-choice", "serial")
     ]
     by_calls: dict[int, list[int]] = {}
     for each in whole:
@@ -63,9 +65,7 @@ async def account_for_tokens(trials: Trials, asked: list[Trial]) -> None:
 
     def suspicion(trial: Trial) -> float:
         reply = trial.reply
-        if 0 < len(reply.calls) < len(trial.written.calls) and not trial.form.is_(
-            "tool-choice", "serial"
-        ):
+        if 0 < len(reply.calls) < len(trial.written.calls):
             return 1000
         is_plain_call = reply.calls and trial.form.is_("script", "ascii")
         if trial.form.is_("task", "call-and-say") and is_plain_call and not reply.text:

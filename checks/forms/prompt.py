@@ -1,10 +1,13 @@
 """All that was sent reached the prompt: a part made longer raises the token count by as much."""
 
-from .space import PLAIN, Form
+from dataclasses import replace
+
+from .space import PLAIN, SPACE, Form
 from .trials import Trial, Trials
 from .writer import PADDING, Part, Planted, Written
 
 _LEAST_TOKENS = len(PADDING.split()) * 2 // 3  # Fewer than any tokenizer makes of it.
+_BY_DESIGN = "dropped-by-design"
 
 
 class PromptCheck:
@@ -44,11 +47,12 @@ class PromptCheck:
             for part in known if count else ():
                 self._lost.setdefault(part, []).append(trial.form)
         told = set[str]()
-        for part, forms in self._lost.items():
+        for part in sorted(self._lost, key=lambda part: part.is_dropped_by_some_makers):
             # The loss of one message explains that of its parts, and often of its neighbours.
             if part.optional or part.code not in told:
-                told.add(part.code if not part.optional else "")
-                await self._explain(part, forms)
+                by_design = await self._is_by_design(part, plain)
+                told.add("" if part.optional or by_design else part.code)
+                await self._explain(part, self._lost[part], by_design)
         return {form for part, forms in self._lost.items() if not part.optional for form in forms}
 
     async def _missing(self, trial: Trial, parts: list[Part]) -> int:
@@ -74,7 +78,19 @@ class PromptCheck:
             trial, rest, max(0, count - in_first)
         )
 
-    async def _explain(self, part: Part, forms: list[Form]) -> None:
+    async def _is_by_design(self, part: Part, plain: Trial) -> bool:
+        """DeepSeek 4 drops a developer message only while it thinks. An engine drops it always."""
+        if "developer" not in part.name or not self._serve.thinks:
+            return part.is_dropped_by_some_makers
+        form, planted = PLAIN.with_(SPACE["system"]["developer"]), plain.written.planted
+        short, longer = await self._serve.together(
+            self._trials.count(form, planted, padded, thinking=False)
+            for padded in ([], Written(form, planted).parts[:1])
+        )
+        before, after = short.reply.prompt_tokens, longer.reply.prompt_tokens
+        return bool(before and after and after - before >= self._padding / 2)
+
+    async def _explain(self, part: Part, forms: list[Form], by_design: bool) -> None:
         trials, serve = self._trials, self._serve
         planted, shown = Planted.draw(serve), list[tuple[Trial, Trial]]()
 
@@ -94,7 +110,8 @@ class PromptCheck:
             return
         form = forms[0] if part.optional else await trials.simplest(forms, is_lost)
         if shown or await is_lost(form):
-            self._report(part, *shown[-1], "" if part.optional else f", with {form}")
+            when = "" if part.optional else f", with {form}"
+            self._report(replace(part, code=_BY_DESIGN) if by_design else part, *shown[-1], when)
             for value in form.essential if len(form.essential) == 1 else ():
                 serve.supports[repr(value)] = "ignored"
 

@@ -61,10 +61,17 @@ class Trials:
         """Nothing is reported yet: a finding waits until its cause is known."""
         return await self._send(Written(form, planted or Planted.draw(self.serve)), self._cap)
 
-    async def count(self, form: Form, planted: Planted, padded: Collection[Part] = ()) -> Trial:
+    async def count(
+        self,
+        form: Form,
+        planted: Planted,
+        padded: Collection[Part] = (),
+        *,
+        thinking: bool | None = None,
+    ) -> Trial:
         """For the length of its prompt alone."""
         counted = form.with_(SPACE["stream"]["on"]) if form.is_("stream", "bare") else form
-        return await self._send(Written(counted, planted, padded), 1)
+        return await self._send(Written(counted, planted, padded), 1, thinking)
 
     async def doubt_the_counts(self) -> bool:
         """Whether a count that falls short is the count's own fault."""
@@ -111,12 +118,16 @@ class Trials:
                 said = spoken([*form.essential, PLAIN["stream"]])
         return f"; it takes {said}" if said else "; in the plainest request too"
 
-    async def _send(self, written: Written, cap: int) -> Trial:
+    async def _send(self, written: Written, cap: int, thinking: bool | None = None) -> Trial:
         self.left -= 1
         fields = written.fields | {"max_tokens": cap}
         stream = bool(fields.pop("stream"))
         reply = await self.serve.chat(
-            written.messages, stream=stream, tolerate=_EveryCode(), extra_body=fields
+            written.messages,
+            stream=stream,
+            thinking=thinking,
+            tolerate=_EveryCode(),
+            extra_body=fields,
         )
         if reply.failure and reply.status in UNHEARD:
             self.serve.accept(reply)

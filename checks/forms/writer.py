@@ -40,6 +40,11 @@ class Part:
     # Some healthy templates leave it out, and no answer is then wrong.
     optional: bool = False
 
+    @property
+    def is_dropped_by_some_makers(self) -> bool:
+        """Qwen3-VL, MiniMax-M2, gpt-oss and Gemma 3 have templates that drop one of these."""
+        return "second" in self.name and (self.code == "system-dropped" or "call" in self.name)
+
 
 @dataclass(frozen=True)
 class Planted:

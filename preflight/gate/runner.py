@@ -29,6 +29,7 @@ from .attempt import Attempt
 from .diagnosis import diagnose, spare_the_model
 from .findings import Findings
 from .left_out import Omissions
+from .parsers import Probe, name_parsers, probe_parsers, thought_and_answered
 from .plan import Plan, Step, demands_of, make_plan
 from .recorder import Recorder
 from .session import Session
@@ -94,6 +95,7 @@ class Gate:
         self._alone: dict[str, Result] = {}
         self._own_results: list[Result] = []
         self._openings: dict[str, Reply] = {}
+        self._probe: Probe | None = None
         # Why checks that have no result were not run.
         self._stopped_by: Problem | None = Problem("interrupted", "the run was interrupted")
 
@@ -152,6 +154,11 @@ class Gate:
                 self._stopped_by = Problem("not-run", "the serve stopped answering")
                 return
         self._stopped_by = None
+        # Only chat has logprobs.
+        for session in (session for session in answering if session.target.api == "chat"):
+            results = [attempt.result() for attempt in self._attempts.values()]
+            found = [found for result in results + self._own_results for found in result.findings]
+            self._probe = await probe_parsers(session, found)
 
     async def _open(self, session: Session, give_up: float) -> Session:
         """Send an API's first request. Where that API was a guess, another's session may return."""
@@ -342,11 +349,22 @@ class Gate:
             by_serve = {evidence.base_url: evidence.results}
             evidence.results += review(plan.tier, by_serve, ran_every_check=plan.has_every_check)
         spare_the_model(evidence.results)
-        advise(evidence.findings(), self._given | _parsers_seen(self._recorder.replies))
+        self._advise()
         evidence.causes = diagnose(evidence.results)
         cited = {request for each in evidence.findings() for request in each.requests}
         evidence.observations = self._recorder.observations(cited)
         return evidence.verdict_from_results()
+
+    def _advise(self) -> None:
+        evidence, replies, probe = self.evidence, self._recorder.replies, self._probe
+        # The probe turns thinking on, so it does not show what works in the tier's own mode.
+        given = self._given | _parsers_seen([r for r in replies if not probe or r != probe.parsed])
+        thinks_if_asked = probe and probe.parsed.reasoning and not probe.is_misparsed
+        if thinks_if_asked and self._plan.tier.thinking_mode == "disabled":
+            given.add("thinking_off")
+        advise(evidence.findings(), given)
+        engine, model = evidence.serve.engine, evidence.model or ""
+        name_parsers(evidence.findings(), replies, probe, engine=engine, model=model)
 
     def _note_omissions(self, users: str) -> None:
         omissions = Omissions(self._store, self.evidence, users)
@@ -373,7 +391,8 @@ def _overlap(replies: list[Reply]) -> bool:
 
 
 def _parsers_seen(replies: list[Reply]) -> set[str]:
-    return {part for reply in replies for part in ("reasoning", "calls") if getattr(reply, part)}
+    seen = {part for reply in replies for part in ("reasoning", "calls") if getattr(reply, part)}
+    return seen | {"answers"} if any(map(thought_and_answered, replies)) else seen
 
 
 def _with_second_run(result: Result, alone: Result | None) -> Result:

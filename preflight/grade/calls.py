@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ..wire.reply import Problem, Reply
 from ..wire.untrusted import dumps, excerpt
+from .families import FAMILIES
 
 CALL_MARKUP = re.compile(
     r"</?(?:\w+:)?(?:tool_calls?|function_calls?|TOOLCALL)>|\[TOOL_CALLS\]|<function=|<invoke name="
@@ -20,7 +21,9 @@ def has_call_markup(text: str, tools: list[str]) -> bool:
         return False
     names = "|".join(map(re.escape, tools))
     bare = rf'"name"\s*:\s*"(?:{names})"\s*,\s*"(?:arguments|parameters)"|\A\[?(?:{names})\(\w*[=)]'
-    return bool(CALL_MARKUP.search(text) or re.search(bare, text))
+    if CALL_MARKUP.search(text) or re.search(bare, text):
+        return True
+    return bool(text) and any(family.has_call(text, tools) for family in FAMILIES)
 
 
 def unparsed_call(reply: Reply) -> Iterator[Problem]:

@@ -38,16 +38,32 @@ def usage(reply: Reply) -> Iterator[Problem]:
 
 
 def _why_empty(reply: Reply) -> Iterator[Problem]:
-    thought = reply.reasoning.strip()
-    if not thought:
-        made = reply.output_tokens or 0
+    asked, thought, made = reply.asked, reply.reasoning.strip(), reply.output_tokens or 0
+    lost = _tokens_lost_after_thought(reply)
+    if asked.tools and asked.tool_choice == "none" and made > 2 and (lost or not asked.stop):
+        seen = f"{made} tokens were made under tool_choice 'none', and no answer came"
+        yield Problem("tool-choice-none-empty", seen)
+    elif not thought:
         written = f", though {made} tokens were made" if made > 2 else ""
         yield Problem("empty-reply", f"the reply finished with 'stop' and holds nothing{written}")
-    elif reply.asked.stop:
+    elif lost:
+        seen = f"{lost} tokens were made after the reasoning, and neither text nor a call came"
+        yield Problem("tool-call-lost" if asked.tools else "output-lost", seen)
+    elif asked.stop:
         yield Problem("stop-in-reasoning", "a stop string ended the reasoning before any answer")
-    elif not has_call_markup(thought, reply.asked.tool_names):
+    elif not has_call_markup(thought, asked.tool_names):
         seen = excerpt(thought)
         yield Problem("answer-in-reasoning", f"content is empty; the reasoning holds {seen!r}")
+
+
+def _tokens_lost_after_thought(reply: Reply) -> int:
+    """Return 0 unless usage counts more tokens after the thought than an empty answer takes."""
+    if not (thought := reply.reasoning_tokens) or reply.other_choices:
+        return 0
+    after = (reply.output_tokens or 0) - thought
+    stop = max((len(str(stop).encode()) for stop in reply.asked.stop), default=0)
+    # A router may have counted the thought with a tokenizer of its own.
+    return after if after > max(_OVERSHOOT + stop, thought // 3) else 0
 
 
 def _scan_usage(reply: Reply) -> Iterator[Problem]:

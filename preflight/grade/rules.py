@@ -12,6 +12,7 @@ RULES = (
     Rule(loops.any_loop, needs_our_prompts=True),
     Rule(text.leaked_markers),
     Rule(text.any_marker, needs_our_prompts=True),
+    Rule(text.marker_fragment),
     Rule(calls.unparsed_call),
     Rule(calls.unusable_calls),
     Rule(calls.garbled_tools, needs_our_prompts=True),
@@ -25,6 +26,7 @@ MAY_BE_SLIPS = {
     *("empty-reply", "answer-in-reasoning", "schema-violated", "stop-prefix-leak"),
     *("tool-markup-leak", "tool-call-in-reasoning", "tool-name-unknown"),
     *("tool-arguments-invalid", "tool-schema-violated", "tool-value-retyped"),
+    *("tool-choice-none-empty", "tool-call-lost", "output-lost"),
 }
 
 

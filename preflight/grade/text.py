@@ -5,15 +5,20 @@ from collections.abc import Iterator
 
 from ..wire.reply import Problem, Reply
 from .calls import CALL_MARKUP
+from .families import FAMILIES
 from .prompt import asks_about_markup, was_sent
 
 _MOST_READ = 100_000
 _CODE = re.compile(r"(?s)```.*?(?:```|\Z)|`[^`\n]+`")
 _THINK_TAG = re.compile(
-    r"</?(?:\w+:)?(?:think|thinking|thought|reasoning)>|\[/?THINK\]|◁/?think▷"
-    r"|<\|channel\|?>(?:analysis|thought)|<\|(?:begin|end)_of_thought\|>"
-    r"|<\|(?:START|END)_THINKING\|>"
+    r"</?(?:\w+:)?(?:think|thinking|thought|reasoning)>|◁/?think▷"
+    r"|<\|(?:begin|end)_of_thought\|>|<\|(?:START|END)_THINKING\|>|"
+    + "|".join(dict.fromkeys(family.thinking for family in FAMILIES if family.thinking))
 )
+_MARKERS = [marker for family in FAMILIES for marker in family.markers]
+_OPEN_ENDING = re.compile(r"[<\[][^<>\[\]]*\Z")
+# A shorter start of a marker, such as "<th", may be anything, unless a call follows it.
+_SHORTEST_FRAGMENT = 5
 _CONTROL_TOKEN = re.compile(
     r"<[|｜][\w▁ :.-]{1,40}[|｜]?>|<\w{1,20}\|>|</s>|<s>(?!.*</s>)|\[/?INST\]|<</?SYS>>"
     r"|<(?:start_of_turn|end_of_turn|bos|eos|pad|unk|unused\d+|SPECIAL_\d+)>|\[(?:PAD\d*|gMASK)\]"
@@ -45,6 +50,20 @@ def leaked_markers(reply: Reply) -> Iterator[Problem]:
     # In HTML, this pair strikes text through.
     prose = prose.replace("</s>", "").replace("<s>", "") if "<s>" in prose[1:] else prose
     yield from _markers(reply, prose, _CODE.sub("", _everything(reply)[:_MOST_READ]))
+
+
+def marker_fragment(reply: Reply) -> Iterator[Problem]:
+    """Find the start of a marker at the end of the content, where nothing cut the reply short."""
+    if reply.finish_reason == "length" or not (ending := _OPEN_ENDING.search(reply.text[-40:])):
+        return
+    fragment = ending[0]
+    rests = [marker.removeprefix(fragment) for marker in _MARKERS if marker.startswith(fragment)]
+    stops = [stop for stop in reply.asked.stop if stop and isinstance(stop, str)]
+    was_stopped = any(rest.startswith(stop) for rest in rests for stop in stops)
+    is_telling = reply.calls or len(fragment) >= _SHORTEST_FRAGMENT
+    if rests and is_telling and not was_stopped and not asks_about_markup(reply):
+        seen = f"the content ends in {fragment!r}, the start of a marker: {reply.text[-80:]!r}"
+        yield Problem("marker-fragment-leak", seen)
 
 
 def _everything(reply: Reply) -> str:

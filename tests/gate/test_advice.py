@@ -44,10 +44,11 @@ def test_a_parser_that_works_is_not_told_to_be_set(checks, code, off, partly_on,
     assert "-parser" not in fix_of(gate(sim(partly_on), checks, "--tool-batch", 2), code)
 
 
-def test_a_reasoning_parser_that_takes_the_answer_is_told_to_go(sim, gate):
-    fix = fix_of(gate(sim("answer-in-reasoning"), "reasoning"), "answer-in-reasoning")
-    assert "Drop --reasoning-parser" in fix
-    assert "qwen3" not in fix
+def test_a_reasoning_parser_that_takes_the_answer_stays_if_it_works_elsewhere(sim, gate):
+    serve, code = sim("answer-in-reasoning"), "answer-in-reasoning"
+    always = fix_of(gate(serve, "smoke", "--thinking-mode", "disabled"), code)
+    assert "Drop --reasoning-parser" in always
+    assert "keep it on" in fix_of(gate(serve, "reasoning"), code)
 
 
 def test_a_leaked_token_in_every_reply_is_not_the_models_limit(sim, gate):

@@ -76,7 +76,6 @@ FAILS = {
     "never-ends": ("smoke", "reply-endless"),
     "text-after-call-lost": ("forms", "output-lost"),
     "history-calls-dropped": ("forms", "history-dropped"),
-    "second-system-dropped": ("forms", "system-dropped"),
     "hyphen-name-leaks": ("forms", "tool-markup-leak"),
     "json-object-ignored": ("forms", "schema-ignored"),
     "logprobs-dropped": ("forms", "logprobs-missing"),
@@ -92,6 +91,7 @@ WARNS = {
     "stop-fires-in-reasoning": ("reasoning,limits", "stop-in-reasoning"),
     "cache-silently-off": ("cache", "cache-cold"),
     "reasoning-content-dropped": ("forms", "reasoning-dropped"),
+    "second-system-dropped": ("forms", "dropped-by-design"),
 }
 # The others have tests of their own, by API or by module.
 OURS = {

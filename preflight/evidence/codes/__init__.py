@@ -47,6 +47,8 @@ GIVEN = {
     "max_concurrency": "max_concurrency is set",
     "wait": "--wait ran out",
     "reasoning": "other replies had their reasoning parsed",
+    "answers": "other replies had both reasoning and an answer",
+    "thinking_off": "the tier turns thinking off, and the parser works with it on",
     "calls": "other replies had their calls parsed",
 }
 

@@ -48,7 +48,9 @@ class Core:
         ends = request.sampling_params.all_stop_token_ids
         for draft in self._script.drafts(request):
             tokens = self._script.tokenizer.encode(draft, add_special_tokens=False)
-            tokens = tokens[: next((i + 1 for i, token in enumerate(tokens) if token in ends), None)]
+            tokens = tokens[
+                : next((i + 1 for i, token in enumerate(tokens) if token in ends), None)
+            ]
             if len(self._grammars.validate_tokens(request, tokens)) == len(tokens):
                 return tokens
         return None

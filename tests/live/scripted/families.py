@@ -31,6 +31,8 @@ class Family:
     # What ends a turn of text and a turn of calls, where the template writes nothing.
     ends: tuple[str, str] | None = None
     most_calls: int | None = None
+    # Replacements to make in the template's text.
+    edits: dict = field(default_factory=dict)
     config: dict = field(default_factory=dict)
     flags: tuple[str, ...] = ()
 
@@ -42,6 +44,7 @@ class Family:
 _THINK = "<think> </think>"
 _XML = f"{_THINK} <tool_call> </tool_call> <tool_response> </tool_response>"
 _TIGHT, _LOOSE = ("<think>", "</think>"), ("<think>\n", "\n</think>\n\n")
+_IDS = "tool_response_queue.ids"
 
 QWEN = Tokens("<|im_end|> <|endoftext|>", "<|im_start|>", _XML)
 GLM = Tokens(
@@ -114,6 +117,11 @@ FAMILIES = {
         KIMI,
         _TIGHT,
         opens_if="",
+        # llama.cpp's copy changes a list in place, which vLLM's Jinja sandbox forbids.
+        edits={
+            f"_ = {_IDS}.append(formatted_id)": f"{_IDS} = {_IDS} + [formatted_id]",
+            f"{_IDS}.pop(0)": f"{_IDS}[0] -%}}{{%- set {_IDS} = {_IDS}[1:]",
+        },
         flags=("--hf-overrides", '{"model_type":"kimi_k2"}'),
     ),
     "gemma4": Family(

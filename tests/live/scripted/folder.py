@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import shutil
 
 _PLAIN_MATCH = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
 
@@ -42,4 +41,7 @@ def write_model(family, base_tokenizer, template, folder):
     for name, content in files.items():
         (folder / f"{name}.json").write_text(json.dumps(content))
     if template:
-        shutil.copy(template, folder / "chat_template.jinja")
+        text = template.read_text()
+        for old, new in family.edits.items():
+            text = text.replace(old, new)
+        (folder / "chat_template.jinja").write_text(text)

@@ -34,7 +34,7 @@ class Launcher:
         """Yield a base URL. `tools` and `reasoning` name other parsers, or None for no parser."""
         family, port = FAMILIES[name], free_port()
         flags = ["--model", str(self._model(name)), "--served-model-name", name, *flags]
-        flags += ["--host", "127.0.0.1", "--port", str(port)]
+        flags += ["--host", "127.0.0.1", "--port", str(port), "--disable-uvicorn-access-log"]
         if tools := family.tool_parser if tools == OWN else tools:
             flags += ["--enable-auto-tool-choice", "--tool-call-parser", tools]
         if reasoning := family.reasoning_parser if reasoning == OWN else reasoning:

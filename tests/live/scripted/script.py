@@ -38,7 +38,7 @@ class Script:
         def ask(**more):
             said = read_request({"messages": messages, "tools": tools})
             said.sampling = Sampling(**{name: getattr(params, name) for name in _SAMPLING})
-            vars(said).update(more, thinks=True, number=number)
+            vars(said).update(more, number=number)
             said.api = "chat" if chat else "completions"
             model.answer(said)
             return said
@@ -47,8 +47,7 @@ class Script:
         if not chat:
             yield said.content + self.family.tokens.eos
             return
-        sampled = said.content.lstrip() + ". " if said.drawn_from else ""  # So that thoughts vary.
-        thought = self._thought(prompt, sampled + said.reasoning)
+        thought = self._thought(prompt, _musing(said))
         for answer in self._answers(said, ask, params.structured_outputs):
             yield thought + answer
             if thought != thought.rstrip():  # Most grammars allow no blank line after a thought.
@@ -116,6 +115,14 @@ class Script:
         opens = family.opens_if is not None and family.opens_if in prompt
         closed = not family.is_harmony and prompt.rstrip().endswith(closing.strip())
         return opening + words + closing if opens and not closed else ""
+
+
+def _musing(said):
+    """Quote the question, in the same words however its white space was spelled."""
+    question = next((turn.text for turn in reversed(said.turns) if turn.role == "user"), "")
+    sampled = f"{said.content.lstrip()}. " if said.drawn_from else ""  # So that thoughts vary.
+    quoted = " ".join(question.split())[-120:].strip()
+    return f"{sampled}The user wrote: {quoted} That is easy, so I will answer."
 
 
 def _schemas_in(node):

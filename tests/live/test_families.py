@@ -1,0 +1,82 @@
+"""The gate on real vLLM, with large models' templates and parsers and a scripted model."""
+
+import re
+
+import pytest
+
+from preflight.grade.families import FAMILIES as KNOWN_FAMILIES
+
+from . import install
+from .scripted.families import FAMILIES
+from .scripted.launcher import launcher
+
+pytestmark = pytest.mark.live
+
+APIS = ("chat", "messages", "responses")
+# A family, and the wrong parsers that it is started with.
+WRONG = [
+    ("qwen3", {"tools": "qwen3_coder"}),
+    ("qwen3.6", {"tools": "hermes"}),
+]
+
+
+@pytest.fixture(scope="module")
+def scripted():
+    with launcher() as started:
+        yield started
+
+
+@pytest.fixture
+def gate_url(cli):
+    return lambda url, *flags, seed=1: cli("--base-url", url, "--seed", seed, "--json", *flags)
+
+
+def assert_names_its_parsers(outcome, name):
+    family, fix = FAMILIES[name], outcome.json["causes"][0]["finding"]["fix"]
+    named = dict(re.findall(r"--(tool-call|reasoning)-parser (\w+)", fix))
+    assert outcome.exit == 1
+    assert (named.get("tool-call"), named.get("reasoning")) == (
+        family.tool_parser,
+        family.reasoning_parser,
+    ), fix
+
+
+# It is one test, because each worker that got a part of it would import vLLM again.
+def test_three_formats_pass_and_a_wrong_parser_is_named(scripted, gate_url):
+    for name in ("qwen3.6", "glm4.7", "deepseek4"):
+        with scripted.serve(name) as url:
+            outcome = gate_url(url)
+        assert (name, outcome.exit, outcome.codes) == (name, 0, set())
+    with scripted.serve("gemma4", tools="pythonic") as url:
+        assert_names_its_parsers(gate_url(url), "gemma4")
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_the_engine_has_every_parser_that_a_fix_can_name(engine):
+    python, tools, reasoning = {
+        "vllm": (install.vllm, "vllm/tool_parsers/__init__.py", "vllm/reasoning/__init__.py"),
+        "sglang": (
+            install.sglang,
+            "sglang/srt/function_call/function_call_parser.py",
+            "sglang/srt/parser/reasoning_parser.py",
+        ),
+    }[engine]
+    packages = next(python().parent.parent.glob("lib/python*/site-packages"))
+    for family in KNOWN_FAMILIES:
+        parsers = family.parsers[engine]
+        for name, registry in ((parsers.tools, tools), (parsers.reasoning, reasoning)):
+            assert name is None or f'"{name}": ' in (packages / registry).read_text()
+
+
+@pytest.mark.deep
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_default_gate_passes_on_ten_seeds(name, scripted, gate_url):
+    with scripted.serve(name) as url:
+        assert [gate_url(url, seed=seed).causes for seed in range(1, 11)] == [[]] * 10
+
+
+@pytest.mark.deep
+@pytest.mark.parametrize(("name", "parsers"), WRONG, ids=str)
+def test_the_first_fix_names_the_right_parsers(name, parsers, scripted, gate_url):
+    with scripted.serve(name, **parsers) as url:
+        assert_names_its_parsers(gate_url(url), name)
