@@ -155,7 +155,7 @@ def _surplus(reply: Reply) -> int:
 def _delivered(reply: Reply) -> str:
     calls = [f"{call.name}{call.arguments}" for call in reply.calls]
     # A stream's parser holds back a tag that opens nothing, which is no loss.
-    return "".join("".join([reply.reasoning, _TAG.sub("", reply.text), *calls]).split())
+    return "".join("".join([_TAG.sub("", reply.reasoning + reply.text), *calls]).split())
 
 
 def _is_part_of(less: str, more: str) -> bool:

@@ -9,7 +9,7 @@ from preflight.gate.parsers import Probe, name_parsers
 from preflight.grade.families import FAMILIES
 from preflight.sim import model
 from preflight.sim.faults.registry import FAULTS, Fault
-from preflight.wire.reply import Logprob, Reply, ToolCall
+from preflight.wire.reply import Reply, ToolCall
 
 from .test_advice import fix_of
 from .test_rules import TOOLS, codes

@@ -33,6 +33,8 @@ class Family:
     most_calls: int | None = None
     # Replacements to make in the template's text.
     edits: dict = field(default_factory=dict)
+    # More of them, which an operator needs to get around a fault of vLLM that fails the gate.
+    workaround: dict = field(default_factory=dict)
     config: dict = field(default_factory=dict)
     flags: tuple[str, ...] = ()
 
@@ -44,6 +46,7 @@ class Family:
 _THINK = "<think> </think>"
 _XML = f"{_THINK} <tool_call> </tool_call> <tool_response> </tool_response>"
 _TIGHT, _LOOSE = ("<think>", "</think>"), ("<think>\n", "\n</think>\n\n")
+_KIMI_PROMPT = "add_generation_prompt -%}\n  <|im_assistant|>assistant<|im_middle|>"
 _IDS = "tool_response_queue.ids"
 
 QWEN = Tokens("<|im_end|> <|endoftext|>", "<|im_start|>", _XML)
@@ -122,6 +125,7 @@ FAMILIES = {
             f"_ = {_IDS}.append(formatted_id)": f"{_IDS} = {_IDS} + [formatted_id]",
             f"{_IDS}.pop(0)": f"{_IDS}[0] -%}}{{%- set {_IDS} = {_IDS}[1:]",
         },
+        workaround={_KIMI_PROMPT: f"{_KIMI_PROMPT}<think>"},
         flags=("--hf-overrides", '{"model_type":"kimi_k2"}'),
     ),
     "gemma4": Family(

@@ -6,7 +6,7 @@ import json
 _PLAIN_MATCH = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
 
 
-def write_model(family, base_tokenizer, template, folder):
+def write_model(family, base_tokenizer, template, folder, *, stock):
     """Use the base's byte-level BPE, with the family's added tokens and its template."""
     tokenizer, tokens = json.loads(base_tokenizer.read_text()), family.tokens
     replaced = {token["content"] for token in tokenizer["added_tokens"]}
@@ -42,6 +42,7 @@ def write_model(family, base_tokenizer, template, folder):
         (folder / f"{name}.json").write_text(json.dumps(content))
     if template:
         text = template.read_text()
-        for old, new in family.edits.items():
+        for old, new in (family.edits if stock else family.edits | family.workaround).items():
+            assert old in text
             text = text.replace(old, new)
         (folder / "chat_template.jinja").write_text(text)

@@ -30,10 +30,13 @@ class Launcher:
         self._parent, self._pids, self._folder = parent, pids, folder
 
     @contextmanager
-    def serve(self, name, *flags, tools=OWN, reasoning=OWN, step=1):
-        """Yield a base URL. `tools` and `reasoning` name other parsers, or None for no parser."""
+    def serve(self, name, *flags, tools=OWN, reasoning=OWN, step=1, stock=False):
+        """Yield a base URL. `tools` and `reasoning` name other parsers, or None for no parser.
+
+        `stock` leaves out the family's workaround, if it has one.
+        """
         family, port = FAMILIES[name], free_port()
-        flags = ["--model", str(self._model(name)), "--served-model-name", name, *flags]
+        flags = ["--model", str(self._model(name, stock)), "--served-model-name", name, *flags]
         flags += ["--host", "127.0.0.1", "--port", str(port), "--disable-uvicorn-access-log"]
         if tools := family.tool_parser if tools == OWN else tools:
             flags += ["--enable-auto-tool-choice", "--tool-call-parser", tools]
@@ -51,13 +54,13 @@ class Launcher:
             with suppress(ProcessLookupError):
                 os.kill(fork.pid, signal.SIGKILL)
 
-    def _model(self, name):
-        family, folder = FAMILIES[name], self._folder / name
+    def _model(self, name, stock):
+        family, folder = FAMILIES[name], self._folder / f"{name}-{stock}"
         if not folder.exists():
             base = install.o200k() if family.is_harmony else install.granite()
             template = family.template and install.chat_template(family.template)
             folder.mkdir()
-            write_model(family, base / "tokenizer.json", template, folder)
+            write_model(family, base / "tokenizer.json", template, folder, stock=stock)
         return folder
 
 

@@ -55,9 +55,11 @@ class Script:
         yield from self._answers(said, ask, params.structured_outputs)  # Or no thought at all.
 
     def _answers(self, said, ask, grammar):
-        eos, tools = self.family.tokens.eos, said.tools
         schema = grammar and (grammar.json or (grammar.json_object and {"type": "object"}))
         schema = json.loads(schema) if isinstance(schema, str) else schema
+        parameters = [tool.get("parameters") for tool in said.tools]
+        choices = ["required", *({"function": tool} for tool in said.tools)] if said.tools else []
+        forced = (ask(choice=choice) for choice in choices)
         if not schema:
             yield self._turn(said)
             if len(said.calls) > 1:
@@ -66,18 +68,16 @@ class Script:
             # A grammar that allows either a call or JSON must not turn an answer into a call.
             tag = json.loads(grammar.structural_tag or "0") if grammar else None
             for wanted in reversed(list(_schemas_in(tag))):
-                if all(tool.get("parameters") != wanted for tool in tools):
+                if wanted not in parameters:
                     yield self._turn(ask(schema=wanted, choice="none"))
-        choices = ["required", *({"function": tool} for tool in tools)] if tools else []
-        wants_arguments = any(tool.get("parameters") == schema for tool in tools)
-        for choice in choices:
-            forced = ask(choice=choice)
-            yield self._turn(forced)
-            if schema and (schema.get("type") == "array" or wants_arguments):
-                calls = [{"name": call.name, "parameters": call.arguments} for call in forced.calls]
-                yield json.dumps(calls, ensure_ascii=False) + eos
-                yield json.dumps(calls[0]["parameters"], ensure_ascii=False) + eos
-        if schema:
+            yield from map(self._turn, forced)
+        elif said.tools and (schema.get("type") == "array" or schema in parameters):
+            # Where a parser has no grammar of its own, vLLM forces a call as plain JSON.
+            for made in forced:
+                calls = [{"name": call.name, "parameters": call.arguments} for call in made.calls]
+                for value in (calls, calls[0]["parameters"]):
+                    yield json.dumps(value, ensure_ascii=False) + self.family.tokens.eos
+        else:
             yield self._turn(ask(schema=schema, choice="none"))
 
     def _turn(self, said):
