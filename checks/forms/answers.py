@@ -45,7 +45,8 @@ class AnswerCheck:
             is_refusal = _TEMPLATE_REFUSES.search(reply.failure.message)
             return {"refusal-unclean" if is_refusal else reply.failure.code: reply.failure.message}
         found = dict(self._serve.scan(reply))
-        if trial.form.is_("extras", "stop") and found.pop("stop-in-reasoning", None):
+        if trial.form.is_("extras", "stop") and "stop-in-reasoning" in found:
+            del found["stop-in-reasoning"]
             # No model writes this stop string, so it is not why the answer is missing.
             code = "tool-call-lost" if trial.written.calls else "output-lost"
             found[code] = "the reply ends after its reasoning, with neither text nor a call"
