@@ -9,7 +9,7 @@ from .families import FAMILIES
 
 CALL_MARKUP = re.compile(
     r"</?(?:\w+:)?(?:tool_calls?|function_calls?|TOOLCALL)>|\[TOOL_CALLS\]|<function=|<invoke name="
-    r"|<[|｜](?:python_tag|tool[_▁]calls?|DSML)[^>]{0,30}>|to=functions\.|```tool_code"
+    r"|<[|｜](?:python_tag|tool[_▁]calls?|DSML)[^>]{0,30}>|<tool_call\|>|to=functions\.|```tool_code"
 )
 # How Go prints an empty field of a struct. No request of ours shows it to the model.
 _GO_NIL = "<nil>"
