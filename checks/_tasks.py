@@ -14,6 +14,8 @@ ASK_ORDER = "Question: What is the order number? Reply with ONLY the number."
 # For checks that can set their task as a bare prompt too.
 ANY_PROMPT = ("conversation", "completions")
 CLOZE_TOKENS = 12
+# An engine holds back as much text as a stop string is long, which puts its parsers out of step.
+UNUSED_STOP = "#0123456789#"
 # Fewer tokens than this can't be the declaration of a tool.
 _SMALLEST_TOOL = 10
 
@@ -83,6 +85,19 @@ def called(reply: Reply, name: str, *arguments: dict[str, Any]) -> bool:
 def expect_call(serve: Serve, reply: Reply, name: str, arguments: dict[str, Any]) -> bool:
     code = "tool-call-wrong" if reply.calls else "tool-not-called"
     return bool(serve.score(reply, code, calls=[{"name": name, "arguments": arguments}]))
+
+
+async def call_beside_stop(serve: Serve, thinking: bool | None = None) -> None:
+    """Stream a call, in a request whose stop string never comes."""
+    order = serve.plant.number()
+    options: dict[str, Any] = {"stop": [UNUSED_STOP], "stream": True, "thinking": thinking}
+    reply = await serve.chat(
+        find_order(order), tools=[FIND_ORDER], tolerate=["stop-in-reasoning"], **options
+    )
+    if "stop-in-reasoning" in dict(serve.scan(reply)):
+        message = "with a stop string that never comes, a stream ends after its reasoning"
+        serve.report("tool-call-lost", message, reply)
+    expect_call(serve, reply, "find_order", {"order_id": order})
 
 
 async def explain_missing_calls(serve: Serve, replies: list[Reply]) -> None:

@@ -4,7 +4,7 @@ from functools import partial
 from preflight import Reply, Serve, check
 
 from ._schema import expect_schema_held, plant_order
-from ._tasks import FIND_ORDER, expect_call, find_order, recall
+from ._tasks import FIND_ORDER, UNUSED_STOP, call_beside_stop, expect_call, find_order, recall
 
 _DELIBERATION = re.compile(
     r"\b(?:the user (?:is|wants|asks|asked|says|said|wrote)|let me|wait,|hmm|we need to"
@@ -47,7 +47,7 @@ async def reasoning(serve: Serve) -> None:
                 for each in modes
             ),
             *(_call(serve, thinking) for thinking in modes),
-            *([_stop_string(serve)] if serve.takes("stop") else []),
+            *([_stop_string(serve), _unused_stop(serve)] if serve.takes("stop") else []),
         ]
     )
     serve.summarise("reasoning keeps to its field, with a schema and with tools too")
@@ -93,3 +93,11 @@ async def _call(serve: Serve, thinking: bool) -> None:
 async def _stop_string(serve: Serve) -> None:
     """The scan warns where the reasoning, which will quote the question, trips the stop."""
     await serve.chat(recall(serve.plant.number()), stop=["order number"], thinking=True)
+
+
+async def _unused_stop(serve: Serve) -> None:
+    """A stop string that never comes must not move the end of a streamed thought."""
+    order = serve.plant.number()
+    reply = await serve.chat(recall(order), stop=[UNUSED_STOP], stream=True, thinking=True)
+    serve.score(reply, "wrong-answer", contains=order)
+    await call_beside_stop(serve, thinking=True)

@@ -3,7 +3,7 @@ from typing import Any
 from preflight import Reply, Serve, check
 from preflight_corpora import tool
 
-from ._tasks import called, expect_call, explain_missing_calls
+from ._tasks import call_beside_stop, called, expect_call, explain_missing_calls
 
 # Its last argument is a number: parsers lose the closing brace when both land in one delta.
 _TOOLS = [tool("reserve_stock")]
@@ -19,7 +19,9 @@ async def streaming_tools(serve: Serve) -> None:
     await explain_missing_calls(serve, [reply for pair in singles for reply in pair])
     pairs = await serve.together(two_calls(serve) for _ in range(_ROUNDS))
     await explain_lone_calls(serve, pairs)
-    serve.summarise(f"{4 * _ROUNDS} replies assembled rightly")
+    if serve.takes("stop"):
+        await call_beside_stop(serve)
+    serve.summarise("single and parallel calls assembled rightly")
 
 
 async def explain_lone_calls(serve: Serve, pairs: list[list[Reply]]) -> None:
