@@ -1,6 +1,6 @@
-from preflight import Serve, check
+from preflight import Reply, Serve, check
 
-from ._tasks import ANY_PROMPT, ask_back, is_bare
+from ._tasks import ANY_PROMPT, ask_back, is_bare, recall
 from .copy_text import expect_copied
 from .roles import expect_history_kept
 
@@ -8,6 +8,8 @@ from .roles import expect_history_kept
 _UNTEMPLATED_TOKENS = 9
 # One letter, and the marks that a tokenizer puts in front of any text.
 _MOST_FOR_A_LETTER = 4
+# One number was asked for, and a short sentence around it is usual.
+_MOST_WORDS = 12
 
 
 @check("smoke", apis=ANY_PROMPT)
@@ -43,10 +45,21 @@ async def _answers(serve: Serve) -> None:
         stopped = reply.finish_reason != "length" or is_bare(serve)
         right.append(serve.expect(stopped, "no-stop", expected="an end before the cap", seen=reply))
 
+    await _look_for_thought(serve, replies)
+
     tokens = None if is_bare(serve) else serve.identity.template_tokens
     if not all(right) and tokens and tokens <= _UNTEMPLATED_TOKENS:
         message = f"a six-word chat became a prompt of {tokens} tokens, and the answers are wrong"
         serve.report("template-broken", message, *replies)
+
+
+async def _look_for_thought(serve: Serve, replies: list[Reply]) -> None:
+    """A wordy answer may be a thought that has lost its marker, which the scan finds in logprobs."""
+    wordy = [reply for reply in replies if len(reply.text.split()) > _MOST_WORDS]
+    wordy = [reply for reply in wordy if serve.is_clean(reply) and not reply.reasoning]
+    if wordy and serve.api == "chat":
+        prompt = recall(serve.plant.number())
+        await serve.chat(prompt, logprobs=True, tolerate=["http-error"])
 
 
 async def _prompt_stays_bare(serve: Serve) -> None:

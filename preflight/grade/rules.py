@@ -12,6 +12,7 @@ RULES = (
     Rule(loops.any_loop, needs_our_prompts=True),
     Rule(text.leaked_markers),
     Rule(text.any_marker, needs_our_prompts=True),
+    Rule(text.unmarked_thought, needs_our_prompts=True),
     Rule(text.marker_fragment),
     Rule(calls.unparsed_call),
     Rule(calls.unusable_calls),

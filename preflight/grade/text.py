@@ -9,6 +9,7 @@ from .families import FAMILIES
 from .prompt import asks_about_markup, was_sent
 
 _MOST_READ = 100_000
+_THOUGHT_ENDING = 16
 _CODE = re.compile(r"(?s)```.*?(?:```|\Z)|`[^`\n]+`")
 _THINK_TAG = re.compile(
     r"</?(?:\w+:)?(?:think|thinking|thought|reasoning)>|◁/?think▷"
@@ -50,6 +51,19 @@ def leaked_markers(reply: Reply) -> Iterator[Problem]:
     # In HTML, this pair strikes text through.
     prose = prose.replace("</s>", "").replace("<s>", "") if "<s>" in prose[1:] else prose
     yield from _markers(reply, prose, _CODE.sub("", _everything(reply)[:_MOST_READ]))
+
+
+def unmarked_thought(reply: Reply) -> Iterator[Problem]:
+    """Find a thought in the content whose marker a parser has removed, and logprobs still list."""
+    if reply.reasoning or not reply.logprobs or _THINK_TAG.search(reply.content):
+        return
+    written = "".join(entry.token for entry in reply.logprobs)
+    for marker in _THINK_TAG.finditer(written):
+        ending = written[: marker.start()].strip()[-_THOUGHT_ENDING:]
+        if len(ending) == _THOUGHT_ENDING and ending in reply.content:
+            seen = f"the content holds what the model wrote before {marker[0]!r}: {reply}"
+            yield Problem("reasoning-in-content", seen)
+            return
 
 
 def marker_fragment(reply: Reply) -> Iterator[Problem]:

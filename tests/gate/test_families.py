@@ -9,7 +9,7 @@ from preflight.gate.parsers import Probe, name_parsers
 from preflight.grade.families import FAMILIES
 from preflight.sim import model
 from preflight.sim.faults.registry import FAULTS, Fault
-from preflight.wire.reply import Reply, ToolCall
+from preflight.wire.reply import Logprob, Reply, ToolCall
 
 from .test_advice import fix_of
 from .test_rules import TOOLS, codes
@@ -125,6 +125,13 @@ def test_only_a_failed_gate_asks_what_the_model_wrote(sim, gate):
     outcome = gate(sim("tool-markup-leak"), "tools", "--tool-batch", 2)
     assert len(outcome.observations("parsers")) == 1
     assert "--tool-call-parser hermes" in outcome.json["causes"][0]["finding"]["fix"]
+
+
+def test_logprobs_show_a_thought_whose_marker_was_removed():
+    thought = "The user wants one number."
+    logprobs = [Logprob(token, 0, []) for token in (thought, "</think>", "7")]
+    assert codes("7", logprobs=logprobs) == []
+    assert codes(f"{thought}7", logprobs=logprobs) == ["reasoning-in-content"]
 
 
 @pytest.mark.parametrize("content", ["One moment.<tool_ca", "<|tool_calls_sec", "7</thin"])

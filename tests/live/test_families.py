@@ -17,7 +17,32 @@ APIS = ("chat", "messages", "responses")
 WRONG = [
     ("qwen3", {"tools": "qwen3_coder"}),
     ("qwen3.6", {"tools": "hermes"}),
+    ("qwen3.6", {"reasoning": "gemma4"}),
+    ("qwen3.6", {"reasoning": "deepseek_v3"}),
+    ("qwen3-coder", {"reasoning": "qwen3"}),
+    ("glm4.7", {"tools": "hermes"}),
+    ("glm4.7", {"reasoning": None}),
+    ("deepseek3.2", {"reasoning": "deepseek_r1"}),
+    ("deepseek4", {"tools": "deepseek_v32"}),
+    ("kimi-k2", {"tools": None}),
+    ("kimi-k2", {"reasoning": None}),
+    ("llama3.1", {"tools": "hermes"}),
 ]
+# The faults of vLLM that docs/families.md describes, by the codes that fail a run.
+NONE, ROUNDED, RETYPED = "tool-choice-none-empty", "tool-value-changed", "tool-value-retyped"
+BESIDE_A_STOP = {"marker-fragment-leak", "think-tag-leak", "tool-call-lost"}
+FAULTS = {
+    "qwen3": {"tool-arguments-invalid"},
+    "qwen3.6": {NONE, ROUNDED, RETYPED, "marker-fragment-leak"},
+    "qwen3-coder": {NONE, RETYPED},
+    "glm4.7": {NONE, ROUNDED, RETYPED, "tool-call-lost", "marker-fragment-leak"},
+    "deepseek3.2": {ROUNDED, "think-tag-leak"},
+    "deepseek4": {NONE, ROUNDED},
+    "kimi-k2": {NONE, ROUNDED, "marker-fragment-leak"},
+    "gemma4": {NONE, ROUNDED, RETYPED, "tool-choice-ignored", "tool-finish-wrong", "output-lost"},
+    "gpt-oss": {NONE, "tool-choice-ignored"},
+    "llama3.1": {"tool-arguments-empty", "empty-reply"},
+}
 
 
 @pytest.fixture(scope="module")
@@ -70,9 +95,11 @@ def test_the_engine_has_every_parser_that_a_fix_can_name(engine):
 
 @pytest.mark.deep
 @pytest.mark.parametrize("name", FAMILIES)
-def test_the_default_gate_passes_on_ten_seeds(name, scripted, gate_url):
+def test_the_default_gate_has_no_false_alarm_on_ten_seeds(name, scripted, gate_url):
+    # No flag makes vLLM's parser for Llama stream the arguments of a call that has none.
+    causes = ["tool-arguments-empty"] if name == "llama3.1" else []
     with scripted.serve(name) as url:
-        assert [gate_url(url, seed=seed).causes for seed in range(1, 11)] == [[]] * 10
+        assert [gate_url(url, seed=seed).causes for seed in range(1, 11)] == [causes] * 10
 
 
 @pytest.mark.deep
@@ -80,3 +107,27 @@ def test_the_default_gate_passes_on_ten_seeds(name, scripted, gate_url):
 def test_the_first_fix_names_the_right_parsers(name, parsers, scripted, gate_url):
     with scripted.serve(name, **parsers) as url:
         assert_names_its_parsers(gate_url(url), name)
+
+
+@pytest.mark.deep
+def test_kimis_own_template_leaks_a_later_thought_in_streams(scripted, gate_url):
+    with scripted.serve("kimi-k2", stock=True) as url:
+        assert gate_url(url).causes == ["think-tag-leak"]
+
+
+@pytest.mark.deep
+def test_the_fix_for_an_empty_reply_under_none_cures_it(scripted, gate_url):
+    with scripted.serve("glm4.7", "--exclude-tools-when-tool-choice-none") as url:
+        assert gate_url(url, "--checks", "tool-choice").exit == 0
+
+
+@pytest.mark.deep
+@pytest.mark.parametrize("step", [1, 4])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_check_finds_only_the_known_faults(name, step, scripted, gate_url):
+    with scripted.serve(name, step=step) as url:
+        outcomes = [gate_url(url, "--checks", "all", "--api", api) for api in APIS]
+    found = {code for outcome in outcomes for code in outcome.causes}
+    assert found
+    # Where a step ends decides what a stop string does to a marker.
+    assert found <= FAULTS[name] | (BESIDE_A_STOP if step > 1 else set())
