@@ -4,6 +4,7 @@ from functools import partial
 from preflight import Reply, Serve, check
 
 from ._schema import expect_schema_held, plant_order
+from ._support import is_refusal, note_support
 from ._tasks import FIND_ORDER, UNUSED_STOP, call_beside_stop, expect_call, find_order, recall
 
 _DELIBERATION = re.compile(
@@ -39,7 +40,10 @@ async def reasoning(serve: Serve) -> None:
         relied_on = serve.tier.thinking_mode == "disabled"
         message = "reasoning came back with thinking turned off"
         serve.report("thinking-not-disabled", message, still, effect=None if relied_on else "warns")
-    modes = [True] if unparsed else [True, False]
+    modes = [True] if unparsed or is_refusal(off[0]) else [True, False]
+    note_support(serve, "thinking=off", off[0])
+    if still or unparsed:
+        serve.supports["thinking=off"] = "ignored"
     await serve.together(
         [
             *(
@@ -58,15 +62,18 @@ async def _ask(serve: Serve, thinking: bool) -> list[Reply]:
     # Ollama refuses the switch for a model that can't think. So does vLLM over Messages, where a
     # stream has begun by then.
     may_refuse = serve.tier.thinking_mode != "enabled" and not serve.thinks
-    refusals = ["http-error", "error-inside-200"] if may_refuse else []
+    # Over Messages, SGLang refuses to turn off a model that always reasons.
+    may_lack_switch = not thinking and serve.tier.thinking_mode != "disabled"
+    refusals = ["http-error", "error-inside-200"] if may_refuse or may_lack_switch else []
     replies = await serve.both_ways(recall(order), thinking=thinking, tolerate=[*refusals, _LEAK])
+    was_refused = replies[0].status != 200 if may_refuse else is_refusal(replies[0])
     for reply in replies:
         if not thinking and _thinks_in_content(serve, reply):
             serve.score(reply, "wrong-answer", contains=order)
             continue
         if leak := dict(serve.scan(reply)).get(_LEAK):
             serve.report(_LEAK, leak, reply)
-        if reply.failure and reply.failure.code in refusals and replies[0].status != 200:
+        if reply.failure and reply.failure.code in refusals and was_refused:
             continue
         serve.score(reply, "wrong-answer", contains=order)
         if len(reply.text) > _LONG_PREAMBLE and len(_DELIBERATION.findall(reply.text)) > 1:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from ..evidence.evals import EvalSample, Opening
+from ..evidence.evals import Answer, EvalSample, Opening
 from ..send.sample import Sample
 from ..send.sender import Sender
 from ..send.substitutes import CACHED, FELL_BACK, uncacheable
@@ -15,6 +15,7 @@ from ..wire.reply import Reply
 from ..wire.request import Request, Turn
 from ..wire.unreachable import UnreachableError
 from ..wire.untrusted import Json
+from .endings import sample_for_ending, with_ending
 from .grading import answer_of
 from .samples import measures_drift
 
@@ -26,7 +27,7 @@ _ONE_STREAM_IN = 3
 
 
 class Answerer:
-    """Raises UnreachableError once the serve is gone. Any other error is the sample's answer."""
+    """Only a serve that is gone raises UnreachableError. Other errors are kept as answers."""
 
     def __init__(
         self,
@@ -62,6 +63,13 @@ class Answerer:
 
     async def _answer(self, question: EvalSample, *, ours: bool) -> None:
         LOGS_TEXT.set(False)
+        answer = await self._ask(question, ours)
+        if uncapped := sample_for_ending(question, answer):
+            answer = with_ending(answer, await self._ask(uncapped, ours))
+        question.answers.append(answer)
+        self._answered()
+
+    async def _ask(self, question: EvalSample, ours: bool) -> Answer:
         request = self._request(question, ours)
         sample = await self._sender.send(request, ours=ours)
         if request.top_logprobs and _may_refuse_logprobs(sample.reply):
@@ -72,8 +80,7 @@ class Answerer:
         answer = answer_of(question, sample, waived=self._waived)
         if failure and not answer.refused:
             await self._sender.require_life()
-        question.answers.append(answer)
-        self._answered()
+        return answer
 
     async def _ask_for_less(self, request: Request, ours: bool) -> Sample | None:
         for fields in _LESSER_LOGPROBS:

@@ -1,7 +1,7 @@
-"""One side of a comparison, cut down to what pairing needs."""
+"""One side of a comparison, reduced to what pairing needs."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -13,15 +13,16 @@ from ..wire.untrusted import Json, excerpt
 from .grading import regraded
 from .outcomes import Outcome
 from .samples import measures_drift, question_of
+from .stored import StoredEval
 
 
 class Row(Struct, frozen=True, gc=False):
-    """One sample, with excerpts of its texts. Untracked, so that 100,000 cost no collections."""
+    """One sample, in excerpts. It is untracked, so 100,000 cause no garbage collections."""
 
     question: str
-    # None until it is answered.
+    # This is None until the sample is answered.
     score: float | None = None
-    # The share of its answers that were errors.
+    # This is the share of its answers that were errors.
     errors: float = 0
     asked: str = ""
     expected: str = ""
@@ -29,12 +30,15 @@ class Row(Struct, frozen=True, gc=False):
     # Where nothing is expected, these stand for the score: one for each pass.
     outcomes: tuple[Outcome, ...] = ()
     refused: bool = False
-    # What the rules found in any of its answers, by code. None where they were not applied.
+    # The rules found these in its answers, by code. It is None if they were not applied.
     faults: dict[str, str] | None = None
     streamed: bool = False
-    # How a finding names its kind: text, calls or a response format.
+    # A finding names the sample's kind with this: text, calls or a response format.
     form: str = ""
     error_codes: tuple[str, ...] = ()
+
+
+Rows = Mapping[str, Row]
 
 
 @dataclass
@@ -42,20 +46,20 @@ class Scores:
     side: Side
     suites: dict[str, SuiteResult]
     seed: int | None = None
-    # Why samples may be missing from it.
+    # This says why samples may be missing from it.
     cut_short: str | None = None
     # Both go by suite, and then by id.
     rows: dict[str, dict[str, Row]] = field(default_factory=lambda: defaultdict(dict))
     measured: dict[str, dict[str, EvalSample]] = field(default_factory=lambda: defaultdict(dict))
-    # By metric, the values in a harness's log that are not scores between 0 and 1.
+    # These are, by metric, the values in a harness's log that are not scores between 0 and 1.
     left_out: dict[str, list[float]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: str, result: Eval, samples: Iterable[EvalSample]) -> "Scores":
-        told = ("tier", "base_url", "model", "serve", "settings", "manner", "simulated")
-        side = Side(source=source, **{key: getattr(result, key) for key in told})
+        copied = ("tier", "base_url", "model", "serve", "settings", "manner", "simulated")
+        side = Side(source=source, **{key: getattr(result, key) for key in copied})
         side.measured_at = result.began_at or result.started_at
-        scores = cls(side, {each.name: each for each in result.suites}, result.seed)
+        scores = cls(side, {suite.name: suite for suite in result.suites}, result.seed)
         if not result.passed:
             scores.cut_short = "it did not finish"
         logs = {suite.name for suite in result.suites if suite.kind == "log"}
@@ -68,6 +72,10 @@ class Scores:
             if measures_drift(sample):
                 scores.measured[sample.suite][sample.id] = sample
         return scores
+
+    @classmethod
+    def of_file(cls, stored: StoredEval) -> "Scores":
+        return cls.of(str(stored.path), stored.result, stored.samples())
 
 
 def row_of(sample: EvalSample) -> Row:

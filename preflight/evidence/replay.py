@@ -1,6 +1,6 @@
 """replay.json: what became of a run's failures when they were tried again."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from pydantic import Field, JsonValue
 
@@ -27,6 +27,7 @@ class Example(Stored):
     """A request, with its secrets masked, and what came of it."""
 
     path: str = Field(description="Below the base URL.")
+    without_v1: bool = Field(False, description="The serve's routes have no /v1 before `path`.")
     body: dict[str, JsonValue]
     expected: str = ""
     seen: str
@@ -67,8 +68,6 @@ class Failure(Stored):
 
 class Replay(Document):
     """The failures of one gate run, tried again. It is no evidence for a promotion."""
-
-    FILE_NAME: ClassVar[str] = "replay.json"
 
     kind: Literal["replay"] = "replay"
     replayed_run_id: str

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import anyio
@@ -21,6 +22,7 @@ from ..send.pacing import Pacer
 from ..send.sample import Sample, Source
 from ..send.substitutes import CACHED, FELL_BACK
 from ..send.target import fresh_prompt
+from ..send.tasks import in_background
 from ..send.watchdog import Watchdog
 from ..wire.protocols.base import CONVERSATION
 from ..wire.reply import Problem, Reply
@@ -204,15 +206,13 @@ class Gate:
                 await time_prefill(session.sender, target.tier.needle_ctx)
             timed.set()
 
-        async with anyio.create_task_group() as background:
-            background.start_soon(self._foresee_deadline, target.watchdog, ends_at)
-            async with anyio.create_task_group() as group:
-                group.start_soon(time_serve)
-                with anyio.move_on_after(_HEAD_START_S):
-                    await timed.wait()
-                for step in (step for step in steps if not step.check.exclusive):
-                    group.start_soon(self._attempt, session, step)
-            background.cancel_scope.cancel()
+        foresee = partial(self._foresee_deadline, target.watchdog, ends_at)
+        async with in_background(foresee), anyio.create_task_group() as group:
+            group.start_soon(time_serve)
+            with anyio.move_on_after(_HEAD_START_S):
+                await timed.wait()
+            for step in (step for step in steps if not step.check.exclusive):
+                group.start_soon(self._attempt, session, step)
 
     async def _foresee_deadline(self, watchdog: Watchdog, ends_at: float) -> None:
         most = 0
@@ -284,11 +284,12 @@ class Gate:
     async def _stuck(self, session: Session) -> Stuck | None:
         if session.target.protocol.family != CONVERSATION:
             return None  # Nothing says where a bare prompt ends.
-        # A thinking model always runs into the closing request's cap, which is no sign of anything.
+        # A wordy model runs into the closing request's cap, as it did into the first one's. A cut
+        # inside a thought shows nothing either way, so that model is asked again with room.
         results = [attempt.result() for attempt in self._attempts.values()]
-        if self._openings[session.target.api].finish_reason != "stop" and all(
-            r.passed or r.status == "skipped" for r in results
-        ):
+        is_wordy = self._openings[session.target.api].finish_reason != "stop"
+        is_clean = all(r.passed or r.status == "skipped" for r in results)
+        if is_wordy and is_clean and not session.target.thinks:
             return None
         return await no_longer_stops(session)
 

@@ -46,6 +46,9 @@ def _why_empty(reply: Reply) -> Iterator[Problem]:
     elif not thought:
         written = f", though {made} tokens were made" if made > 2 else ""
         yield Problem("empty-reply", f"the reply finished with 'stop' and holds nothing{written}")
+    elif asked.max_tokens and reply.output_tokens == asked.max_tokens:
+        seen = f"a thought that met its cap of {reply.output_tokens} finished with 'stop'"
+        yield Problem("finish-reason-wrong", seen)
     elif lost:
         seen = f"{lost} tokens were made after the reasoning, and neither text nor a call came"
         yield Problem("tool-call-lost" if asked.tools else "output-lost", seen)

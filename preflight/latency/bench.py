@@ -1,4 +1,4 @@
-"""One load on one serve, with its records and its result."""
+"""Run one load on one serve, and store its records and its result."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +11,7 @@ from ..evidence.store import Store
 from ..prompts.plant import seed_of
 from ..send.sender import Sender
 from ..send.target import Target, fresh_prompt
+from ..wire.reply import Problem
 from ..wire.request import Turn
 from .job import connect_idle, measuring, note_serve, tell_of_deadline
 from .load import LoadDriver
@@ -20,7 +21,7 @@ from .workload import drawn, replayed
 
 RECORDS_FILE = "records.jsonl"
 _TRIES = 3
-_ANSWER_TOKENS, _THINKING_TOKENS = 64, 512
+_PROMPT_TOKENS, _ANSWER_TOKENS = 256, 64
 
 
 class Benchmark:
@@ -51,7 +52,7 @@ class Benchmark:
             self.result.findings += note_serve(self.result, target)
             self._driver = driver = LoadDriver(target, self.workload)
             await driver.prepare()
-            prompts = [each.prompt_tokens - each.shared_tokens for each in self.workload.shapes]
+            prompts = [shape.prompt_tokens - shape.shared_tokens for shape in self.workload.shapes]
             tell_of_deadline(target, prompts, tell)
             try:
                 await driver.run()
@@ -69,11 +70,16 @@ class Benchmark:
         A fault fails the bench only if every try has it, since any model may slip once.
         """
         steady: dict[str, str] | None = None
-        cap = {"max_tokens": _THINKING_TOKENS if target.thinks else _ANSWER_TOKENS}
+        cap = {"max_tokens": target.token_cap(_ANSWER_TOKENS, _PROMPT_TOKENS)}
         for _ in range(_TRIES):
             turns = [Turn("user", fresh_prompt()).message]
             request = target.request(turns, stream=True, fields=cap)
-            found = (await Sender(target).send(request)).faults
+            sample = await Sender(target).send(request)
+            found = [*sample.faults]
+            if sample.reply.ended_in_thought:
+                found.append(
+                    Problem("budget-exhausted", "no ordinary reply got past its reasoning")
+                )
             steady = {code: seen for code, seen in found if steady is None or code in steady}
             if not steady:
                 return
@@ -87,6 +93,6 @@ class Benchmark:
         result.metrics, findings = judge_load(driver, self._tier.latency.limits)
         result.findings += findings
         result.requests = len(driver.records)
-        result.errors = sum(each.status != "ok" for each in driver.records)
+        result.errors = sum(record.status != "ok" for record in driver.records)
         result.seconds, result.loop_lag_ms = round(driver.seconds, 3), round(driver.lag_ms, 2)
         result.records_file = RECORDS_FILE

@@ -86,8 +86,8 @@ class StoredRun:
                 found[seen.id] = self._request(seen, sample, Probe(body, str(seen.api)))
         return found
 
-    def was_planted(self, number: str) -> bool:
-        return number in self._numbers
+    def was_planted(self, value: str) -> bool:
+        return value in self._numbers or value in self._tool_names
 
     def load_around(self, requests: list[StoredRequest]) -> list[StoredRequest]:
         """All that were in flight together with any of these, as they were sent."""
@@ -120,6 +120,15 @@ class StoredRun:
     @cached_property
     def _numbers(self) -> set[str]:
         return set(PLANTED_NUMBER.findall(untrusted.dumps([*self._bodies.values()])))
+
+    @cached_property
+    def _tool_names(self) -> set[str]:
+        return {
+            name
+            for seen in self.run.observations
+            if seen.api in PROTOCOLS and (body := self._bodies.get(seen.id))
+            for name in PROTOCOLS[str(seen.api)].request(body).tool_names
+        }
 
     def _kept(self, name: str | None) -> bytes:
         """Evidence may come from elsewhere, so a name in it opens nothing outside its folder."""

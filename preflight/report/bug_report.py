@@ -23,13 +23,13 @@ _LONGEST_CONTROL = 8000
 def render(
     replay: Replay, headers: Iterable[tuple[str, str]] = (), own_fields: Mapping[str, object] = {}
 ) -> str:
-    """`headers` and `own_fields` are what the site adds to every request, and stay private."""
-    shown = [each for each in replay.failures if each.example]
-    left = shown or [each for each in replay.failures if each.outcome != "fixed"][:1]
+    """Write the report. The site's own `headers` and `own_fields` stay private."""
+    shown = [failure for failure in replay.failures if failure.example]
+    left = shown or [failure for failure in replay.failures if failure.outcome != "fixed"][:1]
     if not left:
         return "No failure is left to report.\n"
     hide = Hider((replay.base_url, *replay.replayed_urls), headers, own_fields)
-    return "\n".join(line for each in left for line in _section(replay, each, hide))
+    return "\n".join(line for failure in left for line in _section(replay, failure, hide))
 
 
 def _section(replay: Replay, failure: Failure, hide: Hider) -> Iterator[str]:
@@ -91,7 +91,10 @@ def _how_often(failure: Failure) -> str:
 def _curl(replay: Replay, base_url: str, example: Example, hide: Hider, when: str) -> list[str]:
     url = urlsplit(base_url)
     is_plain = url.hostname in LOOPBACK and url.path == "/v1"
-    words = ["curl", "-sSN", (base_url if is_plain else _STAND_IN) + example.path]
+    shown = base_url if is_plain else _STAND_IN
+    if example.without_v1 and url.path.endswith("/v1"):
+        shown = shown.removesuffix("/v1")
+    words = ["curl", "-sSN", shown + example.path]
     line = shlex.join([*words, "-H", "Content-Type: application/json"])
     if replay.sent_key:
         line += ' -H "Authorization: Bearer $API_KEY"'

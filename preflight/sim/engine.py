@@ -26,6 +26,7 @@ class SimEngine:
         self.settings = settings
         self.scheduler = Scheduler(settings)
         self.metrics = SimMetrics(settings, self.scheduler)
+        self.shared_buffer: list[str] = []
         self._numbers = itertools.count(1)
         self._recent: deque[Exchange] = deque(maxlen=_REMEMBERED)
         self._dead = False
@@ -35,7 +36,11 @@ class SimEngine:
         exchange = read_request(body)
         exchange.api_key, exchange.api = api_key, api
         exchange.context = self.settings.context
-        exchange.thinks = self.settings.thinks and exchange.switch is not False
+        exchange.thought_tokens = self.settings.thought_tokens
+        if self.settings.always_thinks:
+            exchange.switch = True
+        can_think = self.settings.thinks or self.settings.always_thinks or exchange.thought_tokens
+        exchange.thinks = bool(can_think) and exchange.switch is not False
         exchange.thinks &= api != "completions"
         self._faults("template", exchange)
         if exchange.model not in (None, self.settings.model):

@@ -6,7 +6,7 @@ import pytest
 
 from preflight.sim import model
 from preflight.sim.faults import FAULTS, images, retrieval
-from tests.conftest import ROOT
+from tests.conftest import ROOT, THINKER
 
 OFF = 'thinking_mode = "disabled"'
 
@@ -48,6 +48,7 @@ FAILS = {
     "cache-hit-garbage": ("cache", "cache-corrupts"),
     "cross-request-leak": ("tools", "cross-request-leak"),
     "batch-only-garbage": ("isolation", "batch-corrupts", {"ttft_ms": 150}),
+    "streams-crossed": ("isolation", "streams-crossed"),
     "system-dropped-with-tools": ("roles", "system-dropped"),
     "history-dropped": ("roles", "history-dropped"),
     "template-missing": ("smoke,json,needle,tools", "template-broken"),
@@ -82,6 +83,7 @@ FAILS = {
     "json-object-ignored": ("forms", "schema-ignored"),
     "logprobs-dropped": ("forms", "logprobs-missing"),
     "always-greedy": ("sampling", "sampling-ignored"),
+    "sampled-answers-garbled": ("sampling", "sampling-garbles"),
     "stuck-after-prompt": ("copy,sdk", "serve-stuck"),
     "combining-marks-lost": ("forms", "schema-violated"),
     "second-call-dropped": ("forms", "tool-call-lost"),
@@ -91,6 +93,8 @@ WARNS = {
     "tool-cut-looks-complete": ("limits", "tool-cut-hidden"),
     "schema-suppresses-tools": ("tool-choice", "schema-suppresses-tools"),
     "stop-fires-in-reasoning": ("reasoning,limits", "stop-in-reasoning"),
+    "penalty-ignored": ("sampling", "setting-ignored"),
+    "top-k-ignored": ("sampling", "setting-ignored"),
     "cache-silently-off": ("cache", "cache-cold"),
     "reasoning-content-dropped": ("forms", "reasoning-dropped"),
     "second-system-dropped": ("forms", "dropped-by-design"),
@@ -125,6 +129,28 @@ def test_stock_behaviour_warns_and_passes(fault, sim, gate):
     checks, code = WARNS[fault]
     outcome = gate(sim(fault), checks)
     assert (outcome.exit, outcome.codes) == (0, {code})
+
+
+# These strike only while thinking is off.
+NEED_A_SWITCH = {"answer-in-reasoning", "schema-vs-thinking"}
+# On the wire, a reply whose only call was dropped is a thought with nothing after it.
+AFTER_A_THOUGHT = {"tool-zero-args": "answer-in-reasoning"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [name for name in FAILS if name not in NEED_A_SWITCH])
+def test_a_long_thought_hides_no_fault(fault, sim, gate):
+    checks, code, settings, tier = (*FAILS[fault], *({}, "")[len(FAILS[fault]) - 2 :])
+    outcome = gate(sim(fault, **THINKER, **settings), checks, tier=tier)
+    assert (outcome.exit, outcome.causes[:1]) == (1, [AFTER_A_THOUGHT.get(fault, code)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", WARNS)
+def test_a_long_thought_hides_no_warning(fault, sim, gate):
+    checks, code = WARNS[fault]
+    outcome = gate(sim(fault, **THINKER), checks)
+    assert (outcome.exit, outcome.codes - {"thinking-not-disabled"}) == (0, {code})
 
 
 @pytest.mark.slow
