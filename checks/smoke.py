@@ -54,7 +54,7 @@ async def _answers(serve: Serve) -> None:
 
 
 async def _look_for_thought(serve: Serve, replies: list[Reply]) -> None:
-    """A wordy answer may be a thought that has lost its marker, which the scan finds in logprobs."""
+    """A wordy answer may be a thought that has lost its marker. The scan finds that in logprobs."""
     wordy = [reply for reply in replies if len(reply.text.split()) > _MOST_WORDS]
     wordy = [reply for reply in wordy if serve.is_clean(reply) and not reply.reasoning]
     if wordy and serve.api == "chat":
