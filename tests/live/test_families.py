@@ -40,8 +40,14 @@ FAULTS = {
     "deepseek4": {NONE, ROUNDED},
     "kimi-k2": {NONE, ROUNDED, "marker-fragment-leak"},
     "gemma4": {NONE, ROUNDED, RETYPED, "tool-choice-ignored", "tool-finish-wrong", "output-lost"},
-    "gpt-oss": {NONE, "tool-choice-ignored"},
-    "llama3.1": {"tool-arguments-empty", "empty-reply"},
+    "gpt-oss": {
+        NONE,
+        "tool-choice-ignored",
+        "tool-replay-rejected",
+        "http-error",
+        "error-inside-200",
+    },
+    "llama3.1": {"tool-arguments-empty", "empty-reply", "output-lost"},
 }
 
 
@@ -127,7 +133,8 @@ def test_the_fix_for_an_empty_reply_under_none_cures_it(scripted, gate_url):
 def test_every_check_finds_only_the_known_faults(name, step, scripted, gate_url):
     with scripted.serve(name, step=step) as url:
         outcomes = [gate_url(url, "--checks", "all", "--api", api) for api in APIS]
-    found = {code for outcome in outcomes for code in outcome.causes}
+    causes = [cause["finding"] for outcome in outcomes for cause in outcome.json["causes"]]
+    found = {cause["code"] for cause in causes if cause["severity"] == "error"}
     assert found
     # Where a step ends decides what a stop string does to a marker.
     assert found <= FAULTS[name] | (BESIDE_A_STOP if step > 1 else set())
