@@ -16,11 +16,13 @@ APIS = ("chat", "messages", "responses")
 # A family, and the wrong parsers that it is started with.
 WRONG = [
     ("qwen3", {"tools": "qwen3_coder"}),
+    ("qwen3", {"tools": "glm47"}),
     ("qwen3.6", {"tools": "hermes"}),
     ("qwen3.6", {"reasoning": "gemma4"}),
     ("qwen3.6", {"reasoning": "deepseek_v3"}),
     ("qwen3-coder", {"reasoning": "qwen3"}),
     ("glm4.7", {"tools": "hermes"}),
+    ("glm4.7", {"tools": "qwen3_coder"}),
     ("glm4.7", {"reasoning": None}),
     ("deepseek3.2", {"reasoning": "deepseek_r1"}),
     ("deepseek4", {"tools": "deepseek_v32"}),
