@@ -1,10 +1,11 @@
 import re
+from functools import partial
 
 from preflight import Reply, Serve, check
 
 from ._schema import expect_schema_held, plant_order
 from ._support import is_refusal, note_support
-from ._tasks import FIND_ORDER, expect_call, find_order, recall
+from ._tasks import FIND_ORDER, UNUSED_STOP, call_beside_stop, expect_call, find_order, recall
 
 _DELIBERATION = re.compile(
     r"\b(?:the user (?:is|wants|asks|asked|says|said|wrote)|let me|wait,|hmm|we need to"
@@ -12,6 +13,8 @@ _DELIBERATION = re.compile(
     re.IGNORECASE,
 )
 _LONG_PREAMBLE = 150
+_SHORTEST_THOUGHT = 8  # In words.
+_LEAK = "think-tag-leak"
 
 
 @check("reasoning")
@@ -27,15 +30,19 @@ async def reasoning(serve: Serve) -> None:
             serve.skip("the model does not think, even when asked to")
         serve.summarise("the model does not think, with the switch on or off")
         return
+    if unparsed := next(filter(partial(_thinks_in_content, serve), off), None):
+        message = f"with thinking turned off, the model thinks and the parser is off: {unparsed}"
+        fix = "This model has no switch. Keep clients from turning thinking off."
+        serve.report("thinking-not-disabled", message, unparsed, effect="warns", fix=fix)
 
     if still := next((reply for reply in off if reply.reasoning.strip() and reply.text), None):
         # Some models have no switch. It is a fault only where the tier relies on one.
         relied_on = serve.tier.thinking_mode == "disabled"
         message = "reasoning came back with thinking turned off"
         serve.report("thinking-not-disabled", message, still, effect=None if relied_on else "warns")
-    modes = [True] if is_refusal(off[0]) else [True, False]
+    modes = [True] if unparsed or is_refusal(off[0]) else [True, False]
     note_support(serve, "thinking=off", off[0])
-    if still:
+    if still or unparsed:
         serve.supports["thinking=off"] = "ignored"
     await serve.together(
         [
@@ -44,7 +51,7 @@ async def reasoning(serve: Serve) -> None:
                 for each in modes
             ),
             *(_call(serve, thinking) for thinking in modes),
-            *([_stop_string(serve)] if serve.takes("stop") else []),
+            *([_stop_string(serve), _unused_stop(serve)] if serve.takes("stop") else []),
         ]
     )
     serve.summarise("reasoning keeps to its field, with a schema and with tools too")
@@ -58,15 +65,30 @@ async def _ask(serve: Serve, thinking: bool) -> list[Reply]:
     # Over Messages, SGLang refuses to turn off a model that always reasons.
     may_lack_switch = not thinking and serve.tier.thinking_mode != "disabled"
     refusals = ["http-error", "error-inside-200"] if may_refuse or may_lack_switch else []
-    replies = await serve.both_ways(recall(order), thinking=thinking, tolerate=refusals)
+    replies = await serve.both_ways(recall(order), thinking=thinking, tolerate=[*refusals, _LEAK])
     was_refused = replies[0].status != 200 if may_refuse else is_refusal(replies[0])
     for reply in replies:
+        if not thinking and _thinks_in_content(serve, reply):
+            serve.score(reply, "wrong-answer", contains=order)
+            continue
+        if leak := dict(serve.scan(reply)).get(_LEAK):
+            serve.report(_LEAK, leak, reply)
         if reply.failure and reply.failure.code in refusals and was_refused:
             continue
         serve.score(reply, "wrong-answer", contains=order)
         if len(reply.text) > _LONG_PREAMBLE and len(_DELIBERATION.findall(reply.text)) > 1:
             serve.report("reasoning-in-content", f"asked for one number, got {reply}", reply)
     return replies
+
+
+def _thinks_in_content(serve: Serve, reply: Reply) -> bool:
+    """Tell whether a model with no switch thought anyway, after the switch turned its parser off.
+
+    That is no fault unless the tier relies on the switch. A marker with no thought is one.
+    """
+    if not serve.thinks or serve.tier.thinking_mode == "disabled" or reply.reasoning.strip():
+        return False
+    return len(reply.text.split()) >= _SHORTEST_THOUGHT and _LEAK in dict(serve.scan(reply))
 
 
 async def _call(serve: Serve, thinking: bool) -> None:
@@ -78,3 +100,11 @@ async def _call(serve: Serve, thinking: bool) -> None:
 async def _stop_string(serve: Serve) -> None:
     """The scan warns where the reasoning, which will quote the question, trips the stop."""
     await serve.chat(recall(serve.plant.number()), stop=["order number"], thinking=True)
+
+
+async def _unused_stop(serve: Serve) -> None:
+    """A stop string that never comes must not move the end of a streamed thought."""
+    order = serve.plant.number()
+    reply = await serve.chat(recall(order), stop=[UNUSED_STOP], stream=True, thinking=True)
+    serve.score(reply, "wrong-answer", contains=order)
+    await call_beside_stop(serve, thinking=True)

@@ -79,7 +79,6 @@ FAILS = {
     "never-ends": ("smoke", "reply-endless"),
     "text-after-call-lost": ("forms", "output-lost"),
     "history-calls-dropped": ("forms", "history-dropped"),
-    "second-system-dropped": ("forms", "system-dropped"),
     "hyphen-name-leaks": ("forms", "tool-markup-leak"),
     "json-object-ignored": ("forms", "schema-ignored"),
     "logprobs-dropped": ("forms", "logprobs-missing"),
@@ -98,6 +97,7 @@ WARNS = {
     "top-k-ignored": ("sampling", "setting-ignored"),
     "cache-silently-off": ("cache", "cache-cold"),
     "reasoning-content-dropped": ("forms", "reasoning-dropped"),
+    "second-system-dropped": ("forms", "dropped-by-design"),
 }
 # The others have tests of their own, by API or by module.
 OURS = {
