@@ -115,7 +115,7 @@ def judge_swaps(suite: SuiteResult, rows: Rows, control: Rows | None = None) -> 
                 askers[outcome.said].add(row.question)
 
     def is_swapped(row: Row) -> bool:
-        answers = [outcome.said for outcome in row.outcomes] or [row.said.replace(" ", "")]
+        answers = [*(outcome.said for outcome in row.outcomes), row.said.replace(" ", "")]
         owners = (askers.get(answer, ()) for answer in answers)
         return any(len(owner) == 1 and row.question not in owner for owner in owners)
 

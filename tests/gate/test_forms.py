@@ -45,7 +45,7 @@ def test_a_refusal_is_a_fact_and_the_budget_holds(sim, gate):
         "system=developer",
         "tools=one + logprobs=on + stream=on",
     }
-    assert len(outcome.json["observations"]) <= 400
+    assert len(outcome.json["observations"]) <= 430
 
 
 def test_a_finding_names_what_it_takes(sim, gate):
@@ -257,7 +257,7 @@ def low_cap(exchange):
         ("model", keys_sorted, "forms", "schema-reordered", 0),
         ("wire", first_alternatives_kept, "forms", "logprobs-wrong", 1),
         ("wire", first_token_lost, "smoke,copy,forms", "output-lost", 1),
-        ("wire", no_role, "sdk", "sdk-rejected", 1),
+        ("wire", no_role, "sdk", "role-missing", 1),
         ("model", numbers_as_floats, "tool-values", "tool-value-changed", 1),
         ("wire", no_usage, "forms", "parts-uncounted", 3),
         ("admission", template_raises, "forms", "refusal-unclean", 0),

@@ -46,7 +46,7 @@ def test_a_prompt_over_the_limit_that_gets_a_500(sim, gate):
 
 def test_a_call_without_arguments_that_has_an_empty_string(sim, gate):
     outcome = gate(sim(through=rewriting(r'"arguments": "\{\}"', '"arguments": ""')), "tool-values")
-    assert (outcome.exit, outcome.codes) == (1, {"tool-arguments-empty"})
+    assert (outcome.exit, outcome.codes) == (0, {"tool-arguments-empty"})
 
 
 def test_a_reply_without_usage(sim, gate):

@@ -104,10 +104,8 @@ def test_the_engine_has_every_parser_that_a_fix_can_name(engine):
 @pytest.mark.deep
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_default_gate_has_no_false_alarm_on_ten_seeds(name, scripted, gate_url):
-    # No flag makes vLLM's parser for Llama stream the arguments of a call that has none.
-    causes = ["tool-arguments-empty"] if name == "llama3.1" else []
     with scripted.serve(name) as url:
-        assert [gate_url(url, seed=seed).causes for seed in range(1, 11)] == [causes] * 10
+        assert [gate_url(url, seed=seed).causes for seed in range(1, 11)] == [[]] * 10
 
 
 @pytest.mark.deep
