@@ -1,4 +1,4 @@
-"""The official clients, carried by `serve` so that their requests are recorded and bounded."""
+"""The official clients send through `serve`, so that their requests are recorded and bounded."""
 
 import json
 import warnings

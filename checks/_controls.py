@@ -1,4 +1,4 @@
-"""Controls, which tell a model that can't from a serve that is broken."""
+"""Control requests, which distinguish a weak model from a broken serve."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from ._counts import ask_for_count, counts_hold
 from ._tasks import recall
 
 _PADDING = " Nothing else in these notes matters, and they go on for a while." * 3
-_PADDING_TOKENS = 20  # Fewer than any tokenizer makes of it.
+_PADDING_TOKENS = 20  # Every tokenizer gives it more tokens than this.
 
 
 async def is_dropped(serve: Serve, reply: Reply, index: int, code: str, what: str) -> bool:
@@ -43,7 +43,7 @@ async def explain_unused_message(
 
 
 async def is_system_dropped(serve: Serve, tools: list[dict[str, Any]]) -> bool:
-    """A long system message that is left out looks like a prompt that was cut."""
+    """Check for a dropped system message, which would look like a truncated prompt."""
     short, longer = await serve.together(
         ask_for_count(serve, "Hello.", system=f"You help.{more}", tools=tools)
         for more in ("", _PADDING)

@@ -8,7 +8,7 @@ _PROBE_TOKENS = 400
 # A template may print the time, which moves a count a little.
 _SLACK = 8
 PARSER_ERRORS = ("error-inside-200", "http-error")
-# What a parser may make of a call that the token cap cut short.
+# A parser may cause these when the token cap cuts a call short.
 HALF_A_CALL = ("tool-arguments-invalid", "tool-markup-leak", "tool-finish-wrong", *PARSER_ERRORS)
 
 
@@ -19,7 +19,7 @@ async def ask_for_count(serve: Serve, prompt: Any, **fields: Any) -> Reply:
 
 
 async def counts_hold(serve: Serve) -> bool:
-    """Ask before blaming a low count on the prompt: some serves leave cached tokens out of it."""
+    """Check that counts can be trusted, since some serves leave cached tokens out of them."""
     prompt = (await serve.filler(_PROBE_TOKENS)).text
     replies = [await serve.chat(prompt, max_tokens=1) for _ in range(2)]
     cold, warm = (reply.prompt_tokens for reply in replies)
@@ -32,7 +32,7 @@ async def counts_hold(serve: Serve) -> bool:
 
 
 async def expect_whole(serve: Serve, prompt: Sized, reply: Reply) -> bool:
-    """Silent truncation fails even where the answer is right."""
+    """Fail silent truncation, even where the answer is right."""
     if not prompt.was_cut(reply):
         return True
     about = "" if prompt.method == "tokenize" else "about "

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from preflight import Reply, Serve, Sized, bisect_length
 
 _SHORT_TOKENS = 256
-# A model that is right by chance, at whatever rate, does six right and then three more wrong less
-# than once in 300 times.
+# A model that is right by chance, at any rate, gets six right and then three more wrong less than
+# once in 300 times.
 _SHORT_TRIES = 6
 _TRIES = 4
-_SEARCH_BUDGET = 6  # In prompts of the full length.
+_SEARCH_BUDGET = 6  # The unit is one prompt of the full length.
 _CLOSE_ENOUGH = 1.15
 
 

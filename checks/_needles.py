@@ -20,7 +20,7 @@ async def try_needles(serve: Serve, count: int, tokens: int, *, stream: bool = F
 
 
 async def _try_bare(serve: Serve, count: int, tokens: int, stream: bool) -> Try:
-    """A sentence to finish asks for one needle, so the same text is sent with each in turn."""
+    """Send the same text once for each needle, since a sentence to finish asks for only one."""
     needles = serve.plant.needles(count)
     cues = {f"\n\nThe order number for the {k} is": v for k, v in needles.numbers.items()}
     first = next(iter(cues))
@@ -62,7 +62,7 @@ async def explain_miss(serve: Serve, count: int, deep: Try) -> None:
 
 
 async def _can_answer(serve: Serve, short: Try) -> bool:
-    """A serve that has gone bad misses the control too, and also what any model can do."""
+    """Try a task that any model can do, since a broken serve fails the control too."""
     tried = re.search(r"\d{6}", short.reply.text)
     if tried and {"smoke", "default", "all"}.isdisjoint(serve.tier.checks):
         return True

@@ -21,7 +21,8 @@ _REFUSALS = ("http-error", "error-inside-200")
 # Batching can tip a close choice either way, so only the first few words are compared.
 _OPENING_WORDS = 6
 _THOUGHT_TOKENS = 128
-# Sampled replies all part within this many words of the first fork. Batching forks them rarely.
+# Sampled replies all diverge within this many words of the first difference. Batching rarely makes
+# them diverge.
 _FAN_WORDS = 24
 
 
@@ -32,9 +33,10 @@ class Sampler:
     thinking: bool | None = None
     # The tokens to add to each cap, for a model that can't stop thinking.
     room: int = 0
-    # How many words open every reply alike, however hot it is.
+    # All replies share this many first words, at any temperature.
     fixed_words: int = 0
-    # Hot replies differ within this many words. It is None if they were not seen to differ.
+    # Replies at a high temperature differ within this many words. It is None if they were not seen
+    # to differ.
     telling_words: int | None = _OPENING_WORDS
 
     async def ask(
@@ -53,7 +55,7 @@ class Sampler:
         return max(tokens, self.serve.answer_room) if self.room else tokens
 
     async def get_past_thinking(self) -> None:
-        """Turn thinking off, or else find where thoughts stop opening in the same way."""
+        """Turn thinking off, or else find how many first words all thoughts share."""
         if not self.serve.thinks:
             return
         self.thinking = False

@@ -1,4 +1,4 @@
-"""Pictures of planted numbers."""
+"""Images of planted numbers."""
 
 import base64
 import io
@@ -13,13 +13,13 @@ _SIDE, _TYPE_SIZE = 448, 120
 
 @dataclass(frozen=True)
 class Picture:
-    # Five digits. The scan would take six, which no text of the request holds, for a leak.
+    # Use five digits. The scan would report six as a leak, since the request's text lacks them.
     number: str
     format: str = "png"
 
     @property
     def part(self) -> dict[str, Any]:
-        # Every gate loads this module, and few draw.
+        # Import late, because every gate loads this module and few draw images.
         from PIL import Image, ImageDraw, ImageFont
 
         image, file = Image.new("RGB", (_SIDE, _SIDE), "white"), io.BytesIO()
@@ -30,7 +30,7 @@ class Picture:
         return {"type": "image_url", "image_url": {"url": url}}
 
     def places_in(self, text: str) -> list[int]:
-        """Where the text has its number. A model that misreads one digit has still seen it."""
+        """Return where the text has this image's number, allowing one misread digit."""
         number = self.number
         near = "|".join(rf"{number[:i]}\d{number[i + 1 :]}" for i in range(len(number)))
         return [

@@ -1,4 +1,4 @@
-"""Whether a change to an input moves its vector, or its score."""
+"""Measure whether a change to an input moves its vector or its score."""
 
 from preflight import Reply, Serve
 
@@ -14,14 +14,14 @@ async def ask(serve: Serve, query: str, *texts: str) -> Reply:
 
 
 def least_move(plain: Reply, again: Reply) -> float:
-    """What a change has to exceed, given two replies to one request."""
+    """Return the distance that a change must exceed, given two replies to one request."""
     return max(_OVER_NOISE * apart(plain, again), _LEAST_MOVE[str(plain.api)])
 
 
 def apart(one: Reply, other: Reply) -> float:
-    """The first input of one reply from the last of the other."""
+    """Return the distance between one reply's first input and the other's last."""
     if one.vectors:
         return one.vectors[0].distance(other.vectors[-1])
-    # As a share, since scores may be logits, or probabilities near 0.
+    # The distance is relative, since scores may be logits, or probabilities near 0.
     first, second = min(one.ranking).score, max(other.ranking).score
     return abs(first - second) / (max(abs(first), abs(second)) or 1)

@@ -12,7 +12,7 @@ def plant_order(serve: Serve) -> tuple[str, str]:
 async def expect_schema_held(
     serve: Serve, order: str, depot: str, *, stream: bool, thinking: bool | None = None
 ) -> bool:
-    """The schema demands a depot that the prompt never mentions, so obedience can't fake it."""
+    """Ask for a depot that only the schema names, so that an obedient model can't fake it."""
     response_format = schema_format(
         {"order_number": {"type": "string"}, "depot": {"type": "string", "enum": [depot]}}
     )

@@ -11,7 +11,7 @@ from ._counts import ask_for_count, counts_hold
 FIND_ORDER = tool("find_order")
 # Not "my order": some models then plead that they have no access to personal data.
 ASK_ORDER = "Question: What is the order number? Reply with ONLY the number."
-# For checks that can set their task as a bare prompt too.
+# These APIs are for checks that can also set their task as a bare prompt.
 ANY_PROMPT = ("conversation", "completions")
 CLOZE_TOKENS = 12
 # An engine holds back as much text as a stop string is long, which puts its parsers out of step.
@@ -25,7 +25,7 @@ def recall(order: str) -> str:
 
 
 def cloze(order: str) -> str:
-    """Any model that only continues text will copy what followed the same words before."""
+    """Write a prompt to complete, which even a base model answers by copying from it."""
     return f"The order number is {order}.\nThe order number is {order}.\nThe order number is"
 
 
@@ -34,7 +34,7 @@ def is_bare(serve: Serve) -> bool:
 
 
 async def ask_back(serve: Serve, order: str, *, stream: bool = False) -> Reply:
-    """The shortest task, in the form that the API has for it."""
+    """Ask the model to repeat a value, in the form that suits the API."""
     if is_bare(serve):
         return await serve.chat(cloze(order), stream=stream, max_tokens=CLOZE_TOKENS)
     return await serve.chat(recall(order), stream=stream)
@@ -77,7 +77,7 @@ def parsed(text: str) -> Any:
 
 
 def called(reply: Reply, name: str, *arguments: dict[str, Any]) -> bool:
-    """The reply holds these calls of `name`, in any order, and no other."""
+    """Expect exactly these calls of `name` in the reply, in any order."""
     made = [call.arguments for call in reply.calls if call.name == name]
     return len(made) == len(reply.calls) == len(arguments) and all(a in made for a in arguments)
 

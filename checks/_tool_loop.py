@@ -1,4 +1,4 @@
-"""What every client of tools does, in nine short requests. Other checks go deeper into each."""
+"""Nine short requests cover what every client of tools does. Other checks go deeper."""
 
 import json
 from functools import partial
@@ -26,7 +26,7 @@ async def expect_tool_loop(serve: Serve) -> None:
 
 
 async def _parallel_calls(serve: Serve) -> None:
-    """Two calls come back whole, and both of their results reach the model."""
+    """Check that two calls come back whole, and that both results reach the model."""
     asks = " ".join(f"What is the {name} number?" for name in _RESULTS)
     replies = await two_calls(serve, f" Then answer: {asks}")
     await explain_lone_calls(serve, [replies])
@@ -36,7 +36,7 @@ async def _parallel_calls(serve: Serve) -> None:
 
 
 async def _forced_call(serve: Serve) -> None:
-    """A forced call can get an id of another form, which the serve must take back too."""
+    """Check that the serve accepts a forced call's id, which can have another form."""
     order = serve.plant.number()
     prompt = f"{find_order(order)} Then answer: What is the {_RESULTS[0]} number?"
     refusals = ["http-error", "tool-parser-missing", "template-broken"]
@@ -73,7 +73,7 @@ async def _send_results(serve: Serve, calling: Reply) -> None:
 
 
 async def _later_call(serve: Serve) -> None:
-    """After an earlier round, a call with no arguments works, and that round is in the prompt."""
+    """Check a call with no arguments after an earlier round, which must stay in the prompt."""
     order = serve.plant.number()
     function = {"name": "find_order", "arguments": json.dumps({"order_id": order})}
     call = {"id": _CALL_ID, "type": "function", "function": function}
@@ -90,7 +90,7 @@ async def _later_call(serve: Serve) -> None:
 
 
 async def _awkward_values(serve: Serve) -> None:
-    """These are strings that parsers take for numbers or markup, and a value typed by anyOf."""
+    """Try strings that parsers mistake for numbers or markup, and a value typed by anyOf."""
     plant = serve.plant
     arguments = {
         "batch": f"{plant.integer(12, 98)}_{plant.integer(123, 987)}",

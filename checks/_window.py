@@ -4,7 +4,7 @@ from preflight import Serve
 
 
 def window_to_prove(serve: Serve) -> int:
-    """`needle_ctx`; or, where nobody chose one, no more than the serve holds."""
+    """Return `needle_ctx`, limited to the serve's window if the user did not set it."""
     tier, limit = serve.tier, serve.identity.context_limit
     if not tier.window_is_a_guess or limit is None:
         return tier.needle_ctx

@@ -34,7 +34,7 @@ async def cache(serve: Serve) -> None:
     hit = other_tail.cached_tokens
     serve.metrics |= {"prefix_tokens": prompt.tokens, "cached_tokens": hit}
     serve.metrics["speed_up"] = speed_up = _speed_up(cold, warm)
-    # Engines that don't report their cache say 0, or nothing. The clock tells those apart.
+    # Engines that don't report their cache say 0, or nothing. Timing shows whether they have one.
     if hit == 0 and prompt.tokens >= _SURE_TO_HIT and (speed_up or 0) < 3:
         serve.report("cache-cold", f"0 of {prompt.tokens:,} tokens were cached", other_tail)
     told = "hit not reported" if hit is None else f"{hit:,} of {prompt.tokens:,} tokens cached"

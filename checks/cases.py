@@ -43,7 +43,7 @@ async def _run(serve: Serve, case: Case, can_spare: bool) -> bool:
             return False
         if not score:
             misses.append((reply, score.lacks))
-        await checkpoint()  # The deadline and signals get their turn.
+        await checkpoint()  # Let the deadline and signals interrupt the loop.
     passed = case.repeats - len(misses)
     if passed / case.repeats >= case.pass_rate:
         return True

@@ -22,7 +22,7 @@ async def completions(serve: Serve) -> None:
 
 
 async def _ask(serve: Serve, feature: str, **body: object) -> Reply | None:
-    """None where there is nothing to grade. A clean refusal is a fact about the serve."""
+    """Return None if there is nothing to grade. A clean refusal is a fact about the serve."""
     reply = await serve.send({"max_tokens": CLOZE_TOKENS, **body}, tolerate=["http-error"])
     note_support(serve, feature, reply)
     is_whole = not is_refusal(reply) and serve.accept(reply, f"a reply with {feature}")
@@ -37,7 +37,7 @@ async def _list_of_prompts(serve: Serve, stream: bool) -> None:
         found = [[order for order in orders if order in text] for text in said]
         if found != [[order] for order in orders]:
             # A wrong number may be the model's. A choice that is missing or misplaced is not.
-            is_misplaced = any(set(each) - {orders[at]} for at, each in enumerate(found))
+            is_misplaced = any(set(numbers) - {orders[at]} for at, numbers in enumerate(found))
             code = "prompts-mixed-up" if is_misplaced or len(said) < _PROMPTS else "wrong-answer"
             serve.report(code, f"expected a choice for each of {orders}, got {said}", reply)
 
@@ -55,5 +55,5 @@ async def _logprobs(serve: Serve) -> None:
     if reply and reply.text and not reply.logprobs:
         serve.supports["logprobs"] = "ignored"
         serve.report("logprobs-missing", f"logprobs were accepted, and {reply} has none", reply)
-    elif reply and (wrong := [each for each in reply.logprobs if not each.logprob <= 0.02]):
+    elif reply and (wrong := [entry for entry in reply.logprobs if not entry.logprob <= 0.02]):
         serve.report("logprobs-wrong", f"{wrong[0].token!r} has {wrong[0].logprob}", reply)

@@ -44,7 +44,7 @@ async def expect_copied(serve: Serve, kind: str, text: str) -> None:
 
 
 def _is_stuck_within(text: str, copied: str) -> bool:
-    """It began rightly, never got to the end, and goes round on pieces of the text."""
+    """Return whether the copy began correctly, and then looped on pieces of the text."""
     return text[:5] in copied and text not in copied and set(copied[-50:]) <= {*text, "\ufffd"}
 
 

@@ -11,14 +11,14 @@ from ._support import note_support, warn_if_unclean
 
 _TOPICS = 8
 _FEWEST_NEARER = 0.9
-# A vector may move by this share of the distance between strangers, within these bounds.
+# A vector may move by this share of the distance between unrelated texts, within these bounds.
 _TOLERANCE, _LEAST_TOLERANCE, _MOST_TOLERANCE = 0.02, 0.001, 0.01
 _LENGTH_TOLERANCE = 0.02
 _PADDING_TOKENS = 80
 
 
 class Options(BaseModel):
-    # The most that Text Embeddings Inference takes by default.
+    # Text Embeddings Inference accepts no more than this by default.
     batch: int = Field(32, ge=2, le=256)
 
 
@@ -108,7 +108,7 @@ def _judge_meaning(reference: Reference, pairs: dict[str, str]) -> None:
 
 async def _in_batches(reference: Reference, size: int) -> None:
     serve, texts, code = reference.serve, list(reference.alone), "batch-changes-vector"
-    # A long neighbour has the others padded, and a repeat tempts a serve to merge them.
+    # A long text forces padding of the others, and a serve may wrongly merge a repeated one.
     padded = [texts[0], (await serve.filler(_PADDING_TOKENS)).text, texts[1], texts[0]]
     for how, batch in {
         "in a list of one": texts[:1],
@@ -136,7 +136,7 @@ async def _in_other_forms(reference: Reference, text: str) -> None:
 
 
 async def _as_base64(reference: Reference, text: str) -> None:
-    """The openai clients ask for this unless they are told not to."""
+    """Ask for base64, which the openai clients do by default."""
     serve, unusable = reference.serve, ("numbers-invalid", "http-error")
     reply = await serve.embed(text, encoding_format="base64", tolerate=unusable)
     serve.supports["base64"] = "broken"

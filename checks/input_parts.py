@@ -10,7 +10,7 @@ async def input_parts(serve: Serve) -> None:
     """Each kind of text counts: later lines, digits, other scripts, and the end of a query."""
     wanted, other = serve.plant.topics(2)
     digits = f"{serve.plant.number()} {serve.plant.number()}"
-    # What is added to the text, and a query that this answers.
+    # Each entry has the text to add, and a query that this text answers.
     parts = {
         "a second line": (f"\n{wanted.passage}", wanted.question),
         "a second paragraph": (f"\n\n{wanted.passage}", wanted.question),
@@ -27,8 +27,10 @@ async def input_parts(serve: Serve) -> None:
         trials["the end of a long query"] = (opening, wanted.passage), (asked, wanted.passage)
     lost: dict[str, Reply] = {}
     for name, (plain, changed) in trials.items():
-        before, again, after = [await ask(serve, *each) for each in (plain, plain, changed)]
-        if not all(serve.accept(each, "numbers for the input") for each in (before, again, after)):
+        before, again, after = [await ask(serve, *variant) for variant in (plain, plain, changed)]
+        if not all(
+            serve.accept(reply, "numbers for the input") for reply in (before, again, after)
+        ):
             return
         if apart(before, after) <= least_move(before, again):
             lost[name] = after

@@ -40,7 +40,7 @@ async def isolation(serve: Serve, options: Options) -> None:
         message = f"{len(wrong)} of {width} at once went wrong; for {order} it said {reply}"
         if order in alone.text and serve.is_clean(alone):
             serve.report("batch-corrupts", f"{message}, and alone it is right", reply, alone)
-            # Crossed streams look the same, and only the calls tell them apart.
+            # Crossed streams look the same, and only the calls distinguish them.
             await _calls_at_once(serve, calls)
             return
         if order not in alone.text:

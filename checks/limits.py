@@ -86,7 +86,9 @@ async def _stop(serve: Serve, offset: int) -> bool:
 async def _usage(serve: Serve) -> None:
     prefix = await serve.filler(_PREFIX_TOKENS)
     prompt = f"{prefix.text}\n\n{recall(serve.plant.number())}"
-    replies = [await serve.chat(prompt, stream=each, max_tokens=1) for each in (False, False, True)]
+    replies = [
+        await serve.chat(prompt, stream=stream, max_tokens=1) for stream in (False, False, True)
+    ]
     counts = [reply.prompt_tokens for reply in replies if serve.accept(reply, "one token count")]
     if len(counts) == len(replies) and len(set(counts) - {None}) > 1:
         message = "one prompt counts as {} tokens cold, {} warm and {} streamed".format(*counts)

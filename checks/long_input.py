@@ -1,4 +1,4 @@
-"""Whether all of a long input counts, shown by changing one part of it at a time."""
+"""Check that all of a long input is read, by changing one part of it at a time."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -31,9 +31,9 @@ class Planted(NamedTuple):
 
 
 @dataclass
-class Trial:
+class LengthTrial:
     tokens: int
-    # The input; the same again; then with each place changed. A failure is the last.
+    # The replies are to the input, its repeat, and each changed version. A failure ends the list.
     replies: list[Reply]
 
     @property
@@ -46,12 +46,12 @@ class Trial:
 
     @property
     def unread(self) -> tuple[str, Reply] | None:
-        """A place that makes no difference, and the reply that shows it."""
+        """Return a place where a change makes no difference, and the reply that shows it."""
         plain, again, *changed = self.replies
         least, places = least_move(plain, again), zip(_PLACES, changed, strict=True)
         # The ends come first, since a cut there takes the middle along.
         unread = [(place, reply) for place, reply in places if apart(plain, reply) <= least]
-        return min(unread, key=lambda each: each[0] == "middle", default=None)
+        return min(unread, key=lambda entry: entry[0] == "middle", default=None)
 
     @property
     def holds(self) -> bool:
@@ -66,7 +66,7 @@ async def long_input(serve: Serve) -> None:
         await _prove(serve, serve.tier.needle_ctx)
     elif limit:
         is_proven = await _prove(serve, min(limit, serve.tier.needle_ctx))
-        # The tier does not say that its inputs fit. A reranker may cut at a limit that it tells.
+        # The tier does not say that its inputs fit. A reranker may cut at a limit that it reports.
         if is_proven and limit < serve.tier.needle_ctx and serve.api == "embeddings":
             fix = f"Turn truncation off, or keep inputs short and set needle_ctx = {limit}."
             _report_cut(serve, await _try_over(serve, limit), limit, fix)
@@ -94,11 +94,11 @@ async def input_overflow(serve: Serve) -> None:
         _report_cut(serve, trial, limit)
 
 
-async def _try_over(serve: Serve, limit: int) -> Trial:
+async def _try_over(serve: Serve, limit: int) -> LengthTrial:
     return await _try(serve, round(limit * _EXCESS) + 64)
 
 
-def _report_cut(serve: Serve, trial: Trial, limit: int, fix: str | None = None) -> None:
+def _report_cut(serve: Serve, trial: LengthTrial, limit: int, fix: str | None = None) -> None:
     """Report an input over the limit that was answered, if a part of it was not read."""
     if not trial.failed and (unread := trial.unread):
         sent = f"about {trial.tokens:,} tokens, against a limit of {limit:,}"
@@ -131,8 +131,8 @@ async def _prove(serve: Serve, window: int) -> bool:
     return False
 
 
-async def _in_a_list(serve: Serve, trial: Trial) -> None:
-    """A serve may cut the inputs of a list shorter than one that comes alone, or refuse them."""
+async def _in_a_list(serve: Serve, trial: LengthTrial) -> None:
+    """Try the input in a list, where a serve may cut it shorter or refuse it."""
     plain, again, *_, other_end = trial.replies
     query = str(plain.asked.fields.get("query", ""))
     reply = await ask(serve, query, *plain.asked.inputs, *other_end.asked.inputs)
@@ -141,11 +141,11 @@ async def _in_a_list(serve: Serve, trial: Trial) -> None:
         serve.report("input-truncated", f"{seen}; alone it does", reply, other_end)
 
 
-async def _fill(serve: Serve, window: int) -> Trial:
-    """Sizes are estimates, so a trial that may have missed the window is made again."""
+async def _fill(serve: Serve, window: int) -> LengthTrial:
+    """Fill the window. Sizes are estimates, so repeat a trial that may have missed it."""
     aim, may_grow = _AIM, True
     tokens = aim * window
-    # One text for all, or the counts of a small window vary by more than the steps do.
+    # Use one text for all trials, or the counts of a small window vary by more than the steps.
     longest = (await serve.filler(_MOST_GROWTH * window)).text
     planted = _plant(serve)
     for _ in range(_SIZINGS):
@@ -167,7 +167,7 @@ async def _fill(serve: Serve, window: int) -> Trial:
 
 
 async def _explore(serve: Serve) -> None:
-    """No window is declared, so an input of any length must be read whole or refused."""
+    """With no declared window, check that an input of any length is read whole or refused."""
     trial = await _try(serve, _UNDECLARED)
     proven = cut = None
     while trial.holds:
@@ -205,7 +205,7 @@ async def _longest_read(serve: Serve, too_long: int) -> int | None:
     return (await bisect_length(low, too_long, is_read, ratio=1.2))[0]
 
 
-def _note_proven(serve: Serve, trial: Trial) -> None:
+def _note_proven(serve: Serve, trial: LengthTrial) -> None:
     serve.metrics["proven_tokens"] = tokens = trial.counted or trial.tokens
     serve.summarise(f"all of {'' if trial.counted else 'about '}{tokens:,} tokens count")
 
@@ -215,15 +215,15 @@ def _plant(serve: Serve) -> Planted:
     return Planted(wanted.question, wanted.passage, other.passage)
 
 
-async def _try(serve: Serve, tokens: int) -> Trial:
+async def _try(serve: Serve, tokens: int) -> LengthTrial:
     return await _try_with(serve, tokens, (await serve.filler(tokens)).text, _plant(serve))
 
 
-async def _try_with(serve: Serve, tokens: int, prose: str, planted: Planted) -> Trial:
+async def _try_with(serve: Serve, tokens: int, prose: str, planted: Planted) -> LengthTrial:
     size = min(max(round(len(prose) * _PART), len(planted.answer)), len(prose) // 5)
     answer, stranger = _repeated(planted.answer, size), _repeated(planted.stranger, size)
     half = (len(prose) - len(_PLACES) * size - len(planted.question)) // 2
-    trial = Trial(tokens, [])
+    trial = LengthTrial(tokens, [])
     for changed in (None, None, *_PLACES):
         start, middle, end = (answer if place == changed else stranger for place in _PLACES)
         text = f"{start} {prose[:half]} {middle} {prose[half : 2 * half]} {end}"

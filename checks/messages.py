@@ -8,7 +8,7 @@ from ._tasks import FIND_ORDER, copy_out, parsed, recall
 _PROSE_TOKENS = 200
 _COUNTED_FIELDS = ("model", "system", "messages", "tools", "tool_choice", "thinking")
 _NO_SUCH_ROUTE = (404, 405, 501)
-# An estimate by another tokenizer, with no template, is this near on a few hundred tokens.
+# On a few hundred tokens, an estimate by another tokenizer with no template is this close.
 _NEAR_ENOUGH = 0.25
 
 
@@ -20,7 +20,7 @@ async def messages(serve: Serve) -> None:
 
 
 async def _count_tokens(serve: Serve) -> None:
-    """Agents decide by it when to shorten their history."""
+    """Check the token count, which agents use to decide when to shorten their history."""
     question = recall(serve.plant.number())
     plain = await serve.chat(question, max_tokens=1)
     page = await _count(serve, plain)
@@ -72,7 +72,7 @@ def _told(page: Reply) -> int:
 
 
 async def _stop_sequence(serve: Serve) -> None:
-    """Whether it stops at all is for the check `limits`."""
+    """Check how a stop sequence is reported. The `limits` check tests whether it stops at all."""
     *before, stop, last = serve.plant.words(5)
     reply = await serve.chat(copy_out(", ".join([*before, stop, last])), stop=[stop])
     # Stock engines stop in a thought that quotes the list.

@@ -13,7 +13,7 @@ _DELIBERATION = re.compile(
     re.IGNORECASE,
 )
 _LONG_PREAMBLE = 150
-_SHORTEST_THOUGHT = 8  # In words.
+_SHORTEST_THOUGHT = 8  # The unit is words.
 _LEAK = "think-tag-leak"
 
 
@@ -47,8 +47,8 @@ async def reasoning(serve: Serve) -> None:
     await serve.together(
         [
             *(
-                expect_schema_held(serve, *plant_order(serve), stream=each, thinking=each)
-                for each in modes
+                expect_schema_held(serve, *plant_order(serve), stream=mode, thinking=mode)
+                for mode in modes
             ),
             *(_call(serve, thinking) for thinking in modes),
             *([_stop_string(serve), _unused_stop(serve)] if serve.takes("stop") else []),
@@ -82,9 +82,9 @@ async def _ask(serve: Serve, thinking: bool) -> list[Reply]:
 
 
 def _thinks_in_content(serve: Serve, reply: Reply) -> bool:
-    """Tell whether a model with no switch thought anyway, after the switch turned its parser off.
+    """Return whether a model with no switch thought anyway, after its parser was turned off.
 
-    That is no fault unless the tier relies on the switch. A marker with no thought is one.
+    That is a fault only if the tier relies on the switch. A marker with no thought is always one.
     """
     if not serve.thinks or serve.tier.thinking_mode == "disabled" or reply.reasoning.strip():
         return False
@@ -98,12 +98,12 @@ async def _call(serve: Serve, thinking: bool) -> None:
 
 
 async def _stop_string(serve: Serve) -> None:
-    """The scan warns where the reasoning, which will quote the question, trips the stop."""
+    """Send a stop string that the reasoning will quote. The scan warns if that ends the reply."""
     await serve.chat(recall(serve.plant.number()), stop=["order number"], thinking=True)
 
 
 async def _unused_stop(serve: Serve) -> None:
-    """A stop string that never comes must not move the end of a streamed thought."""
+    """Check that a stop string which never occurs does not move the end of a streamed thought."""
     order = serve.plant.number()
     reply = await serve.chat(recall(order), stop=[UNUSED_STOP], stream=True, thinking=True)
     serve.score(reply, "wrong-answer", contains=order)

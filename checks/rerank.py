@@ -11,13 +11,13 @@ _TOLERANCE = 0.03
 
 
 class Options(BaseModel):
-    # The most that Text Embeddings Inference takes by default.
+    # Text Embeddings Inference accepts no more than this by default.
     batch: int = Field(32, ge=_TOPICS, le=1000)
 
 
 @dataclass
 class Reference:
-    """What each document scores for one question, when it is the only one."""
+    """The score of each document when it is sent alone with one question."""
 
     serve: Serve
     alone: dict[str, Reply]
@@ -44,9 +44,9 @@ class Reference:
         return True
 
     def _is_misplaced(self, documents: list[str], reply: Reply) -> bool:
-        """The scores are right, and belong to other documents."""
+        """Return whether the scores are right but belong to other documents."""
         due = sorted(map(self.score, documents), reverse=True)
-        came = sorted((each.score for each in reply.ranking), reverse=True)
+        came = sorted((ranked.score for ranked in reply.ranking), reverse=True)
         return all(abs(a - b) <= self.tolerance for a, b in zip(due, came, strict=False))
 
 
@@ -58,7 +58,7 @@ async def rerank(serve: Serve, options: Options) -> None:
     first = await serve.rerank(question, [planted, *others])
     if not serve.accept(first, "a ranking"):
         return
-    if len({each.score for each in first.ranking}) == 1:
+    if len({ranked.score for ranked in first.ranking}) == 1:
         seen = f"all {_TOPICS} documents score {first.ranking[0].score:.4g}"
         serve.report("outputs-constant", seen, first)
         return

@@ -32,10 +32,10 @@ async def _previous_response(serve: Serve) -> None:
     told = f"The order number is {order}. Reply with ONLY the word noted."
     first = await serve.send({"input": told, "store": True}, tolerate=refusals)
     follow_up = {"input": ASK_ORDER, "previous_response_id": first.json.get("id")}
-    # It holds a number that its own request does not, and rightly.
+    # The reply rightly holds a number that its own request does not.
     second = await serve.send(follow_up, tolerate=[*refusals, "cross-request-leak"])
     telling = second if first.ok else first
-    if telling.status == 404:  # It has not kept the first.
+    if telling.status == 404:  # The serve did not keep the first response.
         serve.supports["previous_response_id"] = "refused"
     else:
         note_support(serve, "previous_response_id", telling)
@@ -53,9 +53,11 @@ async def _stream(serve: Serve) -> None:
     async with openai_client(serve, "streamed response") as (client, replies):
         stream = await client.responses.create(model=serve.model, input=recall(order), stream=True)
         events = [event async for event in stream]
-        said = "".join(each.delta for each in events if each.type == "response.output_text.delta")
+        said = "".join(
+            event.delta for event in events if event.type == "response.output_text.delta"
+        )
         serve.expect(order in said, "wrong-answer", expected=order, seen=replies[-1])
-        ended = any(each.type in ("response.completed", "response.incomplete") for each in events)
+        ended = any(event.type in ("response.completed", "response.incomplete") for event in events)
         serve.expect(ended, "stream-cut", expected="a response.completed event", seen=replies[-1])
 
 

@@ -9,13 +9,13 @@ from ._openings import ANY_TEXT, HOT, TOKENS, TRIES, Sampler, opening, written
 from ._support import is_refusal, note_support
 from ._tasks import copy_out, count_to, recall
 
-# Each leaves only the likeliest token, however hot the rest is. The last two are engines' own.
+# Each leaves only the likeliest token, at any temperature. The last two are engine-specific.
 _NARROW = {"top_p": 0.001, "top_k": 1, "min_p": 1}
 _LOWEST_DEFAULT_CAP = 64
 
 
 class _SettingFailed(Exception):
-    """It has been reported. If the serve died of it, later settings would share the blame."""
+    """The failure has been reported. If it killed the serve, later settings would be blamed too."""
 
 
 # Exclusive, because what shares a batch with a request can tip its choices.
@@ -40,13 +40,13 @@ async def _follows_settings(sampler: Sampler) -> None:
         await _choices_differ(sampler)
     if serve.takes("frequency_penalty"):
         await _penalises(sampler)
-    firsts = {name: await _alone(sampler, name, **each) for name, each in settings.items()}
-    # Together, since a batch of unlike settings takes another path through the sampler.
+    firsts = {name: await _alone(sampler, name, **fields) for name, fields in settings.items()}
+    # Send them together, since a batch of mixed settings takes another path through the sampler.
     parts: list[Awaitable[object]] = [
         _repeats(sampler, name, settings[name], first) for name, first in firsts.items() if first
     ]
     parts.append(_readable(sampler))
-    if serve.api != "messages":  # It has no request without a cap.
+    if serve.api != "messages":  # Messages requires a cap.
         parts.append(_with_no_cap(serve))
     await serve.together(parts)
     if serve.takes("seed"):
@@ -69,7 +69,7 @@ async def _follows_seed(sampler: Sampler) -> None:
 
 
 async def _alone(sampler: Sampler, setting: str, **fields: Any) -> Reply | None:
-    """With nothing else in flight, so that a setting which kills the serve is named."""
+    """Send with nothing else in flight, so that a setting which kills the serve can be named."""
     serve, reply = sampler.serve, await sampler.ask("connection-lost", **fields)
     if reply.failure and not is_refusal(reply):
         serve.report(reply.failure.code, f"with {setting} set, {reply}", reply)
@@ -108,23 +108,23 @@ async def _varies(sampler: Sampler, stream: bool, by: str = "temperature") -> bo
             # Batching alone can change a late word of a greedy reply.
             if opening(reply, words) != opening(replies[0], words):
                 return True
-    if all(each.ended_in_thought for each in replies) and sampler.telling_words is None:
+    if all(sampled.ended_in_thought for sampled in replies) and sampler.telling_words is None:
         serve.supports.pop(by, None)
         serve.report("budget-exhausted", "sampled replies were alike until the cap fell", *replies)
         return False
     seeds = ", each with a seed of its own," if by == "seed" else ""
     message = f"even at temperature 1.8, all {len(replies)} replies{seeds} were {_quoted(reply)}"
-    if len({each.raw for each in replies}) == 1:
+    if len({sampled.raw for sampled in replies}) == 1:
         message += ", with one id and time, as from a response cache"
     _ignored(serve, "sampling-ignored", by, message, *replies)
     return False
 
 
 async def _repeats(sampler: Sampler, name: str, settings: dict[str, Any], first: Reply) -> None:
-    """Under these settings two replies open alike. It takes several, all different, to deny it."""
+    """Check that replies start alike under these settings. Only several different ones fail it."""
     serve, words = sampler.serve, sampler.telling_words
     if words is None:
-        serve.supports.pop(name, None)  # They would open alike without the setting too.
+        serve.supports.pop(name, None)  # They would start alike without the setting too.
         return
     replies = {opening(first, words): first}
     for _ in range(TRIES - 1):
@@ -156,7 +156,7 @@ async def _choices_differ(sampler: Sampler) -> None:
 
 
 async def _penalises(sampler: Sampler) -> None:
-    """Each repeat of a word costs it two more nats, which no model's certainty outlasts."""
+    """Check the penalty. Each repeat of a word costs two more nats, so any model must give way."""
     serve, setting = sampler.serve, "frequency_penalty"
     word = serve.plant.words(1)[0]
     prompt = copy_out(" ".join([word] * 30))
@@ -171,14 +171,14 @@ async def _penalises(sampler: Sampler) -> None:
 
 
 async def _readable(sampler: Sampler) -> None:
-    """The sampler has its own code, which greedy requests never run."""
+    """Check that sampled text is readable, since greedy requests never run the sampler's code."""
     serve, order, replies = sampler.serve, sampler.serve.plant.number(), list[Reply]()
     ask = partial(sampler.ask, prompt=recall(order), max_tokens=sampler.answer_cap(64))
     for _ in range(TRIES + 2):
         replies.append(reply := await ask(temperature=0.8, top_p=0.95))
         if is_refusal(reply) or not serve.accept(reply) or serve.score(reply, contains=order):
             return
-    if all(each.ended_in_thought and order in each.reasoning for each in replies):
+    if all(sampled.ended_in_thought and order in sampled.reasoning for sampled in replies):
         serve.report("budget-exhausted", "every sampled reply ended in its reasoning", *replies)
         return
     greedy = await ask(temperature=0)
@@ -191,7 +191,7 @@ async def _readable(sampler: Sampler) -> None:
 
 
 async def _with_no_cap(serve: Serve) -> None:
-    """Most clients set none. It is streamed, so that a reply with no end can be left."""
+    """Send no cap, as most clients do. Streaming lets us abandon a reply that never ends."""
     reply = await serve.chat(
         f"{count_to(serve.plant.integer(40, 49))} Write out every one of them.",
         stream=True,

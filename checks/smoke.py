@@ -4,9 +4,9 @@ from ._tasks import ANY_PROMPT, ask_back, is_bare, recall
 from .copy_text import expect_copied
 from .roles import expect_history_kept
 
-# The opening request has seven words and marks. Any chat template adds more than one token.
+# The warm-up request has seven words and marks. Any chat template adds more than one token.
 _UNTEMPLATED_TOKENS = 9
-# One letter, and the marks that a tokenizer puts in front of any text.
+# This allows for one letter, and the tokens that a tokenizer puts in front of any text.
 _MOST_FOR_A_LETTER = 4
 # One number was asked for, and a short sentence around it is usual.
 _MOST_WORDS = 12
@@ -54,7 +54,7 @@ async def _answers(serve: Serve) -> None:
 
 
 async def _look_for_thought(serve: Serve, replies: list[Reply]) -> None:
-    """A wordy answer may be a thought that has lost its marker. The scan finds that in logprobs."""
+    """Ask for logprobs, where the scan can see if a wordy answer is a thought with no marker."""
     wordy = [reply for reply in replies if len(reply.text.split()) > _MOST_WORDS]
     wordy = [reply for reply in wordy if serve.is_clean(reply) and not reply.reasoning]
     if wordy and serve.api == "chat":

@@ -55,7 +55,7 @@ async def _long_reply(serve: Serve, prompt: str, tokens: int, *, stream: bool) -
 
 
 def _is_long(reply: Reply) -> bool:
-    """By its text too: the tokens that follow an answer's end may be invisible."""
+    """Check the text's length too, since tokens after an answer's end may be invisible."""
     written = len(reply.content + reply.reasoning)
     return reply.ok and min(written, reply.output_tokens or written // 3) >= _TOKENS * 2 // 3
 
@@ -117,7 +117,7 @@ async def _lets_go(serve: Serve, prompt: str, prefill_s: float, reply_s: float) 
     serve.metrics["after_abandoning_ms"] = round(after.seconds * 1000, 1)
     # Prefills that have begun run to their end, cached or not. Held work outlasts a whole reply.
     if after.ok and after.seconds > _ABANDONED * prefill_s + reply_s + 2 * _GRACE_S:
-        # On a serve with other users, or that does not tell, their work may be the cause.
+        # If the serve has other users, or does not report them, their work may be the cause.
         message = f"the next request took {after.seconds:.1f} s, and alone {prefill_s:.2f} s"
         serve.report("abandoned-work-blocks", message, after, effect=None if was_idle else "warns")
     elif was_idle:

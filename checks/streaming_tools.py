@@ -7,7 +7,7 @@ from ._tasks import call_beside_stop, called, expect_call, explain_missing_calls
 
 # Its last argument is a number: parsers lose the closing brace when both land in one delta.
 _TOOLS = [tool("reserve_stock")]
-_ROUNDS = 3  # Such faults come and go.
+_ROUNDS = 3  # Such faults are intermittent.
 # A reply that took this many times the tokens of one call held two.
 _TWO_CALLS = 1.7
 
@@ -28,7 +28,7 @@ async def explain_lone_calls(serve: Serve, pairs: list[list[Reply]]) -> None:
     """Where a reply has one call of two, find out whether the model wrote the other as well."""
     counts = [(len(whole.calls), len(streamed.calls)) for whole, streamed in pairs]
     for (whole, streamed), count in zip(pairs, counts, strict=True):
-        # One differing round can be the model's whim, unless it wrote as much both times.
+        # One differing round can be chance, unless the model wrote as many tokens both times.
         wrote_the_same = whole.output_tokens and whole.output_tokens == streamed.output_tokens
         differs = whole.ok and streamed.ok and sorted(count) == [1, 2]
         if differs and (wrote_the_same or counts.count(count) == _ROUNDS):
@@ -48,7 +48,7 @@ async def explain_lone_calls(serve: Serve, pairs: list[list[Reply]]) -> None:
 
 
 def _tokens_of_lone_call(reply: Reply) -> int:
-    """Return 0 unless the reply is one call, and its tokens can be told from the reasoning's."""
+    """Return 0 unless the reply is one call whose tokens can be separated from the reasoning's."""
     if len(reply.calls) != 1 or reply.text or (reply.reasoning and not reply.reasoning_tokens):
         return 0
     return max(0, (reply.output_tokens or 0) - (reply.reasoning_tokens or 0))
@@ -76,21 +76,25 @@ async def two_calls(serve: Serve, then: str = "") -> list[Reply]:
     for reply in [] if _is_the_models_slip(serve, replies, [first, second]) else replies:
         if len(reply.calls) < 2:
             which = second if called(reply, "reserve_stock", second) else first
-            # Not `calls`: a replay would then hold it against a reply that makes both.
+            # Do not use `calls` here: a replay would then fail a reply that makes both calls.
             code = "tool-call-wrong" if reply.calls else "tool-not-called"
             if serve.score(reply, code, tool_call={"name": "reserve_stock", "arguments": which}):
                 is_exact = called(reply, "reserve_stock", which)
                 serve.expect(is_exact, code, expected=which, seen=reply)
         else:
-            both = [{"name": "reserve_stock", "arguments": each} for each in (first, second)]
+            both = [
+                {"name": "reserve_stock", "arguments": arguments} for arguments in (first, second)
+            ]
             serve.score(reply, "tool-call-wrong", calls=both)
     return replies
 
 
 def _is_the_models_slip(serve: Serve, replies: list[Reply], wanted: list[dict[str, Any]]) -> bool:
-    """Each mode is the other's control: their parsers differ, and their model does not."""
+    """Use each mode as the other's control, since they share the model but not the parser."""
     whole, streamed = ([call.arguments for call in reply.calls] for reply in replies)
-    slipped = whole == streamed and any(each and each not in wanted for each in whole)
+    slipped = whole == streamed and any(
+        arguments and arguments not in wanted for arguments in whole
+    )
     if slipped:
         message = f"asked for {wanted}, it wrote {replies[0]}, the same streamed and not"
         serve.report("model-limit", message, *replies)

@@ -38,7 +38,7 @@ async def _none(serve: Serve) -> bool:
 
 
 def _held(serve: Serve, choice: str, replies: list[Reply], names: set[str], expected: str) -> bool:
-    """Engines keep some choices and not others, so each has a finding of its own."""
+    """Report each tool choice separately, since engines obey some and not others."""
     held, whole = True, [*filter(serve.accept, replies)]
     for reply in whole:
         obeyed = {call.name for call in reply.calls} == names

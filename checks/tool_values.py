@@ -22,7 +22,7 @@ async def tool_values(serve: Serve) -> None:
             "coupon": None,
             "shelf": plant.integer(12, 98),
             "balance": -int(plant.number()),
-            # Odd and over 2**53, so that a parser which goes by way of a float changes it.
+            # It is odd and over 2**53, so that a parser which converts it to a float changes it.
             "serial": 2**53 + 1 + 2 * plant.integer(0, 99),
         },
         "save_parcel": {
@@ -39,7 +39,10 @@ async def tool_values(serve: Serve) -> None:
         },
     }
     groups = await serve.together(
-        [*(dictate(serve, *each) for each in dictations.items()), _call_with_nothing(serve)]
+        [
+            *(dictate(serve, *dictation) for dictation in dictations.items()),
+            _call_with_nothing(serve),
+        ]
     )
     await explain_missing_calls(serve, [reply for replies in groups for reply in replies])
     serve.summarise("scalars, nested values, awkward strings and no arguments all survived")
@@ -78,7 +81,7 @@ async def dictate(serve: Serve, name: str, wanted: dict[str, Any]) -> list[Reply
 
 
 def _changes(sent: Any, seen: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
-    """Types count: to Python, False == 0 and 7 == 7.0."""
+    """Compare types as well as values, since in Python False == 0 and 7 == 7.0."""
     if type(sent) is not type(seen):
         yield path, sent, seen
     elif isinstance(sent, dict):

@@ -5,7 +5,7 @@ from ._counts import expect_whole
 from ._tasks import FIND_ORDER, expect_call, explain_missing_calls, find_order
 from ._tool_loop import expect_tool_loop
 
-# What a request needs beside the prefix and the answer.
+# A request needs this many tokens besides the prefix and the answer.
 _TOOL_TOKENS = 512
 
 

@@ -9,7 +9,7 @@ from ._support import note_support
 _ONE = "What number is written in the picture? Reply with ONLY the number."
 _TWO = "What numbers are written in the two pictures? Give them in order."
 _AT_ONCE = 4
-# No model spends fewer tokens on a picture, and a template's mark for a missing one takes fewer.
+# No model spends fewer tokens on an image, and a placeholder for a missing one takes fewer.
 _FEWEST_TOKENS = 16
 _REFUSALS = ("http-error", "template-broken")
 # llama.cpp refuses with HTTP 500.
@@ -48,7 +48,7 @@ class Viewing:
     def _draw(self, format: str = "png") -> Picture:
         while True:
             picture = Picture(self._serve.plant.number()[:5], format)
-            if not any(each.places_in(picture.number) for each in self._drawn):
+            if not any(drawn.places_in(picture.number) for drawn in self._drawn):
                 self._drawn.append(picture)
                 return picture
 
@@ -56,8 +56,8 @@ class Viewing:
         """The text comes first, so that all have one prefix and the same tokens after it."""
         serve, pictures = self._serve, [self._draw() for _ in range(_AT_ONCE)]
         replies = await serve.together(
-            serve.chat([_user(_ONE, each)], stream=index % 2 == 1)
-            for index, each in enumerate(pictures)
+            serve.chat([_user(_ONE, sent_picture)], stream=index % 2 == 1)
+            for index, sent_picture in enumerate(pictures)
         )
         for picture, reply in zip(pictures, replies, strict=True):
             if not await self._reads(picture, reply, f"one of {_AT_ONCE} under the same text"):
@@ -98,7 +98,7 @@ class Viewing:
             await self._reads(later, await serve.chat(turns), "a picture in a second turn")
 
     async def _explain_pair(self, one: Picture, other: Picture, reply: Reply) -> None:
-        """Small models name only one of two. The same pair, swapped, shows what is no accident."""
+        """Swap the two images to rule out chance, since small models name only one of two."""
         serve = self._serve
         swapped = await serve.chat([_user(other, one, _TWO)])
         if not serve.accept(swapped, f"{other.number} and then {one.number}"):
@@ -133,7 +133,7 @@ class Viewing:
                 if not self._is_promised:
                     serve.skip(f"the serve ignores pictures: {seen}")
             serve.report("image-dropped", seen, reply, fewer)
-        elif any(each.is_in(reply) for each in self._drawn):
+        elif any(drawn.is_in(reply) for drawn in self._drawn):
             serve.report("image-crossed", f"{seen}, which is that of another picture", reply)
         elif is_first and added is None and not self._is_promised:
             serve.skip(f"nothing shows that the serve takes pictures: {seen}")
@@ -142,7 +142,7 @@ class Viewing:
         return False
 
     async def _tokens_of_last_picture(self, reply: Reply) -> tuple[int | None, Reply]:
-        """What it added to the prompt, and the request without it that shows so."""
+        """Return the tokens that the last image added, and the control request without it."""
         *earlier, last = reply.asked.fields["messages"]
         parts = list(last["content"])
         parts.remove([part for part in parts if part["type"] == "image_url"][-1])
@@ -158,8 +158,10 @@ def _user(*parts: Picture | str) -> dict[str, Any]:
 
 
 def _order_in(reply: Reply, *pictures: Picture) -> list[int]:
-    """The first two numbers that the reply names, each as the index of its picture."""
-    named = sorted((at, i) for i, each in enumerate(pictures) for at in each.places_in(reply.text))
+    """Return the image indices of the first two numbers that the reply names."""
+    named = sorted(
+        (at, i) for i, picture in enumerate(pictures) for at in picture.places_in(reply.text)
+    )
     return [index for _, index in named[:2]]
 
 

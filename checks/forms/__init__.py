@@ -5,7 +5,7 @@ from .delivery import account_for_tokens, compare_twins
 from .offered import ask_counted, ask_every_pair
 from .prompt import PromptCheck
 from .space import PLAIN, Form
-from .trials import LONGEST_PROMPT, ServeFailed, Trial, Trials
+from .trials import LONGEST_PROMPT, FormTrial, ServeFailed, Trials
 
 _FEWEST_TWINS, _MOST_TWINS = 6, 22
 _FEWEST_PADDED = 24
@@ -29,7 +29,7 @@ async def _run(trials: Trials) -> None:
     plain = await trials.answer(PLAIN)
     for problem in serve.scan(plain.reply):
         serve.report(*problem, plain.reply)
-    # What spoils the plainest request would be found again in every other.
+    # A fault that breaks the plainest request would be found again in every other.
     serve.score(plain.reply, "wrong-answer", **plain.written.expectation)
     if not serve.is_clean(plain.reply):
         return
@@ -38,9 +38,11 @@ async def _run(trials: Trials) -> None:
     serve.metrics["forms"] = count = len(asked)
     counted = await ask_counted(trials)
     # Where finding refusals has cost many requests, the forms that cover least go unpadded.
-    padded = [each for each in asked if each.reply.ok][: max(_FEWEST_PADDED, trials.spare * 2 // 3)]
+    padded = [trial for trial in asked if trial.reply.ok][
+        : max(_FEWEST_PADDED, trials.spare * 2 // 3)
+    ]
     spoiled = await PromptCheck(trials).run(plain, [*padded, *counted])
-    asked = [each for each in asked if each.form not in spoiled]
+    asked = [trial for trial in asked if trial.form not in spoiled]
     twins = await _ask_twins(trials, asked, answers)
     await answers.run(asked, twins)
     if not trials.counts_are_wrong:
@@ -51,20 +53,31 @@ async def _run(trials: Trials) -> None:
     serve.summarise(f"{count} forms: all reached the prompt and the client{told}")
 
 
-async def _ask_twins(trials: Trials, asked: list[Trial], answers: AnswerCheck) -> dict[Form, Trial]:
-    """Greedy requests and wrong answers say the most, and a call has the most to lose."""
+async def _ask_twins(
+    trials: Trials, asked: list[FormTrial], answers: AnswerCheck
+) -> dict[Form, FormTrial]:
+    """Ask for twins, preferring greedy requests, wrong answers and calls, which reveal most."""
     comparable = sorted(
-        (each for each in asked if each.reply.ok and not each.form.is_("sampling", "two")),
-        key=lambda each: (
-            not answers.faults(each),
-            not (each.reply.calls and each.reply.text and not each.form.is_("stream", "bare")),
-            not each.form.is_("task", "call-and-say", "two-calls"),
-            each.form.is_("stream", "bare"),
-            not each.reply.asked.is_greedy,
+        (
+            candidate
+            for candidate in asked
+            if candidate.reply.ok and not candidate.form.is_("sampling", "two")
+        ),
+        key=lambda candidate: (
+            not answers.faults(candidate),
+            not (
+                candidate.reply.calls
+                and candidate.reply.text
+                and not candidate.form.is_("stream", "bare")
+            ),
+            not candidate.form.is_("task", "call-and-say", "two-calls"),
+            candidate.form.is_("stream", "bare"),
+            not candidate.reply.asked.is_greedy,
         ),
     )[: min(_MOST_TWINS, max(_FEWEST_TWINS, trials.spare - _FOR_ACCOUNTS))]
     twins = await trials.serve.together(
-        trials.answer(twin_of(each.form), each.written.planted) for each in comparable
+        trials.answer(twin_of(candidate.form), candidate.written.planted)
+        for candidate in comparable
     )
     for trial, twin in zip(comparable, twins, strict=True):
         await compare_twins(trials, trial, twin)

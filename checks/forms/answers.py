@@ -1,4 +1,4 @@
-"""Faults that show in one reply, and answers that a form changes. Each is traced to its cause."""
+"""Find faults in single replies and answers that a form changes, and trace their causes."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import Literal
 from preflight import Reply
 
 from .space import PLAIN, SPACE, Form
-from .trials import Trial, Trials
+from .trials import FormTrial, Trials
 
 _MISS = "form-changes-answer"
 # A weak model can cause these on a healthy serve.
@@ -26,7 +26,7 @@ _ROUNDING = 0.02
 
 
 def twin_of(form: Form) -> Form:
-    """The same meaning in the plain spelling, and in the other mode of delivery."""
+    """Return a form with the same meaning, the plain spelling and the other streaming mode."""
     plain = form.without(*(value for value in form.values if value.same))
     return plain.with_(SPACE["stream"]["on"]) if form.is_("stream", "off") else plain
 
@@ -36,8 +36,8 @@ class AnswerCheck:
         self._trials = trials
         self._serve = trials.serve
 
-    def faults(self, trial: Trial) -> dict[str, str]:
-        """By their codes, the most telling first."""
+    def faults(self, trial: FormTrial) -> dict[str, str]:
+        """Return the trial's faults by code, the most informative first."""
         reply = trial.reply
         if trial.was_refused:
             return {}
@@ -59,34 +59,43 @@ class AnswerCheck:
             found[_MISS] = f"expected {_wanted(trial)}, got {reply}"
         return found
 
-    async def run(self, asked: list[Trial], twins: dict[Form, Trial]) -> None:
+    async def run(self, asked: list[FormTrial], twins: dict[Form, FormTrial]) -> None:
         found = {trial.form: self.faults(trial) for trial in asked}
         for trial in asked:
             self._score(trial, found[trial.form])
         sure = [*asked, *twins.values()]
-        for code in dict.fromkeys(code for each in sure for code in self._certain(each)):
-            showing = [each for each in sure if code in self._certain(each)]
+        for code in dict.fromkeys(code for candidate in sure for code in self._certain(candidate)):
+            showing = [candidate for candidate in sure if code in self._certain(candidate)]
             cause = await self._trace(code, showing, self._certain)
-            asked = [each for each in asked if not each.form.has_kinds(cause.essential)]
+            asked = [
+                candidate for candidate in asked if not candidate.form.has_kinds(cause.essential)
+            ]
 
-        misses = [each for each in asked if self._doubtful(each) and not self._certain(each)]
+        misses = [
+            candidate
+            for candidate in asked
+            if self._doubtful(candidate) and not self._certain(candidate)
+        ]
         self._serve.metrics["right"] = len(asked) - len(misses)
         for _ in range(_MOST_TRACED):
-            telling = next((each for each in misses if self._stands_out(each, asked, misses)), None)
+            telling = next(
+                (candidate for candidate in misses if self._stands_out(candidate, asked, misses)),
+                None,
+            )
             if telling is None:
                 break
             form = await self._trace_miss(telling, misses)
             explained = [
                 e for e in misses if e is telling or (form and e.form.has_kinds(form.essential))
             ]
-            misses = [each for each in misses if each not in explained]
-            asked = [each for each in asked if each not in explained]
+            misses = [candidate for candidate in misses if candidate not in explained]
+            asked = [candidate for candidate in asked if candidate not in explained]
         if misses and not await self._twin_disagrees(misses, twins):
             told = f"{len(misses)} answers of {len(asked)} are wrong, with no form in common"
             first = next(iter(self._doubtful(misses[0]).values()))
             self._serve.report("answers-unsteady", f"{told}; for one: {first}", misses[0].reply)
 
-    def _score(self, trial: Trial, faults: dict[str, str]) -> None:
+    def _score(self, trial: FormTrial, faults: dict[str, str]) -> None:
         reply, written = trial.reply, trial.written
         if reply.ok and written.answer_schema and reply.finish_reason == "stop" and not reply.calls:
             self._serve.score(reply, json_schema=written.answer_schema)
@@ -95,7 +104,7 @@ class AnswerCheck:
         elif reply.ok:
             self._serve.accept(reply)
 
-    def _certain(self, trial: Trial) -> dict[str, str]:
+    def _certain(self, trial: FormTrial) -> dict[str, str]:
         return {
             code: message
             for code, message in self.faults(trial).items()
@@ -103,40 +112,40 @@ class AnswerCheck:
             or (code == "tool-markup-leak" and _is_whole_call(trial))
         }
 
-    def _doubtful(self, trial: Trial) -> dict[str, str]:
+    def _doubtful(self, trial: FormTrial) -> dict[str, str]:
         return {
             code: text for code, text in self.faults(trial).items() if code in _MAY_BE_THE_MODELS
         }
 
-    def _stands_out(self, miss: Trial, asked: list[Trial], misses: list[Trial]) -> bool:
-        """But for one of its values, the model is nearly always right."""
+    def _stands_out(self, miss: FormTrial, asked: list[FormTrial], misses: list[FormTrial]) -> bool:
+        """Return whether the model is nearly always right without one of this form's values."""
         for value in miss.form.values:
-            others = [each for each in asked if not each.form.has([value])]
-            wrong = sum(each in misses for each in others)
+            others = [trial for trial in asked if not trial.form.has([value])]
+            wrong = sum(trial in misses for trial in others)
             if len(others) >= max(_FEWEST_TO_JUDGE, len(asked) / 3) and wrong <= (
                 1 - _CAPABLE
             ) * len(others):
                 return True
         return False
 
-    async def _trace_miss(self, miss: Trial, misses: list[Trial]) -> Form | None:
+    async def _trace_miss(self, miss: FormTrial, misses: list[FormTrial]) -> Form | None:
         code = next(iter(self._doubtful(miss)))
         again = await self._serve.together(
             self._trials.answer(miss.form) for _ in range(_REPEATS - 1)
         )
         if code == _MISS and not all(map(self._doubtful, again)):
-            return None  # A slip, as any model makes.
+            return None  # Any model makes an occasional mistake.
         alike = [
             miss,
-            *(each for each in misses if each is not miss and code in self._doubtful(each)),
+            *(trial for trial in misses if trial is not miss and code in self._doubtful(trial)),
         ]
         return await self._trace(code, alike, self._doubtful)
 
-    async def _twin_disagrees(self, misses: list[Trial], twins: dict[Form, Trial]) -> bool:
-        """However weak the model is, one prompt in two spellings must give one answer."""
+    async def _twin_disagrees(self, misses: list[FormTrial], twins: dict[Form, FormTrial]) -> bool:
+        """Check that one prompt in two spellings gives one answer, however weak the model is."""
         trials, serve = self._trials, self._serve
 
-        def disagree(trial: Trial, twin: Trial) -> bool:
+        def disagree(trial: FormTrial, twin: FormTrial) -> bool:
             counts = (trial.reply.prompt_tokens, twin.reply.prompt_tokens)
             same_prompt = None in counts or counts[0] == counts[1]
             is_fair = same_prompt and trial.reply.asked.is_greedy and twin.reply.ok
@@ -157,9 +166,9 @@ class AnswerCheck:
         return False
 
     async def _trace(
-        self, code: str, showing: list[Trial], faults: Callable[[Trial], dict[str, str]]
+        self, code: str, showing: list[FormTrial], faults: Callable[[FormTrial], dict[str, str]]
     ) -> Form:
-        """Report it on the plainest request that shows it, with the nearest that does not."""
+        """Report the fault on the plainest request that shows it, with the nearest that passes."""
         trials, serve = self._trials, self._serve
         shown, clean = [showing[0]], list[Reply]()
 
@@ -171,7 +180,7 @@ class AnswerCheck:
                 clean.append(trial.reply)
             return found
 
-        form = await trials.simplest([each.form for each in showing], shows)
+        form = await trials.simplest([candidate.form for candidate in showing], shows)
         trial = shown[-1]
         comes_again = len(shown) > 1 or await shows(form)
         when = (
@@ -186,7 +195,8 @@ class AnswerCheck:
         if (is_script and code != "replacement-character") or code == "schema-reordered":
             effect = "warns"
         serve.report(code, faults(trial)[code] + when, trial.reply, *clean[-1:], effect=effect)
-        # An ignored choice shows only where the model leans away, so the rest is not to blame.
+        # An ignored tool choice shows only if the model prefers something else, so the other values
+        # are not the cause.
         blamed = [form["tool-choice"]] if code == "tool-choice-ignored" else form.essential
         if comes_again and len(blamed) == 1 and not effect:
             ignored = code.endswith(("ignored", "missing"))
@@ -194,7 +204,7 @@ class AnswerCheck:
         return form
 
 
-def _foreign_logprobs(trial: Trial, choice: Reply) -> Iterator[str]:
+def _foreign_logprobs(trial: FormTrial, choice: Reply) -> Iterator[str]:
     """Yield the signs of wrong logprobs that only a request of ours can show."""
     if choice.calls or not (choice.text and choice.logprobs):
         return
@@ -215,15 +225,15 @@ def _foreign_logprobs(trial: Trial, choice: Reply) -> Iterator[str]:
         yield f"the tokens with logprobs spell {spelled[:80]!r}, and the reply is {choice}"
 
 
-def _has_answer(trial: Trial, choice: Reply) -> bool:
+def _has_answer(trial: FormTrial, choice: Reply) -> bool:
     written = trial.written
     if not written.calls:
         return written.expectation["contains"] in choice.text
     return _matches(choice, written.calls[0])
 
 
-def _is_right(trial: Trial, choice: Reply) -> bool:
-    """Or else excused: a model may make one call of two, call before it answers, or be cut."""
+def _is_right(trial: FormTrial, choice: Reply) -> bool:
+    """Accept a right answer, and also one call of two, a call before the answer, or a cut reply."""
     written = trial.written
     if _has_answer(trial, choice) and len(choice.calls) <= 1:
         return True
@@ -238,10 +248,10 @@ def _is_right(trial: Trial, choice: Reply) -> bool:
 
 def _matches(choice: Reply, wanted: dict[str, dict[str, str]]) -> bool:
     made = [call.arguments or {} for call in choice.calls if call.name == str(wanted["name"])]
-    return any(wanted["arguments"].items() <= each.items() for each in made)
+    return any(wanted["arguments"].items() <= arguments.items() for arguments in made)
 
 
-def _wanted(trial: Trial) -> str:
+def _wanted(trial: FormTrial) -> str:
     calls = [
         f"{c['name']}({json.dumps(c['arguments'], ensure_ascii=False)})"
         for c in trial.written.calls
@@ -249,8 +259,8 @@ def _wanted(trial: Trial) -> str:
     return " and ".join(calls) or repr(trial.written.expectation["contains"])
 
 
-def _is_whole_call(trial: Trial) -> bool:
-    """The text has the very call that was asked for, well formed, so a parser missed it."""
+def _is_whole_call(trial: FormTrial) -> bool:
+    """Return whether the text holds the requested call, well formed, so a parser missed it."""
     text = trial.reply.text
     for start in [match.start() for match in re.finditer(r"\{", text)][:20]:
         try:

@@ -1,4 +1,4 @@
-"""All that was generated reached the client, and one meaning is one prompt in any spelling."""
+"""Check that all output reaches the client, and that equivalent requests make one prompt."""
 
 import re
 from statistics import median
@@ -6,11 +6,11 @@ from statistics import median
 from preflight import Reply
 
 from .space import PLAIN, SPACE, Form
-from .trials import Trial, Trials
+from .trials import FormTrial, Trials
 
-# Roughly a token each, on any tokenizer.
+# Each match is roughly one token, on any tokenizer.
 _PIECES = re.compile(r"[A-Za-z]{1,7}|\S")
-# White space that a parser trims, an end token, and a tokenizer's other ways to split one text.
+# This allows for trimmed white space, an end token, and other ways to tokenize the same text.
 _UNEXPLAINED_TOKENS = 8
 # A sampled thought may count this much shorter as a prompt, where its text is split the usual way.
 _RESPLIT_SHARE = 0.01
@@ -19,7 +19,7 @@ _QUOTED = 300
 _TAG = re.compile(r"</?[\w|:]{1,30}>")
 
 
-async def compare_twins(trials: Trials, trial: Trial, twin: Trial) -> None:
+async def compare_twins(trials: Trials, trial: FormTrial, twin: FormTrial) -> None:
     serve, one, other = trials.serve, trial.reply, twin.reply
     if not (one.ok and other.ok):
         return
@@ -56,7 +56,7 @@ async def compare_twins(trials: Trials, trial: Trial, twin: Trial) -> None:
 
 
 async def _lost_after_thought(trials: Trials, less: Reply, more: Reply) -> bool:
-    """Two thoughts differ in length, so each is counted and taken off its reply's total."""
+    """Subtract each thought's tokens from its reply's total, since thoughts differ in length."""
     if not (less.reasoning and more.reasoning) or trials.counts_are_wrong or trials.left < 2:
         return False
     missing = _answer_pieces(more) - _answer_pieces(less)
@@ -76,23 +76,23 @@ async def _count(trials: Trials, *texts: str) -> list[int | None]:
     return [echo.prompt_tokens for echo in echoes]
 
 
-async def account_for_tokens(trials: Trials, asked: list[Trial]) -> None:
-    """A call's markup is counted and never delivered, so each reply is set beside its like."""
+async def account_for_tokens(trials: Trials, asked: list[FormTrial]) -> None:
+    """Compare each reply with a similar one, since a call's markup is counted but not delivered."""
     whole = [
-        each
-        for each in asked
-        if each.reply.ok
-        and each.reply.output_tokens
-        and each.reply.finish_reason != "length"
-        and len(each.reply.choices) == 1
+        candidate
+        for candidate in asked
+        if candidate.reply.ok
+        and candidate.reply.output_tokens
+        and candidate.reply.finish_reason != "length"
+        and len(candidate.reply.choices) == 1
         # An engine may obey parallel_tool_calls false by removing the second call.
-        and not each.form.is_("tool-choice", "serial")
+        and not candidate.form.is_("tool-choice", "serial")
     ]
     by_calls: dict[int, list[int]] = {}
-    for each in whole:
-        by_calls.setdefault(len(each.reply.calls), []).append(_surplus(each.reply))
+    for candidate in whole:
+        by_calls.setdefault(len(candidate.reply.calls), []).append(_surplus(candidate.reply))
 
-    def suspicion(trial: Trial) -> float:
+    def suspicion(trial: FormTrial) -> float:
         reply = trial.reply
         if 0 < len(reply.calls) < len(trial.written.calls):
             return 1000
@@ -104,14 +104,14 @@ async def account_for_tokens(trials: Trials, asked: list[Trial]) -> None:
             return 0
         return _surplus(reply) - median(by_calls[len(reply.calls)])
 
-    # One of each kind, the worst first.
+    # Take one of each kind, the worst first.
     suspects = {(t.form["task"], bool(t.reply.calls)): t for t in sorted(whole, key=suspicion)}
     for trial in sorted(suspects.values(), key=suspicion, reverse=True)[:_MOST_MEASURED]:
         if suspicion(trial) > _UNEXPLAINED_TOKENS and trials.left > 0:
             await _measure(trials, trial)
 
 
-async def _measure(trials: Trials, trial: Trial) -> None:
+async def _measure(trials: Trials, trial: FormTrial) -> None:
     serve, reply = trials.serve, trial.reply
     control = (await trials.answer(_control_of(trial), trial.written.planted)).reply
     if not control.ok or not control.output_tokens or len(control.calls) != len(reply.calls):
@@ -141,24 +141,24 @@ async def _measure(trials: Trials, trial: Trial) -> None:
         )
 
 
-async def _unparsed(trials: Trials, trial: Trial) -> str | None:
-    """What the model wrote. Some engines give logprobs for what their parsers drop too."""
+async def _unparsed(trials: Trials, trial: FormTrial) -> str | None:
+    """Return the model's raw output. Some engines give logprobs for text that parsers drop."""
     logprobs = SPACE["logprobs"]["on"]
     if not logprobs.is_in(trials.serve.api) or trials.left <= 0:
         return None
     form = trial.form.with_(logprobs, PLAIN["stream"], PLAIN["sampling"])
     reply = (await trials.answer(form, trial.written.planted)).reply
-    written = "".join(each.token for each in reply.logprobs)
+    written = "".join(entry.token for entry in reply.logprobs)
     is_alike = reply.ok and _answer(reply) == _answer(trial.reply)
     unsent = len(_PIECES.findall(written)) - len(_PIECES.findall(_as_written(reply)))
     return written if is_alike and unsent > _UNEXPLAINED_TOKENS else None
 
 
-def _control_of(trial: Trial) -> Form:
+def _control_of(trial: FormTrial) -> Form:
     if not trial.reply.calls:
         return PLAIN
     call = SPACE["task"]["call"]
-    kept = [trial.form[each] for each in ("tools", "tool-name", "tool-choice")]
+    kept = [trial.form[dimension] for dimension in ("tools", "tool-name", "tool-choice")]
     form = PLAIN.with_(call, *kept)
     return form.without(form["tool-choice"]) if form.unmet else form
 
@@ -197,6 +197,6 @@ def _answer(reply: Reply) -> str:
 
 
 def _is_part_of(less: str, more: str) -> bool:
-    """Nothing is different, and something is missing."""
+    """Return whether `less` is `more` with some characters missing and none changed."""
     rest = iter(more)
     return len(less) < len(more) and all(character in rest for character in less)

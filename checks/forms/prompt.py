@@ -1,12 +1,12 @@
-"""All that was sent reached the prompt: a part made longer raises the token count by as much."""
+"""Check that all input reaches the prompt: a longer part must raise the token count to match."""
 
 from dataclasses import replace
 
 from .space import PLAIN, SPACE, Form
-from .trials import Trial, Trials
+from .trials import FormTrial, Trials
 from .writer import PADDING, Part, Planted, Written
 
-_LEAST_TOKENS = len(PADDING.split()) * 2 // 3  # Fewer than any tokenizer makes of it.
+_LEAST_TOKENS = len(PADDING.split()) * 2 // 3  # Every tokenizer gives it more.
 _BY_DESIGN = "dropped-by-design"
 
 
@@ -18,8 +18,8 @@ class PromptCheck:
         self._lost: dict[Part, list[Form]] = {}
         self._kept: set[Part] = set()
 
-    async def run(self, plain: Trial, asked: list[Trial]) -> set[Form]:
-        """Returns the forms that lost a part which an answer may depend on."""
+    async def run(self, plain: FormTrial, asked: list[FormTrial]) -> set[Form]:
+        """Return the forms that lost a part which an answer may depend on."""
         trials, serve = self._trials, self._serve
         longer = await trials.count(PLAIN, plain.written.planted, plain.written.parts)
         before, after = plain.reply.prompt_tokens, longer.reply.prompt_tokens
@@ -33,8 +33,10 @@ class PromptCheck:
             if await trials.doubt_the_counts():
                 return set()
             self._report(plain.written.parts[0], plain, longer, "")
-            return {each.form for each in asked}
-        missing = await serve.together(self._missing(each, each.written.parts) for each in asked)
+            return {candidate.form for candidate in asked}
+        missing = await serve.together(
+            self._missing(candidate, candidate.written.parts) for candidate in asked
+        )
         if any(missing) and await trials.doubt_the_counts():
             return set()
         for trial, count in zip(asked, missing, strict=True):
@@ -55,8 +57,8 @@ class PromptCheck:
                 await self._explain(part, self._lost[part], by_design)
         return {form for part, forms in self._lost.items() if not part.optional for form in forms}
 
-    async def _missing(self, trial: Trial, parts: list[Part]) -> int:
-        """How many of these parts, when all are made longer, leave no trace in the count."""
+    async def _missing(self, trial: FormTrial, parts: list[Part]) -> int:
+        """Make all of these parts longer, and return how many did not raise the count."""
         form, planted = trial.form, trial.written.planted
         before = trial.reply.prompt_tokens
         before = before or (await self._trials.count(form, planted)).reply.prompt_tokens
@@ -65,7 +67,7 @@ class PromptCheck:
             return 0
         return max(0, len(parts) - round((longer.prompt_tokens - before) / self._padding))
 
-    async def _find(self, trial: Trial, parts: list[Part], count: int) -> list[Part]:
+    async def _find(self, trial: FormTrial, parts: list[Part], count: int) -> list[Part]:
         if count >= len(parts):
             return parts
         if not count or self._trials.left <= 0:
@@ -78,7 +80,7 @@ class PromptCheck:
             trial, rest, max(0, count - in_first)
         )
 
-    async def _is_by_design(self, part: Part, plain: Trial) -> bool:
+    async def _is_by_design(self, part: Part, plain: FormTrial) -> bool:
         """DeepSeek 4 drops a developer message only while it thinks. An engine drops it always."""
         if "developer" not in part.name or not self._serve.thinks:
             return part.is_dropped_by_some_makers
@@ -92,13 +94,13 @@ class PromptCheck:
 
     async def _explain(self, part: Part, forms: list[Form], by_design: bool) -> None:
         trials, serve = self._trials, self._serve
-        planted, shown = Planted.draw(serve), list[tuple[Trial, Trial]]()
+        planted, shown = Planted.draw(serve), list[tuple[FormTrial, FormTrial]]()
 
         async def is_lost(form: Form) -> bool:
             if part not in Written(form, planted).parts:
                 return False
             short, longer = await serve.together(
-                trials.count(form, planted, each) for each in ([], [part])
+                trials.count(form, planted, padded_parts) for padded_parts in ([], [part])
             )
             before, after = short.reply.prompt_tokens, longer.reply.prompt_tokens
             if lost := bool(before and after and after - before < self._padding / 2):
@@ -119,7 +121,7 @@ class PromptCheck:
         """The template of a model that does not think has no place for it, under any name."""
         return self._serve.thinks or any(part.code == "reasoning-dropped" for part in self._kept)
 
-    def _report(self, part: Part, short: Trial, longer: Trial, when: str) -> None:
+    def _report(self, part: Part, short: FormTrial, longer: FormTrial, when: str) -> None:
         counts = f"from {short.reply.prompt_tokens} to {longer.reply.prompt_tokens} tokens"
         proof = f"{len(PADDING.split())} more words there take it {counts}"
         self._serve.expect(

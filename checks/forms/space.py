@@ -13,7 +13,7 @@ _CANDIDATES = 6
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A row of forms.toml, which says what the keys mean."""
+    """One row of forms.toml. That file explains the keys."""
 
     dimension: str
     name: str
@@ -60,7 +60,7 @@ class Form:
         return all(self[value.dimension] is value for value in values)
 
     def has_kinds(self, values: Iterable[Value]) -> bool:
-        """These values, or others like them."""
+        """Return whether the form has these values, or others of the same kinds."""
         return all(v.name in (self[v.dimension].name, self[v.dimension].like) for v in values)
 
     def with_(self, *values: Value) -> "Form":
@@ -76,12 +76,12 @@ class Form:
 
     @property
     def essential(self) -> list[Value]:
-        """The special values that are not there only because another needs them."""
+        """Return the special values, except those present only because another needs them."""
         return [value for value in self.special if not self.without(value).unmet]
 
     @property
     def unmet(self) -> Value | None:
-        """A value that lacks what it needs."""
+        """Return a value whose requirements this form does not meet."""
         for value in self.values:
             if value.needs and not any(map(self._meets, value.needs)):
                 return value
@@ -105,7 +105,7 @@ def spoken(values: Iterable[Value]) -> str:
 
 
 def simplest_forms(*values: Value) -> Iterator[Form]:
-    """Those that have these values, and what they need."""
+    """Return the simplest forms that have these values and their requirements."""
     form = PLAIN.with_(*values)
     if not form.has(values):
         return
@@ -118,7 +118,7 @@ def simplest_forms(*values: Value) -> Iterator[Form]:
 
 
 class Cover:
-    """Deals out forms until every pair that can be asked has been."""
+    """This generates forms until every possible pair of values has been covered."""
 
     def __init__(self, seed: int, api: str) -> None:
         self.refused: list[list[Value]] = []
@@ -139,7 +139,7 @@ class Cover:
         }
         dealt = []
         while starts:
-            # Pairs that need much are the hard ones to fit in later.
+            # Pairs with many requirements are the hardest to fit in later.
             hardest = sorted(starts, key=lambda pair: -len(starts[pair][0].special))
             tried = self._rng.choices(hardest[: 8 * _CANDIDATES], k=_CANDIDATES)
             grown = [self._grown(self._rng.choice(starts[pair]), set(starts)) for pair in tried]
@@ -155,8 +155,12 @@ class Cover:
         """Change one value at a time, for as long as that covers more."""
 
         def gain(value: Value) -> int:
-            others = (each for each in form.values if each.dimension != value.dimension)
-            return sum((value, each) in wanted or (each, value) in wanted for each in others)
+            others = (
+                other_value
+                for other_value in form.values
+                if other_value.dimension != value.dimension
+            )
+            return sum((value, other) in wanted or (other, value) in wanted for other in others)
 
         for value in self._rng.sample(self.offered, len(self.offered)) * 2:
             if gain(value) > gain(form[value.dimension]) and self.allows(form.with_(value)):

@@ -24,11 +24,11 @@ class _EveryCode(Container[str]):
 
 
 class ServeFailed(Exception):
-    """It has been reported, and more requests would show nothing."""
+    """The failure has been reported, and more requests would show nothing."""
 
 
 @dataclass(frozen=True)
-class Trial:
+class FormTrial:
     written: Written
     reply: Reply
 
@@ -58,11 +58,11 @@ class Trials:
 
     @property
     def spare(self) -> int:
-        """How many more requests a healthy serve may be sent."""
+        """Return how many more requests a healthy serve may be sent."""
         return self.left - (_MOST_REQUESTS - _USUAL_REQUESTS)
 
-    async def answer(self, form: Form, planted: Planted | None = None) -> Trial:
-        """Nothing is reported yet: a finding waits until its cause is known."""
+    async def answer(self, form: Form, planted: Planted | None = None) -> FormTrial:
+        """Ask for an answer, and report nothing yet: a finding waits until its cause is known."""
         return await self._send(Written(form, planted or Planted.draw(self.serve)), self._cap)
 
     async def count(
@@ -72,22 +72,22 @@ class Trials:
         padded: Collection[Part] = (),
         *,
         thinking: bool | None = None,
-    ) -> Trial:
-        """For the length of its prompt alone."""
+    ) -> FormTrial:
+        """Send the form only to learn the length of its prompt."""
         counted = form.with_(SPACE["stream"]["on"]) if form.is_("stream", "bare") else form
         return await self._send(Written(counted, planted, padded), 1, thinking)
 
     async def doubt_the_counts(self) -> bool:
-        """Whether a count that falls short is the count's own fault."""
+        """Return whether a low token count is due to the serve's way of counting."""
         self.left -= 2
         if not await counts_hold(self.serve):
             self.counts_are_wrong = True
             self.serve.report("parts-uncounted", "the serve's prompt_tokens can't be trusted")
         return self.counts_are_wrong
 
-    async def require_life(self, asked: list[Trial]) -> None:
-        """Errors that the plainest request now gets too are the serve's, and no form's."""
-        failed = [each.reply for each in asked if each.reply.failure and not each.was_refused]
+    async def require_life(self, asked: list[FormTrial]) -> None:
+        """Blame errors on the serve, and not on a form, if the plainest request now fails too."""
+        failed = [trial.reply for trial in asked if trial.reply.failure and not trial.was_refused]
         if failed and not (await self.answer(PLAIN)).reply.ok:
             self.serve.accept(min(failed, key=lambda reply: reply.ended_at))
             raise ServeFailed
@@ -122,7 +122,7 @@ class Trials:
                 said = spoken([*form.essential, PLAIN["stream"]])
         return f"; it takes {said}" if said else "; in the plainest request too"
 
-    async def _send(self, written: Written, cap: int, thinking: bool | None = None) -> Trial:
+    async def _send(self, written: Written, cap: int, thinking: bool | None = None) -> FormTrial:
         self.left -= 1
         fields = written.fields | {"max_tokens": cap}
         stream = bool(fields.pop("stream"))
@@ -136,4 +136,4 @@ class Trials:
         if reply.failure and reply.status in UNHEARD:
             self.serve.accept(reply)
             raise ServeFailed
-        return Trial(written, reply)
+        return FormTrial(written, reply)

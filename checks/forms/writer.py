@@ -1,4 +1,4 @@
-"""From a form and its planted values to a request, and what is expected of the answer."""
+"""Build a request and its expected answer from a form and its planted values."""
 
 import json
 from collections.abc import Collection
@@ -33,7 +33,7 @@ _OTHER_TOOLS = (
 
 @dataclass(frozen=True)
 class Part:
-    """A piece of a request that must reach the prompt, and the finding where it does not."""
+    """A piece of a request that must reach the prompt, with the finding to report if it is lost."""
 
     name: str
     code: str
@@ -50,7 +50,7 @@ class Part:
 class Planted:
     order: str
     second: str
-    # Which of the messages that could hold the order number does.
+    # This says which message holds the order number.
     place: int
 
     @classmethod
@@ -59,7 +59,7 @@ class Planted:
 
 
 class Written:
-    """`padded` names the parts to make longer."""
+    """The request for one form. `padded` names the parts to make longer."""
 
     def __init__(self, form: Form, planted: Planted, padded: Collection[Part] = ()) -> None:
         self.form = form
@@ -78,7 +78,7 @@ class Written:
 
     @property
     def calls(self) -> list[Json]:
-        """Those that the task asks for."""
+        """Return the calls that the task asks for."""
         planted = self.planted
         orders = {"call": 1, "call-and-say": 1, "two-calls": 2}.get(self.form["task"].name, 0)
         return [
@@ -134,7 +134,7 @@ class Written:
         return text + PADDING if part in self._padded else text
 
     def _message(self, role: str, name: str, code: str, first: str, last: str = "") -> Json:
-        """Of two sentences, either of which may give way to the planted one."""
+        """Write a message of two sentences, either of which the planted one may replace."""
         if name == self._holder and self.form.is_("task", "recall", "json-object", "json-schema"):
             fact = f"The order number is {self.planted.order}."
             first, last = (fact, last) if last or self.planted.place % 7 < 3 else (first, fact)
@@ -236,7 +236,7 @@ class Written:
         return {
             "recall": ("I have a question.", ASK_ORDER),
             "copy": ("I have a task.", copy_out(self._copied)),
-            # It pulls away from JSON, so that obedience can't stand in for the grammar.
+            # The prompt discourages JSON, so that an obedient model can't hide a missing grammar.
             "json-object": ("I have a question.", f"{ASK_ORDER} JSON is not needed."),
             "json-schema": ("I have a question.", "What is the order number? Answer in JSON."),
             "call": ("Use the tool.", call),
@@ -298,7 +298,7 @@ class Written:
                     "the first of many tools", lost, "Count boats."
                 )
             functions = [*others, {"name": "ping", "parameters": empty}, *functions]
-        return [{"type": "function", "function": each} for each in functions]
+        return [{"type": "function", "function": function} for function in functions]
 
     def _schema(self, own: Json, *, all_required: bool) -> Json:
         style = self.form["schema"].schema

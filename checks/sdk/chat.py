@@ -1,4 +1,4 @@
-"""The openai client, by chat."""
+"""Checks of the openai client over Chat Completions."""
 
 from typing import Any, Literal
 

@@ -1,4 +1,4 @@
-"""The anthropic client."""
+"""Checks of the anthropic client."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _TOOL = {
     "description": _FUNCTION["description"],
     "input_schema": _FUNCTION["parameters"],
 }
-# The client refuses to wait, unstreamed, for many more.
+# The client refuses an unstreamed request for many more tokens.
 _MOST_TOKENS = 16_000
 
 
@@ -48,7 +48,7 @@ async def _answer(serve: Serve, stream: bool) -> None:
 
 
 async def _tool_loop(serve: Serve, stream: bool) -> None:
-    """The client's own blocks go back as they are, thinking included."""
+    """Send the client's own blocks back unchanged, thinking included."""
     order, tracking = serve.plant.number(), serve.plant.number()
     ask = f"{find_order(order)} Then answer: What is the tracking number?"
     turns: list[Any] = [{"role": "user", "content": ask}]

@@ -1,4 +1,4 @@
-"""The openai client, by Responses. Its stream helper is stricter than its plain iterator."""
+"""Checks of the openai client over Responses. Its stream helper is stricter than its iterator."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ async def _answer(serve: Serve, stream: bool) -> None:
 
 
 async def _tool_loop(serve: Serve, stream: bool) -> None:
-    """The client's own items go back as they are, reasoning included."""
+    """Send the client's own items back unchanged, reasoning included."""
     order, tracking = serve.plant.number(), serve.plant.number()
     ask = f"{find_order(order)} Then answer: What is the tracking number?"
     items: list[Any] = [{"role": "user", "content": ask}]

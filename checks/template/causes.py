@@ -20,7 +20,7 @@ _SHOWN_TOKENS = 6
 @dataclass(frozen=True)
 class Pair:
     chat: Chat
-    # The prompts that are right for the chat.
+    # These are the correct prompts for the chat.
     prompts: list[str]
     served: ServedPrompt
 
@@ -170,7 +170,7 @@ def _split_difference(own: list[int], ids: list[int], vocabulary: Vocabulary) ->
 
 
 def _by_counts(pairs: list[Pair], vocabulary: Vocabulary) -> Iterator[Difference]:
-    """Counts can't be quoted from, but the way in which they are off points to a cause."""
+    """Infer a cause from the pattern of wrong counts, since there is no text to quote."""
     gaps = {pair.chat.name: _gap(pair, vocabulary) for pair in pairs}
     if not (wrong := [pair for pair in pairs if gaps[pair.chat.name]]):
         return

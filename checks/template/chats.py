@@ -73,7 +73,7 @@ def _round(shelves: dict[str, str], serial: str) -> list[Json]:
 
 
 def _tools(number: str) -> list[Json]:
-    """Properties are in alphabetical order, since some engines sort them."""
+    """Declare tools with properties in alphabetical order, since some engines sort them."""
     days = {"type": "integer", "description": "How far back to look."}
     order = {"type": "string", "description": "The order number."}
     city = {"type": "string", "description": "A city, such as Zürich."}

@@ -52,7 +52,7 @@ class _Form:
 
 
 async def render_references(files: ModelFiles, tier: Tier, chats: list[Chat]) -> list[Reference]:
-    """The first is for the tier's own request. The others are for defaults that a serve may set."""
+    """Render the tier's own request first, and then the defaults that a serve may set."""
     source, sent = "".join(files.templates.values()), _variables_of(tier)
     references = [Reference(switches) for switches in _switches(source, sent)]
     clocks = _clocks(source)
@@ -119,7 +119,7 @@ def _keep(reference: Reference, chat: Chat, results: list[tuple[_Form, Json]]) -
 
 
 def _as_harmony(text: str) -> list[str]:
-    """vLLM lays gpt-oss out with its maker's Harmony library, which differs from the template."""
+    """Follow gpt-oss's Harmony library, which vLLM uses and which differs from the template."""
     if not text.startswith("<|start|>system<|message|>"):
         return []
     text = text.replace("<|channel|>analysis<|message|>", "<|channel|>commentary<|message|>")

@@ -24,7 +24,7 @@ def _tojson(
     separators: tuple[str, str] | None = None,
     sort_keys: bool = False,
 ) -> str:
-    """Jinja's own filter would sort the keys, and escape for HTML."""
+    """Write JSON without sorting keys or escaping for HTML, which Jinja's own filter would do."""
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )
@@ -61,7 +61,7 @@ def _run(job: dict[str, Any]) -> dict[str, Any]:
         # SIGPROF ends the process even inside a long operation in C.
         signal.setitimer(signal.ITIMER_PROF, job["cpu_s"])
         now = datetime.fromisoformat(render["now"])
-        # A function, unlike a bound method, leads a template to no object.
+        # A function, unlike a bound method, gives a template no access to an object.
         clock = {"strftime_now": lambda layout, now=now: now.strftime(layout)}
         try:
             text = compiled(job["templates"][render["template"]]).render(

@@ -45,7 +45,7 @@ class Vocabulary:
             for token_id, token in by_id.items()
             if token.special or token.content.startswith(("<", "["))
         }
-        # The token that the tokenizer puts before any text, if it is asked to.
+        # This is the token that the tokenizer puts before any text, if it is asked to.
         self.own_bos: int | None = framed[0] if framed[:1] != bare[:1] else None
         self.bos = self.own_bos
         if bos := files.special_tokens.get("bos_token"):

@@ -11,7 +11,7 @@ from ..evidence.observer import SILENT, Observer
 from ..evidence.run import Run, Runs
 from ..evidence.store import Store
 from ..gate.check import Check, CheckFunction
-from ..gate.plan import Plan, Step, make_plan
+from ..gate.plan import Plan, PlannedCheck, make_plan
 from ..gate.runner import Gate, new_run
 from ..replicas.gate import ReplicaGate, open_gate
 from ..replicas.members import find_members
@@ -88,7 +88,7 @@ async def run_as_check(
     store = Store(store.root / APART)
     plan = make_plan(loaded, choose_tier(loaded, tier, settings))
     api = plan.tier.api[0]
-    step = Step(Check(name, function), None, asked_by_name=False, repeatable=False, api=api)
+    step = PlannedCheck(Check(name, function), None, asked_by_name=False, repeatable=False, api=api)
     run = await (
         await open_gate(replace(plan, tier=plan.tier.over(api), steps=[step]), store)
     ).run()

@@ -1,4 +1,4 @@
-"""One check's requests: each is written, given room to answer in, sent, recorded and scanned."""
+"""Build, size, send, record and scan the requests of one check."""
 
 import copy
 from collections.abc import Callable, Container, Sequence
@@ -22,7 +22,7 @@ from .scorecard import Scorecard
 from .session import Session
 
 Prompt = str | Sized | Sequence[Json]
-_CHARACTERS_A_TOKEN = 3  # Low, so that the estimate is high.
+_CHARACTERS_A_TOKEN = 3  # It is low, so that the estimate is high.
 _NO_SUCH_ROUTE = (404, 405, 501)
 
 
@@ -87,9 +87,9 @@ class Asker:
 
         more = target.token_cap(budget, reply.prompt_tokens or length, thinks=True)
         if not reply.reasoning and (reply.text or reply.calls):
-            more = min(more, 2 * budget)  # It was cut short. One that rambles must not run long.
+            more = min(more, 2 * budget)  # The reply was cut short. Limit one that rambles.
         if more > budget:
-            # Written anew, since the first reply may have shown that the model thinks.
+            # Build the request again, since the first reply may have shown that the model thinks.
             request = write().with_fields({"max_tokens": more})
             again = await self._ask(request, replace(options, may_not_fit=True), source)
             if not (again.reply.failure and again.reply.failure.code == "context-too-small"):
@@ -105,7 +105,7 @@ class Asker:
         return self.target.token_cap(self.target.tier.answer_tokens, prompt_tokens, thinks=True)
 
     async def send_body(self, body: Json, api: str, tolerate: Container[str] = ()) -> Reply:
-        """Add the tier's sampling and cap. An API that the tier does not list is held to less."""
+        """Add the tier's sampling and cap. Skip API-specific rules for an API that it omits."""
         usual = self.write([], {"max_tokens": self.room(_estimate(body))})
         client = self.target.client
         prepared = client.prepare_body(client.prepare(usual, api).request | body, api)

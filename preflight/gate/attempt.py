@@ -1,4 +1,4 @@
-"""Run one check once, and make a result of whatever becomes of it."""
+"""Run one check once, and turn any outcome into a result."""
 
 import asyncio
 import inspect
@@ -10,14 +10,14 @@ from ..errors import innermost
 from ..evidence.run import Result
 from ..wire.reply import Problem
 from .asker import Asker
-from .plan import Step
+from .plan import PlannedCheck
 from .scorecard import Scorecard
 from .serve import Serve, SkipCheck
 from .session import Session
 
 
 class Attempt:
-    def __init__(self, session: Session, step: Step, *, alone: bool = False) -> None:
+    def __init__(self, session: Session, step: PlannedCheck, *, alone: bool = False) -> None:
         self.step = step
         self.scorecard = Scorecard(session, step.name, alone=alone)
         self._serve = Serve(Asker(session, self.scorecard, alone=alone), self.scorecard)
@@ -27,7 +27,7 @@ class Attempt:
 
     @property
     def supports(self) -> dict[str, str]:
-        """A feature is told apart by its API, as the check's name is."""
+        """Return the features, labelled by API in the same way as the check's name."""
         api = self.step.name.removeprefix(self.step.check.name)
         return {f"{feature}{api}": str(status) for feature, status in self._serve.supports.items()}
 
@@ -72,8 +72,12 @@ class Attempt:
         serve, name = self._serve, self.step.check.name
         frames = traceback.extract_tb(error.__traceback__)
         code = getattr(inspect.unwrap(self.step.check.function), "__code__", None)
-        # Its author can mend the check's own line, and not a library's.
-        own = [each for each in frames if code and each.filename == code.co_filename]
+        # Point to the check's own line, which its author can fix, and not to a library's.
+        own = [
+            stack_frame
+            for stack_frame in frames
+            if code and stack_frame.filename == code.co_filename
+        ]
         frame = (own or frames)[-1]
         place = f"{Path(frame.filename).name}:{frame.lineno}"
         if isinstance(error, SkipCheck) and self.step.asked_by_name:

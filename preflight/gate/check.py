@@ -1,4 +1,4 @@
-"""What a check is."""
+"""The definition of a check, and the decorator that declares one."""
 
 import inspect
 import re
@@ -53,7 +53,7 @@ def check(
         raise TypeError('write @check("a-name"), in lower-case letters, digits and hyphens')
     if name in RESERVED_NAMES:
         raise TypeError(f"a check can't be named {name!r}")
-    known = {"any", *PROTOCOLS, *(each.family for each in PROTOCOLS.values())}
+    known = {"any", *PROTOCOLS, *(protocol.family for protocol in PROTOCOLS.values())}
     if not apis or not known.issuperset(apis):
         raise TypeError(f"`apis` is a list of these: {', '.join(sorted(known))}")
 

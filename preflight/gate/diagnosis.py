@@ -1,4 +1,4 @@
-"""From the findings of all checks to root causes."""
+"""Derive root causes from the findings of all checks."""
 
 from collections import defaultdict
 
@@ -6,25 +6,25 @@ from ..evidence.codes import catalogue, depth_of
 from ..evidence.document import Finding
 from ..evidence.run import Cause, Result
 
-# In `explains`: after this, nothing that the serve says can be judged.
+# In `explains`, this means that no later reply of the serve can be judged.
 EVERYTHING = "everything"
 
 
 def spare_the_model(results: list[Result]) -> None:
-    """A control that went wrong says nothing of the model, on a serve that corrupts any reply."""
-    failing = {each.code for r in results for each in r.findings if each.verdict == "fail"}
+    """Do not blame the model for a failed control on a serve that can corrupt any reply."""
+    failing = {finding.code for r in results for finding in r.findings if finding.verdict == "fail"}
     if not any(
         code.name in failing and {"control", EVERYTHING} & set(code.explains)
         for code in catalogue().values()
     ):
         return
     for result in results:
-        for each in (each for each in result.findings if each.code == "model-limit"):
-            each.code, each.fix = "not-judged", catalogue()["not-judged"].fix
+        for finding in (finding for finding in result.findings if finding.code == "model-limit"):
+            finding.code, finding.fix = "not-judged", catalogue()["not-judged"].fix
 
 
 def diagnose(results: list[Result]) -> list[Cause]:
-    """Each cause once, deepest first, with the symptoms that it accounts for folded in."""
+    """Return each cause once, deepest first, together with the symptoms that it explains."""
     found = [
         (result.name, finding)
         for result in results

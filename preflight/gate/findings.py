@@ -13,12 +13,12 @@ from ..evidence.run import Result
 
 
 class Findings:
-    """Keeps one finding a code: the first message, and every request that shows it."""
+    """This keeps one finding per code, with the first message and every request that shows it."""
 
     def __init__(
         self, engine: str | None, waivers: Mapping[str, str], redact: Redactor, api: str | None
     ) -> None:
-        # Set while a part of the check runs that a busy serve is spared.
+        # This is set while the check runs a part that is skipped on a busy serve.
         self.part: str | None = None
         self._api = api
         self._engine = engine
@@ -53,7 +53,11 @@ class Findings:
         return kept
 
     def citing(self, requests: list[int]) -> list[Finding]:
-        return [each for each in self._by_code.values() if set(requests) & set(each.requests)]
+        return [
+            recorded
+            for recorded in self._by_code.values()
+            if set(requests) & set(recorded.requests)
+        ]
 
     @property
     def verdict(self) -> Verdict:
@@ -61,8 +65,10 @@ class Findings:
 
     @property
     def is_clean(self) -> bool:
-        """Nothing was found but plain warnings."""
-        return self.verdict == "pass" and not any(each.waived for each in self._by_code.values())
+        """Return whether there are no findings other than unwaived warnings."""
+        return self.verdict == "pass" and not any(
+            recorded.waived for recorded in self._by_code.values()
+        )
 
     def result(
         self, name: str, detail: str, seconds: float, metrics: dict[str, JsonValue]

@@ -9,7 +9,7 @@ async def measure_latency(serve: Serve) -> None:
     latency = serve.tier.latency
     if not latency.limits:
         serve.skip("the tier sets no latency limit")
-    # Every gate loads this check, and few use it: numpy is not worth their wait.
+    # Import late to avoid waiting for numpy: every gate loads this check, and few use it.
     from ..latency.load import LoadDriver
     from ..latency.summary import judge_load
     from ..latency.workload import drawn
@@ -19,10 +19,10 @@ async def measure_latency(serve: Serve) -> None:
     await driver.prepare()
     await driver.run()
     metrics, findings = judge_load(driver, latency.limits)
-    serve.metrics |= {each.name: each.model_dump(exclude={"name"}) for each in metrics}
+    serve.metrics |= {metric.name: metric.model_dump(exclude={"name"}) for metric in metrics}
     scorecard.has_graded = True
     for found in findings:
         effect: Effect | None = "fails" if found.verdict == "fail" else None
         serve.report(found.code, found.message, effect=effect, about=found.message)
-    limited = [each for each in metrics if each.limit and each.value is not None]
-    serve.summarise(", ".join(f"{each.name} {each.value:,.1f} ms" for each in limited))
+    limited = [metric for metric in metrics if metric.limit and metric.value is not None]
+    serve.summarise(", ".join(f"{metric.name} {metric.value:,.1f} ms" for metric in limited))

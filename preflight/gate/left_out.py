@@ -1,4 +1,4 @@
-"""Checks that a busy serve is spared: since when, and what they last found."""
+"""Track the checks that are skipped on a busy serve: since when, and what they last found."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -24,7 +24,7 @@ def left_out_finding(name: str, left_out: LeftOut, users: str, *, is_required: b
 
 
 class Omissions:
-    """Completes one run's results on one busy serve, from that serve's earlier runs."""
+    """This completes a run's results on a busy serve from that serve's earlier runs."""
 
     def __init__(self, store: Store | None, run: Run, users: str) -> None:
         self._url = run.base_url
@@ -94,7 +94,7 @@ class Omissions:
 
 def _newest_first(store: Store, tier: str) -> Iterator[Run]:
     for path in store.newest_first(Run, tier):
-        # `report` and nights name the files that can't be read.
+        # `report` and nightly runs name the files that can't be read.
         with suppress(UnreadableError):
             if (run := read(Run, path, without=("observations", "samples"))).finished_at:
                 yield run

@@ -19,7 +19,7 @@ class WaiverList:
 
 
 def narrowest_waivers(run: Run, configured: Sequence[Waiver]) -> WaiverList:
-    """Waivers that the tier already has are narrowed too, and keep their reasons and dates."""
+    """Return the narrowest waivers. The tier's own are narrowed too, keeping reasons and dates."""
     serves = {serve.base_url: serve.results for serve in run.serves}
     needed_by = defaultdict[str, dict[str, str]](dict)
     for url, results in serves.items():

@@ -112,9 +112,9 @@ def _as_returned(reply: Reply) -> str:
 
 
 def _recognise(texts: list[str], tools: list[str], model: str) -> tuple[Family | None, str]:
-    """Return the family, and the start of a sentence that says how it is known.
+    """Return the family, and the start of a sentence that says how it was recognised.
 
-    Calls tell families apart best. Many share their markers for a thought.
+    Calls distinguish families best, since many families share their reasoning markers.
     """
     for text in texts:
         if fitting := [family for family in FAMILIES if family.has_call(text, tools)]:

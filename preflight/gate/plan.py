@@ -40,14 +40,14 @@ _RECORDED_SETTINGS = {
 
 
 @dataclass(frozen=True)
-class Step:
+class PlannedCheck:
     check: Check
     options: BaseModel | None
     asked_by_name: bool
     # A failed check is run again alone, to see whether load is the cause.
     repeatable: bool = True
     api: str = "chat"
-    # The tier runs its check over other APIs too, so its name has to tell them apart.
+    # The tier runs this check over other APIs too, so its name must include the API.
     is_one_of_several: bool = False
 
     @property
@@ -60,7 +60,7 @@ class Step:
 class Plan:
     config: Config
     tier: Tier
-    steps: list[Step]
+    steps: list[PlannedCheck]
     broken_plugins: dict[str, str]
     known_checks: dict[str, Check]
     is_a_night: bool = False
@@ -71,18 +71,18 @@ class Plan:
 
     @property
     def most_when_busy(self) -> int:
-        """A gate by hand may decide a promotion, so it still sends its batch of tool calls."""
+        """Allow a manual gate its batch of tool calls, since it may decide a promotion."""
         has_batch = any(step.check.name == "tools" for step in self.steps)
         return self.tier.tool_batch if has_batch and not self.is_a_night else GENTLE
 
     @property
     def other_checks(self) -> list[str]:
-        """The checks that apply to the tier's APIs, and are not in this plan."""
+        """Return the checks that apply to the tier's APIs but are not in this plan."""
         return list(dict.fromkeys(name for name, _ in self._missing(["all"], self.tier)))
 
     @property
     def is_partial(self) -> bool:
-        """Whether this asks less than the tier's own gate, or asks another serve."""
+        """Return whether this plan asks less than the tier's own gate, or asks another serve."""
         tier, usual = self.tier, self._as_configured()
         is_easier = any(getattr(tier, key) < getattr(usual, key) for key in HARDER_WHEN_LARGER)
         is_elsewhere = not same_serve(tier.base_url, usual.base_url)
@@ -90,7 +90,7 @@ class Plan:
 
     @property
     def has_every_check(self) -> bool:
-        """Whether it has all checks that the tier runs, by day and by night."""
+        """Return whether the plan has all of the tier's checks, including the nightly ones."""
         usual = self._as_configured()
         at_night = [name for name in usual.nightly_checks or () if name != "latency"]
         return not (self.is_partial or self._missing(at_night, usual))
@@ -134,7 +134,7 @@ def make_plan(config: Config, tier: Tier) -> Plan:
 
 
 def _over_apis_of(tier: Tier, checks: dict[str, Check]) -> Tier:
-    """With no API named, a check that is asked for brings its own."""
+    """If no API is named, use the APIs of the checks that were asked for."""
     needed = {
         only or (next(filter(checks[name].applies_to, PROTOCOLS)) if name in checks else "chat")
         for name, _, only in (asked.partition("@") for asked in tier.checks)
@@ -143,13 +143,13 @@ def _over_apis_of(tier: Tier, checks: dict[str, Check]) -> Tier:
     return tier if apis in ([], ["chat"]) else tier.over(*apis)
 
 
-def _steps(config: Config, tier: Tier, checks: dict[str, Check]) -> list[Step]:
+def _steps(config: Config, tier: Tier, checks: dict[str, Check]) -> list[PlannedCheck]:
     by_name: dict[tuple[str, str], bool] = {}
     for asked in tier.checks:
-        for each in _meant_by(asked, tier, checks):
-            by_name[each] = by_name.get(each, False) or asked != "all"
+        for pair in _meant_by(asked, tier, checks):
+            by_name[pair] = by_name.get(pair, False) or asked != "all"
     return [
-        Step(
+        PlannedCheck(
             checks[name],
             _options(config, tier, checks[name]),
             asked_by_name,
@@ -186,7 +186,7 @@ def _meant_by(asked: str, tier: Tier, checks: dict[str, Check]) -> list[tuple[st
 
 
 def demands_of(tier: Tier) -> dict[str, JsonValue]:
-    """What the tier asks of a serve, for the evidence. What may hold a secret is a digest."""
+    """Return the tier's demands for the evidence, with digests in place of possible secrets."""
     demands = tier.model_dump(mode="json", include=_RECORDED_SETTINGS)
     if not tier.generates and "needle_ctx" not in tier.model_fields_set:
         demands["needle_ctx"] = None

@@ -24,7 +24,7 @@ class Plugins:
     checks: dict[str, Check] = field(default_factory=dict)
     codes: dict[str, Code] = field(default_factory=dict)
     engines: dict[str, Engine] = field(default_factory=dict)
-    # By the name of the plugin: why it did not load.
+    # This maps a plugin's name to the reason why it did not load.
     broken: dict[str, str] = field(default_factory=dict)
     only_ours: bool = True
 
@@ -36,14 +36,16 @@ class Plugins:
 
     def _add(self, members: list[object]) -> None:
         """Add all that a plugin declares, or nothing."""
-        checks = [(each.name, each) for each in members if isinstance(each, Check)]
-        codes = [(each.name, each) for each in members if isinstance(each, Code)]
+        checks = [(member.name, member) for member in members if isinstance(member, Check)]
+        codes = [(member.name, member) for member in members if isinstance(member, Code)]
         engines = _engines_among(members)
         if not (checks or codes or engines):
             raise TypeError("it has no @check function, Code or Engine")
         _require_free("a check", checks, self.checks)
         _require_free("a code", codes, built_in_codes() | self.codes)
-        taken = {str(each.name): type(each) for each in (*BUILT_IN_ENGINES, *self.engines.values())}
+        taken = {
+            str(engine.name): type(engine) for engine in (*BUILT_IN_ENGINES, *self.engines.values())
+        }
         _require_free("an engine", engines, taken)
         self.engines |= {name: kind() for name, kind in engines}
         self.codes.update(codes)
@@ -51,7 +53,7 @@ class Plugins:
 
 
 def load_plugins(files: Iterable[Path] = ()) -> Plugins:
-    """Also makes their codes and engines known, in place of those of any earlier call."""
+    """Load the plugins, and register their codes and engines in place of any earlier call's."""
     plugins = Plugins()
     for entry in sorted(entry_points(group=GROUP), key=_listing_order):
         plugins.only_ours &= _is_ours(entry)
@@ -68,9 +70,9 @@ def load_plugins(files: Iterable[Path] = ()) -> Plugins:
 
 
 def _engines_among(members: list[object]) -> list[tuple[str, type[Engine]]]:
-    """Leaves out ours, which a plugin imports to extend, and its own nameless base classes."""
+    """Return a plugin's engines, without built-in ones that it imports or nameless base classes."""
     ours = {Engine, *map(type, BUILT_IN_ENGINES)}
-    classes = [each for each in members if isinstance(each, type)]
+    classes = [member for member in members if isinstance(member, type)]
     kinds = [kind for kind in classes if issubclass(kind, Engine) and kind not in ours]
     for kind in kinds:
         if not kind.name and not kind.__subclasses__():
@@ -79,7 +81,7 @@ def _engines_among(members: list[object]) -> list[tuple[str, type[Engine]]]:
 
 
 def _require_free(what: str, named: list[tuple[str, T]], taken: Mapping[str, T]) -> None:
-    """One object may come twice: two entry points can lead to the same module."""
+    """Refuse a taken name, unless it is the same object: entry points can share a module."""
     seen = dict(taken)
     for name, member in named:
         if seen.setdefault(name, member) is not member:
@@ -87,7 +89,7 @@ def _require_free(what: str, named: list[tuple[str, T]], taken: Mapping[str, T])
 
 
 def _listing_order(entry: EntryPoint) -> tuple[bool, int, str]:
-    """Ours come first, so that a clash of names is laid at the other plugin's door."""
+    """List built-in plugins first, so that a name clash is blamed on the other plugin."""
     ranks = {name: rank for rank, name in enumerate(PROTOCOLS["chat"].default_checks)}
     return not _is_ours(entry), ranks.get(entry.name, len(ranks)), entry.name
 
@@ -97,12 +99,12 @@ def _is_ours(entry: EntryPoint) -> bool:
 
 
 def _read_entry_point(entry: EntryPoint) -> list[object]:
-    """One that names a single check brings its module's codes and engines along."""
+    """Read an entry point. One that names a check also loads its module's codes and engines."""
     found = entry.load()
     if not isinstance(found, Check | Code) and not _engines_among([found]):
         return list(vars(found).values())
     beside = vars(sys.modules[entry.module]).values()
-    return [found, *(each for each in beside if not isinstance(each, Check))]
+    return [found, *(member for member in beside if not isinstance(member, Check))]
 
 
 def _read_file(path: Path) -> list[object]:

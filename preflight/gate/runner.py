@@ -32,7 +32,7 @@ from .diagnosis import diagnose, spare_the_model
 from .findings import Findings
 from .left_out import Omissions
 from .parsers import Probe, name_parsers, probe_parsers, thought_and_answered
-from .plan import Plan, Step, demands_of, make_plan
+from .plan import Plan, PlannedCheck, demands_of, make_plan
 from .recorder import Recorder
 from .session import Session
 from .stuck import Stuck, no_longer_stops
@@ -98,11 +98,11 @@ class Gate:
         self._own_results: list[Result] = []
         self._openings: dict[str, Reply] = {}
         self._probe: Probe | None = None
-        # Why checks that have no result were not run.
+        # This explains why checks that have no result were not run.
         self._stopped_by: Problem | None = Problem("interrupted", "the run was interrupted")
 
     async def run(self, *, wait: float = 0, tell: Callable[[str], None] | None = None) -> Run:
-        """`tell` gets a line for each check that ends, and one if the deadline will not do."""
+        """Run the gate. `tell` gets a line per finished check, and one if time is too short."""
         tier, self._tell = self._plan.tier, tell or self._tell
         with lifecycle(self.evidence, self._store if self._is_whole_run else None, self._conclude):
             if self._is_whole_run:
@@ -118,7 +118,7 @@ class Gate:
         return self.evidence
 
     def describe(self) -> str:
-        """What the run is doing now."""
+        """Return a description of what the run is doing now."""
         running = [name for name, attempt in list(self._attempts.items()) if not attempt.has_ended]
         replies = self._recorder.replies
         ended, sent = sum(reply.ended_at > 0 for reply in replies), len(replies)
@@ -145,9 +145,11 @@ class Gate:
         evidence.serve = sessions[0].target.identity
         for api in self._plan.tier.api[1:]:
             sessions.append(await self._open(sessions[0].over(api), give_up))
-        answering = [each for each in sessions if self._openings[each.target.api].ok]
+        answering = [
+            api_session for api_session in sessions if self._openings[api_session.target.api].ok
+        ]
 
-        # One API at a time, so that the load is no more than the tier declares.
+        # Run one API at a time, so that the load is no more than the tier declares.
         for session in answering:
             self._watchdog = session.target.watchdog
             steps = [step for step in self._plan.steps if step.api == session.target.api]
@@ -163,7 +165,7 @@ class Gate:
             self._probe = await probe_parsers(session, found)
 
     async def _open(self, session: Session, give_up: float) -> Session:
-        """Send an API's first request. Where that API was a guess, another's session may return."""
+        """Send an API's first request. If the API was a guess, the session may be for another."""
         target = session.target
         opening = await session.sender.ask(target.short_request(), "opening")
         while opening.status in _STILL_LOADING and anyio.current_time() < give_up:
@@ -195,8 +197,10 @@ class Gate:
                 self._tell(f"the serve has no chat API, so it is asked by {api}")
         return self._plan is not plan
 
-    async def _run_together(self, session: Session, steps: list[Step], ends_at: float) -> None:
-        """The checks that run at once, just behind the prompt that shows the serve's speed."""
+    async def _run_together(
+        self, session: Session, steps: list[PlannedCheck], ends_at: float
+    ) -> None:
+        """Run the concurrent checks, just after the prompt that measures the serve's speed."""
         target, timed = session.target, anyio.Event()
 
         async def time_serve() -> None:
@@ -225,8 +229,8 @@ class Gate:
                     self._forecast = f" (as foreseen: {told})"
                     self._tell(told)
 
-    async def _run_singly(self, session: Session, steps: list[Step]) -> bool:
-        """Failed checks again, and the exclusive ones. False where the serve died on the way."""
+    async def _run_singly(self, session: Session, steps: list[PlannedCheck]) -> bool:
+        """Rerun failed checks and run exclusive ones. Return False if the serve died meanwhile."""
         concurrent = [s for s in steps if not s.check.exclusive and s.name in self._attempts]
         exclusive = [step for step in steps if step.check.exclusive]
         results = [self._attempts[step.name].result() for step in concurrent]
@@ -248,7 +252,7 @@ class Gate:
                 return False
         return True
 
-    async def _attempt(self, session: Session, step: Step) -> list[Result]:
+    async def _attempt(self, session: Session, step: PlannedCheck) -> list[Result]:
         """Run the check and return its result, unless it must be left out."""
         if step.check.heavy and self._pacer.users:
             self._left_out.add(step.name)
@@ -294,7 +298,7 @@ class Gate:
         return await no_longer_stops(session)
 
     def _note(self, name: str, reply: Reply, problems: list[Problem]) -> None:
-        """The runner's own requests get a result only where they have something to say."""
+        """Add a result for the runner's own requests only if there is something to report."""
         is_plain = reply.api in ("chat", self._plan.tier.api[0])
         result = self._result_of(name if is_plain else f"{name}@{reply.api}", problems, reply)
         if not result.passed:
@@ -303,8 +307,12 @@ class Gate:
     def _result_of(self, name: str, problems: list[Problem], reply: Reply | None = None) -> Result:
         tier = self._plan.tier
         waivers = reasons_by_code(tier, name, reply.api) if reply and reply.ok else {}
-        # A death is the serve's, whichever API showed it.
-        api = reply.api if reply and all(each.code != "serve-died" for each in problems) else None
+        # A crash belongs to the whole serve, whichever API showed it.
+        api = (
+            reply.api
+            if reply and all(reported.code != "serve-died" for reported in problems)
+            else None
+        )
         findings = Findings(self.evidence.serve.engine, waivers, tier.redactor(), api)
         # A serve that was never reached has not been shown to be wrong.
         unreached = not self._recorder.replies
@@ -335,10 +343,12 @@ class Gate:
                 self._note("opening", opening, [opening.failure])
         evidence.results += self._own_results
         attempts = self._attempts.values()
-        rows = [row for each in attempts for row in each.supports.items()]
+        rows = [row for attempt in attempts for row in attempt.supports.items()]
         # Where two checks tried one feature, a "yes" gives way to what the other found.
         evidence.supports = dict(sorted(rows, key=lambda row: (row[0], row[1] != "yes")))
-        evidence.samples = [sample for each in attempts for sample in each.scorecard.samples()]
+        evidence.samples = [
+            sample for attempt in attempts for sample in attempt.scorecard.samples()
+        ]
         if stopped and not self._own_results and evidence.verdict_from_results() == "pass":
             evidence.results.append(self._result_of("survival", [stopped]))
         for name, why in self._plan.broken_plugins.items():
@@ -352,7 +362,7 @@ class Gate:
         spare_the_model(evidence.results)
         self._advise()
         evidence.causes = diagnose(evidence.results)
-        cited = {request for each in evidence.findings() for request in each.requests}
+        cited = {request for reported in evidence.findings() for request in reported.requests}
         evidence.observations = self._recorder.observations(cited)
         return evidence.verdict_from_results()
 
@@ -382,11 +392,11 @@ class Gate:
 
 
 def _codes(results: list[Result]) -> set[str]:
-    return {each.code for result in results for each in result.findings}
+    return {reported.code for result in results for reported in result.findings}
 
 
 def _overlap(replies: list[Reply]) -> bool:
-    """Where no two requests ran at once, a second run alone could show nothing about load."""
+    """Check for concurrent requests. Without them, a rerun alone shows nothing about load."""
     ordered = sorted(replies, key=lambda reply: reply.sent_at)
     return any(later.sent_at < earlier.ended_at for earlier, later in pairwise(ordered))
 
@@ -397,7 +407,7 @@ def _parsers_seen(replies: list[Reply]) -> set[str]:
 
 
 def _with_second_run(result: Result, alone: Result | None) -> Result:
-    """The check stays failed; its second run only says whether load is the cause."""
+    """Add the second run, which shows whether load is the cause. The check stays failed."""
     if alone:
         result.alone = alone.status
         if alone.passed:

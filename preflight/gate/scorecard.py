@@ -23,11 +23,11 @@ class Scorecard:
         self.check = check
         waivers = reasons_by_code(target.tier, check, target.api)
         self.findings = Findings(target.engine.name, waivers, target.client.redact, target.api)
-        # The part of the check that was not run, because the serve has users.
+        # This names the part of the check that was not run because the serve has users.
         self.left_out: str | None = None
         self.has_graded = False
         self.summary = ""
-        # The check runs within this.
+        # The check runs inside this cancel scope.
         self.scope = anyio.CancelScope()
         self._alone = alone
         self._recorder = session.recorder
@@ -43,7 +43,7 @@ class Scorecard:
         expectation: Expectation | None = None,
         case: str | None = None,
     ) -> None:
-        """A reply may be graded on several counts. It has to hold on all."""
+        """Record a grade. A reply that is graded several times must pass every time."""
         self.has_graded = True
         if (sample := self._sample_of(reply)) is None:
             return
@@ -73,7 +73,7 @@ class Scorecard:
         if replies and replies[0] and found.verdict != "pass":
             self._sample_of(replies[0])
         if self._alone and found.verdict == "fail":
-            self.scope.cancel()  # The question was whether it fails alone too. It does.
+            self.scope.cancel()  # The failure also occurs alone, which is all that we asked.
         return found
 
     def is_clean(self, reply: Reply) -> bool:
@@ -83,12 +83,12 @@ class Scorecard:
         return verdict_of(self._findings_on(*replies)) == "fail"
 
     def samples(self) -> list[Sample]:
-        """In the order of their requests. A finding says more than an expectation can."""
+        """Return the samples in request order. A finding takes precedence over an expectation."""
         scored = []
         for reply, sample in self._samples.items():
             found = self._findings_on(reply)
             score = sample.score if verdict_of(found) == "pass" else verdict_of(found)
-            codes = list(dict.fromkeys(each.code for each in found))
+            codes = list(dict.fromkeys(finding.code for finding in found))
             scored.append(sample.model_copy(update={"score": score, "codes": codes}))
         return sorted(scored, key=lambda sample: sample.request)
 

@@ -54,12 +54,12 @@ class Serve:
 
     @property
     def thinks(self) -> bool:
-        """Whether the model reasons before it answers, in this tier's thinking mode."""
+        """Return whether the model reasons before it answers, in this tier's thinking mode."""
         return self._asker.target.thinks
 
     @property
     def answer_room(self) -> int:
-        """The token cap for a short request, with headroom for thinking."""
+        """Return the token cap for a short request, with headroom for thinking."""
         return self._asker.room(_SHORT_REQUEST)
 
     def thinking_room(self, spare_tokens: int) -> int:
@@ -67,13 +67,13 @@ class Serve:
         return self._asker.target.thinking_room(spare_tokens)
 
     def takes(self, field: str) -> bool:
-        """Whether `api`, as this engine serves it, has a word for this field of a request."""
+        """Return whether `api`, as this engine serves it, supports this request field."""
         target = self._asker.target
         return field not in target.protocol.lacks | target.engine.lacks
 
     @property
     def plant(self) -> Plant:
-        """Values from the run's seed. Each item of a `together` has its own."""
+        """Return a source of values from the run's seed. Each item of a `together` has its own."""
         return self._asker.branches.current.plant
 
     async def chat(
@@ -112,7 +112,7 @@ class Serve:
         return await asker.ask_with_room(write, options, answer_tokens, length)
 
     async def both_ways(self, prompt: Prompt, **options: Any) -> list[Reply]:
-        """The same request unstreamed and streamed, at once and in that order."""
+        """Send the request unstreamed and streamed at once. Return the replies in that order."""
         return await self.together(
             self.chat(prompt, stream=stream, **options) for stream in (False, True)
         )
@@ -145,14 +145,14 @@ class Serve:
     async def embed(
         self, texts: str | Sequence[str], *, tolerate: Container[str] = (), **fields: Any
     ) -> Reply:
-        """Over the embeddings API. The reply's `vectors` are in the order of the texts."""
+        """Call the embeddings API. The reply's `vectors` are in the order of the texts."""
         given = texts if isinstance(texts, str) else list(texts)
         return await self._pool("embeddings", {"input": given} | fields, tolerate)
 
     async def rerank(
         self, query: str, documents: Sequence[str], *, tolerate: Container[str] = (), **fields: Any
     ) -> Reply:
-        """Over the rerank API. The reply's `ranking` has each result's `document` and `score`."""
+        """Call the rerank API. The reply's `ranking` has each result's `document` and `score`."""
         asked = {"query": query, "documents": list(documents)}
         return await self._pool("rerank", asked | fields, tolerate)
 
@@ -168,7 +168,7 @@ class Serve:
         So short a reply is not scanned. Pass it to `accept`, which reports one that failed.
         """
         target = self._asker.target
-        # Engines' own routes lay a prompt out as chat does, and other APIs may not.
+        # Engines' own routes render a prompt as chat does, and other APIs may not.
         engine = target.engine if self.api == "chat" else UNKNOWN
         fields |= engine.return_prompt
         reply = await self.chat(prompt, max_tokens=1, tolerate=catalogue(), **fields)
@@ -186,20 +186,20 @@ class Serve:
         return await target.engine.default_sampling(target.client, target.card, target.model)
 
     async def requests_in_progress(self) -> int | None:
-        """How many requests the serve is running or has queued, where it tells."""
+        """Return how many requests the serve is running or has queued, if it reports that."""
         return (await self._asker.target.activity()).requests
 
     async def filler(self, tokens: int) -> Sized:
-        """About this much fresh prose."""
+        """Return fresh prose of about this length."""
         return await self._asker.session.sizer.filler(self.plant.filler(), tokens)
 
     async def fit(self, write: Callable[[str], str], tokens: int, **fields: Any) -> Sized:
-        """The prompt `write(prose)`, with as much prose as brings it to 98-100% of `tokens`."""
+        """Return the prompt `write(prose)`, with enough prose to reach 98-100% of `tokens`."""
         ask = partial(self._asker.write, fields=fields)
         return await self._asker.session.sizer.fit(self.plant.filler(), tokens, write, ask)
 
     def scan(self, reply: Reply) -> list[Problem]:
-        """All that the scan finds in a reply, tolerated or not: each a code and a message."""
+        """Return the code and message of each problem in a reply, including tolerated ones."""
         return Sample(reply, was_planted=self._asker.session.was_planted).problems
 
     def breaches(self, reply: Reply) -> list[Problem]:
@@ -254,11 +254,11 @@ class Serve:
         return self.expect(True, "", expected=expected, seen=reply)
 
     def summarise(self, detail: str) -> None:
-        """Set the result's line, unless a finding that stands in the way of a pass should be it."""
+        """Set the result's summary line. A finding that prevents a pass takes precedence."""
         self._scorecard.summary = detail
 
     def is_clean(self, reply: Reply) -> bool:
-        """No finding so far holds this reply against the serve."""
+        """Return whether no finding so far blames the serve for this reply."""
         return self._scorecard.is_clean(reply)
 
     def report(
@@ -293,5 +293,5 @@ class Serve:
 
 
 def parts_of(serve: Serve) -> tuple[Asker, Scorecard]:
-    """For the checks that live in the core, and need more than a plugin gets."""
+    """Expose the internals to checks in the core, which need more than a plugin gets."""
     return serve._asker, serve._scorecard

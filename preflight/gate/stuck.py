@@ -1,4 +1,4 @@
-"""A serve that one request has left in a bad state: what once ended by itself now runs on."""
+"""Detect a serve that a request has left in a bad state, where replies no longer stop."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ class Stuck(NamedTuple):
 async def no_longer_stops(session: Session) -> Stuck | None:
     """Send the run's first short request again, with far more room than it needed."""
     recorder = session.recorder
-    stopped = [each for each in recorder.replies if each.ok and each.finish_reason == "stop"]
+    stopped = [reply for reply in recorder.replies if reply.ok and reply.finish_reason == "stop"]
     short = (
         r for r in stopped if r.api == session.target.api and (r.prompt_tokens or 0) < _SHORT_PROMPT
     )

@@ -23,7 +23,7 @@ def is_waivable(code: str) -> bool:
 
 
 def require_valid(tier: Tier, place: str, checks: Collection[str] | None, only_ours: bool) -> None:
-    """`checks` is None where a plugin did not load. Plugins may report codes that we don't know."""
+    """Validate waivers. `checks` is None if a plugin did not load. Plugins may have other codes."""
     for waiver in tier.waivers:
         code, (check, _, api) = waiver.code, waiver.check.partition("@")
         if only_ours and code not in catalogue():

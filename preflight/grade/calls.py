@@ -11,12 +11,12 @@ CALL_MARKUP = re.compile(
     r"</?(?:\w+:)?(?:tool_calls?|function_calls?|TOOLCALL)>|\[TOOL_CALLS\]|<function=|<invoke name="
     r"|<[|｜](?:python_tag|tool[_▁]calls?|DSML)[^>]{0,30}>|<tool_call\|>|to=functions\.|```tool_code"
 )
-# How Go prints an empty field of a struct. No request of ours shows it to the model.
+# Go prints an empty struct field like this. None of our requests shows it to the model.
 _GO_NIL = "<nil>"
 
 
 def has_call_markup(text: str, tools: list[str]) -> bool:
-    """A model's own call syntax: tags, bare JSON, or a Python-like list."""
+    """Detect a model's own call syntax: tags, bare JSON, or a Python-like list."""
     if not tools:
         return False
     names = "|".join(map(re.escape, tools))

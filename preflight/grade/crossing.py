@@ -1,4 +1,4 @@
-"""Parts of one request, or of its reply, that came back to another."""
+"""Detect parts of one request, or of its reply, that appear in the reply to another."""
 
 from collections.abc import Callable, Iterator
 

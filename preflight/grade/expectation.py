@@ -1,4 +1,4 @@
-"""Hold a reply against an expectation. Both are data, so a stored sample can be graded again."""
+"""Grade a reply against an expectation. Both are data, so a stored sample can be regraded."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from .matching import Matcher
 
 @dataclass(frozen=True)
 class Score:
-    """True where the reply had all that was expected."""
+    """A score is true if the reply had everything that was expected."""
 
     lacks: str | None
 
@@ -25,7 +25,7 @@ def describe(expected: Expectation) -> str:
 
 
 def score(expected: Expectation, reply: Reply) -> Score:
-    """Raises TimeoutError or RecursionError for a pattern or a schema that has no end."""
+    """Grade a reply. An endless pattern or schema raises TimeoutError or RecursionError."""
     if not reply.ok:
         return Score("a reply")
     if reply.ended_in_thought:
@@ -62,19 +62,23 @@ def _fits(matcher: Matcher, schema: dict[str, object], reply: Reply) -> bool:
 
 
 def _has_call(wanted: ExpectedCall, reply: Reply) -> bool:
-    """One of the calls has these arguments, and maybe more."""
+    """Return whether one of the calls has at least these arguments."""
     made = [call.arguments or {} for call in reply.calls if call.name == wanted.name]
     return any(
-        all(_same(each.get(key, ...), value) for key, value in wanted.arguments.items())
-        for each in made
+        all(_same(call.get(key, ...), value) for key, value in wanted.arguments.items())
+        for call in made
     )
 
 
 def _has_only(wanted: tuple[ExpectedCall, ...], reply: Reply) -> bool:
-    """Just these calls, in any order."""
+    """Return whether exactly these calls were made, in any order."""
     left = list(reply.calls)
-    for each in wanted:
-        same = (c for c in left if c.name == each.name and _same(c.arguments, each.arguments))
+    for wanted_call in wanted:
+        same = (
+            c
+            for c in left
+            if c.name == wanted_call.name and _same(c.arguments, wanted_call.arguments)
+        )
         if (call := next(same, None)) is None:
             return False
         left.remove(call)

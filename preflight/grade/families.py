@@ -18,7 +18,7 @@ class Parsers:
 
 @dataclass(frozen=True)
 class Family:
-    """An entry of families.toml, which says what the fields mean."""
+    """One entry of families.toml. That file explains the fields."""
 
     name: str
     parsers: dict[str, Parsers]

@@ -42,7 +42,7 @@ def any_loop(reply: Reply) -> Iterator[Problem]:
 
 
 def runaway_loop(reply: Reply) -> Iterator[Problem]:
-    """A user may want repetition. So it counts only if it runs into the cap, or is all there is."""
+    """Find a loop that reaches the cap or fills the reply. A user may have wanted any other."""
     written = [reply.reasoning, reply.content, *(call.raw_arguments for call in reply.calls)]
     last = next(filter(None, reversed(written)), "")[-_WINDOW:]
     was_cut = reply.finish_reason == "length"

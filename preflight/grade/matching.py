@@ -30,7 +30,7 @@ class Violation(NamedTuple):
 
 
 class Matcher:
-    """Raises TimeoutError once all of its work together has taken `SECONDS` of CPU."""
+    """A matcher raises TimeoutError once its work has taken `SECONDS` of CPU in total."""
 
     def __init__(self) -> None:
         self._give_up = time.thread_time() + SECONDS
@@ -72,10 +72,12 @@ class Matcher:
     def _with_names_matched(
         self, keyword: str, stock: Any, validator: Any, wanted: Any, instance: Any, schema: Any
     ) -> Iterator[Exception]:
-        """The stock keyword, on a schema whose patternProperties are spelled out as properties."""
+        """Apply the stock keyword after expanding the schema's patternProperties to properties."""
         patterns = schema.get("patternProperties", {})
         matched = {
-            name: {"allOf": [rule for each, rule in patterns.items() if self.finds(each, name)]}
+            name: {
+                "allOf": [rule for pattern, rule in patterns.items() if self.finds(pattern, name)]
+            }
             for name in (instance if isinstance(instance, dict) else ())
         }
         named = {name: rules for name, rules in matched.items() if rules["allOf"]}
@@ -88,7 +90,7 @@ class Matcher:
 
 
 def _unique_items(_: Any, wanted: bool, instance: object, __: Any) -> Iterator[Exception]:
-    """The stock keyword compares every pair of objects."""
+    """Replace the stock keyword, which compares every pair of objects."""
     if wanted and isinstance(instance, list):
         items = json.loads(json.dumps(instance), parse_float=_one_spelling)
         if len({json.dumps(item, sort_keys=True) for item in items}) < len(items):

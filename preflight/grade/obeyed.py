@@ -1,4 +1,4 @@
-"""What a serve accepted, it must obey: schemas, `tool_choice`, `stop`, `n` and logprobs."""
+"""Check that a serve obeys what it accepted: schemas, `tool_choice`, `stop`, `n` and logprobs."""
 
 import json
 import math

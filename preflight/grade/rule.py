@@ -1,4 +1,4 @@
-"""What a rule is."""
+"""The definition of a rule that grades a reply."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -17,7 +17,7 @@ class Rule:
     """A pure function of a reply, which also carries its request as `asked`."""
 
     find: Find
-    # True where a user's request could ask for what the rule finds. Our prompts never do.
+    # This is true if a user's request could ask for what the rule finds. Our prompts never do.
     needs_our_prompts: bool = False
-    # False for a rule about the reply as a whole, such as its usage, where `n` is over 1.
+    # This is false for a rule about the whole reply, such as its usage, where `n` is over 1.
     per_choice: bool = True

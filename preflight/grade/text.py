@@ -38,7 +38,7 @@ def any_marker(reply: Reply) -> Iterator[Problem]:
 
 
 def leaked_markers(reply: Reply) -> Iterator[Problem]:
-    """A user may be asking about markers. So those in code, and in such an answer, don't count."""
+    """Find leaked markers, except in code or in an answer to a question about markers."""
     if asks_about_markup(reply):
         # An answer names a token after a space or a quote. A leaked one follows the last word.
         last = [*_CONTROL_TOKEN.finditer(reply.text, max(0, len(reply.text) - 60))][-1:]
@@ -96,7 +96,7 @@ def _markers(reply: Reply, answer: str, everything: str) -> Iterator[Problem]:
 
 
 def _first(code: str, mark: re.Pattern[str], text: str, reply: Reply, place: str) -> list[Problem]:
-    """What the request itself holds is never held against the reply."""
+    """Report the first match, ignoring any that the request itself contains."""
     for match in mark.finditer(text, 0, _MOST_READ):
         if not was_sent(reply, match[0]):
             around = text[max(0, match.start() - 40) : match.end() + 40]

@@ -23,7 +23,7 @@ from ..evidence.run import Run
 from ..evidence.store import D, Store, UnreadableError, read
 from ..gate.attempt import Attempt
 from ..gate.check import Check
-from ..gate.plan import Plan, Step
+from ..gate.plan import Plan, PlannedCheck
 from ..gate.runner import Gate
 from ..gate.session import Session
 from ..gpus.ledger import take_ledger
@@ -363,7 +363,9 @@ class Promotion(RouterChange):
         session = Session(self._config, target, self._recorder, seed_of(self._tier))
         check = Check(ROUTE_CHECK, prove_route)
         for api in self._tier.api:
-            step = Step(check, None, True, api=api, is_one_of_several=len(self._tier.api) > 1)
+            step = PlannedCheck(
+                check, None, True, api=api, is_one_of_several=len(self._tier.api) > 1
+            )
             await (attempt := Attempt(session.over(api), step)).run()
             result = attempt.result()
             self._step(step.name, result.findings, result.detail)

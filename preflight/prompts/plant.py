@@ -37,7 +37,7 @@ class Filler:
         self._used: set[str] = set()
 
     def take(self, characters: int) -> str:
-        """A fresh opening, which no cache has seen, and about this much prose after it."""
+        """Return about this much prose, after a random prefix that no cache has seen."""
         rounds = -(-characters // len(self.round(0)))
         prose = "".join(self.round(index) for index in range(rounds))
         whole_words = prose[: prose.rfind(" ", 0, characters + 1) if characters > 0 else 0]
@@ -68,7 +68,7 @@ def insert(prose: str, sentences: list[str]) -> str:
 
 
 class Plant:
-    """Draws neutral values, which no model would refuse to repeat, from a seed."""
+    """This draws neutral values from a seed, which no model would refuse to repeat."""
 
     def __init__(self, seed: str, *, filler_seed: str = "") -> None:
         self.numbers: set[str] = set()
@@ -77,7 +77,7 @@ class Plant:
         self._filler_rng = random.Random(f"{seed}:filler:{filler_seed}")
 
     def number(self) -> str:
-        """Six different digits, never drawn before: small models miscount repeated ones."""
+        """Return a new number of six different digits, as small models miscount repeats."""
         while True:
             number = "".join(self._rng.sample("0123456789", 6))
             if number[0] != "0" and number not in self.numbers:
@@ -88,18 +88,18 @@ class Plant:
         return self._rng.randint(low, high)
 
     def words(self, count: int) -> list[str]:
-        """Different plural nouns, 16 at most."""
+        """Return up to 16 different plural nouns."""
         return self._rng.sample(phrases()["things"], count)
 
     def topics(self, count: int) -> list[Topic]:
-        """On different subjects, 16 at most. A fresh number in each text keeps caches out."""
+        """Return up to 16 different topics. A fresh number in each text prevents cache hits."""
         return [
             Topic(
-                f"Note {self.number()}: {each['passage']}",
-                f"Note {self.number()}: {each['paraphrase']}",
-                each["question"],
+                f"Note {self.number()}: {topic['passage']}",
+                f"Note {self.number()}: {topic['paraphrase']}",
+                topic["question"],
             )
-            for each in self._rng.sample(list(topics().values()), count)
+            for topic in self._rng.sample(list(topics().values()), count)
         ]
 
     def filler(self) -> Filler:

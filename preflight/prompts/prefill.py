@@ -1,4 +1,4 @@
-"""Time one prefill, to know how long longer ones may take, and whether the deadline will do."""
+"""Time one prefill, to estimate longer ones and whether they fit within the deadline."""
 
 import random
 import secrets
@@ -15,7 +15,7 @@ _SHARE = 8
 
 
 async def time_prefill(sender: Sender, longest: int) -> None:
-    """`longest` is the prompt to come. The prose is unseeded, so that no cache holds it."""
+    """Time a prefill of unseeded prose, which no cache holds. `longest` is the prompt to come."""
     target = sender.target
     watchdog, speed = target.watchdog, target.watchdog.speed
     tokens = min(_MOST_TOKENS, min(longest, target.identity.context_limit or longest) // _SHARE)
@@ -30,7 +30,7 @@ async def time_prefill(sender: Sender, longest: int) -> None:
 
 
 def forecast(speed: Speed, prompts: list[int], seconds_left: float) -> str | None:
-    """Why the deadline won't do for these prompts, if so. A projection decides nothing."""
+    """Return why the deadline may be too short for these prompts. This never decides a verdict."""
     if speed.timed_tokens < FEWEST_TIMED:
         return None
     least, most = sorted([sum(prompts) / speed.prompt_tokens_a_second, speed.prefill_s(prompts)])

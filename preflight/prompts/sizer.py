@@ -20,7 +20,7 @@ Method = Literal["tokenize", "usage", "tiktoken"]
 
 _SHALLOWEST = 0.98
 _AIM = 0.99
-_GUESSED_RATE = 0.22  # Tokens a character of filler, where nothing can count.
+_GUESSED_RATE = 0.22  # Tokens per character of filler, used if nothing can count.
 _SANE_RATES = (0.08, 1.2)
 _TEMPLATE_ALLOWANCE = 16  # tiktoken sees no chat template.
 _CORRECTIONS = 4
@@ -39,12 +39,12 @@ class Sized:
     method: Method | None
 
     def was_cut(self, reply: Reply) -> bool:
-        """The serve counted clearly fewer tokens than were sent."""
+        """Return whether the serve counted clearly fewer tokens than were sent."""
         return reply.ok and was_cut(self.tokens, reply.prompt_tokens, self.method)
 
 
 def was_cut(sent: int, counted: int | None, method: Method | None) -> bool:
-    """The less exactly `method` knew how many tokens were `sent`, the more must be missing."""
+    """Detect truncation. The less exact `method` is, the more of `sent` must be missing."""
     share, slack = _KEPT.get(method, (0.5, 32))
     return bool(counted and counted < sent * share - slack)
 
@@ -59,7 +59,7 @@ class PromptSizer:
         self._count_locally: Callable[[str], int] | None = None
 
     async def filler(self, filler: Filler, tokens: int) -> Sized:
-        """About this many tokens of prose, with no request around it."""
+        """Return about this many tokens of prose, with no request around it."""
         rate = await self._calibrated_rate()
         method: Method | None = "usage" if self._method == "tokenize" else self._method
         return Sized(filler.take(round(tokens / rate)), tokens, method)
@@ -71,7 +71,7 @@ class PromptSizer:
         write: Callable[[str], str],
         ask: Callable[[str], Request],
     ) -> Sized:
-        """The prompt `write(prose)` for which the request `ask(prompt)` has 98-100% of `tokens`."""
+        """Return the prompt `write(prose)` that gives `ask(prompt)` 98-100% of `tokens`."""
         rate = await self._calibrated_rate()
         method, bare = self._method, write(filler.take(0))
         base = await self._count(ask(bare), method)

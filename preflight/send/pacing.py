@@ -36,7 +36,7 @@ class Pacer:
     """Limits the requests in flight to one serve, and lowers that limit when it sees users."""
 
     def __init__(self, most: int | None = None, *, allow_busy: bool = False) -> None:
-        # What showed that the serve has users. It stays None under `allow_busy`.
+        # This is the evidence that the serve has users. It stays None under `allow_busy`.
         self.users: str | None = None
         self.most_when_busy = GENTLE
         self._most = most or math.inf
@@ -46,7 +46,7 @@ class Pacer:
 
     @property
     def is_gentle(self) -> bool:
-        """Whether users have brought the limit down to GENTLE."""
+        """Return whether other users have brought the limit down to GENTLE."""
         return self._slots.total_tokens <= GENTLE < self._most
 
     @asynccontextmanager

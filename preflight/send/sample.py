@@ -28,7 +28,7 @@ class Sample:
     source: Source = Source()
     # False if a user wrote the prompt. Only the rules for any traffic then apply.
     ours: bool = True
-    # Says whether a value was sent in any request of this run.
+    # This returns whether a value was sent in any request of this run.
     was_planted: Callable[[str], bool] = lambda _: False
 
     @cached_property

@@ -9,12 +9,12 @@ from ..wire.request import Request
 # A shorter prompt bounds a prefill's time, and is too loose a bound for a forecast.
 FEWEST_TIMED = 200
 CHARACTERS_A_TOKEN = 4.5
-# Attention makes a token dearer the deeper it lies. At this length it has doubled a prompt's time
-# on a small model; larger ones get there later.
+# Attention makes later tokens cost more. At this length it has doubled a prompt's time on a small
+# model; larger ones get there later.
 _DOUBLING_LENGTH = 8192
 _PREFIX_CHARACTERS = 400
 _MOST_SLACK = 4
-# Fewer output tokens than this time the prompt, and not the decoding.
+# With fewer output tokens than this, a reply's time measures the prefill and not decoding.
 _FEWEST_DECODED = 4
 
 
@@ -71,9 +71,12 @@ class Speed:
         return tokens * (self._token_s or self._timed_s / _FEWEST_DECODED)
 
     def longest_silence(self, works: Collection[Work], *, counts_steps: bool) -> float:
-        """Engines take prompts in turn, so only the longest has to be waited out in full."""
+        """Return the longest expected silence. Only the longest prompt is waited out in full.
+
+        That is enough because engines take prompts in turn.
+        """
         prompts = distinct_prompts(works)
-        # An engine that counts its steps is heard while it writes an unstreamed reply.
+        # An engine that counts its steps shows progress while it writes an unstreamed reply.
         unheard = 0 if counts_steps else max((work.unstreamed_tokens for work in works), default=0)
         # Some backends attend over a cached prefix anew. Only the slowest serve gets all that time.
         uncached_s = sum(work.prompt_tokens for work in works) / self.prompt_tokens_a_second

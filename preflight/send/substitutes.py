@@ -5,10 +5,10 @@ import random
 from ..wire.reply import Problem, Reply
 from ..wire.request import Request
 
-NO_CACHE = {"cache": {"no-cache": True}}  # LiteLLM's; it ignores Cache-Control.
+NO_CACHE = {"cache": {"no-cache": True}}  # LiteLLM ignores Cache-Control.
 FELL_BACK, CACHED = "route-fell-back", "cache-answered"
 _LITELLM_HIT = "x-litellm-cache-key"
-# By name, since a header about the KV cache may say "hit" too.
+# Match headers by name, since a header about the KV cache may say "hit" too.
 _CACHE_HEADERS = {
     *("cache-status", "x-cache", "x-cache-status", "x-proxy-cache", "cf-cache-status"),
     *("cf-aig-cache-status", "helicone-cache", "x-portkey-cache-status"),

@@ -23,7 +23,7 @@ from .speed import Speed, Work, distinct_prompts
 LEAST_SILENCE_S = 90.0
 # Ollama loads its model on the first request.
 FIRST_REPLY_S = 150.0
-# The last part of a silence, in which a tiny request is given its chance.
+# During this last part of a silence, a tiny request tests the serve.
 PROBE_S = 30.0
 POLL_S = 5.0
 # A serve that answers the tiny request gets this long for each prompt token, on top.
@@ -44,7 +44,7 @@ class PendingRequest:
 
 
 class Watchdog:
-    """With a `timeout`, that alone ends a request, and the signs of life only say why."""
+    """With a `timeout`, only the timeout ends a request, and signs of life just explain why."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Watchdog:
         probe: Callable[[], Awaitable[Reply]],
     ) -> None:
         self.speed = Speed()
-        # Set while the oldest request is the one that will show the speed.
+        # This is set while the oldest request is the one that measures the speed.
         self.is_timing = False
         self._timeout = timeout
         self._activity = activity
@@ -155,7 +155,7 @@ class Watchdog:
         return max(self._began_at, self._answered_at, *tokens)
 
     async def _read_counters(self) -> None:
-        # llama.cpp answers this only between two batches, so no answer is no news.
+        # llama.cpp answers this only between two batches, so a missing answer means nothing.
         now = await self._activity()
         if any(count is not None for count in now.work_done):
             if now.work_done != self._counters.work_done and self._counters != Activity():
@@ -174,7 +174,7 @@ class Watchdog:
                 self._judge_passed_over(allowed)
                 return
             await anyio.sleep_forever()  # A refusal is no reason to judge sooner.
-        # It is likely to be in a queue, which more of its kind would only lengthen.
+        # The request is probably queued, and sending more would only lengthen the queue.
         while self._progress_at() < began:
             silence = perf_counter() - max(self._progress_at(), self._counted_at, self._probed_at)
             if silence >= self._allowed_silence() - POLL_S / 2:
@@ -184,7 +184,7 @@ class Watchdog:
             await self._read_counters()
 
     def _allowed_silence(self) -> float:
-        """How long the work under way could keep this serve from saying anything."""
+        """Return how long the work in progress could keep this serve silent."""
         if not self.speed.timed_tokens:
             return FIRST_REPLY_S
         works = [other.work for other in list(self._pending)][: 1 if self.is_timing else None]
@@ -220,7 +220,7 @@ class Watchdog:
         reply, times = pending.reply, pending.reply.delta_times
         waited, halfway = f"{reply.seconds:.3g} s", reply.sent_at + reply.seconds / 2
         others_at = max([self._answered_at, *(other.last_token_at() for other in self._pending)])
-        # Where it was alone, the counters moved for its own sake.
+        # If the request was alone, it is what moved the counters.
         if self._pending or self._gave_up:
             others_at = max(others_at, self._counted_at)
         flowed = times and times[0] < halfway < times[-1]

@@ -1,4 +1,4 @@
-"""Chat's reply, read back for an API that translates it. So chat's faults show there too."""
+"""Read a chat reply back for an API that translates it, so that chat's faults show there too."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

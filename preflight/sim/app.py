@@ -44,7 +44,7 @@ def make_app(engine: SimEngine) -> Starlette:
         return Delivery(engine, exchange)
 
     def adapted(path: str, answer: Callable[[Json, str], Exchange]) -> Route:
-        """An API that is a translation to and from chat, as it is in the engines."""
+        """Serve an API by translating it to and from chat, as the engines do."""
 
         async def endpoint(request: Request) -> Response:
             engine.tamper(exchange := answer(await _body(request), key_of(request)))

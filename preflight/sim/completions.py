@@ -1,4 +1,4 @@
-"""Completions: each prompt is a chat of one turn, which no template lays out."""
+"""The Completions API, where each prompt is a chat of one turn with no template."""
 
 from .adapter import refusing_bad_shapes
 from .engine import SimEngine
@@ -13,10 +13,12 @@ def answer(engine: SimEngine, body: Json, api_key: str) -> Exchange:
     prompts = given if isinstance(given, list) else [given]
     if not prompts or not all(isinstance(prompt, str) for prompt in prompts):
         raise RefusalError(400, "prompt: expected a string, or a list of them")
-    first, *others = (_complete(engine, body, api_key, *each) for each in enumerate(prompts))
+    first, *others = (
+        _complete(engine, body, api_key, *numbered) for numbered in enumerate(prompts)
+    )
     for other in others:
         add_choice(first, other)
-        for usage in filter(None, (each.get("usage") for each in first.bodies())):
+        for usage in filter(None, (chunk.get("usage") for chunk in first.bodies())):
             usage["prompt_tokens"] += other.prompt_tokens
             usage["total_tokens"] += other.prompt_tokens
     return first
@@ -33,9 +35,9 @@ def _complete(engine: SimEngine, body: Json, api_key: str, place: int, prompt: s
         exchange = engine.read(chat, api_key, "completions")
     engine.answer(exchange)
     echoes = dict.fromkeys(range(exchange.sampling.n), prompt if exchange.body.get("echo") else "")
-    for each in exchange.bodies():
-        each["object"] = "text_completion"
-        for choice in each.get("choices", ()):
+    for chunk in exchange.bodies():
+        chunk["object"] = "text_completion"
+        for choice in chunk.get("choices", ()):
             said = choice.pop("delta", None) or choice.pop("message", {})
             choice["text"] = echoes.pop(choice["index"], "") + (said.get("content") or "")
             choice["index"] += place * exchange.sampling.n
@@ -45,7 +47,7 @@ def _complete(engine: SimEngine, body: Json, api_key: str, place: int, prompt: s
 
 def _columns(entries: list[Json]) -> Json:
     return {
-        "tokens": [each["token"] for each in entries],
-        "token_logprobs": [each["logprob"] for each in entries],
+        "tokens": [entry["token"] for entry in entries],
+        "token_logprobs": [entry["logprob"] for entry in entries],
         "top_logprobs": [{t["token"]: t["logprob"] for t in e["top_logprobs"]} for e in entries],
     }

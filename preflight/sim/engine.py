@@ -32,7 +32,7 @@ class SimEngine:
         self._dead = False
 
     def read(self, body: Json, api_key: str = "", api: str = "chat") -> Exchange:
-        """The request after the chat template, with its token count."""
+        """Return the request after the chat template is applied, with its token count."""
         exchange = read_request(body)
         exchange.api_key, exchange.api = api_key, api
         exchange.context = self.settings.context
@@ -60,13 +60,13 @@ class SimEngine:
         if exchange.prompt_tokens >= exchange.context:
             raise _too_long(exchange.context, exchange.prompt_tokens)
         others = [replace(exchange, index=index) for index in range(1, exchange.sampling.n)]
-        for each in (exchange, *others):
-            model.answer(each)
-            self._faults("model", each)
-            decode(each)
-            self._faults("parser", each)
-            frame(each, f"vllm-{self.settings.version}-sim")
-            self._faults("wire", each)
+        for choice in (exchange, *others):
+            model.answer(choice)
+            self._faults("model", choice)
+            decode(choice)
+            self._faults("parser", choice)
+            frame(choice, f"vllm-{self.settings.version}-sim")
+            self._faults("wire", choice)
         for other in others:
             add_choice(exchange, other)
         exchange.neighbours = []
@@ -74,7 +74,7 @@ class SimEngine:
         self._dead |= exchange.delivery == "fatal"
 
     def pool(self, body: Json, api: str, api_key: str = "") -> Exchange:
-        """A request of embeddings or rerank, answered. It takes a slot, as a prefill does."""
+        """Answer an embeddings or rerank request. It takes a slot, as a prefill does."""
         exchange = self.read({"model": body.get("model"), "messages": []}, api_key, api)
         batch = pooling.Batch.of(body, api)
         batch.number, batch.context = next(self._numbers), exchange.context
@@ -83,7 +83,7 @@ class SimEngine:
         self._faults("inputs", batch)
         if max(len(tokenizer.split(batch.query + text)) for text in batch.texts) > batch.context:
             raise _too_long(batch.context, max(sent))
-        batch.tokens = exchange.prompt_tokens = sum(min(each, batch.context) for each in sent)
+        batch.tokens = exchange.prompt_tokens = sum(min(length, batch.context) for length in sent)
         compute, frame_reply = pooling.STEPS[api]
         compute(batch)
         self._faults("numbers", batch)
@@ -93,7 +93,7 @@ class SimEngine:
         return exchange
 
     async def generate(self, exchange: Exchange) -> AsyncIterator[str]:
-        """The events of a stream, each at its time. Unstreamed, it only takes that time."""
+        """Yield each event of a stream when it is due. An unstreamed reply only takes that time."""
         settings, clock = self.settings, asyncio.get_running_loop().time
         arrived = clock()
         if self._dead or exchange.delivery == "hang":
@@ -124,7 +124,7 @@ class SimEngine:
         self.metrics.cached_tokens.inc(exchange.cached_tokens)
 
     def tamper(self, exchange: Exchange) -> None:
-        """Once an API other than chat has put the answer into its own words."""
+        """Apply faults after an API other than chat has translated the answer."""
         self._faults("adapter", exchange)
 
     def _faults(self, stage: Stage, exchange: Exchange | pooling.Batch) -> None:

@@ -29,7 +29,7 @@ class Turn:
     as_parts: bool = False
     call_ids: list[str] = field(default_factory=list)
     calls: str = ""
-    # By the name of the field that held it.
+    # The key is the name of the field that held it.
     reasoning: dict[str, str] = field(default_factory=dict)
     pictures: list[Picture] = field(default_factory=list)
 
@@ -101,7 +101,7 @@ class Exchange:
         for index, turn in enumerate(self.turns):
             # As in most templates, reasoning is kept only within the tool loop that is under way.
             thought = next(iter(turn.reasoning.values()), "") if index > asked_at else ""
-            # Every picture is the same tokens, as in a real prompt.
+            # Every image has the same tokens, as in a real prompt.
             seen = " image" * TOKENS * len(turn.pictures)
             declared.append((turn.role, thought + seen + turn.text + turn.calls))
         return tokenizer.render(declared)
@@ -111,15 +111,17 @@ class Exchange:
         return [choice["delta"] for chunk in chunks for choice in chunk.get("choices", ())]
 
     def bodies(self) -> list[Json]:
-        """The JSON that goes out, in whichever mode."""
-        return [each for each in self.events or [self.whole] if isinstance(each, dict)]
+        """Return the JSON bodies that are sent, streamed or not."""
+        return [body for body in self.events or [self.whole] if isinstance(body, dict)]
 
     def of_type(self, *kinds: str) -> list[Json]:
-        """The events of an API whose events have a type."""
-        return [each for each in self.events if isinstance(each, dict) and each["type"] in kinds]
+        """Return the events of these types, for an API whose events have a type."""
+        return [
+            event for event in self.events if isinstance(event, dict) and event["type"] in kinds
+        ]
 
     def call_entries(self) -> list[Json]:
-        """The tool-call objects on the wire, in whichever mode."""
+        """Return the tool-call objects that are sent, streamed or not."""
         holders = self.deltas() if self.streamed else [self.whole["choices"][0]["message"]]
         return [entry for holder in holders for entry in holder.get("tool_calls") or ()]
 
@@ -151,7 +153,7 @@ def _read_turn(message: Json) -> Turn:
     parts = [{"text": content}] if isinstance(content, str) else content
     text = "".join(part["text"] for part in parts if "image_url" not in part)
     images = [part["image_url"] for part in parts if "image_url" in part]
-    pictures = [look_at(each if isinstance(each, str) else each["url"]) for each in images]
+    pictures = [look_at(image if isinstance(image, str) else image["url"]) for image in images]
     calls = message.get("tool_calls") or ()
     written = "".join(json.dumps(call["function"]) for call in calls)
     thought = {key: message[key] for key in ("reasoning", "reasoning_content") if message.get(key)}

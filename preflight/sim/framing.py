@@ -1,4 +1,4 @@
-"""An answer in vLLM's shapes."""
+"""Format an answer as vLLM does."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
@@ -63,7 +63,9 @@ def add_choice(first: Exchange, other: Exchange) -> None:
     """Put another of the request's `n` answers into the first one's reply."""
     first.output_tokens += other.output_tokens
     if first.streamed:
-        chunks = [each for each in other.events if isinstance(each, dict) and each.get("choices")]
+        chunks = [
+            event for event in other.events if isinstance(event, dict) and event.get("choices")
+        ]
         first.events[1:1] = chunks
     else:
         first.whole["choices"] += other.whole["choices"]
@@ -88,8 +90,10 @@ def _entries(exchange: Exchange, text: str, drawn_from: Sequence[Logprobs | None
     entries = []
     for token, drawn in zip(split(text), chain(drawn_from, repeat(None)), strict=False):
         told = drawn if drawn and token in drawn else known_token(token)
-        top = sorted(told, key=lambda each: -told[each])[: exchange.sampling.top_logprobs]
-        entries.append(_token(token, told) | {"top_logprobs": [_token(each, told) for each in top]})
+        top = sorted(told, key=lambda candidate: -told[candidate])[: exchange.sampling.top_logprobs]
+        entries.append(
+            _token(token, told) | {"top_logprobs": [_token(candidate, told) for candidate in top]}
+        )
     return entries
 
 

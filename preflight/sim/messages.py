@@ -46,7 +46,10 @@ def _as_chat(body: Json) -> Json:
         return {
             "chat_template_kwargs": {"enable_thinking": switch and switch != "disabled"},
             **body,
-            "messages": [*system, *(turn for each in body["messages"] for turn in _turns(each))],
+            "messages": [
+                *system,
+                *(turn for message in body["messages"] for turn in _turns(message)),
+            ],
             "tools": [{"function": _without(tool, "input_schema")} for tool in tools],
             "tool_choice": mode[choice["type"]],
             "parallel_tool_calls": not choice.get("disable_parallel_tool_use"),

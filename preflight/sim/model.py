@@ -41,7 +41,7 @@ def answer(exchange: Exchange) -> None:
 
 
 def _think(exchange: Exchange, said: str) -> None:
-    """A thought opens in the same way at any temperature, as a real model's does."""
+    """Write a thought that starts the same at any temperature, as a real model's does."""
     exchange.reasoning = f"The user wrote: {said[-120:]} That is easy, so I will answer."
     if exchange.thought_tokens:
         rng = _sampler_rng(exchange)
@@ -57,7 +57,7 @@ def _sampler_rng(exchange: Exchange) -> random.Random:
 
 
 def _continuation(prompt: str) -> str:
-    """What followed the last line before, or the next numbers of a count."""
+    """Return what followed the last line earlier, or the next numbers of a count."""
     earlier, _, cue = prompt.rpartition("\n")
     if cue and (at := earlier.rfind(cue)) >= 0:
         rest = re.split(r"(?<=[.\n])", earlier[at + len(cue) :], maxsplit=1)[0]
@@ -69,7 +69,7 @@ def _continuation(prompt: str) -> str:
 
 def _prose(exchange: Exchange, said: str) -> str:
     if pictures := exchange.turns[-1].pictures if exchange.turns else None:
-        return ", ".join(each.shows or "I see no number" for each in pictures)
+        return ", ".join(picture.shows or "I see no number" for picture in pictures)
     if copy := _COPY.search(said):
         return "".join(penalised(split(copy[1]), exchange.sampling))
     if count := _COUNT.search(said):
@@ -119,7 +119,7 @@ def _asks_for(tool: Json, said: str) -> bool:
 
 
 def _arguments(tool: Json, said: str) -> list[Json]:
-    """One set for each time that the parameters are named in the message."""
+    """Return one set of arguments for each time that the message names the parameters."""
     if dictated := _DICTATED.search(said):
         try:
             return [json.loads(line) for line in dictated[1].split("\n")]

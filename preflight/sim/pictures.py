@@ -1,4 +1,4 @@
-"""The simulator's eyes: it reads dark digits on a light ground, by their shapes."""
+"""The simulator reads dark digits on a light background by their shapes."""
 
 import base64
 import io
@@ -22,7 +22,7 @@ class Picture:
 
 @lru_cache(16)
 def look_at(url: str) -> Picture:
-    """Raises ValueError for anything but a picture in a data URL: nothing is downloaded."""
+    """Read an image in a data URL. Anything else raises ValueError, and nothing is downloaded."""
     try:
         data = base64.b64decode(url.partition(";base64,")[2])
         image = Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "WEBP", "GIF"))

@@ -24,7 +24,7 @@ class Batch:
     api: str
     body: Json
     query: str
-    # As the model gets to read them.
+    # These are the texts as the model reads them.
     texts: list[str]
     number: int = 0
     context: int = 0
@@ -56,17 +56,21 @@ def embed(batch: Batch) -> None:
 
 def frame_vectors(batch: Batch) -> None:
     if width := batch.body.get("dimensions"):
-        batch.vectors = [unit(each[:width]) for each in batch.vectors]
+        batch.vectors = [unit(vector[:width]) for vector in batch.vectors]
     is_encoded = batch.body.get("encoding_format") == "base64"
     data = [
-        {"index": index, "object": "embedding", "embedding": encoded(each) if is_encoded else each}
-        for index, each in enumerate(batch.vectors)
+        {
+            "index": index,
+            "object": "embedding",
+            "embedding": encoded(vector) if is_encoded else vector,
+        }
+        for index, vector in enumerate(batch.vectors)
     ]
     batch.whole = _envelope(batch) | {"object": "list", "data": data}
 
 
 def score(batch: Batch) -> None:
-    """Raw logits, as a cross-encoder gives them."""
+    """Compute raw logits, as a cross-encoder does."""
     asked = _stems(batch.query)
     for stems in map(_stems, batch.texts):
         share = len(asked.keys() & stems.keys()) / max(len(asked), 1)
@@ -74,7 +78,7 @@ def score(batch: Batch) -> None:
 
 
 def frame_ranking(batch: Batch) -> None:
-    best_first = sorted(enumerate(batch.scores), key=lambda each: -each[1])
+    best_first = sorted(enumerate(batch.scores), key=lambda scored: -scored[1])
     batch.whole = _envelope(batch) | {"results": results(batch, best_first)}
     del batch.whole["results"][batch.body.get("top_n") or len(best_first) :]
 

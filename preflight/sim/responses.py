@@ -99,7 +99,7 @@ def _response(exchange: Exchange, answer: Answer) -> Json:
 
 
 def _item(part: Part, index: int, text: str) -> Json:
-    """With no text, as it is announced."""
+    """Build an output item. Without text, it has the form in which a stream announces it."""
     item: Json = {"id": f"item_{index}", "status": "completed" if text else "in_progress"}
     if part.kind == "call":
         written = {"call_id": part.call_id, "name": part.name, "arguments": text}

@@ -36,7 +36,9 @@ class Sampling:
     @classmethod
     def of(cls, body: dict[str, Any]) -> "Sampling":
         given = {
-            each.name: body[each.name] for each in fields(cls) if body.get(each.name) is not None
+            field.name: body[field.name]
+            for field in fields(cls)
+            if body.get(field.name) is not None
         }
         if not all(isinstance(value, int | float) for value in given.values()):
             raise TypeError("a sampling setting is not a number")
@@ -56,7 +58,7 @@ class Sampling:
         if self.temperature <= 0:
             return ranked[0]
         weights = [
-            math.exp((scores[each] - scores[ranked[0]]) / self.temperature) for each in ranked
+            math.exp((scores[token] - scores[ranked[0]]) / self.temperature) for token in ranked
         ]
         kept = 1
         while (

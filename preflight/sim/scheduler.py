@@ -47,11 +47,11 @@ class Scheduler:
         try:
             yield
         finally:
-            self.running = [each for each in self.running if each is not exchange]
+            self.running = [other for other in self.running if other is not exchange]
             self._changed.set()
             self._changed = asyncio.Event()
 
     def _has_room(self, exchange: Exchange) -> bool:
         slots, pool = self._settings.slots, self._settings.pool_tokens
-        held = (each.prompt_tokens + each.output_tokens for each in [*self.running, exchange])
+        held = (other.prompt_tokens + other.output_tokens for other in [*self.running, exchange])
         return (not slots or len(self.running) < slots) and (not pool or sum(held) <= pool)

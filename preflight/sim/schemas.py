@@ -1,4 +1,4 @@
-"""A value that fits a JSON Schema, as a grammar would leave the model no choice but to write."""
+"""Build a value that fits a JSON Schema, as a grammar would force the model to."""
 
 import re
 from typing import Any
@@ -9,7 +9,7 @@ _DEEPEST = 8
 
 
 def instance(schema: Json, value: str, root: Json | None = None, depth: int = 0) -> Any:
-    """It uses `value` wherever it is free to."""
+    """Return an instance of the schema, using `value` wherever the schema allows."""
     root = root or schema
 
     def inner(part: Json) -> Any:

@@ -1,4 +1,4 @@
-"""Run an ASGI app, the simulator as a rule, on a real socket."""
+"""Run an ASGI app, usually the simulator, on a real socket."""
 
 import socket
 import threading

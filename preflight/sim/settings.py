@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass
 class SimSettings:
-    """Read afresh by every request, so that a test can change a running serve."""
+    """Every request reads these settings again, so that a test can change a running serve."""
 
     model: str = "sim"
     context: int = 32768

@@ -31,7 +31,7 @@ def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
 
 
 class Client:
-    """Speaks to one endpoint and no other: no proxy from the environment, and no redirect."""
+    """A client talks to one endpoint only. It ignores proxy variables and follows no redirects."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.base_url = endpoint.base_url
@@ -58,28 +58,32 @@ class Client:
         self._transport: Transport = HttpxTransport(self.headers_for, self.tls)
 
     def headers_for(self, url: str) -> httpx.Headers:
-        """With an API's own, for its route and those below it."""
-        apis = (each for each in PROTOCOLS.values() if url.startswith(self.base_url + each.path))
-        headers = httpx.Headers(next((each.headers(self._key) for each in apis), {}))
+        """Return the headers for a URL, with an API's own for its route and those below it."""
+        apis = (
+            protocol
+            for protocol in PROTOCOLS.values()
+            if url.startswith(self.base_url + protocol.path)
+        )
+        headers = httpx.Headers(next((protocol.headers(self._key) for protocol in apis), {}))
         headers.update(self.headers)
         return headers
 
     def prepare(self, request: Request, api: str = "chat") -> Reply:
-        """The reply that sending `request` will fill in."""
+        """Return the empty reply that sending `request` will fill in."""
         request = PROTOCOLS[api].sendable(request)
         reply = self.prepare_body(PROTOCOLS[api].body(request), api)
         reply.asked = request
         return reply
 
     def prepare_body(self, body: Json, api: str) -> Reply:
-        """For a request that is in the API's own words already."""
+        """Prepare a request whose body is already in the API's own format."""
         protocol = PROTOCOLS[api]
         reply = Reply(self.in_dialect(body, api), url=self.base_url + protocol.path, api=api)
         reply.asked = protocol.request(body)
         return reply
 
     def prepare_route(self, url: str, body: Mapping[str, Any] | None = None) -> Reply:
-        """A GET, or a POST of `body`. A `url` that starts with / lies beside /v1."""
+        """Prepare a GET, or a POST of `body`. A `url` that starts with / is a sibling of /v1."""
         url = self.root_url + url if url.startswith("/") else url
         return Reply(dict(body or {}), url=url, api=None, method="GET" if body is None else "POST")
 

@@ -27,7 +27,7 @@ class CommandError(Exception):
 
 
 async def run_command(command: Sequence[str], folder: Path, timeout: float) -> str:
-    """Its standard output. Only the program is named in errors: an argument may be a secret."""
+    """Return the command's stdout. Errors name only the program: an argument may be a secret."""
     # Files, not pipes: a daemon that the command starts would hold a pipe open for ever.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
         try:

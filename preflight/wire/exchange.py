@@ -1,4 +1,4 @@
-"""One request's bytes, and what becomes of those that come back. A transport drives it."""
+"""Hold one request's bytes, and process the bytes that come back. A transport drives this."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ from .request import Request
 
 ABANDONED = Problem("abandoned", "the request was given up before its reply ended")
 _LARGEST_PAGE = 32 * MIB
-_BYTES_A_TOKEN = 1024  # One streamed event, generously.
+_BYTES_A_TOKEN = 1024  # This is generous for one streamed event.
 _BYTES_AN_INPUT = 256 * 1024  # A vector of 8,192 numbers, written out.
 
 log = logging.getLogger(__name__)

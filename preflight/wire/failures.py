@@ -1,4 +1,4 @@
-"""Why there is no reply, in the same words whichever way a request was sent."""
+"""Describe why there is no reply, in the same words for every transport."""
 
 import re
 import ssl
@@ -24,7 +24,7 @@ _REFUSALS = [
 
 
 def refusal(status: int, message: str) -> Problem:
-    """Name an HTTP error by what it says, where its words are known."""
+    """Classify an HTTP error by its message, if the wording is known."""
     seen = f"HTTP {status}: {excerpt(message, 300) or 'no message'}"
     if status in (401, 403):
         return Problem("auth-rejected", seen)
@@ -63,9 +63,9 @@ def endless(limit: int) -> Problem:
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    """Each layer wraps the error of the one below, and often drops its words."""
+    """Find the original error, since each layer wraps the one below and often drops its message."""
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else error.args
-    wrapped = [each for each in (error.__cause__, *members) if isinstance(each, BaseException)]
+    wrapped = [inner for inner in (error.__cause__, *members) if isinstance(inner, BaseException)]
     return _first_cause(wrapped[0]) if wrapped else error
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 
 from .client import Client
 
-# Of one series. A serve has a line for each rank, and the longest is about 2,000 characters.
+# This limits one series. A serve has a line for each rank, of up to about 2,000 characters.
 _MOST_LINES = 1024
 _LONGEST_LINE = 8192
 _MOST_CHARACTERS = 256 * 1024
@@ -23,12 +23,12 @@ class Metrics:
         return cls("" if page.failure else page.raw)
 
     def total(self, name: str | None) -> float | None:
-        """The sum over all label sets; None where the serve has no such series."""
+        """Return the sum over all label sets, or None if the serve has no such series."""
         values = [value for _, value in self.samples(name)] if name else []
         return sum(values) if values else None
 
     def highest(self, name: str) -> float | None:
-        """For a figure that every rank of a parallel serve repeats."""
+        """Return the highest value, for a figure that every rank of a parallel serve repeats."""
         return max((value for _, value in self.samples(name)), default=None)
 
     def samples(self, name: str) -> list[tuple[dict[str, str], float]]:
@@ -50,13 +50,15 @@ class Metrics:
             return []
         samples = [sample for family in families for sample in family.samples]
         return [
-            (each.labels, float(each.value)) for each in samples if 0 <= each.value < _LARGEST_VALUE
+            (sample.labels, float(sample.value))
+            for sample in samples
+            if 0 <= sample.value < _LARGEST_VALUE
         ]
 
 
 @dataclass(frozen=True)
 class Activity:
-    """What a serve is doing now, and its counters; None where it does not tell."""
+    """What a serve is doing now, and its counters. A field is None if it is not reported."""
 
     running: float | None = None
     queued: float | None = None
@@ -69,7 +71,7 @@ class Activity:
 
     @property
     def work_done(self) -> tuple[float | None, ...]:
-        """What only a running engine can change. Its front end alone can lengthen a queue."""
+        """Return figures that need a running engine. Its front end alone can lengthen a queue."""
         return self.prompt_tokens, self.output_tokens, self.steps, self.kv_used
 
     @property

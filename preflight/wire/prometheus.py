@@ -19,7 +19,7 @@ Series = tuple[dict[str, str], list[float]]
 
 
 def matchers(selector: str) -> str:
-    """The inside of a label selector, with the quotes that a shell may have eaten."""
+    """Return the inside of a label selector, restoring quotes that a shell may have removed."""
     inside = selector.strip().removeprefix("{").removesuffix("}")
     if not re.search("[\"']", inside):
         inside = re.sub(r"(=~|!~|!=|=)\s*([^,]*)", r'\1"\2"', inside)
@@ -40,7 +40,7 @@ class Prometheus:
         return self._start + (step + 1) * self.step_s
 
     async def read(self, name: str, *labels: str) -> list[Series]:
-        """Each series with its value at the ends of all steps; NaN where it has none."""
+        """Return each series with its value at the end of every step, or NaN where it has none."""
         query = {
             "query": f"{name}{{{','.join(filter(None, labels))}}}",
             "start": f"{self._start:.3f}",
@@ -54,7 +54,7 @@ class Prometheus:
         if page.failure:
             raise UnreachableError(page.failure)
         try:
-            return [self._series(each) for each in page.json["data"]["result"]]
+            return [self._series(entry) for entry in page.json["data"]["result"]]
         except (KeyError, IndexError, TypeError, ValueError, OverflowError):
             seen = f"{self._url} does not answer as Prometheus: {excerpt(page.raw)!r}"
             raise UnreachableError(Problem("reply-malformed", seen)) from None

@@ -15,9 +15,9 @@ __all__ = ["Logprob", "Problem", "Ranked", "Reply", "ToolCall"]
 
 # Qwen's soft no-think switch leaves this in front of the answer.
 _EMPTY_THOUGHT = re.compile(r"\A\s*<think>\s*</think>")
-# When the cap falls inside markup, a parser can't yet tell what that opens, and some hand it over
-# as content: one tag, or a header such as gpt-oss's "<|start|>assistant<|channel|>final". A header
-# has no prose and no token twice, and it has ended once its message begins.
+# When the cap falls inside markup, a parser can't yet know what the markup starts, and some return
+# it as content: one tag, or a header such as gpt-oss's "<|start|>assistant<|channel|>final". A
+# header has no prose and no token twice, and it has ended once its message begins.
 _CUT_MARKUP = re.compile(
     r"<[^\s<>]{1,40}>|\[/?[A-Z_]{3,20}\]|◁/?\w{1,20}▷"
     r"|(?!.*(<[^<>]{1,40}>).*\1)(?!.*<\|message\|>)(?=<|to=.*<)"
@@ -76,7 +76,7 @@ class Reply:
     message_fields: Json = field(default_factory=dict, repr=False)
     method: str = field(default="POST", repr=False)
     url: str = ""
-    # None for a route that is no model's API.
+    # This is None for a route that is not a model API.
     api: str | None = "chat"
     logprobs: list[Logprob] = field(default_factory=list, repr=False)
     # The further choices, if `n` asked for more than one. `usage` covers all of them.
@@ -104,12 +104,12 @@ class Reply:
 
     @cached_property
     def sent_text(self) -> str:
-        """Return the request as JSON text, to tell what a reply only repeats."""
+        """Return the request as JSON text, to recognise what a reply only repeats."""
         return dumps(self.request)
 
     @property
     def ok(self) -> bool:
-        """A whole reply came back. Whether it is right is for the check to say."""
+        """Return whether a whole reply came back. The check decides whether it is right."""
         return self.failure is None
 
     @property

@@ -133,7 +133,7 @@ class Request:
     fields: Json
 
     def with_fields(self, changes: Mapping[str, Any]) -> "Request":
-        """A value of None takes its field out."""
+        """Return a copy with these fields. A value of None removes its field."""
         merged = self.fields | dict(changes)
         return Request({key: value for key, value in merged.items() if value is not None})
 

@@ -1,4 +1,4 @@
-"""Server-sent events, from bytes split anywhere."""
+"""Parse server-sent events from bytes that may be split anywhere."""
 
 import codecs
 from typing import NamedTuple
@@ -37,7 +37,7 @@ class EventReader:
         return [event for line in lines if (event := self._read_line(line))]
 
     def close(self) -> list[Event]:
-        """The last event, where the stream ended without its blank line."""
+        """Return the last event, if the stream ended without its blank line."""
         return self.feed(b"\n\n\n")
 
     def _read_line(self, line: bytes) -> Event | None:

@@ -1,4 +1,4 @@
-"""Count tokens on this side, for a serve that tells no counts."""
+"""Count tokens locally, for a serve that reports no counts."""
 
 import base64
 from collections.abc import Callable

@@ -43,7 +43,7 @@ class _Connection(asyncio.Protocol):
         )
         events = (head, h11.Data(content), h11.EndOfMessage())
         return [
-            part for each in events for part in self._http.send_with_data_passthrough(each) or ()
+            part for event in events for part in self._http.send_with_data_passthrough(event) or ()
         ]
 
     def data_received(self, data: bytes) -> None:
@@ -61,7 +61,7 @@ class _Connection(asyncio.Protocol):
         self.ended.set()
 
     def last_token_at(self) -> float:
-        """Bytes that only keep the connection alive don't count."""
+        """Return when the last token came, ignoring bytes that only keep the connection alive."""
         newest_first = zip(reversed(self._chunks), reversed(self._times), strict=True)
         read = max(self.exchange.reply.delta_times[-1:], default=0)
         return next((at for chunk, at in newest_first if b"data:" in chunk), read)
@@ -85,7 +85,7 @@ class _Connection(asyncio.Protocol):
         self._times.clear()
 
     def _read(self, chunk: bytes, at: float) -> bool:
-        """True at the end of the reply."""
+        """Read a chunk, and return True at the end of the reply."""
         self._http.receive_data(chunk)
         while (event := self._http.next_event()) is not h11.NEED_DATA:
             if isinstance(event, h11.Data):
@@ -103,7 +103,7 @@ class _Connection(asyncio.Protocol):
 
 
 class TimedReader:
-    """Carries a load of `output_tokens` to a client's endpoint. `read` makes the replies whole."""
+    """This sends a load of `output_tokens` to a client's endpoint. `read` completes the replies."""
 
     def __init__(self, client: Client, output_tokens: int) -> None:
         self.defers = output_tokens <= _MOST_DEFERRED_TOKENS

@@ -1,4 +1,4 @@
-"""Bytes and clocks. `timed.py` has the other transport, for loads."""
+"""The transport that sends and times ordinary requests. `timed.py` has the one for loads."""
 
 import ssl
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from .failures import connect_failure, endless, lost_connection
 
 class Transport(Protocol):
     async def carry(self, exchange: Exchange) -> None:
-        """Send it, and give it all that comes back. The caller owns the deadline."""
+        """Send the request, and feed the response to the exchange. The caller owns the deadline."""
 
 
 class HttpxTransport:
@@ -43,7 +43,7 @@ class HttpxTransport:
         reply = exchange.reply
         headers = self._headers_for(reply.url)
         request = httpx.Request(reply.method, reply.url, headers=headers, content=exchange.content)
-        # One each, because a shared pool slows down with every stream that it holds.
+        # Each request has its own transport, because a shared pool slows down with every stream.
         async with httpx.AsyncHTTPTransport(verify=self._tls) as connection:
             response = await connection.handle_async_request(request)
             exchange.begin(response.status_code, response.headers)

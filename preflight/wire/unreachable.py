@@ -16,7 +16,7 @@ class UnreachableError(Exception):
         self.problem = problem
 
     def finding(self, given: Collection[str]) -> Finding:
-        """Nothing was shown to be wrong with the serve, unless another answered in its place."""
+        """Return a finding that blames the serve only if something else answered in its place."""
         fell_back = self.problem.code == "route-fell-back"
         found = finding(*self.problem, effect=None if fell_back else "inconclusive")
         advise([found], given)

@@ -11,7 +11,7 @@ class Vector(list[float]):
 
     @classmethod
     def of_base64(cls, text: str) -> "Vector":
-        """As clients read it: little-endian float32. Empty where the text is no such thing."""
+        """Decode little-endian float32, as clients do. Invalid text gives an empty vector."""
         try:
             vector = cls(value for (value,) in struct.iter_unpack("<f", base64.b64decode(text)))
         except (ValueError, struct.error):
@@ -27,7 +27,7 @@ class Vector(list[float]):
         return math.hypot(*self)
 
     def distance(self, other: "Vector") -> float:
-        """One less the cosine. Vectors of different widths have nothing in common."""
+        """Return one minus the cosine. Vectors of different widths have nothing in common."""
         if len(self) != len(other) or not (lengths := self.length * other.length):
             return 1.0
         return max(0.0, 1 - math.fsum(map(operator.mul, self, other)) / lengths)

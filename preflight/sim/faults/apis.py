@@ -6,12 +6,12 @@ from .registry import fault
 
 
 def _drop(exchange: Exchange, unwanted: list[Json]) -> None:
-    exchange.events = [each for each in exchange.events if all(each is not u for u in unwanted)]
+    exchange.events = [event for event in exchange.events if all(event is not u for u in unwanted)]
 
 
 def _tool_starts(exchange: Exchange) -> list[Json]:
     starts = exchange.of_type("content_block_start")
-    return [each for each in starts if each["content_block"]["type"] == "tool_use"]
+    return [start for start in starts if start["content_block"]["type"] == "tool_use"]
 
 
 @fault("adapter", api="messages")
@@ -48,7 +48,7 @@ def messages_tool_block_unopened(exchange: Exchange) -> None:
 @fault("adapter", api="messages")
 def messages_tool_block_unclosed(exchange: Exchange) -> None:
     """A call gets no content_block_stop."""
-    calls = [each["index"] for each in _tool_starts(exchange)]
+    calls = [start["index"] for start in _tool_starts(exchange)]
     _drop(exchange, [e for e in exchange.of_type("content_block_stop") if e["index"] in calls])
 
 
@@ -87,7 +87,7 @@ def messages_blocks_overlap(exchange: Exchange) -> None:
 def messages_empty_first_block(exchange: Exchange) -> None:
     """A stream opens with an empty text block, and ends with [DONE]."""
     if exchange.of_type("message_start"):
-        for event in (each for each in exchange.bodies() if "index" in each):
+        for event in (body for body in exchange.bodies() if "index" in body):
             event["index"] += 1
         exchange.events[1:1] = [
             {
@@ -200,7 +200,7 @@ def completions_cap_ignored(exchange: Exchange) -> None:
 @fault("adapter", api="completions")
 def completions_stream_usage_zero(exchange: Exchange) -> None:
     """A stream's usage counts no prompt tokens."""
-    for usage in filter(None, (each.get("usage") for each in exchange.bodies())):
+    for usage in filter(None, (body.get("usage") for body in exchange.bodies())):
         if exchange.streamed:
             usage |= {"prompt_tokens": 0, "total_tokens": usage["completion_tokens"]}
 

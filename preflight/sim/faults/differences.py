@@ -35,7 +35,7 @@ def reasoning_field_name(exchange: Exchange) -> None:
 @fault("wire", harmless=True)
 def sse_comments(exchange: Exchange) -> None:
     """Comment lines lie between the events."""
-    exchange.events = [each for event in exchange.events for each in (":\n\n: ping\r\n", event)]
+    exchange.events = [piece for event in exchange.events for piece in (":\n\n: ping\r\n", event)]
 
 
 @fault("wire", harmless=True)

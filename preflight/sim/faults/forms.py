@@ -83,7 +83,7 @@ def top_k_ignored(exchange: Exchange) -> None:
 @fault("model")
 def stuck_after_prompt(exchange: Exchange) -> None:
     """After a prompt with code in it, every request runs to its cap."""
-    exchange.poisoned = any(each.poisoned for each in exchange.neighbours)
+    exchange.poisoned = any(neighbour.poisoned for neighbour in exchange.neighbours)
     if exchange.poisoned:
         exchange.content += "".join(f" and then {count}" for count in range(exchange.cap or 2000))
     exchange.poisoned |= any("def " in turn.text for turn in exchange.turns)

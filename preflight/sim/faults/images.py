@@ -1,4 +1,4 @@
-"""Faults of pictures, and the ways in which healthy serves take them."""
+"""Faults of image input, and the ways in which healthy serves handle images."""
 
 from dataclasses import replace
 
@@ -56,13 +56,13 @@ def image_order_reversed(exchange: Exchange) -> None:
 def image_encoder_wrong(exchange: Exchange) -> None:
     """Pictures are counted, and the model sees nothing in them."""
     for turn in exchange.turns:
-        turn.pictures = [replace(each, shows="") for each in turn.pictures]
+        turn.pictures = [replace(picture, shows="") for picture in turn.pictures]
 
 
 @fault("template")
 def image_jpeg_refused(exchange: Exchange) -> None:
     """A JPEG gets HTTP 500."""
-    if any(each.format == "JPEG" for each in _pictures(exchange)):
+    if any(picture.format == "JPEG" for picture in _pictures(exchange)):
         raise RefusalError(500, "invalid image type: application/octet-stream")
 
 
@@ -84,7 +84,7 @@ def text_only(exchange: Exchange) -> None:
 def one_image_no_webp(exchange: Exchange) -> None:
     """A second picture, and a WebP, get HTTP 400."""
     pictures = _pictures(exchange)
-    if len(pictures) > 1 or any(each.format == "WEBP" for each in pictures):
+    if len(pictures) > 1 or any(picture.format == "WEBP" for picture in pictures):
         raise RefusalError(400, "At most 1 image may be provided, as PNG, JPEG or GIF.")
 
 

@@ -10,7 +10,7 @@ from ..pooling import Batch
 
 Stage = (
     Literal["template", "admission", "model", "parser", "wire", "adapter"]
-    # Of embeddings and rerank, whose faults get a Batch.
+    # These stages are for embeddings and rerank, whose faults get a Batch.
     | Literal["inputs", "numbers", "results"]
 )
 Tamper = Callable[[Any], None]
@@ -22,7 +22,7 @@ class Fault:
     tamper: Tamper
     needs_thinking: bool
     harmless: bool
-    # The only API that shows it, where not all do.
+    # If only one API shows the fault, this names it.
     api: str | None = None
 
     @property
@@ -47,11 +47,11 @@ def fault(
 
 
 def apply_faults(names: Iterable[str], stage: Stage, exchange: Exchange | Batch) -> None:
-    for each in map(FAULTS.__getitem__, names):
-        if isinstance(exchange, Exchange) and stage == "template" and each.needs_thinking:
+    for active in map(FAULTS.__getitem__, names):
+        if isinstance(exchange, Exchange) and stage == "template" and active.needs_thinking:
             exchange.thinks = exchange.switch is not False
-        if each.stage == stage and each.api in (None, exchange.api):
-            each.tamper(exchange)
+        if active.stage == stage and active.api in (None, exchange.api):
+            active.tamper(exchange)
 
 
 def require_known(names: Iterable[str]) -> None:

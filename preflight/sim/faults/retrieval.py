@@ -91,14 +91,14 @@ def embed_batch_shuffled(batch: Batch) -> None:
 @fault("numbers", api="embeddings")
 def embed_large_batch_degrades(batch: Batch) -> None:
     """From the sixteenth input of a list on, the vectors are partly noise."""
-    batch.vectors[15:] = [_moved(each, batch.number, 0.3) for each in batch.vectors[15:]]
+    batch.vectors[15:] = [_moved(vector, batch.number, 0.3) for vector in batch.vectors[15:]]
 
 
 @fault("numbers", api="embeddings")
 def embed_load_degrades(batch: Batch) -> None:
     """Among other requests, a vector is partly noise. It needs --ttft-ms to show."""
     if batch.others:
-        batch.vectors = [_moved(each, batch.number, 0.3) for each in batch.vectors]
+        batch.vectors = [_moved(vector, batch.number, 0.3) for vector in batch.vectors]
 
 
 @fault("numbers", api="embeddings")
@@ -125,7 +125,7 @@ def embed_wrong_weights(batch: Batch) -> None:
 @fault("numbers", api="embeddings")
 def embed_dropout_on(batch: Batch) -> None:
     """The model is in training mode, so no vector comes twice."""
-    batch.vectors = [_moved(each, batch.number, 0.3) for each in batch.vectors]
+    batch.vectors = [_moved(vector, batch.number, 0.3) for vector in batch.vectors]
 
 
 @fault("numbers", api="embeddings")
@@ -137,20 +137,20 @@ def embed_duplicates_merged(batch: Batch) -> None:
 @fault("numbers", api="embeddings")
 def embed_cut_after_scaling(batch: Batch) -> None:
     """With `dimensions`, the unit vector is cut short, and not scaled again."""
-    batch.vectors = [each[: batch.body.get("dimensions")] for each in batch.vectors]
+    batch.vectors = [vector[: batch.body.get("dimensions")] for vector in batch.vectors]
     batch.body = batch.body | {"dimensions": None}
 
 
 @fault("numbers", api="embeddings")
 def embed_not_unit(batch: Batch) -> None:
     """Vectors are not scaled to a length of 1."""
-    batch.vectors = [[7 * value for value in each] for each in batch.vectors]
+    batch.vectors = [[7 * value for value in vector] for vector in batch.vectors]
 
 
 @fault("numbers", api="embeddings")
 def embed_wrong_pooling(batch: Batch) -> None:
     """The first token stands in for the mean. Paraphrases are still nearest."""
-    batch.vectors = [_moved(each, "first token", 1) for each in batch.vectors]
+    batch.vectors = [_moved(vector, "first token", 1) for vector in batch.vectors]
 
 
 @fault("results", api="embeddings")
@@ -204,7 +204,7 @@ def rerank_top_n_ignored(batch: Batch) -> None:
 @fault("results", api="rerank")
 def rerank_unsorted(batch: Batch) -> None:
     """Results are in the order of the documents."""
-    batch.whole["results"].sort(key=lambda each: each["index"])
+    batch.whole["results"].sort(key=lambda result: result["index"])
 
 
 @fault("results", api="rerank")
@@ -229,7 +229,7 @@ def embed_half_precision(batch: Batch) -> None:
 @fault("numbers", api="embeddings", harmless=True)
 def embed_narrow_cone(batch: Batch) -> None:
     """Even strangers have a cosine of 0.8, as with the E5 models."""
-    batch.vectors = [_moved(each, "cone", 2) for each in batch.vectors]
+    batch.vectors = [_moved(vector, "cone", 2) for vector in batch.vectors]
 
 
 @fault("results", api="embeddings", harmless=True)
@@ -260,14 +260,14 @@ def input_read_in_chunks(batch: Batch) -> None:
 @fault("numbers", api="rerank", harmless=True)
 def rerank_sigmoid(batch: Batch) -> None:
     """Scores lie between 0 and 1."""
-    batch.scores = [1 / (1 + math.exp(-each)) for each in batch.scores]
+    batch.scores = [1 / (1 + math.exp(-score)) for score in batch.scores]
 
 
 @fault("numbers", api="rerank", harmless=True)
 def rerank_half_precision(batch: Batch) -> None:
     """No two scores of a document are quite the same."""
     rng = random.Random(batch.number)
-    batch.scores = [each + rng.uniform(-0.03, 0.03) for each in batch.scores]
+    batch.scores = [score + rng.uniform(-0.03, 0.03) for score in batch.scores]
 
 
 @fault("results", api="rerank", harmless=True)

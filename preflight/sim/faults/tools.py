@@ -153,7 +153,7 @@ def tool_name_polluted(exchange: Exchange) -> None:
 @fault("model")
 def tool_own_id_rejected(exchange: Exchange) -> None:
     """The ids of forced calls are refused when they come back."""
-    if any(each.startswith("forced") for turn in exchange.turns for each in turn.call_ids):
+    if any(call_id.startswith("forced") for turn in exchange.turns for call_id in turn.call_ids):
         raise RefusalError(400, "A tool call id must be 9 letters or digits.")
     for call in exchange.calls if exchange.choice != "auto" else ():
         call.id = f"forced-{call.id}"

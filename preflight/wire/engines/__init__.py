@@ -1,4 +1,4 @@
-"""What each engine does in its own way, one module an engine."""
+"""Engine-specific behaviour, with one module per engine."""
 
 from collections.abc import Iterable
 
@@ -22,11 +22,11 @@ BUILT_IN_ENGINES: tuple[Engine, ...] = (
     Infinity(),
     Tei(),
 )
-# Ours, then the plugins'. It changes in place, so an imported name stays current.
+# Built-in engines precede plugins'. This changes in place, so an imported name stays current.
 ENGINES: list[Engine] = list(BUILT_IN_ENGINES)
 UNKNOWN = Engine()
 
 
 def set_plugin_engines(engines: Iterable[Engine]) -> None:
-    """These take the place of those that were set before."""
+    """Register the plugins' engines, replacing any that were registered before."""
     ENGINES[:] = [*BUILT_IN_ENGINES, *engines]

@@ -27,7 +27,7 @@ NEUTRAL_SAMPLING: dict[str, float] = {
 
 @dataclass(frozen=True)
 class SeriesNames:
-    """The engine's Prometheus series, by what they tell."""
+    """The names of the engine's Prometheus series, by what they measure."""
 
     running: str | None = None
     queued: str | None = None
@@ -50,19 +50,19 @@ class SeriesNames:
 
 @dataclass(frozen=True)
 class Memory:
-    """What an engine reports of its KV pool; None where it does not tell."""
+    """What an engine reports of its KV pool. A field is None if it is not reported."""
 
-    # Of all data-parallel engines together. Each has an equal share, and a session lies in one.
+    # This covers all data-parallel engines. Each has an equal share, and a session stays in one.
     pool_tokens: int | None = None
     slots: int | None = None
     engines: int | None = None
     context: int | None = None
     model_context: int | None = None
     cards: int | None = None
-    kv_gib: float | None = None  # On one card.
+    kv_gib: float | None = None  # This is for one card.
     draft_kv_gib: float | None = None
     host_tokens: int | None = None
-    # Of the card's whole memory. SGLang's fraction means something else, and is not this.
+    # This is a share of the card's whole memory. SGLang's fraction means something else.
     gpu_fraction: float | None = None
 
     def sessions_of(self, depth: int) -> int:
@@ -93,7 +93,7 @@ class Engine:
     # Request fields that have a chat reply carry its prompt, for `read_prompt`.
     return_prompt: ClassVar[Json] = {}
     answers_any_name: ClassVar[bool] = False
-    # For an engine whose routes have no /v1: the one that tells its models.
+    # For an engine whose routes have no /v1, this is the route that lists its models.
     models_at_root: ClassVar[str | None] = None
     # These request fields have no equivalent on this engine.
     lacks: ClassVar[frozenset[str]] = frozenset()
@@ -107,22 +107,22 @@ class Engine:
         return body
 
     async def recognises(self, client: Client) -> bool:
-        """Asked only where the `owned_by` of the model list names no engine."""
+        """Recognise this engine. This is called only if the model list's `owned_by` names none."""
         return False
 
     def names_of(self, card: Json) -> list[str]:
-        """The names under which an entry of the model list may be asked for."""
+        """Return the names by which an entry of the model list may be requested."""
         return [str(card.get("id"))]
 
     async def identify(self, client: Client, card: Json) -> Identity:
         return Identity(context_limit=as_count(card.get("max_model_len")) or None)
 
     def version_in(self, headers: dict[str, str]) -> str | None:
-        """The version, for an engine that tells it only with a reply."""
+        """Return the version, for an engine that reports it only in a reply."""
         return None
 
     async def count_tokens(self, client: Client, request: Json) -> int | None:
-        """The length of the request's prompt, template included, without generating."""
+        """Return the length of the request's prompt, template included, without generating."""
         return None
 
     async def read_prompt(self, client: Client, reply: Reply) -> ServedPrompt:
@@ -141,7 +141,7 @@ class Engine:
         return body
 
     def reworded(self, refused: Reply) -> "tuple[Engine, Json] | None":
-        """Where a refusal shows that this build has another dialect: it, and fields to change."""
+        """If a refusal reveals another dialect, return that dialect and the fields to change."""
         return None
 
     async def memory(self, client: Client, card: Json) -> Memory:
@@ -165,7 +165,7 @@ async def count_by_messages(client: Client, request: Json) -> int | None:
 
 
 async def prompt_by_messages(client: Client, reply: Reply) -> ServedPrompt:
-    """Prefer the reply's own ids, because vLLM's /tokenize lays gpt-oss out unlike its chat."""
+    """Prefer the reply's own ids, because vLLM's /tokenize renders gpt-oss unlike its chat."""
     holders = [reply.json, *as_dicts(reply.json.get("choices"))]
     ids = next(filter(None, (as_ids(holder.get("prompt_token_ids")) for holder in holders)), None)
     ids = ids or as_ids((await _tokenize_messages(client, reply.request)).get("tokens"))

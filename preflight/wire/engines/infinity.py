@@ -1,4 +1,4 @@
-"""Infinity, which serves embeddings and rerank. It tells no window, and cuts what is too long."""
+"""Infinity, which serves embeddings and rerank. It reports no window, and truncates long input."""
 
 from ...evidence.run import Identity
 from ..client import Client

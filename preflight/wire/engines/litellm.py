@@ -1,4 +1,4 @@
-"""The LiteLLM proxy: a router, which tells little about the serves behind it."""
+"""The LiteLLM proxy, a router that reports little about the serves behind it."""
 
 from ...evidence.run import Identity
 from ..client import Client

@@ -150,5 +150,5 @@ async def _meta(client: Client, card: Json) -> Json:
     # A router lists a model's figures only once it is loaded.
     if _of_model(card):
         cards = as_dicts((await client.fetch("/v1/models")).json.get("data"))
-        card = next((each for each in cards if each.get("id") == card["id"]), card)
+        card = next((entry for entry in cards if entry.get("id") == card["id"]), card)
     return as_dict(card.get("meta"))

@@ -22,7 +22,7 @@ class Ollama(Engine):
     async def identify(self, client: Client, card: Json) -> Identity:
         # Only /api/ps has the window that is really loaded, and only once the model is.
         loaded = as_dicts((await client.fetch("/api/ps")).json.get("models"))
-        model = next((each for each in loaded if each.get("name") == card.get("id")), {})
+        model = next((entry for entry in loaded if entry.get("name") == card.get("id")), {})
         return Identity(
             version=as_text((await client.fetch("/api/version")).json.get("version")),
             fingerprint=(as_text(model.get("digest")) or "")[:16] or None,

@@ -82,7 +82,7 @@ class Vllm(Engine):
         samples = (await Metrics.fetch(client)).samples("vllm:cache_config_info")
         engines = list({labels.get("engine"): labels for labels, _ in samples}.values()) or [{}]
         # Blocks x block size would be wrong for hybrid models, so only the token count is read.
-        pools = [round(_number(each.get("kv_cache_size_tokens")) or 0) for each in engines]
+        pools = [round(_number(labels.get("kv_cache_size_tokens")) or 0) for labels in engines]
         return Memory(
             pool_tokens=min(pools) * len(engines) or None,
             engines=len(engines),
@@ -93,7 +93,7 @@ class Vllm(Engine):
         log = log.since(r"non-default args: |\bargs: Namespace\(")
         context = log.count(r"Maximum concurrency for ([\d,]+) tokens per request")
         cards = log.count(r"tensor_parallel_size'?[:=] ?(\d+)")
-        # Some releases log a size for each card, of which the smallest binds.
+        # Some releases log a size for each card, and the smallest is the limit.
         sizes = log.numbers(r"\bGPU KV cache size: ([\d,]+) tokens")[-(cards or 1) :]
         on_card = round(min(sizes)) if sizes else _in_blocks(log, context)
         on_host = log.count(r"\bCPU KV cache size: ([\d,]+) tokens")
@@ -118,7 +118,7 @@ class Vllm(Engine):
 
 
 class VllmWithMistralTokenizer(Vllm):
-    """It has no template, and refuses any argument for one."""
+    """This vLLM has no chat template, and refuses any argument for one."""
 
     def thinking_fields(self, enabled: bool | None, effort: str | None) -> Json:
         effort = {True: effort or "high", False: "none", None: effort}[enabled]
@@ -143,5 +143,5 @@ def _in_blocks(log: BootLog, context: int | None) -> int | None:
 
 
 def _number(label: str | None) -> float | None:
-    """Labels are strings, and may be "None"."""
+    """Parse a number from a label, which is a string and may be "None"."""
     return float(label) if label and re.fullmatch(r"\d{1,15}(\.\d+)?", label) else None

@@ -1,4 +1,4 @@
-"""The APIs that a model may be asked by, one module an API."""
+"""The APIs through which a model can be called, with one module per API."""
 
 from ...errors import UsageError, suggest
 from .base import Protocol
@@ -9,10 +9,10 @@ from .messages import Messages
 from .rerank import Rerank
 from .responses import Responses
 
-# A serve that names no API is asked by the first of these that it has.
+# If a tier names no API, the first of these that the serve has is used.
 PROTOCOLS: dict[str, Protocol] = {
-    each.name: each
-    for each in (Chat(), Responses(), Messages(), Completions(), Embeddings(), Rerank())
+    protocol.name: protocol
+    for protocol in (Chat(), Responses(), Messages(), Completions(), Embeddings(), Rerank())
 }
 
 __all__ = ["PROTOCOLS", "Protocol", "protocol_named"]

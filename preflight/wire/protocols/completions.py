@@ -1,4 +1,4 @@
-"""OpenAI's Completions: a bare prompt, which no template lays out."""
+"""OpenAI's Completions, which takes a bare prompt and applies no template."""
 
 import math
 from collections.abc import Iterator
@@ -68,7 +68,7 @@ class Completions(Protocol):
     def request(self, body: Json) -> Request:
         prompt = body.get("prompt")
         prompts = prompt if isinstance(prompt, list) else [prompt]
-        texts = [each for each in prompts if isinstance(each, str)]
+        texts = [text for text in prompts if isinstance(text, str)]
         return Request(body).with_fields(
             {
                 "prompt": None,

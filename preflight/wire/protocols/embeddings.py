@@ -14,15 +14,15 @@ class EmbeddingsReader(PoolingReader):
             return None
         entries = as_dicts(body["data"])
         # Clients go by position where there is no index.
-        numbered = [{"index": index} | each for index, each in enumerate(entries)]
-        return numbered if all("embedding" in each for each in entries) else None
+        numbered = [{"index": index} | entry for index, entry in enumerate(entries)]
+        return numbered if all("embedding" in entry for entry in entries) else None
 
     def read_entries(self, entries: list[Json], inputs: list[str]) -> None:
         if len(entries) != len(inputs):
             self.refuse("results-miscounted", f"{len(entries)} vectors for {len(inputs)} inputs")
         indices = self.indices_of(entries, inputs)
-        vectors = [self._vector(each["embedding"]) for each in entries]
-        if len(widths := sorted({len(each) for each in vectors})) > 1:
+        vectors = [self._vector(entry["embedding"]) for entry in entries]
+        if len(widths := sorted({len(vector) for vector in vectors})) > 1:
             self.refuse("numbers-invalid", f"one reply has vectors of {widths[:4]} numbers")
         if self.reply.ok:
             self.reply.vectors = [

@@ -132,7 +132,7 @@ class MessagesReader(Reader):
         if block and block.start.get("type") != kind:
             has = excerpt(str(block.start.get("type")))
             self.defect("delta-in-wrong-block", f"a {name} came for block {index}, a {has} block")
-        # The fault has its finding. Keeping the piece spares a second one, for a wrong answer.
+        # The fault is already reported. Keeping the piece avoids a second finding, a wrong answer.
         if block is None or block.start.get("type") != kind:
             alike = (old for old in reversed(self._blocks) if old.start.get("type") == kind)
             if (block := next(alike, None)) is None:
@@ -172,7 +172,7 @@ def _call_in(block: Json) -> ToolCall:
 
 
 def _usage_in_chat(usage: Json) -> Json | None:
-    """Here `input_tokens` leaves out what was read from the cache, or written to it."""
+    """Convert usage to chat's form. Here `input_tokens` excludes cache reads and writes."""
     if not usage:
         return None
     counts: Json = {

@@ -185,7 +185,7 @@ def _result_turn(block: Json) -> Json:
 
 
 def _chat_content(blocks: list[Json], *, is_alone: bool) -> str | list[Json]:
-    """Text that shares its message with other blocks has to be a block, and reads as a string."""
+    """Return chat content. Text beside other blocks has to be a block, and reads as a string."""
     match blocks:
         case [{"type": "text", "text": str(text), **rest}] if not (rest or is_alone):
             return text

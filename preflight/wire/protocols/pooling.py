@@ -8,7 +8,7 @@ from ..request import Request
 from ..untrusted import Json, as_count, as_dict, as_text, dumps
 from .base import Protocol, Reader
 
-# What a request in chat's fields says of generating. A tier's other fields are sent.
+# These chat fields concern generation. A tier's other fields are sent.
 _OF_GENERATING = {"stream", "temperature", "top_p", "chat_template_kwargs", "ignore_eos"}
 # Python writes these into JSON, which has no such words.
 _NOT_A_NUMBER = re.compile(r"[\[,:]\s*-?(NaN|Infinity)\s*[\],}]")
@@ -17,7 +17,7 @@ _NOT_A_NUMBER = re.compile(r"[\[,:]\s*-?(NaN|Infinity)\s*[\],}]")
 class PoolingReader(Reader):
     @abstractmethod
     def entries_in(self, body: Json) -> list[Json] | None:
-        """One for each input that was answered. None where the body is not of this API."""
+        """Return one entry per answered input, or None if the body is not of this API."""
 
     @abstractmethod
     def read_entries(self, entries: list[Json], inputs: list[str]) -> None: ...
@@ -42,8 +42,8 @@ class PoolingReader(Reader):
         self.reply.failure = self.reply.failure or Problem(code, message)
 
     def indices_of(self, entries: list[Json], inputs: list[str]) -> list[int]:
-        """The input that each entry says it is for. The reply fails unless they can be true."""
-        told = [each.get("index") for each in entries]
+        """Return the input index of each entry. The reply fails if the indices are impossible."""
+        told = [entry.get("index") for entry in entries]
         indices = [i for i in map(as_count, told) if i is not None and i < len(inputs)]
         if len(set(indices)) < len(entries):
             self.fail("index-wrong", f"for {len(inputs)} inputs the indices are", dumps(told))
@@ -55,10 +55,10 @@ class Pooling(Protocol):
 
     @abstractmethod
     def fields_for(self, texts: list[str]) -> Json:
-        """The least that has the model read these."""
+        """Return the fewest fields that make the model read these inputs."""
 
     def body(self, request: Request) -> Json:
-        """The turns of a request, where it has any, are its inputs."""
+        """Build a body, using the request's turns as its inputs if it has any."""
         fields = {k: v for k, v in request.common_fields.items() if k not in _OF_GENERATING}
         texts = [turn.text for turn in request.turns]
         return self.fields_for(texts) | fields if texts else fields
@@ -68,7 +68,10 @@ class Pooling(Protocol):
 
 
 def _counts_characters(usage: Json, request: Request) -> bool:
-    """Infinity does, also behind a router. Taken as tokens, they would quadruple a window."""
+    """Detect usage in characters, as Infinity reports it even behind a router.
+
+    Read as tokens, those counts would quadruple a window.
+    """
     query = (as_text(request.fields.get("query")) or "").strip()
     characters = sum(len(query + text.strip()) for text in request.inputs)
     return characters in (usage.get("prompt_tokens"), usage.get("total_tokens"))

@@ -22,7 +22,10 @@ class RerankReader(PoolingReader):
 
     def read_entries(self, entries: list[Json], inputs: list[str]) -> None:
         indices = self.indices_of(entries, inputs)
-        scores = [each.get("relevance_score", each.get("score")) for each in entries]
+        scores = [
+            ranked_entry.get("relevance_score", ranked_entry.get("score"))
+            for ranked_entry in entries
+        ]
         numbers = [float(s) for s in scores if isinstance(s, int | float) and type(s) is not bool]
         if len(numbers) < len(scores):
             self.fail("numbers-invalid", "a score is not a number", dumps(scores))

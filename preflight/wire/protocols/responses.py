@@ -108,7 +108,7 @@ class ResponsesReader(Reader):
         self.defect("stream-contradicts-itself", excerpt(self.redact(what), 300))
 
     def _compare_with(self, response: Json) -> None:
-        """Engines parse the whole text afresh for the last event, so small differences are many."""
+        """Allow small differences, since engines parse the whole text again for the last event."""
         items = as_dicts(response.get("output"))
         ids = [item.get("call_id") for item in items if item.get("type") == "function_call"]
         text = "".join(self.content).strip()

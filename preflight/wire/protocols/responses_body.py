@@ -32,7 +32,7 @@ def to_body(request: Request) -> Json:
 
 
 def _flat(holder: Json, kind: str) -> Json:
-    """Chat nests the fields of a function or a schema under its type, and Responses does not."""
+    """Flatten a function or a schema. Chat nests its fields under its type; Responses does not."""
     nested = as_dict(holder.get(kind))
     return {"type": kind} | without(holder, kind) | given(nested) if nested else holder
 
