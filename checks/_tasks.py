@@ -1,6 +1,7 @@
 """Tasks that several checks set, and how each is graded."""
 
 import json
+import re
 from typing import Any
 
 from preflight import Reply, Serve
@@ -18,6 +19,18 @@ CLOZE_TOKENS = 12
 UNUSED_STOP = "#0123456789#"
 # Fewer tokens than this can't be the declaration of a tool.
 _SMALLEST_TOOL = 10
+_DELIBERATION = re.compile(
+    r"\b(?:the user (?:is|wants|asks|asked|says|said|wrote)|let me|wait,|hmm|we need to"
+    r"|I need to|I should|thinking process)",
+    re.IGNORECASE,
+)
+_LONG_PREAMBLE = 150
+
+
+def report_deliberation(serve: Serve, reply: Reply) -> None:
+    """Report a reply to `recall` that thinks aloud before it gives the one number."""
+    if len(reply.text) > _LONG_PREAMBLE and len(_DELIBERATION.findall(reply.text)) > 1:
+        serve.report("reasoning-in-content", f"asked for one number, got {reply}", reply)
 
 
 def recall(order: str) -> str:

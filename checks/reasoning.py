@@ -1,18 +1,19 @@
-import re
 from functools import partial
 
 from preflight import Reply, Serve, check
 
 from ._schema import expect_schema_held, plant_order
 from ._support import is_refusal, note_support
-from ._tasks import FIND_ORDER, UNUSED_STOP, call_beside_stop, expect_call, find_order, recall
-
-_DELIBERATION = re.compile(
-    r"\b(?:the user (?:is|wants|asks|asked|says|said|wrote)|let me|wait,|hmm|we need to"
-    r"|I need to|I should|thinking process)",
-    re.IGNORECASE,
+from ._tasks import (
+    FIND_ORDER,
+    UNUSED_STOP,
+    call_beside_stop,
+    expect_call,
+    find_order,
+    recall,
+    report_deliberation,
 )
-_LONG_PREAMBLE = 150
+
 _SHORTEST_THOUGHT = 8  # The unit is words.
 _LEAK = "think-tag-leak"
 
@@ -76,8 +77,7 @@ async def _ask(serve: Serve, thinking: bool) -> list[Reply]:
         if reply.failure and reply.failure.code in refusals and was_refused:
             continue
         serve.score(reply, "wrong-answer", contains=order)
-        if len(reply.text) > _LONG_PREAMBLE and len(_DELIBERATION.findall(reply.text)) > 1:
-            serve.report("reasoning-in-content", f"asked for one number, got {reply}", reply)
+        report_deliberation(serve, reply)
     return replies
 
 

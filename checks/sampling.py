@@ -192,14 +192,18 @@ async def _readable(sampler: Sampler) -> None:
 
 async def _with_no_cap(serve: Serve) -> None:
     """Send no cap, as most clients do. Streaming lets us abandon a reply that never ends."""
+    # A cap that falls inside an ordinary thought leaves the client with no answer at all.
+    longest = max(_LOWEST_DEFAULT_CAP, serve.answer_room if serve.thinks else 0)
     reply = await serve.chat(
         f"{count_to(serve.plant.integer(40, 49))} Write out every one of them.",
         stream=True,
         max_tokens=None,
         max_completion_tokens=None,
-        hang_up=lambda so_far: len(so_far.delta_times) > _LOWEST_DEFAULT_CAP,
+        hang_up=lambda so_far: len(so_far.delta_times) > longest,
         tolerate=["abandoned", *ANY_TEXT],
     )
     was_cut = reply.ok and serve.accept(reply, "no early cut") and reply.finish_reason == "length"
-    if was_cut and (reply.output_tokens or len(reply.delta_times)) <= _LOWEST_DEFAULT_CAP:
+    written, window = reply.output_tokens or len(reply.delta_times), serve.identity.context_limit
+    has_room = window is None or (reply.prompt_tokens or 0) + written < 0.95 * window
+    if was_cut and (written <= _LOWEST_DEFAULT_CAP or (reply.ended_in_thought and has_room)):
         serve.report("default-cap-low", f"with no cap set, it was cut at {reply}", reply)

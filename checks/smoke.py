@@ -1,6 +1,6 @@
 from preflight import Reply, Serve, check
 
-from ._tasks import ANY_PROMPT, ask_back, is_bare, recall
+from ._tasks import ANY_PROMPT, ask_back, is_bare, recall, report_deliberation
 from .copy_text import expect_copied
 from .roles import expect_history_kept
 
@@ -42,6 +42,8 @@ async def _answers(serve: Serve) -> None:
     right = []
     for order, reply in zip(orders, replies, strict=True):
         right.append(bool(serve.score(reply, "wrong-answer", contains=order)))
+        if not is_bare(serve):
+            report_deliberation(serve, reply)
         stopped = reply.finish_reason != "length" or is_bare(serve)
         right.append(serve.expect(stopped, "no-stop", expected="an end before the cap", seen=reply))
 

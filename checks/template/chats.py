@@ -28,7 +28,7 @@ def write_chats(serve: Serve, files: ModelFiles) -> list[Chat]:
     # These two begin and end alike, so only the tokenizer can make their counts differ unevenly.
     plain = f"Note {order} is about {things}. Say OK."
     foreign = (
-        f"Note {order} is Grüße, niño, привет, 你好世界, こんにちは, 안녕, مرحبا, नमस्ते, 🙂 and "
+        f"Note {order} is Grüße, niño, привет, 你好世界, こんにちは, 안녕, مرحبا, नमस्ते, 🙂, ﬁ² and "
         "I'LL pay $1234567.89 for getHTTPStatus(x_1)!? Say OK."
     )
     spaced = f"  Note {order}:\n\n\n\tif x:\r\n        y  =  1 \n\nSay OK. \n"

@@ -36,6 +36,11 @@ def with_ending(answer: Answer, again: Answer) -> Answer:
 
 def signs_after_thought(pairs: list[Pair]) -> Iterator[str]:
     """Yield a sign for each stratum in which most answers end otherwise, in both passes."""
+    read = [pair for members in _cut_strata(pairs) for pair in members if _is_read(pair)]
+    worded = [pair for pair in read if all(_texts(pair.control))]
+    canned = {text for pair in worded for text in _texts(pair.candidate)}
+    if len(worded) > 2 and len(canned) == 1 < len({_texts(pair.control)[0] for pair in worded}):
+        yield f"after its thought, it gives one and the same answer to {counted(worded)}"
     for members in _cut_strata(pairs):
         steady = [p for p in members if _is_read(p) and len(set(_outcomes(p.control))) == 1]
         changed = [p for p in steady if _outcomes(p.control)[0] not in _outcomes(p.candidate)]
@@ -95,6 +100,10 @@ def _is_read(pair: Pair) -> bool:
 def _is_sound(answer: Answer) -> bool:
     ending = _ending_of(answer)
     return ending is not None and bool(ending.text or ending.calls) and not ending.faults
+
+
+def _texts(side: Sequence[Answer]) -> list[str]:
+    return [ending.text for ending in map(_ending_of, side) if ending is not None]
 
 
 def _outcomes(side: Sequence[Answer]) -> list[str]:

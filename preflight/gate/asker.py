@@ -23,6 +23,7 @@ from .session import Session
 
 Prompt = str | Sized | Sequence[Json]
 _CHARACTERS_A_TOKEN = 3  # It is low, so that the estimate is high.
+_LOWER_CAP = "The serve or its router has a lower token cap, or the window is full. Raise that."
 _NO_SUCH_ROUTE = (404, 405, 501)
 
 
@@ -96,9 +97,15 @@ class Asker:
                 sample, reply = again, again.reply
         if _ran_out(sample):
             spent = f"all {reply.asked.max_tokens:,} tokens were spent before the answer ended"
+            fix = None
+            if reply.output_tokens and reply.output_tokens < 0.9 * (reply.asked.max_tokens or 0):
+                spent = (
+                    f"it was cut after {reply.output_tokens:,} of {reply.asked.max_tokens:,} tokens"
+                )
+                fix = _LOWER_CAP
             written = f": {reply}" if reply.text or reply.calls else ""
             reply.failure = Problem("budget-exhausted", spent + written)
-            self._scorecard.report(*reply.failure, reply)
+            self._scorecard.report(*reply.failure, reply, fix=fix)
         return reply
 
     def room(self, prompt_tokens: int) -> int:

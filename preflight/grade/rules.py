@@ -14,6 +14,7 @@ RULES = (
     Rule(text.any_marker, needs_our_prompts=True),
     Rule(text.unmarked_thought, needs_our_prompts=True),
     Rule(text.marker_fragment),
+    Rule(text.marker_tail),
     Rule(calls.unparsed_call),
     Rule(calls.unusable_calls),
     Rule(calls.garbled_tools, needs_our_prompts=True),

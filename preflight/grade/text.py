@@ -18,6 +18,7 @@ _THINK_TAG = re.compile(
 )
 _MARKERS = [marker for family in FAMILIES for marker in family.markers]
 _OPEN_ENDING = re.compile(r"[<\[][^<>\[\]]*\Z")
+_CLOSED_START = re.compile(r"[^<>\s]{3,40}>")
 # A shorter start of a marker, such as "<th", may be anything, unless a call follows it.
 _SHORTEST_FRAGMENT = 5
 _CONTROL_TOKEN = re.compile(
@@ -80,6 +81,16 @@ def marker_fragment(reply: Reply) -> Iterator[Problem]:
         yield Problem("marker-fragment-leak", seen)
 
 
+def marker_tail(reply: Reply) -> Iterator[Problem]:
+    """Find the end of a marker at the start of the content, unless it continues a prefill."""
+    if not (tail := _CLOSED_START.match(reply.text)) or asks_about_markup(reply):
+        return
+    is_prefill = any(turn.role == "assistant" for turn in reply.asked.turns[-1:])
+    if not is_prefill and any(marker.endswith(tail[0]) for marker in _MARKERS):
+        seen = f"the content starts with {tail[0]!r}, the end of a marker: {reply.text[:80]!r}"
+        yield Problem("marker-fragment-leak", seen)
+
+
 def _everything(reply: Reply) -> str:
     arguments = (call.raw_arguments for call in reply.calls)
     text = "\n".join([reply.reasoning, *arguments, reply.text])
@@ -91,7 +102,9 @@ def _markers(reply: Reply, answer: str, everything: str) -> Iterator[Problem]:
     yield from _first("think-tag-leak", _THINK_TAG, answer, reply, "content")
     rest = _THINK_TAG.sub("", CALL_MARKUP.sub("", answer) if reply.asked.tools else answer)
     yield from _first("control-token-leak", _CONTROL_TOKEN, rest, reply, "content")
-    yield from _first("tokenizer-marks", _TOKENIZER_MARK, everything, reply, "reply")
+    # DeepSeek's control tokens are spelled with the tokenizer's mark for a space.
+    unmarked = _CONTROL_TOKEN.sub("", everything) if "▁" in everything else everything
+    yield from _first("tokenizer-marks", _TOKENIZER_MARK, unmarked, reply, "reply")
     yield from _first("replacement-character", _REPLACEMENT, everything, reply, "reply")
 
 

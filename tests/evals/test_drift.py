@@ -238,6 +238,17 @@ def test_calls_that_are_lost_after_a_thought_are_a_change(sim, compare):
 
 
 @pytest.mark.slow
+def test_one_canned_answer_after_every_thought_is_a_change(sim, compare):
+    def apologise(_, reply):
+        if (message := reply["choices"][0]["message"]).get("content"):
+            message["content"] = "Sorry, I cannot help with that."
+
+    canned = sim(through=rewriting_replies(apologise), **THINKER)
+    outcome = compare(sim(**THINKER), canned, "drift", "--expect", "same", "--samples", 36)
+    assert (outcome.exit, "one and the same answer" in hints(outcome)) == (1, True)
+
+
+@pytest.mark.slow
 def test_thoughts_that_outrun_their_room_are_no_pass(sim, compare):
     serve = sim(always_thinks=True, thought_tokens=1000, context=500)
     outcome = compare(serve, serve, "drift", "--expect", "same", "--samples", 11)

@@ -20,6 +20,7 @@ CAUSES = {
     "second-call-dropped": "tool-call-lost",
     "tool-value-coerced": "tool-value-changed",
     "tool-zero-args": "empty-reply",
+    "think-untagged": "reasoning-in-content",
     "utf8-split": "replacement-character",
     "combining-marks-lost": "copy-corrupted",
 }

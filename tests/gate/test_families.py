@@ -230,3 +230,13 @@ def test_a_developer_message_may_go_only_while_the_model_thinks(always, code, ta
 
     outcome = gate(tampered("template", drop, thinks=True), "forms")
     assert (outcome.exit, outcome.codes) == (int(always), {code})
+
+
+@pytest.mark.parametrize("content", ["ink>\n\n305842", "_call>"])
+def test_the_end_of_a_marker_is_a_leak_too(content):
+    assert codes("List> is a type.") == []
+    assert codes(content, ours=False) == ["marker-fragment-leak"]
+
+
+def test_deepseeks_control_token_is_no_tokenizer_mark():
+    assert codes("305842<｜end▁of▁sentence｜>") == ["control-token-leak"]

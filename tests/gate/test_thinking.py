@@ -5,6 +5,7 @@ from preflight.wire.engines import ENGINES
 from preflight.wire.reply import Reply
 from tests.conftest import THINKER, write_config
 from tests.evals.conftest import asking, rewriting_replies
+from tests.proxies import intercepting
 
 
 def test_by_default_no_switch_is_sent_and_answers_are_greedy(sim, gate):
@@ -153,3 +154,19 @@ def test_a_bench_grades_the_answer_after_a_long_thought(sim, cli, tolerates_lag)
     healthy = codes()
     assert codes("special-token-leak") - healthy == {"control-token-leak"}
     assert codes(tier="reasoning_tokens = 100") - healthy == {"budget-exhausted"}
+
+
+@pytest.mark.parametrize(
+    ("lower", "checks", "code", "words"),
+    [
+        (lambda cap: cap or 70, "sampling", "default-cap-low", "with no cap set"),
+        (lambda cap: min(cap or 150, 150), "json", "budget-exhausted", "cut after 150 of"),
+    ],
+)
+def test_a_cap_of_the_serves_own_that_falls_in_the_thought(lower, checks, code, words, sim, gate):
+    async def set_cap(scope, body):
+        body["max_tokens"] = lower(body.get("max_tokens"))
+
+    outcome = gate(sim(through=intercepting(set_cap), **THINKER), checks)
+    assert outcome.codes == {code}
+    assert words in outcome.findings[0]["message"]
