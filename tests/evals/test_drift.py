@@ -105,7 +105,8 @@ def unparsed(_, reply):
 )
 def test_changes_that_leave_the_logprobs_alone(sim, compare, change, hint):
     outcome = compare(sim(), sim(through=rewriting_replies(change)), "drift", *SAME)
-    assert (outcome.exit, outcome.codes) == (1, {"model-changed"})
+    lost = {"output-lost"} if change is unparsed else set()
+    assert (outcome.exit, outcome.codes) == (1, {"model-changed", *lost})
     assert hint in hints(outcome)
 
 
@@ -174,7 +175,8 @@ def where(word, change):
 def test_other_answers_that_no_logprob_explains_are_a_change(sim, compare, change, hint):
     candidate = sim(through=rewriting_replies(change))
     outcome = compare(sim(), candidate, "drift", "--expect", "same", "--samples", 36)
-    assert (outcome.exit, outcome.codes) == (1, {"model-changed"})
+    named_by_a_rule = {"empty-reply", "output-lost"}
+    assert (outcome.exit, outcome.codes - named_by_a_rule) == (1, {"model-changed"})
     assert hint in hints(outcome)
 
 

@@ -48,6 +48,8 @@ def test_a_control_that_is_unsure_of_itself_excuses_as_much(sim, compare):
             said = request["messages"][0]["content"]
             if said in seen and int(said[-2]) % 2 == parity:
                 reply["choices"][0]["message"]["content"] = "Привет, и до свидания. " * 3
+                for entry in reply["choices"][0]["logprobs"]["content"]:
+                    entry["token"] = "и"
             seen.add(said)
 
         return sim(through=rewriting_replies(change))

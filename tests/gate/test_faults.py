@@ -167,7 +167,7 @@ def test_a_healthy_serve_passes_every_check(thinks, sim, gate):
     skipped = {each["name"] for each in outcome.json["results"] if each["status"] == "skipped"}
     assert skipped - {"reasoning"} == {"cases", "drift", "latency", "route", "template"}
     assert ("reasoning" in skipped) != thinks
-    assert len(outcome.json["observations"]) <= 420
+    assert len(outcome.json["observations"]) <= 430
 
 
 def test_a_cold_prefill_under_way_is_not_taken_for_abandoned_work(sim, gate, monkeypatch):

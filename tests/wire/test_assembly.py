@@ -89,7 +89,7 @@ def test_interleaved_calls_assemble_however_they_are_cut(calls, text, newline, c
         head = {"index": index, "id": f"c{index}", "type": "function", "function": {"name": "f"}}
         pieces = split(json.dumps(arguments, ensure_ascii=False), cuts)
         queues.append([head, *({"index": index, "function": {"arguments": p}} for p in pieces)])
-    deltas = [{"content": piece} for piece in split(text, cuts)]
+    deltas = [{"role": "assistant"}, *({"content": piece} for piece in split(text, cuts))]
     while queues := [queue for queue in queues if queue]:
         deltas.append({"tool_calls": [rng.choice(queues).pop(0)]})
 

@@ -144,7 +144,8 @@ def markup_when_cut(exchange: Exchange) -> None:
     """A call that the cap cut short is left as markup in the content."""
     if exchange.calls and exchange.finish == "length":
         call = exchange.calls[0]
-        exchange.content = f'<tool_call>{{"name": "{call.name}", "arguments": {call.written}'
+        markup = f'<tool_call>{{"name": "{call.name}", "arguments": {call.written}'
+        exchange.content = "<tool_call>" if exchange.cap == 1 else markup
         exchange.calls = []
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ...config.secrets import Redactor
 from ..reply import Logprob, Reply
 from ..request import REASONING_KEYS, Request, ToolCall
-from ..untrusted import Json, as_count, as_dict, as_dicts, as_text, dumps
+from ..untrusted import Json, as_count, as_dict, as_dicts, as_text, dumps, excerpt
 from .base import WITHHELD, Protocol, Reader
 
 _MOST_CHOICES = 128
@@ -49,6 +49,9 @@ class ChatReader(Reader):
             self.fail("stream-cut", "the stream ended with no finish reason", self.reply.raw[-100:])
         elif self.reply.ok and not self.done:
             self.defect("done-missing", "the stream ended without [DONE]")
+        if (indexes := sorted(self._by_index)) != list(range(len(indexes))):
+            seen = f"the streamed tool calls have the indexes {excerpt(str(indexes))}"
+            self.defect("tool-call-incomplete", f"{seen}, and clients count from 0")
         if self.reply.ok and self._lacks_role:
             self.defect("role-missing", "no delta of the stream has a role")
 
@@ -108,9 +111,6 @@ class ChatReader(Reader):
         index = as_count(delta.get("index"))
         if index is None:
             self.defect("tool-call-incomplete", "a streamed tool call has no index")
-        elif index > len(self._by_index) and index not in self._by_index:
-            seen = f"streamed tool call number {len(self._by_index) + 1} has the index {index}"
-            self.defect("tool-call-incomplete", f"{seen}, and clients count from 0")
         call = self._by_index.get(index or 0)
         if call and _starts_another(call, delta):
             if index is not None:
