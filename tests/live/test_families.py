@@ -41,7 +41,15 @@ FAULTS = {
     "deepseek3.2": {ROUNDED, "think-tag-leak"},
     "deepseek4": {NONE, ROUNDED},
     "kimi-k2": {NONE, ROUNDED, "marker-fragment-leak"},
-    "gemma4": {NONE, ROUNDED, RETYPED, "tool-choice-ignored", "tool-finish-wrong", "output-lost"},
+    "gemma4": {
+        NONE,
+        ROUNDED,
+        RETYPED,
+        "tool-choice-ignored",
+        "tool-finish-wrong",
+        "output-lost",
+        "marker-fragment-leak",
+    },
     "gpt-oss": {
         NONE,
         "tool-choice-ignored",
