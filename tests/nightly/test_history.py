@@ -96,6 +96,8 @@ def test_a_check_that_fails_twice_apart_is_flaky(nights):
 def test_a_new_warning_is_reported(nights):
     nights.configure('nightly_checks = ["cache"]\nshared_prefix_tokens = 600')
     nights()
+    # The check takes a much quicker second reply for a cache hit, so jitter must be small.
+    nights.serve.settings.ttft_ms = 200
     began = nights("cache-silently-off")["run_id"]
     assert (nights.exit, nights.changes, nights.measurements) == (
         0,
