@@ -99,6 +99,8 @@ WARNS = {
     "reasoning-content-dropped": ("forms", "reasoning-dropped"),
     "second-system-dropped": ("forms", "dropped-by-design"),
 }
+# A much quicker second reply counts as a cache hit, so jitter must be small beside this.
+TTFT_MS = {"cache-silently-off": 200}
 # The others have tests of their own, by API or by module.
 OURS = {
     name: fault
@@ -127,7 +129,7 @@ def test_a_fault_fails_with_its_own_cause_first(fault, sim, gate):
 @pytest.mark.parametrize("fault", WARNS)
 def test_stock_behaviour_warns_and_passes(fault, sim, gate):
     checks, code = WARNS[fault]
-    outcome = gate(sim(fault), checks)
+    outcome = gate(sim(fault, ttft_ms=TTFT_MS.get(fault, 0)), checks)
     assert (outcome.exit, outcome.codes) == (0, {code})
 
 
@@ -149,7 +151,7 @@ def test_a_long_thought_hides_no_fault(fault, sim, gate):
 @pytest.mark.parametrize("fault", WARNS)
 def test_a_long_thought_hides_no_warning(fault, sim, gate):
     checks, code = WARNS[fault]
-    outcome = gate(sim(fault, **THINKER), checks)
+    outcome = gate(sim(fault, ttft_ms=TTFT_MS.get(fault, 0), **THINKER), checks)
     assert (outcome.exit, outcome.codes - {"thinking-not-disabled"}) == (0, {code})
 
 

@@ -31,6 +31,7 @@ THE_OTHERS = {
     "nightly": ("", 0),
     "baseline": ("", 0),
     "report": ("--html report.html", 0),
+    "waivers": ("failed.json", 0),
     "replay": ("failed.json", 0),
 }
 
