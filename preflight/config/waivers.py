@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, ModelWrapValidatorHandler, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
+from pydantic.functional_validators import ModelWrapValidatorHandler
 
 from .fields import BaseUrl, Reason, Settings
 from .urls import same_serve
