@@ -44,6 +44,7 @@ def run_pytest(source, *options):
     return done.returncode, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_the_docs_examples_pass_on_a_healthy_serve(sim):
     write_config(sim().url, 'checks = ["smoke"]')
     code, said = run_pytest(FIXTURE + WHOLE_GATE, "--preflight-tier", "fast")
@@ -52,11 +53,12 @@ def test_the_docs_examples_pass_on_a_healthy_serve(sim):
     assert (kept["checks"], kept["passed"]) == (["test_the_system_prompt_is_heeded"], True)
 
 
+@pytest.mark.slow
 def test_they_fail_with_the_cause_on_a_broken_one(sim):
     write_config(url := sim("special-token-leak").url, 'checks = ["smoke"]')
     code, said = run_pytest(FIXTURE + WHOLE_GATE, "--preflight-url", url)
-    fixture, whole = said.split("_ test_the_tier_is_fit _")
     assert (code, "2 failed" in said) == (1, True), said
+    fixture, whole = said.split("_ test_the_tier_is_fit _")
     for part in (fixture, whole):
         assert re.search(r"(?s)control-token-leak.*Seen: the content holds.*Fix: ", part)
     assert Path(re.search(r"Evidence: (.*)", fixture)[1]).exists()
@@ -70,6 +72,7 @@ def test_other_kinds_of_test(sim):
     assert "`serve` is for an `async def` test" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["pytest.fail('mine')", "json.loads('')"])
 def test_a_failure_inside_a_library_names_the_line_of_the_test(line, sim):
     source = f"import json, pytest\nasync def test_it(serve):\n    {line}\n"
@@ -79,6 +82,7 @@ def test_a_failure_inside_a_library_names_the_line_of_the_test(line, sim):
     assert "test_mine.py:3" in cause["finding"]["message"]
 
 
+@pytest.mark.slow
 def test_a_serve_that_is_not_there_fails_the_test():
     code, said = run_pytest(FIXTURE, "--preflight-url", "127.0.0.1:1")
     assert (code, "INCONCLUSIVE unreachable" in said) == (1, True)
@@ -131,6 +135,7 @@ async def test_expects_a_fault_and_forgets(serve):
 """
 
 
+@pytest.mark.slow
 def test_a_test_that_forgets_await_fails(sim):
     _, said = run_pytest(UNCHECKED, "--preflight-url", sim().url)
     assert "5 failed, 1 passed, 1 warning" in said, said
@@ -141,6 +146,7 @@ def test_a_test_that_forgets_await_fails(sim):
     assert "coroutine 'greets' was never awaited" in said
 
 
+@pytest.mark.slow
 def test_xfail_expects_a_fault_and_not_a_serve_that_is_down(sim):
     source = f"import pytest\n@pytest.mark.xfail\n{FIXTURE}"
     code, said = run_pytest(source, "--preflight-url", sim("special-token-leak").url)

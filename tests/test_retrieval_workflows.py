@@ -96,6 +96,7 @@ def test_the_bad_replica_is_named(api, tier, sim, cli):
     assert (cause["finding"]["code"], cause["replicas"]) == (code, [bad.url])
 
 
+@pytest.mark.slow
 @each_api
 def test_nights_are_green_until_a_fault_comes(api, tier, cli, tolerates_lag):
     serve, (fault, code) = tier(api, more=SMALL_LOAD), FAULT[api]
@@ -117,6 +118,7 @@ def test_a_busy_serve_gets_a_long_input_and_none_over_its_limit(api, tier, cli):
     assert tonight["left_out"] == ["input-overflow"]
 
 
+@pytest.mark.slow
 @each_api
 def test_replay_tells_a_fault_that_is_there_from_one_that_is_gone(api, tier, cli):
     serve = tier(api, FAULT[api][0])
@@ -127,6 +129,7 @@ def test_replay_tells_a_fault_that_is_there_from_one_that_is_gone(api, tier, cli
     assert cli("replay", run).exit == 0
 
 
+@pytest.mark.slow
 def test_replay_holds_a_serve_to_its_own_window_again(sim, gate, cli):
     serve = sim("input-cut-at-512", context=1024)
     run = Path("evidence/fast", gate(serve, tier='api = "embeddings"').json["run_id"])

@@ -4,6 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 from tests.conftest import ROOT
 
 
@@ -23,6 +25,7 @@ def follow_the_tutorial(url, run):
     assert Path("router.yaml").read_text() == "model_list: []\n"
 
 
+@pytest.mark.slow
 def test_every_step(sim, cli):
     def run(*words):
         outcome = cli(*words)

@@ -61,6 +61,7 @@ def read_inspect(path: Path) -> Scores:
         raise UsageError(f"{path}: {error.strerror}") from None
     except (
         zipfile.BadZipFile,
+        msgspec.DecodeError,
         zlib.error,
         struct.error,
         EOFError,

@@ -39,6 +39,7 @@ def test_a_dry_run_keeps_to_json(command, cli):
     assert "would" in outcome.json["plan"][0]
 
 
+@pytest.mark.slow
 def test_init_writes_a_config_that_passes_and_never_overwrites(sim, cli):
     url = sim(context=8192, thinks=True, model='a "b"').url
     assert cli("init", "--base-url", url).exit == 0
@@ -59,6 +60,7 @@ def test_the_curl_line_repeats_the_failing_request(sim, cli, monkeypatch):
     assert '"finish_reason": "stop"' in again.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("serve_key", "code"), [("sk-hush/hush", "wrong-answer"), ("sk-other", "auth-rejected")]
 )
@@ -86,6 +88,7 @@ def on_a_terminal(*words, env=None):
     return screen.decode()
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_live_progress_and_none_of_the_models_escapes(sim):
     screen = on_a_terminal(
         "--base-url", sim("echoes-the-key", ttft_ms=300).url, "--checks", "smoke"
@@ -96,6 +99,7 @@ def test_a_terminal_gets_live_progress_and_none_of_the_models_escapes(sim):
     assert "[bold red]" in screen
 
 
+@pytest.mark.slow
 def test_no_color_gives_plain_lines(sim):
     screen = on_a_terminal("--base-url", sim().url, "--checks", "smoke", env={"NO_COLOR": "1"})
     assert "\x1b" not in screen
@@ -109,6 +113,7 @@ def test_demo_passes_one_serve_and_fails_the_other(cli):
         assert part in outcome.out
 
 
+@pytest.mark.slow
 def test_sim_serves_until_it_is_stopped(cli):
     command = [*PREFLIGHT, "sim", "--port", "0", "--fault", "schema-ignored"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:

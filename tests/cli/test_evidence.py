@@ -42,6 +42,7 @@ def started_against(serve):
     return process
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_an_interrupted_run_writes_evidence_that_does_not_pass(sent, code, sim):
     process = started_against(sim(ttft_ms=1000))
@@ -52,6 +53,7 @@ def test_an_interrupted_run_writes_evidence_that_does_not_pass(sent, code, sim):
     assert len(run["observations"]) > 1
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_a_whole_file_that_is_unfinished(sim):
     process = started_against(sim(ttft_ms=1000))
     process.kill()
@@ -61,6 +63,7 @@ def test_a_killed_run_leaves_a_whole_file_that_is_unfinished(sim):
     assert (path.parent / "requests" / "001-opening.json").exists()
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_do_not_collide(sim):
     command = [*PREFLIGHT, "--base-url", sim(ttft_ms=100).url, "--checks", "smoke"]
     processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(2)]

@@ -163,6 +163,7 @@ def test_verify_judges_the_stored_run(sim):
     assert (verified.passed, verified.evidence_run_id) == (True, run.run_id)
 
 
+@pytest.mark.slow
 def test_a_promotion_needs_a_yes_and_rolls_back(site):  # noqa: F811
     promote = partial(preflight.run_promote, "fast", candidate=CANDIDATE, allow_simulated=True)
     assert codes(call(promote)) == ["confirmation-needed"]
@@ -226,6 +227,7 @@ def test_init_on_a_simulated_serve():
     assert not Path("other.toml").exists()
 
 
+@pytest.mark.slow
 def test_the_demo():
     assert [run.verdict for run in call(preflight.run_demo, evidence_dir="d")] == ["pass", "fail"]
 

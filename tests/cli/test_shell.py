@@ -146,6 +146,7 @@ def test_v_logs_decisions_and_no_secret(site, cli, monkeypatch):  # noqa: F811
     assert "night: " not in cli("nightly", "--tier", "fast").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words", [["--tier", "fast", "--tier", "other"], ["bench", "--tier", "fast"]]
 )
@@ -161,6 +162,7 @@ def test_a_signal_still_prints_the_result(words, sim):
     assert (process.returncode, "INCONCLUSIVE interrupted" in printed) == (143, True)
 
 
+@pytest.mark.slow
 def test_a_signal_does_not_wait_for_a_file_to_be_read():
     os.mkfifo("slow.log")
     # The second opens once the command is reading.
@@ -182,6 +184,7 @@ def with_no_reader(*words):
         ).returncode
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("faults", "words", "code"),
     [((), ["-v"], 0), ((), ["nightly", "--json"], 0), (("special-token-leak",), [], 1)],
@@ -198,6 +201,7 @@ def test_a_closed_pipe_does_not_change_the_exit_code_of_other_commands(word, cod
     assert with_no_reader(word) == code
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("redirect", "code"), [(">&- 2>&-", 0), (">/dev/full", 3)])
 def test_a_closed_stdout_is_no_error_and_a_full_disk_is(redirect, code):
     words = [*PREFLIGHT, "pool", "--pool-tokens", "64k", "--json"]

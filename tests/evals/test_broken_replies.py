@@ -110,6 +110,7 @@ def refusing():
     return rewriting_replies(refuse)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("proxy", "code"),
     [
@@ -132,6 +133,7 @@ def test_a_log_shows_a_broken_candidate(proxy, code, sim, keep, compare):
     assert code in {found["code"] for found in outcome.findings if found["severity"] == "error"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suite", "fault", "code"),
     [
@@ -158,6 +160,7 @@ def test_a_logged_request_is_streamed_if_it_was(difference, sim, keep):
     assert {("tools" in body, body["stream"]) for body in samples} == {(True, True), (False, False)}
 
 
+@pytest.mark.slow
 def test_an_eval_of_swapped_answers_is_no_pass(sim, keep):
     assert keep(sim(), "a.json", "tools", 30).codes == set()
     kept = keep(sim(through=swapping()), "b.json", "tools", 30)
@@ -177,6 +180,7 @@ def test_a_filter_that_ends_every_reply_to_a_log_fails(sim, keep):
     assert (kept.exit, kept.codes) == (1, {"finish-reason-invalid"})
 
 
+@pytest.mark.slow
 def test_a_weak_models_rare_slip_only_warns(sim, keep, compare):
     def slip(request, message):
         if "id 3" in json.dumps(request):
@@ -188,6 +192,7 @@ def test_a_weak_models_rare_slip_only_warns(sim, keep, compare):
     assert compare("before.json", "after.json", None, "--max-drop", 0.5).exit == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("api", "fault"), [("embeddings", "embed-constant"), ("rerank", "rerank-scores-tied")]
 )
@@ -217,6 +222,7 @@ def interrupted(sim, keep, swap):
     return start
 
 
+@pytest.mark.slow
 def test_an_eval_is_resumed_only_on_the_same_process(interrupted, sim, swap):
     serve, resume = interrupted()
     elsewhere = resume(sim())

@@ -12,6 +12,7 @@ from tests.conftest import PREFLIGHT, write_config
 from .conftest import Mortal, asking, failing_on, sums, write_rows, wrong_on
 
 
+@pytest.mark.slow
 def test_equal_serves_are_asked_until_they_pass(sim, compare):
     outcome = compare(sim(), sim(), "tools", "--max-drop", 0.15)
     [suite] = outcome.json["suites"]
@@ -19,6 +20,7 @@ def test_equal_serves_are_asked_until_they_pass(sim, compare):
     assert (suite["samples"], suite["level"], suite["control"], suite["lost"]) == (50, 2, 1, 0)
 
 
+@pytest.mark.slow
 def test_a_drop_fails_and_its_answers_are_shown(sim, cli):
     control, worse = sim(), sim(through=wrong_on(0.5))
     files = ["--html", "p.html", "--junit", "j.xml", "--markdown", "m.md", "--textfile", "t.prom"]
@@ -39,6 +41,7 @@ def test_too_few_samples_say_how_many_would_do(sim, compare):
     assert 53 <= outcome.json["suites"][0]["more_samples"] <= 70
 
 
+@pytest.mark.slow
 def test_errors_are_wrong_answers_and_hide_no_drop(sim, compare):
     cases, flaky = write_rows("c.jsonl", sums(80)), sim(through=failing_on(0.25))
     outcome = compare(sim(), flaky, cases)
@@ -55,6 +58,7 @@ def test_a_control_that_gets_nothing_right_proves_nothing(sim, compare):
     assert (outcome.exit, outcome.codes) == (3, {"suite-too-hard"})
 
 
+@pytest.mark.slow
 def test_a_file_stands_for_a_serve_that_is_gone(sim, keep, compare):
     keep(sim(), "before.json", f"drift,{write_rows('c.jsonl', sums(9))}", 9)
     Path("c.jsonl").unlink()
@@ -68,6 +72,7 @@ def test_a_file_stands_for_a_serve_that_is_gone(sim, keep, compare):
     )
 
 
+@pytest.mark.slow
 def test_two_evals_pair_though_the_second_serve_is_worse(sim, keep, compare):
     keep(sim(), "a.json", "tools", 20)
     assert keep(sim("tool-markup-leak"), "b.json", "tools", 20).json["suites"][0]["level"] == 2
@@ -84,6 +89,7 @@ def test_other_questions_are_refused_until_they_are_asked_again(sim, keep, compa
     assert compare("a.json", "b.json", None, "--max-drop", 0.3).exit == 0
 
 
+@pytest.mark.slow
 def test_a_serve_that_dies_is_resumed(sim, keep, compare, cli):
     serve = sim(through=(life := Mortal(30)))
     cases = write_rows("c.jsonl", sums(80))
@@ -113,6 +119,7 @@ def test_an_eval_that_died_while_fitting_is_resumed(sim, keep, cli):
     assert (resumed.exit, resumed.json["suites"][0]["answered"]) == (0, 4)
 
 
+@pytest.mark.slow
 def test_a_candidate_that_dies_is_no_pass(sim, compare):
     cases = write_rows("c.jsonl", sums(40))
     outcome = compare(sim(), sim(through=Mortal(30)), cases, "--max-drop", 0.5)
@@ -192,6 +199,7 @@ def test_a_file_does_not_choose_where_evidence_goes(sim, keep, compare):
         assert compare(*sides, None).json["tier"] == "adhoc"
 
 
+@pytest.mark.slow
 def test_a_killed_eval_keeps_its_samples(sim, cli):
     serve, cases = sim(ttft_ms=20), write_rows("c.jsonl", sums(1000))
     words = ["eval", "--base-url", serve.url, "--suites", cases]
@@ -212,6 +220,7 @@ def test_a_dry_run_sends_nothing(sim, cli):
     assert (serve.requests, Path("evidence").exists()) == ([], False)
 
 
+@pytest.mark.slow
 def test_the_functions(sim):
     async def main():
         tier = Tier(base_url=sim().url)

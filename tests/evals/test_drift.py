@@ -21,12 +21,14 @@ def hints(outcome):
     return " ".join(outcome.json["drift"]["hints"])
 
 
+@pytest.mark.slow
 def test_a_small_wobble_is_the_same(sim, compare):
     outcome = compare(sim(), sim(through=other_weights(0.02)), "drift", *SAME)
     assert (outcome.exit, outcome.json["changed"], outcome.codes) == (0, False, set())
     assert 0 < outcome.json["drift"]["high"] < outcome.json["drift"]["limit"]
 
 
+@pytest.mark.slow
 def test_a_change_fails_only_where_none_is_expected(sim, keep, compare):
     keep(sim(), "a.json", "drift", 12)
     keep(sim(through=other_weights()), "b.json", "drift", 12)
@@ -37,6 +39,7 @@ def test_a_change_fails_only_where_none_is_expected(sim, keep, compare):
     assert "suggests the weights" in hints(outcome)
 
 
+@pytest.mark.slow
 def test_the_stratum_that_moved_is_named(sim, compare):
     opening = drift_samples(6, openings := Openings())[-1].opening
     only_long = other_weights(2, only=openings[opening].text[:17])
@@ -45,6 +48,7 @@ def test_the_stratum_that_moved_is_named(sim, compare):
     assert (outcome.exit, "RoPE" in hints(outcome)) == (1, True)
 
 
+@pytest.mark.slow
 def test_noise_raises_the_limit_and_too_much_of_it_is_no_pass(sim, compare):
     noisy = sim(through=other_weights(0.3, steady=False))
     outcome = compare(noisy, noisy, "drift", *SAME)
@@ -58,6 +62,7 @@ def test_noise_raises_the_limit_and_too_much_of_it_is_no_pass(sim, compare):
     )
 
 
+@pytest.mark.slow
 def test_lost_logprobs_are_no_drift_and_text_stands_in(sim, compare):
     outcome = compare(sim(), sim(through=NO_LOGPROBS), "drift", *SAME)
     assert (outcome.exit, outcome.json["drift"]["method"]) == (0, "text")
@@ -66,6 +71,7 @@ def test_lost_logprobs_are_no_drift_and_text_stands_in(sim, compare):
     assert (outcome.exit, outcome.json["drift"]["method"]) == (1, "text")
 
 
+@pytest.mark.slow
 def test_logprobs_of_zero_are_no_drift(sim, compare):
     def speculate(_, reply):
         for entry in reply["choices"][0].get("logprobs", {}).get("content", [])[1::2]:
@@ -74,6 +80,7 @@ def test_logprobs_of_zero_are_no_drift(sim, compare):
     assert compare(sim(), sim(through=rewriting_replies(speculate)), "drift", *SAME).exit == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("most", "method"), [(5, "logprobs"), (0, "text")])
 def test_a_serve_that_allows_fewer_logprobs_is_asked_for_fewer(sim, compare, most, method):
     async def limit(scope, body):
@@ -99,6 +106,7 @@ def unparsed(_, reply):
     reply["choices"][0]["message"]["content"] = "Let me think. Well."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "hint"),
     [(longer_prompts, "chat template"), (penalised, "a default penalty"), (unparsed, "a parser")],
@@ -110,12 +118,14 @@ def test_changes_that_leave_the_logprobs_alone(sim, compare, change, hint):
     assert hint in hints(outcome)
 
 
+@pytest.mark.slow
 def test_errors_that_could_hide_a_change_are_no_pass(sim, compare):
     outcome = compare(sim(), sim(through=failing_on(0.3)), "drift", *SAME)
     assert (outcome.exit, outcome.codes) == (3, {"drift-unknown"})
     assert "overloaded" in hints(outcome)
 
 
+@pytest.mark.slow
 def test_a_response_cache_does_not_answer_for_the_serve(sim, compare):
     outcome = compare(sim(), sim(through=Cache({"x-cache": "HIT"})), "drift", *SAME)
     assert (outcome.exit, "cache-answered" in outcome.codes) == (3, True)
@@ -186,6 +196,7 @@ def test_a_few_other_answers_with_no_logprobs_are_no_pass(sim, compare):
     assert (outcome.exit, outcome.codes) == (3, {"drift-unknown"})
 
 
+@pytest.mark.slow
 def test_a_side_against_itself_passes_with_a_warning(sim, keep, compare):
     keep(serve := sim(), "a.json", "drift", 12)
     shutil.copy("a.json", "b.json")
@@ -195,6 +206,7 @@ def test_a_side_against_itself_passes_with_a_warning(sim, keep, compare):
     assert compare("a.json", serve, "drift").codes == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "hint"),
     [

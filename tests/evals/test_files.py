@@ -29,6 +29,7 @@ def drawn(name, count=5, seed="1"):
     return suite.write(Draw(seed, 1, Openings()), range(count))
 
 
+@pytest.mark.slow
 def test_a_log_is_judged_by_outcomes_that_need_no_answer(sim, compare, cli):
     log, control = write_rows("log.jsonl", traffic(24)), sim()
     same = compare(control, sim(), log, "--max-drop", 0.2)

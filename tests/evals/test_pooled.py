@@ -8,6 +8,7 @@ from tests.proxies import without_routes
 SMALL = "samples = 20\nlatency = { requests = 2, prompt_tokens = 100 }\n"
 
 
+@pytest.mark.slow
 def test_a_serve_restarted_with_the_wrong_pooling_is_caught_against_its_baseline(
     sim, cli, tolerates_lag
 ):
@@ -29,6 +30,7 @@ def test_a_serve_restarted_with_the_wrong_pooling_is_caught_against_its_baseline
     assert cli("--tier", "fast", "--json").result("drift")["status"] == "pass"
 
 
+@pytest.mark.slow
 def test_moved_vectors_fail_every_comparison_until_a_baseline_accepts_them(sim, cli):
     old, new = sim(context=256), sim("embed-half-precision", context=256)
     top = '[defaults]\napi = "embeddings"\nsamples = 10\nchecks = ["embeddings"]'
@@ -81,6 +83,7 @@ def test_fewer_dimensions_are_named(sim, cli):
     assert drift["hints"] == ["vectors have 64 numbers, and had 128"]
 
 
+@pytest.mark.slow
 def test_a_replica_with_another_pooling_is_named(sim, gate):
     own, good, bad = sim(context=256), sim(context=256), sim("embed-half-precision", context=256)
     tier = f'api = "embeddings"\nsamples = 10\nreplicas = ["{good.url}", "{bad.url}"]'

@@ -58,6 +58,7 @@ def wait(monkeypatch, days):
     monkeypatch.setattr("preflight.evals.expiry.now", lambda: now() + timedelta(days=days))
 
 
+@pytest.mark.slow
 def test_a_comparison_cites_rows_unless_prompts_are_asked_for(sim, cli, log):
     words = ["compare", sim().url, sim(through=quoting_errors).url, "--suites", log, *REPORTING]
     for flags in (["--json", "--verbose"], ["--output", "out.json"]):
@@ -85,6 +86,7 @@ def test_only_an_eval_of_the_users_files_is_private(sim, keep, compare, log):
     assert "cites your rows without their text" in compare("theirs.json", "printed.json", None).err
 
 
+@pytest.mark.slow
 def test_a_night_publishes_no_prompt(nights, sim, swap, cli, log):  # noqa: F811
     nights.serve = sim(through=swap)
     nights.configure(f'suites = ["{log}"]\nsamples = 8\nnightly_checks = ["drift"]')
@@ -126,6 +128,7 @@ def test_the_cases_of_a_gate_are_private_too(sim, cli, monkeypatch, through):
     assert json.loads((run / "preflight.json").read_text())["verdict"] == "fail"
 
 
+@pytest.mark.slow
 def test_prompts_expire_in_every_folder_and_verdicts_stay(sim, cli, keep, log, monkeypatch):
     serve = sim()
     tier = f'checks = ["smoke"]\nsuites = ["{log}"]\nsamples = 8'

@@ -31,6 +31,7 @@ def causes(night):
     return [each["finding"]["code"] for each in night["causes"]]
 
 
+@pytest.mark.slow
 def test_at_night_only_undeclared_drift_is_an_alarm(watched, swap, cli):
     # No baseline is pinned, so the first night that passes records the reference.
     assert (watched()["verdict"], watched.codes) == ("pass", set())
@@ -48,6 +49,7 @@ def test_at_night_only_undeclared_drift_is_an_alarm(watched, swap, cli):
     assert (watched()["suites"], watched.last["warnings"], watched.exit) == ([], [], 0)
 
 
+@pytest.mark.slow
 def test_a_declared_change_that_is_worse_fails_the_night(watched, swap, cli):
     watched.configure(SUITES.replace("8", "12"))
     write_rows("c.jsonl", sums(12))
@@ -60,6 +62,7 @@ def test_a_declared_change_that_is_worse_fails_the_night(watched, swap, cli):
     assert "idea" not in cli("report").out
 
 
+@pytest.mark.slow
 def test_a_harmless_version_bump_excuses_no_later_drift(watched, swap, cli):
     watched.configure(f'{SUITES}nightly_checks = ["drift"]')
     watched()
@@ -81,6 +84,7 @@ def test_a_declared_change_excuses_only_its_own_drift(watched, swap):
     assert (causes(watched()), watched.exit) == (["drift-undeclared"], 1)
 
 
+@pytest.mark.slow
 def test_a_changed_model_is_no_pass_on_a_suite_that_the_reference_lacks(watched, swap):
     watched.configure('suites = ["drift"]\nsamples = 8\nnightly_checks = ["drift"]')
     assert watched()["verdict"] == "pass"
@@ -94,6 +98,7 @@ def test_a_failing_night_records_no_reference(watched):
     assert not [*Path("evidence").rglob("reference.json")]
 
 
+@pytest.mark.slow
 def test_after_an_upgrade_every_replica_is_graded(watched, sim, swap):
     second = sim(through=(second_swap := Swappable()))
     watched.configure(f'{SUITES}nightly_checks = ["drift"]\n{listing(second)}')
@@ -106,6 +111,7 @@ def test_after_an_upgrade_every_replica_is_graded(watched, sim, swap):
     assert worse["message"].startswith(second.url)
 
 
+@pytest.mark.slow
 def test_the_check_needs_a_reference_and_finds_it_in_any_evidence_folder(sim, cli, swap):
     write_config(sim(through=swap).url, f'{SUITES}checks = ["smoke"]')
     there = ("--evidence-dir", "there", "--json")
@@ -129,6 +135,7 @@ def test_a_pin_of_another_serves_run_takes_no_reference(sim, cli, swap):
     assert "the reference stays as it was" in outcome.err
 
 
+@pytest.mark.slow
 def test_a_promotion_keeps_the_reference_and_a_rollback_takes_it_back(site, cli):
     site.configure(SUITES)
     drift = ("--tier", "fast", "--checks", "drift", "--json")
@@ -147,6 +154,7 @@ def assert_refused(site, code, words=""):
     assert site.is_as_before()
 
 
+@pytest.mark.slow
 def test_require_eval(site, swap, cli):
     def compared(*flags, control="heavy", candidate="fast"):
         return cli("compare", control, candidate, *flags).exit
@@ -177,6 +185,7 @@ def test_require_eval(site, swap, cli):
     assert promoted.json["compare_run_id"]
 
 
+@pytest.mark.slow
 def test_a_change_with_no_graded_suite_vouches_for_nothing(site, swap, cli):
     site.configure("require_eval = true")
     drift = ("--suites", "drift", "--samples", 8)
@@ -185,6 +194,7 @@ def test_a_change_with_no_graded_suite_vouches_for_nothing(site, swap, cli):
     assert_refused(site, "eval-outdated", "no graded suite")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [0, 2])
 def test_the_replica_with_other_weights_is_named(sim, cli, place):
     serves = [sim(), sim()]
@@ -197,6 +207,7 @@ def test_the_replica_with_other_weights_is_named(sim, cli, place):
     assert "what the model predicts is different (drift" in message(outcome, "replicas-differ")
 
 
+@pytest.mark.slow
 def test_drift_near_the_limit_only_warns_unless_replicas_must_match(sim, cli):
     swap = Swappable()
     own, other_gpu = sim(), sim(through=swap)
@@ -223,6 +234,7 @@ def test_another_gpu_type_is_no_undeclared_drift(watched, sim, swap):
     assert causes(watched()) == ["drift-undeclared"]
 
 
+@pytest.mark.slow
 def test_another_fingerprint_is_reason_to_measure(sim, cli):
     own, harmless, odd = sim(), sim(version="2"), sim(version="2", through=other_weights())
     write_config(own.url, f'checks = ["smoke"]\nsamples = 8\n{listing(harmless, odd)}')
@@ -230,6 +242,7 @@ def test_another_fingerprint_is_reason_to_measure(sim, cli):
     assert (found["version"], found["drift"]) == ([own.url], [odd.url])
 
 
+@pytest.mark.slow
 def test_a_replica_whose_drift_is_not_known_does_not_match(sim, cli):
     wild = sim(through=other_weights(4, steady=False))
     tier = 'checks = ["smoke"]\nsamples = 8\nreplicas_must_match = ["drift"]\n'

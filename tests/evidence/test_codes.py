@@ -2,6 +2,8 @@
 
 import ast
 
+import pytest
+
 from preflight.evidence.codes import built_in_codes
 from tests.conftest import ROOT
 
@@ -30,6 +32,7 @@ def asserted_in(source):
     return set().union(*map(strings_in, found))
 
 
+@pytest.mark.slow
 def test_every_code_is_asserted_by_some_test():
     paths = (ROOT / "tests").rglob("test_*.py")
     counted = [path for path in paths if NOT_COUNTED.isdisjoint(path.relative_to(ROOT).parts)]

@@ -44,6 +44,7 @@ def test_init_asks_the_serve_of_a_row_that_has_no_mode(sim, cli):
     }
 
 
+@pytest.mark.slow
 def test_verify_wants_every_api_checked_and_answering(sim, gate, cli):
     gone = []
 

@@ -35,6 +35,7 @@ def test_a_fault_has_the_same_cause(api, fault, check, code, sim, gate):
     assert gate(sim(fault), check, tier=f'api = "{api}"').causes[0] == code
 
 
+@pytest.mark.slow
 def test_leaked_markup_in_a_response_is_named_for_what_it_is(sim, gate):
     outcome = gate(sim("tool-markup-leak"), "responses")
     assert outcome.causes == ["tool-markup-leak"]

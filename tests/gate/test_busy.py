@@ -77,6 +77,7 @@ def test_an_eval_and_a_comparison_are_as_gentle(command, sim, cli):
     assert in_flight.most > 2
 
 
+@pytest.mark.slow
 def test_an_eval_slows_down_when_users_arrive(sim, cli, monkeypatch):
     monkeypatch.setattr("preflight.send.pacing._WATCH_EVERY_S", 0.01)
     serve = sim(through=(in_flight := InFlight()), ttft_ms=20)
@@ -92,6 +93,7 @@ def test_an_eval_slows_down_when_users_arrive(sim, cli, monkeypatch):
     assert in_flight.most == 2
 
 
+@pytest.mark.slow
 def test_all_checks_spare_a_busy_serve_what_could_harm_it(sim, gate):
     serve = has_users(sim(context=4000))
     outcome = gate(serve, "all", "--textfile", "m.prom", "--markdown", "r.md", tier=SMALL)
@@ -164,6 +166,7 @@ def test_a_failure_of_a_part_is_kept_and_one_of_the_rest_is_tested_again(sim, ga
     assert gate(serve, "sampling").causes == ["http-error", "left-out"]
 
 
+@pytest.mark.slow
 def test_a_gentle_night_does_not_clear_a_failure_that_needs_load(sim, night, monkeypatch):
     serve = sim(ttft_ms=100)
     answer, scheduler = serve.engine.answer, serve.engine.scheduler

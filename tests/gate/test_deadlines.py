@@ -66,6 +66,7 @@ def stepping(under):
     return rewriting(line, lambda _: f"vllm:kv_cache_usage_perc {next(steps) / 1e4}", under=under)
 
 
+@pytest.mark.slow
 def test_a_stream_stalled_behind_a_long_prefill_passes(quick, sim, gate):
     outcome = gate(sim(through=stepping(stalling(2 * SILENCE_S))), "json,needle", tier=SMALL)
     [stream] = [each for each in outcome.observations("json") if each["streamed"]]
@@ -74,16 +75,19 @@ def test_a_stream_stalled_behind_a_long_prefill_passes(quick, sim, gate):
     assert (outcome.exit, outcome.codes) == (0, set())
 
 
+@pytest.mark.slow
 def test_the_same_stall_with_no_sign_of_life_is_a_death(quick, sim, gate):
     outcome = gate(sim(through=stalling(60)), "json,needle", tier=SMALL)
     assert (outcome.exit, outcome.causes) == (1, ["serve-died"])
 
 
+@pytest.mark.slow
 def test_a_timeout_behind_our_own_prefill_is_not_called_a_hang(impatient, sim, gate):
     outcome = gate(sim(through=stepping(stalling(60))), "json,needle", "--timeout", 2, tier=SMALL)
     assert (outcome.exit, outcome.causes) == (3, ["queue-timeout"])
 
 
+@pytest.mark.slow
 def test_a_serve_that_tells_nothing_gets_the_time_that_its_speed_calls_for(impatient, sim, gate):
     serve = sim(prefill_ms=700, slots=1, through=without_routes("/metrics"))
     outcome = gate(serve, "needle", "--needle-ctx", "4k")
@@ -91,17 +95,20 @@ def test_a_serve_that_tells_nothing_gets_the_time_that_its_speed_calls_for(impat
     assert (outcome.exit, outcome.codes) == (0, set())
 
 
+@pytest.mark.slow
 def test_a_dead_engine_fails_long_before_the_deadline(quick, sim, cli):
     url = sim("engine-dead-health-ok").url
     outcome = cli("--base-url", url, "--deadline", 60, "--json")
     assert (outcome.exit, outcome.causes) == (1, ["serve-died"])
 
 
+@pytest.mark.slow
 def test_a_serve_that_never_answers_fails_too(quick, sim, gate):
     outcome = gate(sim("hangs"), None, "--deadline", 60)
     assert (outcome.exit, outcome.causes) == (1, ["timeout"])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("tolerates_lag")
 def test_a_dead_engine_ends_a_bench_once_and_not_for_each_request(quick, sim, cli):
     url = sim("engine-dead-health-ok").url
@@ -109,6 +116,7 @@ def test_a_dead_engine_ends_a_bench_once_and_not_for_each_request(quick, sim, cl
     assert (outcome.exit, outcome.codes) == (1, {"serve-died"})
 
 
+@pytest.mark.slow
 def test_a_request_that_a_live_serve_passes_over_fails(quick, sim, gate):
     async def hang_on_schemas(scope, body):
         await asyncio.sleep(60 * ("response_format" in body and body["stream"]))
@@ -155,6 +163,7 @@ def test_a_cold_start_does_not_make_a_quick_serve_slow():
     assert speed.longest_silence([Work(30_000) for _ in range(16)], counts_steps=False) < 90
 
 
+@pytest.mark.slow
 def test_a_serve_that_dies_before_it_is_timed_is_not_waited_for(impatient, sim, gate):
     async def hang(scope, body):
         await asyncio.sleep(60 * ("chat" in scope["path"] and body["max_tokens"] != 16))
@@ -163,6 +172,7 @@ def test_a_serve_that_dies_before_it_is_timed_is_not_waited_for(impatient, sim, 
     assert (outcome.exit, outcome.causes) == (1, ["serve-died"])
 
 
+@pytest.mark.slow
 def test_a_dead_serve_is_not_waited_for_to_count_tokens(quick, sim, gate):
     async def hang(scope, body):
         is_a_check = "chat" in scope["path"] and body["max_tokens"] != 16
@@ -172,6 +182,7 @@ def test_a_dead_serve_is_not_waited_for_to_count_tokens(quick, sim, gate):
     assert (outcome.exit, outcome.causes) == (1, ["serve-died"])
 
 
+@pytest.mark.slow
 def test_a_serve_that_works_off_abandoned_requests_is_not_dead(quick, sim, gate):
     serve = sim("abort-holds-slot", slots=1, itl_ms=0.5, through=without_routes("/metrics"))
     outcome = gate(serve, "stream")
@@ -179,6 +190,7 @@ def test_a_serve_that_works_off_abandoned_requests_is_not_dead(quick, sim, gate)
     assert outcome.codes <= {"abandoned-work-blocks"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("busy_s", "code"), [(4.5, None), (60, "serve-died")])
 def test_abandoned_work_may_be_slower_than_the_quickest_reply(busy_s, code, quick):
     """At the speed that the serve has shown, that work takes 2 s."""
@@ -195,6 +207,7 @@ def test_abandoned_work_may_be_slower_than_the_quickest_reply(busy_s, code, quic
     assert (after.failure and after.failure.code) == code
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [["bench", "--prompt-tokens", "8k"], ["capacity", "--depths", "8k", "--concurrency", 4]],
@@ -204,6 +217,7 @@ def test_a_load_that_cannot_fit_its_deadline_is_foreseen(words, sim, cli):
     assert (outcome.exit, "the deadline will not do" in outcome.err) == (3, True)
 
 
+@pytest.mark.slow
 def test_a_deadline_that_will_not_do_is_foreseen(sim, gate):
     outcome = gate(sim(prefill_ms=500), "needle", "--deadline", 3)
     assert "the deadline will not do: at the " in outcome.err
@@ -211,6 +225,7 @@ def test_a_deadline_that_will_not_do_is_foreseen(sim, gate):
     assert "an estimated" in outcome.findings[0]["message"]
 
 
+@pytest.mark.slow
 def test_a_pipe_gets_lines_of_progress(sim, gate, monkeypatch):
     monkeypatch.setattr("preflight.report.progress.LINE_EVERY_S", 0.1)
     assert ", json: 1 of 3 requests done" in gate(sim(ttft_ms=500), "json").err

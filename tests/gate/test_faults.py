@@ -126,6 +126,7 @@ def test_a_fault_fails_with_its_own_cause_first(fault, sim, gate):
     assert outcome.exit == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", WARNS)
 def test_stock_behaviour_warns_and_passes(fault, sim, gate):
     checks, code = WARNS[fault]
@@ -162,6 +163,7 @@ def test_a_harmless_difference_passes_every_check(difference, sim, gate):
     assert (outcome.exit, outcome.codes) == (0, set())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("thinks", [False, True])
 def test_a_healthy_serve_passes_every_check(thinks, sim, gate):
     outcome = gate(sim(thinks=thinks, context=40_000), "all")
@@ -172,6 +174,7 @@ def test_a_healthy_serve_passes_every_check(thinks, sim, gate):
     assert len(outcome.json["observations"]) <= 430
 
 
+@pytest.mark.slow
 def test_a_cold_prefill_under_way_is_not_taken_for_abandoned_work(sim, gate, monkeypatch):
     """Slots of llama.cpp that lack the prompt finish their batch before they let go."""
     monkeypatch.setattr("preflight_checks.stream._GRACE_S", 0.1)
@@ -189,10 +192,12 @@ def test_a_cold_prefill_under_way_is_not_taken_for_abandoned_work(sim, gate, mon
     assert outcome.codes == set()
 
 
+@pytest.mark.slow
 def test_a_slow_first_token_is_not_taken_for_buffering(sim, gate):
     assert gate(sim(ttft_ms=300), "stream").codes == set()
 
 
+@pytest.mark.slow
 def test_one_cause_is_reported_once_however_many_checks_it_breaks(sim, gate):
     outcome = gate(sim("tool-markup-leak"), "tools,streaming-tools,tool-values,tool-result,smoke")
     [cause] = outcome.json["causes"]
@@ -201,6 +206,7 @@ def test_one_cause_is_reported_once_however_many_checks_it_breaks(sim, gate):
     assert cause["symptoms"] == ["tool-not-called"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("check", "untold"), [("long-tools", "depth-unproven"), ("forms", "parts-uncounted")]
 )

@@ -48,11 +48,13 @@ def test_a_refusal_is_a_fact_and_the_budget_holds(sim, gate):
     assert len(outcome.json["observations"]) <= 430
 
 
+@pytest.mark.slow
 def test_a_finding_names_what_it_takes(sim, gate):
     [found] = gate(sim("hyphen-name-leaks"), "forms").findings
     assert found["message"].endswith("a call to make, a hyphen in the tool's name and no stream")
 
 
+@pytest.mark.slow
 def test_a_choice_that_shows_as_ignored_in_few_forms_is_not_listed_as_supported(faulty, gate):
     def leans_away(exchange):
         if exchange.choice == "required" and exchange.body.get("stream"):
@@ -108,6 +110,7 @@ def test_a_server_error_at_a_mild_temperature_fails(faulty, gate):
     assert (outcome.exit, outcome.codes) == (1, {"http-error"})
 
 
+@pytest.mark.slow
 def test_a_choice_that_one_check_finds_ignored_is_not_listed_as_supported(faulty, gate):
     def follows_the_prompt(exchange):
         for call in (each for each in exchange.calls if each.name == "reserve_stock"):
@@ -117,6 +120,7 @@ def test_a_choice_that_one_check_finds_ignored_is_not_listed_as_supported(faulty
     assert (supports["tool-choice=named"], supports["tool-choice=none"]) == ("ignored", "yes")
 
 
+@pytest.mark.slow
 def test_lost_output_is_quoted_where_logprobs_have_it(faulty, gate):
     call = '<tool_call>{"name": "count_boxes", "arguments": {"text": "green boxes"}}</tool_call>'
 

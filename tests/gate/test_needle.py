@@ -33,6 +33,7 @@ def test_needles_lie_at_the_start_the_middle_and_the_end(sim, gate):
     assert depths == pytest.approx([0.02, 0.5, 0.98], abs=0.01)
 
 
+@pytest.mark.slow
 def test_each_run_opens_afresh_unless_its_seed_is_pinned(sim, cli):
     openings = []
     for seed in ([], [], ["--seed", 7], ["--seed", 7]):

@@ -83,6 +83,7 @@ def test_a_stream_that_only_the_official_client_cannot_read(sim, gate):
     assert outcome.result("smoke")["passed"]
 
 
+@pytest.mark.slow
 def test_work_that_goes_on_after_its_client_left(sim, gate, monkeypatch):
     monkeypatch.setattr("preflight_checks.stream._DISCONNECT_POLL_S", 0)
     monkeypatch.setattr("preflight_checks.stream._GRACE_S", 0.5)
@@ -90,6 +91,7 @@ def test_work_that_goes_on_after_its_client_left(sim, gate, monkeypatch):
     assert outcome.codes == {"abandoned-work-continues"}
 
 
+@pytest.mark.slow
 def test_checks_that_a_dead_serve_never_got(sim, gate):
     tier = "timeout = 3\nshared_prefix_tokens = 0"
     outcome = gate(sim("engine-dead-health-ok"), "tools,overflow", tier=tier)

@@ -103,6 +103,7 @@ def test_a_harmless_difference_passes_every_check(difference, sim, gate):
     assert (outcome.exit, outcome.codes) == (0, set())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", [128, 32768])
 def test_a_healthy_serve_proves_its_own_window(window, sim, gate):
     outcome = gate(sim(context=window), "all", "--api", BOTH)
@@ -113,6 +114,7 @@ def test_a_healthy_serve_proves_its_own_window(window, sim, gate):
         assert 0.9 * window <= proven <= window
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("api", BOTH.split(","))
 def test_a_small_window_is_filled_whatever_the_text(api, sim, gate):
     serve = sim(context=128)
@@ -133,6 +135,7 @@ def test_the_finding_says_where_an_input_is_cut(sim, gate):
     assert 400 < read < 560
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("api", BOTH.split(","))
 @pytest.mark.parametrize(
     ("fault", "context"),
@@ -156,6 +159,7 @@ def test_with_no_window_declared_the_search_ends_at_32k(sim, gate):
     assert outcome.findings[0]["message"].startswith("about 32,768 tokens")
 
 
+@pytest.mark.slow
 def test_a_cut_at_the_serves_own_limit_fails_unless_the_tier_says_that_inputs_fit(sim, gate):
     serve = sim(context=512)
     assert gate(serve, tier='api = "embeddings"').exit == 0
@@ -164,6 +168,7 @@ def test_a_cut_at_the_serves_own_limit_fails_unless_the_tier_says_that_inputs_fi
     assert gate(serve, tier='api = "embeddings"\nneedle_ctx = 512').exit == 0
 
 
+@pytest.mark.slow
 def test_an_ignored_option_fails_a_tier_that_sends_it(sim, gate):
     serve, tier = sim(context=256), 'api = "embeddings"\nextra_body.dimensions = 96'
     assert gate(serve, "embeddings", tier=tier).exit == 0

@@ -55,6 +55,7 @@ def test_failing_requests_come_first(sim, gate):
     assert all(each["streamed"] and each["curl"] for each in outcome.json["observations"][:10])
 
 
+@pytest.mark.slow
 def test_a_check_that_passes_alone_stays_failed(sim, gate):
     outcome = gate(sim("batch-only-garbage", ttft_ms=60), "tools", "--tool-batch", 8)
     result = outcome.result("tools")
@@ -74,11 +75,13 @@ def test_max_concurrency_holds_across_checks(sim, gate):
     assert (outcome.exit, most_at_once(outcome.json["observations"])) == (0, 3)
 
 
+@pytest.mark.slow
 def test_a_timeout_in_a_moving_queue_is_inconclusive(sim, gate):
     outcome = gate(sim(slots=1, ttft_ms=200), "tools", "--timeout", 2.5)
     assert (outcome.exit, outcome.causes) == (3, ["queue-timeout"])
 
 
+@pytest.mark.slow
 def test_a_timeout_alone_fails(sim, gate):
     async def hang_on_long_prompts(scope, body):
         if "chat" in scope["path"] and len(str(body)) > 100_000:

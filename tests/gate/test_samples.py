@@ -33,6 +33,7 @@ def requests_by_sample(outcome):
     return sent
 
 
+@pytest.mark.slow
 def test_one_seed_gives_the_same_requests_in_any_order_of_replies(sim, gate):
     checks = "smoke,json,tools,tool-result,streaming-tools,roles,limits,reasoning,tool-choice,sdk"
     first, second = (

@@ -144,6 +144,7 @@ def test_earlier_reasoning_is_laid_out_as_the_model_has_it(compare):
     assert message_of(outcome).startswith("with earlier reasoning")
 
 
+@pytest.mark.slow
 def test_a_serves_own_default_for_thinking_warns_unless_the_tier_sets_it(compare):
     off = {"variables": {"enable_thinking": False}}
     assert compare(**off, tier='thinking_mode = "disabled"').codes == set()
@@ -161,6 +162,7 @@ def test_a_switch_that_the_serve_does_not_set_hides_no_other_tokenization(compar
     assert outcome.codes == {"template-differs", "tokenization-differs"}
 
 
+@pytest.mark.slow
 def test_default_sampling_is_held_against_generation_config(compare):
     files = write_model(generation_config={"temperature": 0.6, "top_p": 0.9, "top_k": 0})
     own = {"temperature": 0.6, "top_p": 0.9, "top_k": -1}

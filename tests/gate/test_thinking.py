@@ -55,6 +55,7 @@ def test_each_engine_gets_its_own_switch(engine, enabled, effort, expected):
     assert chosen.thinking_fields(enabled, effort) == expected
 
 
+@pytest.mark.slow
 def test_a_budget_spent_on_reasoning_is_asked_again_with_headroom(sim, gate):
     outcome = gate(sim(thinks=True), "smoke", tier="answer_tokens = 16\nreasoning_tokens = 24")
     endings = sorted(each["finish_reason"] for each in outcome.observations("smoke"))

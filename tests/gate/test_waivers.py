@@ -35,6 +35,7 @@ def test_a_waived_cause_does_not_cover_replies_that_do_not_show_it(sim, gate):
     assert (outcome.exit, outcome.causes) == (1, ["schema-ignored"])
 
 
+@pytest.mark.slow
 def test_a_waiver_for_one_check_hides_nothing_in_another(sim, gate):
     waiver = 'waive."forms/schema-ignored" = "no client sends a bare json_object"'
     assert gate(sim("json-object-ignored"), "json,forms", tier=waiver).exit == 0
@@ -81,6 +82,7 @@ def test_a_waived_row_reads_as_waived_in_every_report(sim, cli):
         assert 'preflight_check_waived{check="json"' in Path("r.prom").read_text()
 
 
+@pytest.mark.slow
 def test_a_waiver_is_reported_once_a_run_shows_that_it_is_not_needed(sim, gate, cli):
     serve = sim("schema-ignored")
     tier = 'checks = ["smoke", "json"]\nwaive.schema-ignored = "x"\nwaive."forms/no-stop" = "y"'

@@ -121,6 +121,7 @@ def test_replies_under_a_lower_cap_than_the_loads_are_no_pass(sim, bench):
     assert (outcome.exit, outcome.codes - {"client-bottleneck"}) == (3, {"replies-shorter"})
 
 
+@pytest.mark.slow
 def test_the_deadline_leaves_a_result_that_does_not_pass(sim, bench):
     outcome, records = bench(sim(ttft_ms=20), "--requests", "2000", "--deadline", "1.5")
     assert (outcome.exit, outcome.findings[0]["code"]) == (3, "out-of-time")
@@ -180,6 +181,7 @@ def test_a_limit_is_held_against_the_whole_interval(limit, trusted, codes):
     assert [f.code for f in judge_limits([metric], {"ttft_p50": limit}, trusted=trusted)] == codes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "exit_code"), [(60_000, 0), (100, 1)])
 @pytest.mark.usefixtures("tolerates_lag")
 def test_limits_make_a_latency_check(limit, exit_code, sim, gate):
@@ -195,6 +197,7 @@ def test_max_concurrency_bounds_the_default_load(sim, cli):
     assert "9 at a time" in cli("bench", "--dry-run", "--concurrency", 9).out
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("tolerates_lag")
 def test_a_bench_of_any_load_is_held_to_the_tiers_limits(sim, cli):
     table = "requests = 8, concurrency = 8, output_tokens = 2, ttft_p50_ms = 100"
@@ -206,6 +209,7 @@ def test_a_bench_of_any_load_is_held_to_the_tiers_limits(sim, cli):
     assert cli("bench", "--requests", 7).exit == 0
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("tolerates_lag")
 @pytest.mark.parametrize("tokens", [1, 200])
 def test_garbage_fails_a_bench_and_rambling_past_the_end_does_not(tokens, sim, cli):

@@ -137,6 +137,7 @@ def live(cli, *flags):
     return cli("canary", "--control", "fast", "--canary", "next", "--json", *LOAD, *flags)
 
 
+@pytest.mark.slow
 def test_two_tiers_get_the_same_load_in_turns_and_share_no_prompt(sim, cli):
     old, new = sim(ttft_ms=20), sim(ttft_ms=150)
     write_config(old.url, rest=f'[tiers.next]\nbase_url = "{new.url}"')

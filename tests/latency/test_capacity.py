@@ -39,6 +39,7 @@ def test_the_grid_finds_the_edge_of_a_bounded_pool(sim, capacity):
     }
 
 
+@pytest.mark.slow
 def test_a_cell_that_fits_on_paper_is_not_qualified_unless_run(sim, capacity):
     outcome = capacity(sim(slots=2, pool_tokens=10**6), "1k,2k", "2,3")
     assert outcome.json["envelope"] == [{"sessions": 2, "depth": 2048}]
@@ -83,6 +84,7 @@ def test_a_grid_resumes_on_the_same_serve_only(sim, capacity):
     assert (refused.exit, "has changed" in refused.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_grid_that_is_cut_short_keeps_its_cells_and_does_not_pass(sim, capacity):
     outcome = capacity(sim(prefill_ms=300), "1k,30k", "1", "--deadline", "5")
     assert (outcome.exit, outcome.codes) == (3, {"out-of-time"})

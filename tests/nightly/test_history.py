@@ -21,6 +21,7 @@ def test_thirty_ordinary_nights_raise_no_alarm(nights):
     assert seen[-1]["latency_baseline"] == [night["run_id"] for night in seen[:3]]
 
 
+@pytest.mark.slow
 def test_each_change_is_reported_with_the_night_that_it_began(nights):
     for _ in range(4):
         nights()
@@ -39,11 +40,13 @@ def test_each_change_is_reported_with_the_night_that_it_began(nights):
     assert list(nights()["changes"][0].values())[:2] == ["fixed", "json"]
 
 
+@pytest.mark.slow
 def test_a_slow_slide_does_not_become_the_new_normal(nights):
     exits = [(nights(slower=1.04**night, noise=0.01), nights.exit)[1] for night in range(14)]
     assert (exits[:5], exits[-3:]) == ([0] * 5, [1] * 3)
 
 
+@pytest.mark.slow
 def test_one_slow_measurement_pages_nobody(nights):
     for _ in range(3):
         nights()
@@ -58,6 +61,7 @@ def test_a_serve_whose_nights_differ_widely_gets_more_room(nights):
     assert (nights.exit, nights.last["latency_ratios"][0]["verdict"]) == (0, "inconclusive")
 
 
+@pytest.mark.slow
 def test_pinning_a_run_accepts_its_speed_and_its_template(nights, cli):
     for _ in range(3):
         nights()
@@ -93,6 +97,7 @@ def test_a_check_that_fails_twice_apart_is_flaky(nights):
     assert flaky == [[], [], [], ["json"]]
 
 
+@pytest.mark.slow
 def test_a_new_warning_is_reported(nights):
     nights.configure('nightly_checks = ["cache"]\nshared_prefix_tokens = 600')
     nights()
@@ -106,6 +111,7 @@ def test_a_new_warning_is_reported(nights):
     )
 
 
+@pytest.mark.slow
 def test_different_workloads_are_not_compared(nights):
     for _ in range(3):
         nights()
@@ -128,6 +134,7 @@ def test_damaged_and_newer_files_are_reported_and_passed_over(nights):
     )
 
 
+@pytest.mark.slow
 def test_pruning_keeps_baselines_receipts_and_when_a_failure_began(nights, monkeypatch):
     ids = [nights()["run_id"] for _ in range(6)]
     receipt(Receipt, outcome="refused", evidence_run_id=ids[4])
@@ -150,6 +157,7 @@ def test_pruning_keeps_baselines_receipts_and_when_a_failure_began(nights, monke
     assert nights.changes == {("failing", "json"): began}
 
 
+@pytest.mark.slow
 def test_a_slow_night_that_slips_through_does_not_widen_the_limit(nights):
     for factor in (1, 1.1, 1):
         nights(slower=factor, noise=0)
@@ -159,6 +167,7 @@ def test_a_slow_night_that_slips_through_does_not_widen_the_limit(nights):
     assert nights.last["latency_ratios"][0]["verdict"] == "fail"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [(1, 1.6, 1), (4, 1, 1), (1, 1, 2.5), (1, 3, 3)])
 def test_slow_nights_in_the_baseline_do_not_hide_a_slowdown(first, nights):
     for factor in (*first, 1):
@@ -168,6 +177,7 @@ def test_slow_nights_in_the_baseline_do_not_hide_a_slowdown(first, nights):
     assert (nights.exit, nights.codes) == (1, {"latency-regressed"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("factors", "exits"),
     [

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 PLUGIN = """
 import json, pathlib
 from preflight import check
@@ -11,6 +13,7 @@ async def features(serve):
 """
 
 
+@pytest.mark.slow
 def test_a_night_reports_when_what_the_serve_supports_changes(nights, cli):
     Path("features.py").write_text(PLUGIN)
     nights.configure('nightly_checks = ["features"]', top='plugins = ["features.py"]')

@@ -10,6 +10,7 @@ QUICK = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("tolerates_lag")
 def test_a_dead_tier_stops_no_other_and_the_worst_sets_the_exit(sim, cli):
     rest = f"""

@@ -42,6 +42,7 @@ def assert_refused(site, code, *flags):
     return outcome
 
 
+@pytest.mark.slow
 def test_moved_vectors_are_not_promoted_until_a_baseline_accepts_them(search, cli):
     assert search.promote().json["outcome"] == "promoted"
     kept = references()
@@ -56,6 +57,7 @@ def test_moved_vectors_are_not_promoted_until_a_baseline_accepts_them(search, cl
     assert search.promote().json["outcome"] == "promoted"
 
 
+@pytest.mark.slow
 def test_with_no_reference_the_vectors_must_be_those_of_the_route(search):
     assert search.promote("--dry-run").exit == 0
     search.fast.settings.faults = ("embed-wrong-pooling",)
@@ -66,6 +68,7 @@ def test_with_no_reference_the_vectors_must_be_those_of_the_route(search):
     assert search.promote().json["outcome"] == "promoted"
 
 
+@pytest.mark.slow
 def test_the_suites_are_held_to_the_standing_reference(site):
     site.configure(SUITES)
     assert site.promote().exit == 0
@@ -110,6 +113,7 @@ def test_another_tier_on_the_route_is_held_to_the_one_that_it_replaces(site, sim
     assert cli("promote", "--tier", "green", *words).codes == {"suite-worse"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("require_eval", [False, True])
 def test_every_replica_is_graded(site, sim, cli, require_eval):
     second = sim(through=(second_swap := Swappable()))
@@ -124,6 +128,7 @@ def test_every_replica_is_graded(site, sim, cli, require_eval):
     assert message(assert_refused(site, "suite-worse"), "suite-worse").startswith(second.url)
 
 
+@pytest.mark.slow
 def test_a_serve_is_no_control_for_itself(site, sim, cli):
     second = sim()
     site.propose(("fast", site.fast.url, "sim"), ("fast", second.url, "sim"))

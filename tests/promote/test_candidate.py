@@ -90,6 +90,7 @@ def test_only_a_rerank_row_may_lack_v1(api, codes, site, judged):
     assert judged((INPUTS / "litellm-rerank-row.yaml").read_text()) == codes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("through", "codes_with_v1"),
     [(as_infinity, {"candidate-wrong-serve"}), (as_tei("embedding", 512), set())],
@@ -121,6 +122,7 @@ def test_an_included_file_is_judged_shown_and_in_the_digest(site, included):
     assert stale.json["new_digest"] != right.json["new_digest"]
 
 
+@pytest.mark.slow
 def test_a_rollback_says_which_included_file_it_did_not_restore(site, included):
     assert site.promote().exit == 0
     CANDIDATE.write_text(CANDIDATE.read_text() + "# the second\n")
@@ -133,6 +135,7 @@ def test_a_rollback_says_which_included_file_it_did_not_restore(site, included):
     assert Path(found["fix"].split()[4]).read_text() == before
 
 
+@pytest.mark.slow
 def test_a_rollback_to_a_config_whose_include_is_gone_is_refused(site, included):
     site.promote()
     site.propose()

@@ -21,6 +21,7 @@ def tier_for(serve, route, more=""):
     return f'[tiers.{route}]\nbase_url = "{serve.url}"\nroute = "{route}"\n{SMOKE}\n{more}'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["fast", "extra"])
 def test_a_serve_that_the_candidate_adds_is_gated_though_no_tier_lists_it(route, site, sim):
     added = sim(context=2048)
@@ -31,6 +32,7 @@ def test_a_serve_that_the_candidate_adds_is_gated_though_no_tier_lists_it(route,
     assert added.url in outcome.findings[0]["message"]
 
 
+@pytest.mark.slow
 def test_an_added_embeddings_serve_needs_no_mode(site, sim):
     text_apis = ("chat/completions", "completions", "responses", "messages")
     added = sim(through=without_routes(*(f"/v1/{path}" for path in text_apis)))
@@ -41,6 +43,7 @@ def test_an_added_embeddings_serve_needs_no_mode(site, sim):
     assert "index-wrong" in outcome.findings[0]["message"]
 
 
+@pytest.mark.slow
 def test_a_replica_of_another_tier_gets_that_tiers_checks(site, sim, cli):
     first, added = sim(), sim("schema-ignored")
     site.run_with(extra := ("extra", first.url, "sim"))
@@ -53,6 +56,7 @@ def test_a_replica_of_another_tier_gets_that_tiers_checks(site, sim, cli):
     assert cli("verify", "--tier", "extra", "--json").codes == {"evidence-missing"}
 
 
+@pytest.mark.slow
 def test_an_experiment_does_not_go_live_with_another_tier(site, sim):
     site.propose(own_row(site), ("extra", (added := sim()).url, "sim"))
     site.configure(rest=tier_for(added, "extra"))
@@ -61,6 +65,7 @@ def test_an_experiment_does_not_go_live_with_another_tier(site, sim):
     assert_refused(site, site.promote(), "tier-is-experiment")
 
 
+@pytest.mark.slow
 def test_a_serve_whose_address_is_unknown_here_is_no_pass(site, sim, monkeypatch):
     site.propose(own_row(site), ("extra", "os.environ/EXTRA_URL", "sim"))
     monkeypatch.setenv("EXTRA_URL", sim(context=2048).url)
@@ -71,6 +76,7 @@ def test_a_serve_whose_address_is_unknown_here_is_no_pass(site, sim, monkeypatch
     assert site.promote("--dry-run").exit == 0
 
 
+@pytest.mark.slow
 def test_a_serve_behind_another_provider_is_gated_too(site, sim):
     def propose(serve):
         site.propose(own_row(site), ("extra", serve.url, "sim", {"model": "nvidia_nim/sim"}))
@@ -97,6 +103,7 @@ def test_a_candidate_cannot_have_a_variable_sent_to_a_new_host(site, host, monke
     assert set(keys) == {None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lists_models_to_anyone", [False, True])
 def test_a_mistyped_key_of_another_route_does_not_stay(lists_models_to_anyone, site, sim):
     async def open_list(scope, body):
@@ -116,6 +123,7 @@ def test_a_mistyped_key_of_another_route_does_not_stay(lists_models_to_anyone, s
     assert site.promote().json["outcome"] == "promoted"
 
 
+@pytest.mark.slow
 def test_an_edited_row_is_tried_among_its_replicas(site, sim):
     common, rare = ("extra", sim().url, "sim", {"weight": 9}), sim().url
     site.run_with(common, ("extra", rare, "sim", {"weight": 1}))
@@ -125,6 +133,7 @@ def test_an_edited_row_is_tried_among_its_replicas(site, sim):
     assert site.promote().json["outcome"] == "promoted"
 
 
+@pytest.mark.slow
 def test_a_new_route_to_a_live_serve_is_tried(site):
     site.propose(own_row(site), ("extra", site.heavy.url.removesuffix("/v1"), "big"))
     assert_undone(site, site.promote(), "row-broken")
@@ -141,6 +150,7 @@ def test_a_row_that_no_check_can_ask_is_no_pass(site):
     assert_refused(site, site.promote(), "row-not-tried", exit_code=3)
 
 
+@pytest.mark.slow
 def test_a_route_is_dropped_only_by_name(site):
     site.run_with(*((name, site.heavy.url, "big") for name in ("fast", "one", "two")))
     assert_refused(site, site.promote(), "routes-removed")
@@ -150,6 +160,7 @@ def test_a_route_is_dropped_only_by_name(site):
     assert (outcome.exit, LOADED.read_text()) == (0, CANDIDATE.read_text())
 
 
+@pytest.mark.slow
 def test_the_routers_own_list_shows_a_route_that_no_file_does(make_site):
     async def listing(scope, body):
         names = ["fast", "heavy"] + ["stored"] * ("dropped" not in LOADED.read_text())

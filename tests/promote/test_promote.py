@@ -29,6 +29,7 @@ def assert_undone(site, outcome, code):
     assert site.is_as_before()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names_backends", "proof"), [(True, "api-base is"), (False, "counters moved")]
 )
@@ -154,6 +155,7 @@ def test_with_no_terminal_and_no_yes_it_refuses(site):
     assert_refused(site, site.promote(yes=False), "confirmation-needed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "edit", "codes"),
     [("y", "", set()), ("", "", {"confirmation-refused"}), ("y", "# theirs\n", {"config-edited"})],
@@ -189,6 +191,7 @@ def test_a_router_that_can_prove_nothing_is_refused_ahead_unless_waived(make_sit
     assert {each["waived"] for each in outcome.findings} == {"checked in the access log"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names_backends", [True, False])
 def test_a_promotion_that_a_fallback_answers_is_undone(names_backends, make_site):
     site = make_site(names_backends)
@@ -215,6 +218,7 @@ def test_an_unknown_format_relies_on_the_proof(site):
     assert (outcome.codes, site.is_as_before()) == ({"candidate-unread", "route-fell-back"}, True)
 
 
+@pytest.mark.slow
 def test_sibling_replicas_are_tried_past(site, sim):
     site.propose(
         ("fast", sim().url, "sim"), ("fast", sim().url, "sim"), ("fast", site.fast.url, "sim")
@@ -224,6 +228,7 @@ def test_sibling_replicas_are_tried_past(site, sim):
     assert len(receipt["observations"]) > 2
 
 
+@pytest.mark.slow
 def test_a_replica_with_a_small_weight_is_promoted(site, sim):
     common = [("fast", sim().url, "sim", {"weight": weight}) for weight in (48, 47)]
     site.run_with(*common)
@@ -236,6 +241,7 @@ def test_a_replica_with_a_small_weight_is_promoted(site, sim):
     assert sum(seen["streamed"] for seen in receipt["observations"]) > 30
 
 
+@pytest.mark.slow
 def test_siblings_alone_are_no_proof(site, sim):
     sibling = sim().url
     swap = f"sed s,{site.fast.url},{sibling}, {LIVE} > {LOADED}"
@@ -250,6 +256,7 @@ def test_breaking_another_tiers_route_is_undone(site):
     assert_undone(site, site.promote(), "other-route-broken")
 
 
+@pytest.mark.slow
 def test_a_router_that_does_not_come_up_is_undone(site):
     site.propose(unhealthy=True)
     assert_undone(site, site.promote(), "router-down")
@@ -273,6 +280,7 @@ def tenant(host):
     return f'[tenants.tts]\nhealth_url = "{host(app)}"\nstarted_command = ["cat", "started"]\n'
 
 
+@pytest.mark.slow
 def test_a_tenant_must_be_healthy_before_by_its_own_statuses(site, tenant):
     Path("status").write_text("404")
     site.configure(rest=tenant)
@@ -287,6 +295,7 @@ def test_a_tenant_whose_start_time_is_unknown_stops_it(site, tenant):
     assert_refused(site, site.promote(), "tenant-unread", exit_code=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("harm", "code"),
     [
@@ -299,6 +308,7 @@ def test_harm_to_a_tenant_is_undone(harm, code, site, tenant):
     assert_undone(site, site.promote(), code)
 
 
+@pytest.mark.slow
 def test_the_route_check_sees_a_router_that_has_drifted(site, cli):
     site.promote()
     assert cli("--tier", "fast", "--checks", "route").exit == 0
@@ -314,6 +324,7 @@ def test_a_cache_does_not_hide_a_route_that_the_promotion_broke(make_site):
     assert_undone(site, site.promote(), "other-route-broken")
 
 
+@pytest.mark.slow
 def test_a_rollback_after_a_retried_promotion_brings_the_old_config_back(site):
     assert site.promote().exit == site.promote().exit == site.rollback().exit == 0
     assert site.is_as_before()

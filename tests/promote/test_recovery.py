@@ -74,6 +74,7 @@ def test_the_next_promotion_recovers_from_a_kill(moment, site):
     assert LOADED.read_text() == CANDIDATE.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["after begin", "after install", "route"])
 def test_rollback_recovers_from_a_kill(moment, site):
     kill_at(moment)
@@ -86,6 +87,7 @@ def test_rollback_recovers_from_a_kill(moment, site):
     )
 
 
+@pytest.mark.slow
 def test_a_killed_rollback_is_finished_by_the_next(site):
     site.promote()
     kill_at("after install", ["rollback", "--tier", "fast", "--yes"])
@@ -104,6 +106,7 @@ def waiting_in_reload(site):
     return process
 
 
+@pytest.mark.slow
 def test_a_second_promotion_is_locked_out_and_a_signal_undoes_the_first(site):
     first = waiting_in_reload(site)
     assert site.promote("--evidence-dir", "elsewhere").codes == {"promotion-locked"}
@@ -126,6 +129,7 @@ def test_a_failed_rollback_is_loud_and_its_advice_works(site, cli):
     assert (site.rollback().exit, site.is_as_before()) == (0, True)
 
 
+@pytest.mark.slow
 def test_rollback_returns_to_the_config_before_the_last_promotion(site):
     site.promote()
     first = LIVE.read_text()
@@ -136,12 +140,14 @@ def test_rollback_returns_to_the_config_before_the_last_promotion(site):
     assert site.rollback().codes == {"nothing-to-roll-back"}
 
 
+@pytest.mark.slow
 def test_rollback_will_not_undo_another_tiers_promotion(site):
     site.promote()
     assert site.rollback(tier="heavy").codes == {"later-promotion"}
     assert LIVE.read_text() == CANDIDATE.read_text()
 
 
+@pytest.mark.slow
 def test_rollback_loses_no_edit(site):
     site.promote()
     LIVE.write_text(edited := LIVE.read_text() + "# by hand\n")

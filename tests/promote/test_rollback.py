@@ -27,6 +27,7 @@ def old(sim):
     return serve
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_one_of_two", [False, True])
 def test_an_old_serve_that_is_down_is_refused_ahead(is_one_of_two, site, old):
     site.run_with(("fast", old.url, "sim"), *[("fast", site.heavy.url, "big")] * is_one_of_two)
@@ -38,6 +39,7 @@ def test_an_old_serve_that_is_down_is_refused_ahead(is_one_of_two, site, old):
     assert (ending(site.rollback()), site.is_as_before()) == ((0, "rolled-back", set()), True)
 
 
+@pytest.mark.slow
 def test_force_goes_ahead_and_says_that_the_route_is_broken(site, old):
     site.run_with(("fast", old.url, "sim"))
     site.promote()
@@ -46,6 +48,7 @@ def test_force_goes_ahead_and_says_that_the_route_is_broken(site, old):
     assert site.is_as_before()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refusal_before", [None, 401])
 def test_a_rollback_that_breaks_the_route_is_taken_back(refusal_before, site, old):
     site.run_with(("fast", old.url, "sim"))
@@ -59,6 +62,7 @@ def test_a_rollback_that_breaks_the_route_is_taken_back(refusal_before, site, ol
     assert (site.rollback().exit, site.is_as_before()) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_route_that_the_promotion_added_goes_with_it(site):
     site.run_with()
     site.promote()
@@ -75,6 +79,7 @@ def with_include(site):
     return INCLUDED.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["fast", "extra"])
 def test_an_include_that_keeps_traffic_on_the_new_serve_fails(route, site, with_include, sim):
     new = sim(model="big") if route == "extra" else sim()
@@ -90,6 +95,7 @@ def test_an_include_that_keeps_traffic_on_the_new_serve_fails(route, site, with_
     assert ending(site.rollback()) == (0, "rolled-back", set())
 
 
+@pytest.mark.slow
 def test_an_include_that_was_edited_before_the_first_promotion(make_site, old):
     async def listing(scope, body):
         loaded = yaml.safe_load(rows(("fast", old.url, "sim")))["model_list"]
@@ -110,6 +116,7 @@ def test_an_include_that_was_edited_before_the_first_promotion(make_site, old):
     assert ending(site.rollback()) == (0, "rolled-back", set())
 
 
+@pytest.mark.slow
 def test_a_route_that_moved_out_of_an_include_is_not_lost(site, with_include):
     INCLUDED.write_text(rows(("fast", site.fast.url, "sim")))
     site.propose(("extra", site.heavy.url, "big"), include=[INCLUDED.name])

@@ -15,6 +15,7 @@ from .test_rollback import ending
 NO_RELOAD = ("true",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names_backends", [True, False])
 def test_a_rollback_whose_reload_does_nothing_fails(names_backends, make_site):
     site = make_site(names_backends)
@@ -26,6 +27,7 @@ def test_a_rollback_whose_reload_does_nothing_fails(names_backends, make_site):
     assert (site.rollback().exit, site.is_as_before()) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_rollback_that_nothing_can_confirm_is_inconclusive(make_site):
     site = make_site(names_backends=False)
     assert site.promote().exit == 0
@@ -34,6 +36,7 @@ def test_a_rollback_that_nothing_can_confirm_is_inconclusive(make_site):
     assert ending(site.rollback()) == (3, "rolled-back", {"route-unproven"})
 
 
+@pytest.mark.slow
 def test_a_row_that_a_rollback_restores_must_answer(site, sim):
     site.run_with(("fast", site.fast.url, "sim"), ("fast", sim().url, "sim"))
     assert site.promote().exit == 0
@@ -41,6 +44,7 @@ def test_a_row_that_a_rollback_restores_must_answer(site, sim):
     assert ending(site.rollback()) == (3, "rolled-back", {"row-not-tried"})
 
 
+@pytest.mark.slow
 def test_a_replica_that_the_candidate_removes_must_be_gone(site, sim):
     kept = [("fast", site.fast.url, "sim"), ("extra", site.fast.url, "sim")]
     site.run_with(*kept, ("extra", sim().url, "sim"))
@@ -64,6 +68,7 @@ def refuse_null_content(body):
     return JSONResponse({"error": {"message": "content is null"}}, 400) if has_null else None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("harm", "code"),
     [
@@ -85,12 +90,14 @@ def test_a_router_that_loses_part_of_a_request_is_undone(harm, code, make_site):
     assert site.promote().exit == 0
 
 
+@pytest.mark.slow
 def test_what_the_serve_itself_lacks_is_not_laid_to_the_router(make_site):
     site = make_site()
     site.fast.settings.faults = ("schema-ignored",)
     assert site.promote().exit == 0
 
 
+@pytest.mark.slow
 def test_every_row_of_the_route_must_carry_tools(site, sim):
     own, other = ("fast", site.fast.url, "sim"), ("fast", sim().url, "sim")
     site.propose(own, (*other, {"additional_drop_params": ["tools"]}))

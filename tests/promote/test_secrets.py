@@ -128,12 +128,14 @@ def test_a_key_that_is_cut_short_or_in_base64_is_masked(monkeypatch):
     assert redact(base64.b64encode(key.encode()).decode()) == "[secret]=="
 
 
+@pytest.mark.slow
 def test_a_reload_that_prints_its_environment_leaks_nothing(site, monkeypatch):
     monkeypatch.setenv("ROUTER_PW", "hush-1234")
     site.configure(reload=["sh", "-c", "echo $ROUTER_PW; exit 1"])
     assert "exited with 1: [secret]" in site.promote().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_random_keys_and_configs_reach_no_output(seed, make_site, cli, monkeypatch):
     rng, cores = random.Random(seed), []

@@ -87,6 +87,7 @@ def test_a_sample_that_now_fails_in_another_way_is_still_failing(failed, replay)
     assert outcome.failures[0]["detail"].startswith("in another way: tool-markup-leak")
 
 
+@pytest.mark.slow
 def test_a_refusal_is_the_fix_where_the_check_wants_one(failed, replay):
     site = failed("overflow", "error-inside-200", context=2048)
     site.mend()
@@ -159,6 +160,7 @@ def test_a_cache_that_kept_a_right_answer_does_not_hide_the_fault(failed, replay
     assert outcome.failures[0]["under_load"] is None
 
 
+@pytest.mark.slow
 def test_one_that_needs_load_is_replayed_under_it(failed, replay):
     state = {"running": 0, "is_broken": True}
 
@@ -201,6 +203,7 @@ def as_released(run):
     (run / "preflight.json").write_text(json.dumps(stored))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("age", [as_released, lambda run: shutil.rmtree(run / "requests")])
 def test_a_run_without_samples_or_requests_is_settled_by_its_check(age, failed, replay):
     site = failed("json", "schema-ignored")
@@ -224,6 +227,7 @@ def test_a_case_that_was_made_easier_is_not_fixed(failed, replay):
     assert replay(site.run).outcomes == {"still-failing"}
 
 
+@pytest.mark.slow
 def test_a_key_goes_to_no_url_that_only_the_run_names(failed, replay, sim, monkeypatch):
     monkeypatch.setenv("KEY", KEY)
     tier = f'api_key_env = "KEY"\nextra_body = {{ api_token = "{KEY[::-1]}" }}\n{SMALL}'
@@ -245,6 +249,7 @@ def test_a_key_goes_to_no_url_that_only_the_run_names(failed, replay, sim, monke
     assert (outcome.exit, "only the run names" in outcome.err) == (3, True)
 
 
+@pytest.mark.slow
 def test_every_report_of_a_failure_has_a_replay_line_that_works(sim, cli):
     write_config(sim("schema-ignored").url, 'nightly_checks = ["json"]')
     Path("preflight.toml").rename("my site.toml")

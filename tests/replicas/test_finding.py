@@ -39,6 +39,7 @@ def row(route, url, model="openai/sim"):
     return {"model_name": route, "litellm_params": {"model": model, "api_base": url}}
 
 
+@pytest.mark.slow
 def test_from_litellm_each_is_asked_under_its_own_rows_name(sim, from_router):
     own, renamed, other = sim(), sim(model="sim-b"), sim()
     data = [row("fast", own.url), row("fast", renamed.url, "hosted_vllm/sim-b")]

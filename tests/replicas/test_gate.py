@@ -14,6 +14,7 @@ from tests.live.servers import free_port
 from .conftest import QUICK, listing, message, verdicts
 
 
+@pytest.mark.slow
 def test_the_worst_replica_decides_and_is_named(fleet, cli):
     good, bad, other = fleet
     bad.settings.faults = ("tool-markup-leak",)
@@ -33,6 +34,7 @@ def test_the_worst_replica_decides_and_is_named(fleet, cli):
     assert all((folder / each["request_file"]).exists() for each in seen.values())
 
 
+@pytest.mark.slow
 def test_each_replica_has_its_own_values_and_one_gates_load(fleet, cli):
     def prompts(serve):
         asked = [body["messages"] for body in serve.requests if "tools" in body]
@@ -53,6 +55,7 @@ def test_each_replica_has_its_own_values_and_one_gates_load(fleet, cli):
     assert [each["name"] for each in alone["results"]] == ["smoke", "tools"]
 
 
+@pytest.mark.slow
 def test_a_fault_that_all_share_is_reported_once(fleet, cli):
     for each in fleet:
         each.settings.faults = ("nan-exclamations",)
@@ -73,6 +76,7 @@ def test_one_that_is_not_there_is_no_pass(sim, gate):
     assert outcome.json["causes"][0]["replicas"] == [gone]
 
 
+@pytest.mark.slow
 def test_one_that_hangs_holds_no_other_up(fleet, monkeypatch):
     """The others' results are on disk while it still hangs, though it was first in line."""
     fleet[0].settings.faults = ("hangs",)
@@ -118,6 +122,7 @@ def _start(observation):
     return observation["timings"]["start_s"]
 
 
+@pytest.mark.slow
 def test_a_subset_is_all_that_is_asked_and_the_evidence_says_so(fleet, cli):
     fleet[0].settings.faults = ("nan-exclamations",)
     outcome = cli("--json", "--replica", fleet[1].url, fleet[2].url)
@@ -172,11 +177,13 @@ def test_the_odd_one_out_warns_or_fails_on_demand(fleet, gate, trait, how):
     assert (outcome.exit, outcome.causes) == (1, ["replicas-differ"])
 
 
+@pytest.mark.slow
 def test_of_two_that_differ_neither_is_blamed(sim, gate):
     outcome = gate(sim(), "smoke", tier=listing(sim(version="0.2.0")))
     assert message(outcome, "replicas-differ").startswith("there is no majority")
 
 
+@pytest.mark.slow
 def test_what_replicas_support_and_how_long_they_take_is_compared(fleet, cli):
 
     whole = Run.model_validate(cli("--json").json)

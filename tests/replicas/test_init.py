@@ -20,6 +20,7 @@ def write(name, *rows, **top):
     Path(name).write_text(yaml.safe_dump({"model_list": list(rows), **top}))
 
 
+@pytest.mark.slow
 def test_from_a_routers_config_to_a_verdict_in_two_commands(sim, cli, monkeypatch):
     one, two, big = sim(context=2048), sim("tool-markup-leak"), sim(model="big", api_key="sk-big-1")
     small = {"max_input_tokens": 2048}

@@ -17,6 +17,7 @@ VERIFY = ("verify", "--allow-simulated", "--json")
 NIGHT = 'nightly_checks = ["smoke"]\n'
 
 
+@pytest.mark.slow
 def test_a_replica_that_joined_or_changed_makes_evidence_stale(fleet, cli, sim):
     assert (cli().exit, cli(*VERIFY).exit) == (0, 0)
     write_config(fleet[0].url, QUICK + listing(fleet[1]))
@@ -30,6 +31,7 @@ def test_a_replica_that_joined_or_changed_makes_evidence_stale(fleet, cli, sim):
     assert message(outcome, "serve-version-changed").startswith(fleet[2].url)
 
 
+@pytest.mark.slow
 def test_a_replica_that_restarted_makes_evidence_stale(sim, cli):
 
     with simulate(port=(port := free_port())) as url:
@@ -40,6 +42,7 @@ def test_a_replica_that_restarted_makes_evidence_stale(sim, cli):
         assert message(cli(*VERIFY), "serve-restarted").startswith(url)
 
 
+@pytest.mark.slow
 def test_evidence_of_one_serve_or_of_a_subset_does_not_cover_the_set(fleet, cli):
     assert cli("--replica", fleet[1].url).exit == 0
     assert cli(*VERIFY).codes == {"evidence-weaker"}
@@ -51,6 +54,7 @@ def test_evidence_of_one_serve_or_of_a_subset_does_not_cover_the_set(fleet, cli)
     assert cli(*VERIFY).codes == {"replica-joined"}
 
 
+@pytest.mark.slow
 def test_a_pass_of_a_subset_hides_no_failure_and_is_no_baseline(fleet, cli):
     fleet[2].settings.faults = ("nan-exclamations",)
     assert (cli().exit, cli("--replica", fleet[0].url).exit) == (1, 0)
@@ -67,12 +71,14 @@ def test_a_subset_cannot_leave_out_a_replica_that_the_candidate_adds(site, sim):
     assert "replicas-unchecked" in message(outcome, "gate-not-passed")
 
 
+@pytest.mark.slow
 def test_a_new_demand_to_match_needs_new_evidence(fleet, cli):
     assert cli().exit == 0
     write_config(fleet[0].url, QUICK + listing(*fleet[1:]) + 'replicas_must_match = "version"')
     assert cli(*VERIFY).codes == {"evidence-weaker"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["listed", "in the candidate"])
 def test_a_bad_replica_refuses_a_promotion(site, sim, how):
     bad = sim("nan-exclamations")
@@ -85,12 +91,14 @@ def test_a_bad_replica_refuses_a_promotion(site, sim, how):
     assert site.promote().json["outcome"] == "promoted"
 
 
+@pytest.mark.slow
 def test_a_promotion_names_the_unlisted_replicas_that_have_traffic_already(site, sim):
     site.run_with(live := ("fast", (other := sim()).url, "sim"))
     site.propose(("fast", site.fast.url, "sim"), live)
     assert other.url in message(site.promote(), "replicas-unchecked")
 
 
+@pytest.mark.slow
 def test_the_route_check_names_the_bad_replica_and_no_other(site, sim, cli):
     bad = sim("tool-markup-leak")
     site.configure(listing(bad))
@@ -139,6 +147,7 @@ def test_nights_say_which_replica_and_since_when(fleet, cli):
     ]
 
 
+@pytest.mark.slow
 def test_every_report_carries_the_replica(fleet, cli):
     bad = fleet[1]
     bad.settings.faults = ("tool-markup-leak",)

@@ -30,6 +30,7 @@ class Tags(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_what_a_serve_said_stays_text_in_every_format(sim, cli, monkeypatch):
     make_evidence(sim, cli, monkeypatch)
     assert cli("report", *ALL).exit == 0

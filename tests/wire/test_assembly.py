@@ -3,6 +3,7 @@
 import json
 from itertools import pairwise
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -52,6 +53,7 @@ def stream_of(deltas, newline="\n"):
     return "".join(f"data: {event}{newline * 2}" for event in [*events, "[DONE]"]).encode()
 
 
+@pytest.mark.slow
 @given(SSE_LIKE, CUTS)
 def test_events_do_not_depend_on_how_bytes_are_split(data, cuts):
     assert read_events(split(data, cuts)) == read_events([data])
@@ -62,6 +64,7 @@ def test_any_bytes_give_a_finding_and_the_same_one(data, cuts, stream):
     assert scan(assemble(split(data, cuts), stream)) == scan(assemble([data], stream)) != []
 
 
+@pytest.mark.slow
 @given(st.lists(st.dictionaries(KEYS, JSON), max_size=4), JSON, st.booleans())
 def test_json_of_any_shape_gives_a_usable_reply(messages, usage, stream):
     bodies = [{"choices": [{"delta": m, "message": m}], "usage": usage} for m in messages]
