@@ -19,7 +19,7 @@ TOKENS = [
     event(choices=[{"index": 0, "delta": {"content": f" {count}"}, "finish_reason": None}])
     for count in range(1000)
 ]
-FINISH = event(choices=[{"index": 0, "delta": {}, "finish_reason": "length"}])
+FINISH = event(choices=[{"index": 0, "delta": {"role": "assistant"}, "finish_reason": "length"}])
 
 
 class Metronome(asyncio.Protocol):
