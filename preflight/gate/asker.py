@@ -11,6 +11,7 @@ import anyio
 from ..evidence.codes import catalogue
 from ..grade.calls import has_call_markup
 from ..prompts.sizer import Sized
+from ..send.apis import NO_SUCH_ROUTE
 from ..send.sample import Sample, Source
 from ..send.sender import HangUp
 from ..send.target import Target
@@ -24,7 +25,6 @@ from .session import Session
 Prompt = str | Sized | Sequence[Json]
 _CHARACTERS_A_TOKEN = 3  # It is low, so that the estimate is high.
 _LOWER_CAP = "The serve or its router has a lower token cap, or the window is full. Raise that."
-_NO_SUCH_ROUTE = (404, 405, 501)
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Asker:
         sample = await self._send(prepared, RequestOptions(), self._source())
         if api == self.target.api:
             self._report(sample, RequestOptions(tolerate=tolerate))
-        elif sample.reply.status not in _NO_SUCH_ROUTE:
+        elif sample.reply.status not in NO_SUCH_ROUTE:
             own_rules = {code.name for code in catalogue().values() if code.area == "apis"}
             self._report(sample, RequestOptions(tolerate=own_rules))
         return sample.reply

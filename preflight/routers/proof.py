@@ -71,6 +71,7 @@ class RouteProof:
         # Set once a reply has had the router's header.
         self.names_backends = False
         self._target = target
+        self._router = router
         self._header = router.proof_header.lower()
         self._before = Activity()
 
@@ -81,7 +82,7 @@ class RouteProof:
         return self._by_header(reply) or await self._by_counters(reply)
 
     def backend_of(self, reply: Reply) -> str | None:
-        return reply.headers.get(self._header)
+        return self._router.backend_in(reply.headers)
 
     def _by_header(self, reply: Reply) -> Attribution | None:
         backend = self.backend_of(reply)

@@ -13,7 +13,7 @@ from .connect import discover
 from .sender import Sender
 from .target import Target
 
-_NO_SUCH_ROUTE = (404, 405, 501)
+NO_SUCH_ROUTE = (404, 405, 501)
 # Some engines have every route, and refuse those that are not for the model that they hold.
 _NOT_FOR_THIS_MODEL = re.compile(
     r"does not support (the )?(chat|completion|generat|embedding|rerank|responses|messages)"
@@ -28,7 +28,7 @@ def lacks_api(reply: Reply) -> bool:
     """Return whether the serve says that it has no such API. A broken API does not count."""
     if reply.failure is None or reply.failure.code != "http-error":
         return False
-    return reply.status in _NO_SUCH_ROUTE or bool(_NOT_FOR_THIS_MODEL.search(reply.failure.message))
+    return reply.status in NO_SUCH_ROUTE or bool(_NOT_FOR_THIS_MODEL.search(reply.failure.message))
 
 
 async def spoken_by(target: Target) -> list[str]:

@@ -70,31 +70,19 @@ def litellm():
 def crossing_litellm():
     """An old LiteLLM proxy, which has a real fault."""
 
-    def install(folder):
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        _pip(folder, "install", CROSSING_LITELLM)
-
-    return _once("litellm-crossing", install) / "bin" / "litellm"
+    return _environment("litellm-crossing", CROSSING_LITELLM) / "bin" / "litellm"
 
 
 def infinity():
     """Infinity's server. It pins old libraries, so it has an environment of its own."""
 
-    def install(folder):
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        _pip(folder, "install", TORCH, INFINITY)
-
-    return _once("infinity", install) / "bin" / "infinity_emb"
+    return _environment("infinity", TORCH, INFINITY) / "bin" / "infinity_emb"
 
 
 def sglang_router():
     """The Python of an environment with sglang-router."""
 
-    def install(folder):
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        _pip(folder, "install", SGLANG_ROUTER)
-
-    return _once("sglang-router", install) / "bin" / "python"
+    return _environment("sglang-router", SGLANG_ROUTER) / "bin" / "python"
 
 
 def vllm():
@@ -219,6 +207,16 @@ def o200k():
         subprocess.run([python, "-c", convert], cwd=folder, env=env, check=True)
 
     return _once("o200k", install)
+
+
+def _environment(name, *packages):
+    """The folder of a virtual environment that has these packages."""
+
+    def install(folder):
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        _pip(folder, "install", *packages)
+
+    return _once(name, install)
 
 
 def _pip(folder, verb, *words):
