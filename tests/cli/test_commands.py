@@ -56,7 +56,8 @@ def test_the_curl_line_repeats_the_failing_request(sim, cli, monkeypatch):
     printed = cli("--base-url", serve.url, "--checks", "tools", "--api-key-env", "KEY").out
     [line] = [line for line in printed.splitlines() if "Repeat: " in line]
     again = subprocess.run(line.partition(": ")[2], shell=True, capture_output=True, text=True)
-    assert serve.requests[-1] in serve.requests[1:21]
+    *of_the_run, repeated = serve.requests
+    assert repeated in of_the_run
     assert '"finish_reason": "stop"' in again.stdout
 
 
