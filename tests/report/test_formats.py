@@ -98,3 +98,21 @@ def test_an_old_grid_that_found_its_edge_does_not_fail_the_history(sim, gate, cl
     assert "<title>preflight: pass" in (page := Path("r.html").read_text())
     assert "sessions-queued" in page
     assert ElementTree.parse("r.xml").find(".//failure") is None
+
+
+def test_the_page_renders_our_code_spans_and_leaves_a_models_backticks(sim, gate, cli):
+    run = gate(sim("schema-ignored"), "json").json
+    finding = run["causes"][0]["finding"]
+    finding["fix"] = "Set `needle_ctx` <b>, as the tier's `a<b` says."
+    finding["message"] = "the reply was 'run `ls` <i>'"
+    Path("run.json").write_text(json.dumps(run))
+    assert cli("report", "run.json", "--html", "r.html").exit == 0
+    page = Path("r.html").read_text()
+    assert "Set <code>needle_ctx</code> &lt;b&gt;, as the tier&#39;s <code>a&lt;b</code>" in page
+    assert "run `ls` &lt;i&gt;" in page
+
+
+def test_the_grid_of_nights_stands_above_the_detail(cli):
+    cli("report", "--evidence-dir", ROOT / "evidence/recorded", "--html", "r.html")
+    page = Path("r.html").read_text()
+    assert page.index("<h2>Nights</h2>") == page.index("<h2>")

@@ -1,6 +1,9 @@
 """One HTML page with no script and no link. Jinja escapes every value that goes into it."""
 
+import re
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from ...evidence.capacity import Capacity
 from ...evidence.codes import catalogue
@@ -17,6 +20,8 @@ from .summary import summarise
 
 # Shape tells the verdict as well as colour does.
 _SIGNS = {"pass": "✓", "fail": "✕", "inconclusive": "?", "warning": "!", "waived": "!"}
+# Messages put a model's text in quotes. The pattern consumes those, so they stay as they came.
+_QUOTE_OR_CODE = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])*\1|`([^`\n]+)`""")
 
 
 def render(report: Report) -> str:
@@ -28,6 +33,7 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
         finalize=_shown,
     )
+    environment.filters["prose"] = _prose
     environment.tests["mark"] = lambda cell: isinstance(cell, Mark)
     return environment.get_template("page.html").render(
         report=report,
@@ -53,6 +59,16 @@ def _part(document: Document, report: Report) -> dict[str, object]:
         "replay": report.replay_command(document),
         "exchanges": failing_exchanges(document, report.store, report.show_prompts),
     }
+
+
+def _prose(text: str) -> Markup:
+    """Escape the text, and render what stands between backticks as code."""
+    shown, html, end = str(_shown(str(text))), Markup(), 0
+    for match in _QUOTE_OR_CODE.finditer(shown):
+        if match[2]:
+            html += shown[end : match.start()] + Markup("<code>{}</code>").format(match[2])
+            end = match.end()
+    return html + shown[end:]
 
 
 def _shown(value: object) -> object:
