@@ -9,6 +9,7 @@ from ..config.fields import validate
 from ..config.file import Config
 from ..config.secrets import without_secrets
 from ..config.tier import BARE_TIER, Tier
+from ..config.urls import looks_like_url
 from ..errors import UsageError, suggest
 from ..evidence.latency import Arm, Canary
 from ..evidence.lifecycle import lifecycle
@@ -90,7 +91,7 @@ class _CanaryJob:
 
     def is_live(self, arm: str | Path | Tier) -> bool:
         if isinstance(arm, str):
-            return arm in self.config.sections.tiers or "://" in arm
+            return arm in self.config.sections.tiers or looks_like_url(arm)
         return isinstance(arm, Tier)
 
     async def live(

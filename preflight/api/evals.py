@@ -1,6 +1,5 @@
 """Did the model change, and is it worse?"""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from ..config.file import Config
 from ..config.tier import BARE_TIER, Tier
 from ..config.units import size
+from ..config.urls import looks_like_url
 from ..errors import UsageError, suggest
 from ..evals.comparison import compare, shared_suites
 from ..evals.drift_prompts import DRIFT
@@ -31,7 +31,6 @@ from ..send.apis import over_its_own_api
 from ..send.connect import require_known
 from .settings import choose_tier, open_config, warn_unused
 
-_URL = re.compile(r"\w+://|[\w.-]+:\d+(/|$)")
 Source = str | Path | Tier | Eval
 Suites = str | Sequence[str | Path] | None
 
@@ -205,7 +204,7 @@ def _side(source: Source, config: Config, store: Store, settings: dict[str, obje
         return store.path(source)
     if isinstance(source, Tier) or (isinstance(source, str) and source in config.sections.tiers):
         return _ready(config.tier(source, settings))
-    if isinstance(source, str) and _URL.match(source):
+    if isinstance(source, str) and looks_like_url(source):
         return _ready(config.tier(None, settings | {"base_url": source}))
     if (path := Path(source)).is_dir() and (path / Eval.FILE_NAME).exists():
         return path / Eval.FILE_NAME

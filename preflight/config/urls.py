@@ -51,3 +51,8 @@ def address_of(url: str) -> object:
         return url
     port = parts.port or {"http": 80, "https": 443}[parts.scheme]
     return parts.scheme, host_of(parts.geturl()), port, parts.path
+
+
+def looks_like_url(text: str) -> bool:
+    """Tell a serve's address, with or without its scheme, from the name of a tier or a file."""
+    return bool(re.match(r"\w+://|([\w.-]+|\[[\da-fA-F:]+\]):\d+(/|$)", text))
