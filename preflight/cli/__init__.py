@@ -12,25 +12,25 @@ from ..errors import UsageError, suggest
 from . import evals, gate, history, measure, promote, sim
 from .streams import complain, forgiving_output
 
-# The help lists the commands in this order.
-_GROUPS = [
-    [gate.run, history.replay, gate.waivers, gate.init, gate.checks, gate.explain],
-    [promote.verify, promote.promote, promote.rollback, promote.ledger],
-    [evals.eval, evals.compare],
-    [measure.bench, measure.canary, measure.pool, measure.capacity],
-    [history.nightly, history.baseline, history.report],
-    [sim.demo, sim.sim],
-]
-COMMANDS = {str(command.name): command for group in _GROUPS for command in group}
+# The help lists the commands under these headings.
+GROUPS = {
+    "Check a serve": [gate.run, gate.init, gate.checks, gate.waivers],
+    "Find the cause of a failure": [gate.explain, history.replay],
+    "Change what gets traffic": [promote.verify, promote.promote, promote.rollback, promote.ledger],
+    "Compare two models": [evals.eval, evals.compare],
+    "Measure speed and capacity": [measure.bench, measure.canary, measure.pool, measure.capacity],
+    "Monitor production": [history.nightly, history.baseline, history.report],
+    "Try it without a GPU": [sim.demo, sim.sim],
+}
+COMMANDS = {str(command.name): command for group in GROUPS.values() for command in group}
 _COMPLETION_VARIABLE = "_PREFLIGHT_COMPLETE"
 _USAGE = """\
 Usage: preflight --base-url URL      check a serve, with no config
        preflight --tier NAME         check a tier of preflight.toml
-       preflight COMMAND --help      see a command's flags
+       preflight COMMAND --help      see a command's example and flags
 
 Is this live LLM serve fit for traffic?
 
-Commands:
 {commands}
 
 Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 130 or 143 interrupted"""
@@ -56,8 +56,11 @@ class _Preflight(click.Group):
         return COMMANDS.get(cmd_name)
 
     def get_help(self, ctx: click.Context) -> str:
-        lines = (f"  {name:<10}{command.help}" for name, command in COMMANDS.items())
-        return _USAGE.format(commands="\n".join(lines))
+        sections = (
+            "\n".join([f"{heading}:", *(f"  {cmd.name:<10}{cmd.help}" for cmd in group)])
+            for heading, group in GROUPS.items()
+        )
+        return _USAGE.format(commands="\n\n".join(sections))
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         if incomplete.startswith("-"):

@@ -22,26 +22,24 @@ _SUITES = flag(
     "A,B,PATH",
     "drift, recall, tools, language, chains, or a file of cases or logged requests",
 )
-_ROUTE = flag("--route", "NAME", "of a request log, use only the rows for this model name")
-_API = flag("--api", "NAME", "by which to ask; default: the tier's first, or chat")
-_PRIVATE = (
-    "With a file as a suite, the evidence and --output hold its prompts and their answers, and "
-    "only you can read them."
-)
+_ROUTE = flag("--route", "NAME", "use only the rows of a request log that name this model")
+_API = flag("--api", "NAME", "the API to use; default: the tier's first, or chat")
+_PRIVATE = "Evidence that holds your own prompts is readable only by you."
 
 
 @command(
-    "keep what a serve answers, to compare it later",
+    "record a serve's answers, to compare with them later",
     flags.tier(),
     _SUITES,
     _ROUTE,
     flag("--samples", "N", "of each suite; default: 64 for drift, 300 for the others"),
     flag("--like", "FILE", "ask the samples of this eval"),
-    switch("--resume", "go on with the newest eval"),
+    switch("--resume", "continue the newest eval"),
     _API,
     flags.ALLOW_BUSY,
     flags.SHOW_PROMPTS,
     *flags.SERVE,
+    example="eval --tier fast --output before.json",
     epilog=_PRIVATE,
 )
 def eval(console: Console, **given: Any) -> int:
@@ -63,6 +61,7 @@ def eval(console: Console, **given: Any) -> int:
     flags.MODEL,
     *flags.JOB,
     flags.SHOW_PROMPTS,
+    example="compare before.json fast",
     epilog="Each side is a tier, a URL, a file that `eval --output` wrote, a samples file of "
     f"lm-evaluation-harness, or a log of Inspect. {_PRIVATE}",
 )

@@ -9,7 +9,7 @@ import click
 
 from ..errors import UsageError
 from ..report import FORMATS
-from .parsing import MultiValueOption, flag, repeatable, switch
+from .parsing import MultiValueOption, Option, flag, in_section, repeatable, switch
 from .streams import complain
 
 _VARIABLES = {"base_url": "PREFLIGHT_BASE_URL", "tier": "PREFLIGHT_TIER"}
@@ -26,17 +26,17 @@ def tier_names(ctx: click.Context, _: click.Parameter, begun: str) -> list[str]:
     return sorted(name for name in names if name.startswith(begun))
 
 
-def tier(help: str = "a tier of the config") -> click.Option:
+def tier(help: str = "a tier of the config") -> Option:
     return flag("--tier", "NAME", help, shell_complete=tier_names)
 
 
-def tiers(help: str) -> click.Option:
+def tiers(help: str) -> Option:
     return MultiValueOption(
         ["--tier"], metavar="NAME...", help=help, multiple=True, shell_complete=tier_names
     )
 
 
-def config(names: str, help: str) -> click.Option:
+def config(names: str, help: str) -> Option:
     return flag(names, "FILE", help, default=_config_of_the_environment)
 
 
@@ -60,49 +60,59 @@ def with_variables(given: dict[str, Any], *names: str) -> dict[str, Any]:
 
 
 CONFIG = config("--config", "default: $PREFLIGHT_CONFIG, or preflight.toml")
-STORE = [CONFIG, flag("--evidence-dir", "DIR", "default: evidence, beside the config")]
-REPORTS = [flag(f"--{name}", "FILE", purpose) for name, purpose in FORMATS.items()]
-OUTPUT = [
+STORE = in_section(
+    "Files", CONFIG, flag("--evidence-dir", "DIR", "default: evidence, beside the config")
+)
+REPORTS = in_section(
+    "Output", *(flag(f"--{name}", "FILE", purpose) for name, purpose in FORMATS.items())
+)
+OUTPUT = in_section(
+    "Output",
     flag("--output", "FILE", "also write the result here"),
-    switch("--json", "print the result alone, as JSON"),
+    switch("--json", "print only the result, as JSON"),
     *REPORTS,
-]
+)
 DRY_RUN = switch("--dry-run", "say what would be done, and stop")
 VERBOSE = switch("-v --verbose", "log each request and decision to stderr")
-REQUESTS = [
+REQUESTS = in_section(
+    "Requests",
     flag("--api-key-env", "VAR", "the variable that holds the API key"),
-    flag("--timeout", "S", "for a request; default: while the serve shows life"),
-    flag("--deadline", "S", "for the run; default: 1h"),
+    flag("--timeout", "S", "limit for a request; default: wait while the serve is working"),
+    flag("--deadline", "S", "limit for the run; default: 1h"),
     flag("--seed", "N", "repeat the planted values of an earlier run"),
     DRY_RUN,
     VERBOSE,
-]
-MODEL = flag("--model", "NAME", "default: the only one that the serve lists")
+)
+BASE_URL, MODEL = in_section(
+    "The serve",
+    flag("--base-url", "URL", "the serve; no config is needed"),
+    flag("--model", "NAME", "default: the only one that the serve lists"),
+)
 # The flags of every command that sends requests and gives a result.
 JOB = [*REQUESTS, *STORE, *OUTPUT]
 # The flags of such a command that reaches one serve, apart from --tier.
-SERVE = [flag("--base-url", "URL", "a serve; no config is needed"), MODEL, *JOB]
-WAIT = flag("--wait", "S", "for a serve that is loading")
+SERVE = [BASE_URL, MODEL, *JOB]
+WAIT = flag("--wait", "S", "how long to wait for a serve that is loading")
 REPLICA = MultiValueOption(
     ["--replica", "only_replicas"], metavar="URL...", help="only these replicas", multiple=True
 )
 ALLOW_BUSY = switch("--allow-busy", "use full load, even on a serve that has users")
 SHOW_PROMPTS = switch("--show-prompts", "print the text of your own rows and their answers")
-YES = switch("--yes", "don't ask")
+YES = switch("--yes", "do not ask for confirmation")
 EVIDENCE_TERMS = [
-    flag("--max-age", "T", "of the evidence; default: 1h"),
-    switch("--allow-simulated", "for a rehearsal"),
+    flag("--max-age", "T", "the oldest evidence to accept; default: 1h"),
+    switch("--allow-simulated", "accept evidence from the simulator, for a rehearsal"),
 ]
-LOAD = [
+LOAD = in_section(
+    "Load",
     flag("--concurrency", "C", "streams at once; default: 4"),
     flag("--rate", "R", "requests a second in an open loop, in place of --concurrency"),
     flag("--requests", "N", "default: 80"),
     flag("--prompt-tokens", "N", "8k, a range 1k-32k, or a mix 1k:9,32k:1; default: 1k"),
     flag("--output-tokens", "N", "default: 32"),
-    flag("--shared-prefix", "SHARE", "of each prompt, such as 0.8; default: 0"),
+    flag("--shared-prefix", "SHARE", "the share that prompts have in common; default: 0"),
     flag("--replay", "FILE", "send the sizes and timing of these records"),
-    ALLOW_BUSY,
-]
+)
 
 
 def _by_gpu(ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> object:
@@ -115,4 +125,6 @@ def _by_gpu(ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> 
     return figures or None
 
 
-USED_MIB = repeatable("--used-mib", "GPU=MIB", "in place of nvidia-smi", callback=_by_gpu)
+USED_MIB = repeatable(
+    "--used-mib", "GPU=MIB", "the memory in use, in place of asking nvidia-smi", callback=_by_gpu
+)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     switch("--all", "every tier of the config"),
     flags.REPLICA,
     *flags.SERVE,
-    repeatable("--checks", "A,B|all", "default: for chat, smoke,json,needle,tools"),
+    repeatable("--checks", "A,B", "such as smoke,tools or all,-needle; see `preflight checks`"),
     repeatable("--api", "A,B", "such as chat,messages; default: what the serve speaks"),
     flag("--needle-ctx", "N", "the window to prove; default: 32k"),
     flag("--tool-batch", "N", "tool requests at once; default: 20"),
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     flag("--reasoning-effort", "E", "such as low or high"),
     flags.ALLOW_BUSY,
     flags.WAIT,
+    example="--base-url localhost:8000 --checks all,-needle",
 )
 def run(console: Console, **given: Any) -> int:
     for listed in given.keys() & {"checks", "api"}:
@@ -55,9 +56,10 @@ def run(console: Console, **given: Any) -> int:
     flags.MODEL,
     flag("--api", "A,B", "default: chat, or else what the serve speaks"),
     flag("--tier", "NAME", "default: fast"),
-    flags.config("--config --output config", "to write; default: preflight.toml"),
+    flags.config("--config --output config", "the file to write; default: preflight.toml"),
     flags.WAIT,
     *flags.REQUESTS,
+    example="init --base-url localhost:8000",
 )
 def init(console: Console, **given: Any) -> int:
     if "from_router" not in given:
@@ -87,6 +89,7 @@ def init(console: Console, **given: Any) -> int:
     click.Argument(["run"], required=False, type=PATH),
     flags.tier("use this tier's newest run"),
     *flags.STORE,
+    example="waivers --tier fast",
     epilog="RUN is a gate run's folder, or its result file.",
 )
 def waivers(console: Console, **given: Any) -> int:
@@ -102,28 +105,31 @@ def waivers(console: Console, **given: Any) -> int:
     return 0
 
 
-@command("list the checks", flags.CONFIG)
+@command("list the checks, and which are default for each API", flags.CONFIG, example="checks")
 def checks(console: Console, **given: Any) -> int:
     listed, rows = preflight.list_checks(**given), []
-    for each in listed.checks:
-        kind = "default" if each.default else "exclusive" if each.exclusive else ""
-        only = "" if "chat" in each.apis else f" Over {', '.join(each.apis)}."
-        rows.append([each.name, kind, each.summary + only])
+    for check in listed.checks:
+        only = "" if "chat" in check.apis else f" Over {', '.join(check.apis)}."
+        rows.append([check.name, "exclusive" if check.exclusive else "", check.summary + only])
     console.out.table(rows)
+    for api, names in listed.defaults.items():
+        console.out.line(f"Default for {api}: {', '.join(names)}")
     console.out.findings(listed.findings)
     return 3 if listed.findings else 0
 
 
 @command(
-    "say what a finding code means, and how to fix it",
-    click.Argument(["code"], required=False),
+    "explain a finding code and its fix, or search the codes",
+    click.Argument(["words"], nargs=-1, metavar="[CODE | WORD...]"),
     flags.CONFIG,
-    epilog="With no CODE, it lists them all.",
+    example="explain truncated",
+    epilog="With no argument, it lists every code.",
 )
-def explain(console: Console, **given: Any) -> int:
-    if "code" in given:
-        console.show_code(preflight.explain_code(**given))
-    else:
-        codes = preflight.list_codes(**given)
+def explain(console: Console, words: tuple[str, ...] = (), **given: Any) -> int:
+    query = " ".join(words)
+    codes = preflight.list_codes(matching=query, **given)
+    if len(codes) > 1:
         console.out.table([[code.name, code.effect, code.meaning] for code in codes])
+    else:
+        console.show_code(preflight.explain_code(codes[0].name if codes else query, **given))
     return 0

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     flags.ALLOW_BUSY,
     *flags.JOB,
     flags.SHOW_PROMPTS,
+    example="nightly --html report.html",
 )
 def nightly(console: Console, tier: tuple[str, ...] = (), **given: Any) -> int:
     return console.run(preflight.run_nightly, *tier, **given)
@@ -34,6 +35,7 @@ def nightly(console: Console, tier: tuple[str, ...] = (), **given: Any) -> int:
     flags.DRY_RUN,
     *flags.STORE,
     *flags.OUTPUT,
+    example="baseline --tier fast",
     epilog="With no RUN, it pins the newest that passed.",
 )
 def baseline(console: Console, **given: Any) -> int:
@@ -48,6 +50,7 @@ def baseline(console: Console, **given: Any) -> int:
     *flags.STORE,
     *flags.REPORTS,
     flags.SHOW_PROMPTS,
+    example="report --html report.html",
     epilog="FILE is one result. With none, it renders the whole history.",
 )
 def report(console: Console, **given: Any) -> int:
@@ -66,6 +69,7 @@ def report(console: Console, **given: Any) -> int:
     flag("--bug-report", "FILE", "shrink, and write Markdown for the engine's makers"),
     flags.ALLOW_BUSY,
     *(option for option in flags.JOB if option.name != "seed"),
+    example="replay evidence/fast/preflight.json --bug-report bug.md",
     epilog="RUN is a gate run's folder, or its result file.",
 )
 def replay(console: Console, **given: Any) -> int:

@@ -22,18 +22,20 @@ _FIGURES = [
     flag("--context", "N", "the deployed window of one request"),
     flag("--model-context", "N", "the window it was trained for"),
     flag("--kv-gib", "G", "KV memory on one card"),
-    flag("--cards", "N", "shown, and never divided by"),
-    flag("--host-tokens", "N", "shown, and never counted as live"),
+    flag("--cards", "N", "the number of GPUs; for display only"),
+    flag("--host-tokens", "N", "tokens in a host cache; for display only"),
 ]
 
 
 @command(
     "measure latency and throughput under a load",
     flags.tier(),
+    *flags.LOAD,
     *flags.SERVE,
     flag("--api", "API", "default: the tier's first, or what the serve speaks"),
-    *flags.LOAD,
-    flag("--records", "FILE", "write .jsonl or .csv here"),
+    flags.ALLOW_BUSY,
+    flag("--records", "FILE", "write each request's timing, as .jsonl or .csv"),
+    example="bench --tier fast --concurrency 16 --prompt-tokens 1k-8k",
     epilog=_OF_THE_LOAD,
 )
 def bench(console: Console, **given: Any) -> int:
@@ -48,15 +50,17 @@ def bench(console: Console, **given: Any) -> int:
         "a tier or a URL, a records file, or with --prometheus a label selector",
         required=True,
     ),
-    flag("--canary", "Y", "the same kind of thing", required=True),
+    flag("--canary", "Y", "the other arm, given in the same way", required=True),
     flag("--max-ratio", "R", "the slow-down to allow; default: 1.25"),
     flag("--max-error-rise", "SHARE", "the rise in errors to allow; default: 0.01"),
     flag("--skip-warmup", "T", "leave out each arm's start"),
     flag("--prometheus", "URL", "a server that scrapes both arms"),
-    flag("--window", "T", "of Prometheus; default: 1h"),
+    flag("--window", "T", "the period to read from Prometheus; default: 1h"),
     flags.tier("the tier that files or selectors are about, for promote"),
-    *flags.JOB,
+    flags.ALLOW_BUSY,
     *flags.LOAD,
+    *flags.JOB,
+    example="canary --control fast --canary next --requests 400",
     epilog=_OF_THE_LOAD,
 )
 def canary(console: Console, **given: Any) -> int:
@@ -64,12 +68,13 @@ def canary(console: Console, **given: Any) -> int:
 
 
 @command(
-    "work out what a KV pool holds, on paper",
+    "calculate how many sessions the KV pool holds",
     flags.tier(),
     *flags.SERVE,
     *_FIGURES,
-    flag("--depths", "N,N", "to project sessions for"),
-    epilog="Figures in flags beat the log, which beats the serve.",
+    flag("--depths", "N,N", "the session lengths to calculate for"),
+    example="pool --log boot.log --depths 64k,256k",
+    epilog="Flags override the log, and the log overrides the serve.",
 )
 def pool(console: Console, **given: Any) -> int:
     # A variable must not mix some serve's figures into a sum on paper.
@@ -82,10 +87,11 @@ def pool(console: Console, **given: Any) -> int:
     "measure how many long sessions a serve holds at once",
     flags.tier(),
     *flags.SERVE,
-    flag("--depths", "N,N", "each session's window", required=True),
+    flag("--depths", "N,N", "the session lengths to try, in tokens", required=True),
     flag("--concurrency", "C,C", "sessions at once", required=True),
-    switch("--resume", "keep the cells that the newest grid settled"),
+    switch("--resume", "continue the newest run"),
     flags.ALLOW_BUSY,
+    example="capacity --tier fast --depths 8k,128k --concurrency 1,2,6",
 )
 def capacity(console: Console, **given: Any) -> int:
     return console.run(preflight.run_capacity, **with_variables(given))

@@ -14,27 +14,40 @@ from .streams import complain
 # These can't be given twice, since the first would seem to pass without being checked.
 _SUBJECTS = {"tier", "base_url", "model", "candidate", "control", "canary", "evidence", "log"}
 _LIKE_A_FLAG = re.compile(r"--|--?[A-Za-z][^ ]*")
+OWN_FLAGS = "Flags"
 PATH = click.Path(path_type=Path, readable=False)
 
 
-def flag(names: str, metavar: str, help: str, **options: Any) -> click.Option:
+class Option(click.Option):
+    # This is the heading under which `--help` lists it. A command's own flags have none.
+    section: str | None = None
+
+
+def in_section(heading: str, *options: Option) -> list[Option]:
+    """Mark flags that many commands share, so that `--help` lists them after a command's own."""
+    for option in options:
+        option.section = heading
+    return list(options)
+
+
+def flag(names: str, metavar: str, help: str, **options: Any) -> Option:
     """Declare a flag with one value. If it is repeated, the last one counts, with a warning."""
     if metavar in ("FILE", "DIR"):
         options["type"] = PATH
-    return click.Option(
+    return Option(
         names.split(), metavar=metavar, help=help, multiple=True, callback=_last, **options
     )
 
 
-def repeatable(name: str, metavar: str, help: str, **options: Any) -> click.Option:
-    return click.Option([name], metavar=metavar, help=help, multiple=True, **options)
+def repeatable(name: str, metavar: str, help: str, **options: Any) -> Option:
+    return Option([name], metavar=metavar, help=help, multiple=True, **options)
 
 
-def switch(names: str, help: str) -> click.Option:
-    return click.Option(names.split(), is_flag=True, help=help)
+def switch(names: str, help: str) -> Option:
+    return Option(names.split(), is_flag=True, help=help)
 
 
-class MultiValueOption(click.Option):
+class MultiValueOption(Option):
     """A flag that takes every word up to the next flag, as in `--tier a b`."""
 
 
@@ -50,6 +63,33 @@ class Command(click.Command):
     """A command whose function gets a `Console`, and the given flags as keywords."""
 
     allow_extra_args = True  # We refuse them ourselves, since click would print them.
+    example: str
+
+    @property
+    def description(self) -> str:
+        summary = str(self.help)
+        return f"{summary[0].upper()}{summary[1:]}. {self.epilog or ''}".strip()
+
+    @property
+    def sections(self) -> dict[str, list[Option]]:
+        """Return the flags by heading, with the command's own first."""
+        sections: dict[str, list[Option]] = {OWN_FLAGS: []}
+        for option in self._options:
+            sections.setdefault(option.section or OWN_FLAGS, []).append(option)
+        return {heading: options for heading, options in sections.items() if options}
+
+    def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write_paragraph()
+        formatter.write_text(self.description)
+        formatter.write(f"\nExample:\n  preflight {self.example}\n")
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, options in self.sections.items():
+            with formatter.section(heading):
+                formatter.write_dl([row for opt in options if (row := opt.get_help_record(ctx))])
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write nothing, since the epilog follows the summary."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if ctx.resilient_parsing:
@@ -90,8 +130,8 @@ class Command(click.Command):
         return re.sub(r"`(\w+)`", lambda match: flags.get(match[1], match[0]), message)
 
     @property
-    def _options(self) -> list[click.Option]:
-        return [param for param in self.params if isinstance(param, click.Option)]
+    def _options(self) -> list[Option]:
+        return [param for param in self.params if isinstance(param, Option)]
 
     def _require_values(self, ctx: click.Context, words: list[str]) -> None:
         """Refuse `--output $UNSET --dry-run`, where click would take the flag for a file name."""
@@ -118,10 +158,12 @@ class Command(click.Command):
 
 
 def command(
-    summary: str, *params: click.Parameter, epilog: str | None = None
+    summary: str, *params: click.Parameter, example: str, epilog: str | None = None
 ) -> Callable[[Callable[..., int]], Command]:
+    """Declare a command. Its `example` is what follows the word `preflight`."""
+
     def declare(function: Callable[..., int]) -> Command:
-        return Command(
+        declared = Command(
             function.__name__,
             {"help_option_names": ["-h", "--help"], "max_content_width": 100},
             callback=function,
@@ -129,5 +171,7 @@ def command(
             help=summary,
             epilog=epilog,
         )
+        declared.example = example
+        return declared
 
     return declare

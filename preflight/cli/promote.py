@@ -16,20 +16,21 @@ if TYPE_CHECKING:
 
 
 @command(
-    "say whether stored evidence vouches for the serve that is running now",
+    "say whether stored evidence still holds for the running serve",
     flags.tier(),
     *flags.SERVE,
     flags.REPLICA,
     flag("--api", "A,B", "default: the tier's, or chat"),
     flag("--evidence", "FILE", "default: the tier's newest"),
     *flags.EVIDENCE_TERMS,
+    example="verify --tier fast --max-age 20m",
 )
 def verify(console: Console, **given: Any) -> int:
     return console.run(preflight.run_verify, **with_variables(given))
 
 
 @command(
-    "gate a tier, install a router config, prove it, or undo it",
+    "gate a tier, then install a router config, and undo it if it fails",
     flags.tier(),
     *flags.SERVE,
     flags.REPLICA,
@@ -39,6 +40,7 @@ def verify(console: Console, **given: Any) -> int:
     flags.ALLOW_BUSY,
     *flags.EVIDENCE_TERMS,
     flags.USED_MIB,
+    example="promote --tier fast --candidate router.new.yaml --dry-run",
 )
 def promote(console: Console, **given: Any) -> int:
     # A dropped ssh session must not leave a promotion half done.
@@ -52,6 +54,7 @@ def promote(console: Console, **given: Any) -> int:
     flags.YES,
     switch("--force", "even if the config was edited since, or its old serves are down"),
     *flags.JOB,
+    example="rollback --tier fast",
 )
 def rollback(console: Console, **given: Any) -> int:
     console.signals.numbers.append(signal.SIGHUP)
@@ -65,6 +68,7 @@ def rollback(console: Console, **given: Any) -> int:
     flags.VERBOSE,
     *flags.STORE,
     *flags.OUTPUT,
+    example="ledger --tier fast",
 )
 def ledger(console: Console, **given: Any) -> int:
     return console.run(preflight.run_ledger, **given)

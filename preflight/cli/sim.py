@@ -28,6 +28,7 @@ def _size(text: str) -> int:
     "gate a healthy and a broken simulated serve",
     flag("--evidence-dir", "DIR", "default: a temporary one"),
     flags.VERBOSE,
+    example="demo",
 )
 def demo(_: Console, **given: Any) -> int:
     from .console import DemoConsole
@@ -56,6 +57,7 @@ def demo(_: Console, **given: Any) -> int:
     flag("--prefill-ms", "MS", "per 1,000 uncached tokens", type=float),
     flag("--slots", "N", "requests that run at once", type=_size),
     flag("--pool-tokens", "N", "tokens that the KV pool holds", type=_size),
+    example="sim --port 8000 --fault tool-markup-leak",
 )
 def sim(console: Console, fault: tuple[str, ...] = (), port: int = 8000, **given: Any) -> int:
     if given.get("list_faults"):

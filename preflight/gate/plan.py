@@ -1,6 +1,6 @@
 """Decide what a run will do, and refuse bad settings before anything is sent."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pydantic import BaseModel, JsonValue
@@ -100,10 +100,9 @@ class Plan:
             return self.config.tier(self.tier.name)
         return self.tier.model_copy(update={"checks": ("default",)})
 
-    def _missing(self, names: Iterable[str], tier: Tier) -> list[tuple[str, str]]:
+    def _missing(self, names: Sequence[str], tier: Tier) -> list[tuple[str, str]]:
         planned = {(step.check.name, step.api) for step in self.steps}
-        wanted = (pair for name in names for pair in _pairs(name, tier, self.known_checks))
-        return [pair for pair in wanted if pair not in planned]
+        return [pair for pair in _selected(names, tier, self.known_checks) if pair not in planned]
 
 
 def make_plan(config: Config, tier: Tier) -> Plan:
@@ -118,7 +117,7 @@ def make_plan(config: Config, tier: Tier) -> Plan:
     tier.read_cases()
     if files := tier.read_model_files():
         files.read_tokenizer()
-    asked = [name.partition("@")[0] for name in tier.checks]
+    asked = [name.removeprefix("-").partition("@")[0] for name in tier.checks]
     # A name that we don't know may belong to the plugin that did not load, which is reported.
     for name in () if plugins.broken else [*asked, *tier.options]:
         if name not in plugins.checks and name not in ("all", "default"):
@@ -138,16 +137,18 @@ def _over_apis_of(tier: Tier, checks: dict[str, Check]) -> Tier:
     needed = {
         only or (next(filter(checks[name].applies_to, PROTOCOLS)) if name in checks else "chat")
         for name, _, only in (asked.partition("@") for asked in tier.checks)
+        if not name.startswith("-")
     }
     apis = [api for api in PROTOCOLS if api in needed]
     return tier if apis in ([], ["chat"]) else tier.over(*apis)
 
 
 def _steps(config: Config, tier: Tier, checks: dict[str, Check]) -> list[PlannedCheck]:
-    by_name: dict[tuple[str, str], bool] = {}
     for asked in tier.checks:
-        for pair in _meant_by(asked, tier, checks):
-            by_name[pair] = by_name.get(pair, False) or asked != "all"
+        _require_applicable(asked, tier, checks)
+    by_name = _selected(tier.checks, tier, checks)
+    if not by_name and any(asked.startswith("-") for asked in tier.checks):
+        raise UsageError("`checks` excludes every check; name some first, as in default,-needle")
     return [
         PlannedCheck(
             checks[name],
@@ -162,6 +163,24 @@ def _steps(config: Config, tier: Tier, checks: dict[str, Check]) -> list[Planned
     ]
 
 
+def _selected(
+    names: Sequence[str], tier: Tier, checks: dict[str, Check]
+) -> dict[tuple[str, str], bool]:
+    """Map each selected pair of a check and an API to whether it was asked for by name.
+
+    An entry such as `-needle` excludes that check, wherever it stands in the list.
+    """
+    excluded = {
+        pair for name in names if name[:1] == "-" for pair in _pairs(name[1:], tier, checks)
+    }
+    by_name: dict[tuple[str, str], bool] = {}
+    for name in names:
+        for pair in _pairs(name, tier, checks):
+            if pair not in excluded:
+                by_name[pair] = by_name.get(pair, False) or name != "all"
+    return by_name
+
+
 def _pairs(asked: str, tier: Tier, checks: dict[str, Check]) -> list[tuple[str, str]]:
     """Return the pairs of a check and an API that one entry of `checks` stands for."""
     name, _, only = asked.partition("@")
@@ -173,8 +192,8 @@ def _pairs(asked: str, tier: Tier, checks: dict[str, Check]) -> list[tuple[str, 
     ]
 
 
-def _meant_by(asked: str, tier: Tier, checks: dict[str, Check]) -> list[tuple[str, str]]:
-    """Return the same pairs, and refuse an entry that has none over the tier's APIs."""
+def _require_applicable(asked: str, tier: Tier, checks: dict[str, Check]) -> None:
+    """Refuse an entry of `checks` that applies to none of the tier's APIs."""
     (name, _, only), pairs = asked.partition("@"), _pairs(asked, tier, checks)
     if only and only not in tier.api:
         raise UsageError(f"{asked}: the tier's `api` is {', '.join(tier.api)}, and not {only!r}")
@@ -182,7 +201,6 @@ def _meant_by(asked: str, tier: Tier, checks: dict[str, Check]) -> list[tuple[st
         its_own = ", ".join(filter(checks[name].applies_to, PROTOCOLS))
         has = only or ", ".join(tier.api)
         raise UsageError(f"the check {name} is for {its_own}, and `api` is {has}")
-    return pairs
 
 
 def demands_of(tier: Tier) -> dict[str, JsonValue]:

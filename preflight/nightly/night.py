@@ -54,7 +54,8 @@ def nightly_plan(config: Config, tier: Tier) -> tuple[Plan, bool]:
     # The route's proof is added by us, so a night can pass where users hide it.
     added = () if tier.nightly_checks or "route" in tier.checks else routed
     steps = [replace(s, asked_by_name=False) if s.check.name in added else s for s in plan.steps]
-    return replace(plan, steps=steps, is_a_night=True), not {LATENCY, "all"}.isdisjoint(wanted)
+    is_timed = (LATENCY in wanted or "all" in wanted) and f"-{LATENCY}" not in wanted
+    return replace(plan, steps=steps, is_a_night=True), is_timed
 
 
 class TierNight:

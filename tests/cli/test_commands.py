@@ -1,5 +1,7 @@
 import os
 import pty
+import re
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
@@ -8,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from preflight.cli import COMMANDS
+from tests.cli.parsing import command_of
 from tests.conftest import PREFLIGHT, write_config
 from tests.proxies import rewriting
 
@@ -128,7 +131,37 @@ def test_explain_gives_the_fix_for_each_engine(cli):
     assert (
         "On ollama: Start it with OLLAMA_CONTEXT_LENGTH" in cli("explain", "context-truncated").out
     )
-    assert "did you mean 'context-truncated'" in cli("explain", "context-trunc").err
+    assert "did you mean 'context-truncated'" in cli("explain", "contxt-truncated").err
+
+
+def test_explain_searches_by_words(cli):
+    names = [line.split()[0] for line in cli("explain", "Truncated").out.splitlines()]
+    assert set(names[:2]) == {"context-truncated", "input-truncated"}
+    assert "context-truncated" in cli("explain", "ollama_context_length", "num_ctx").out
+    assert cli("explain", "timeout").out.startswith("timeout (fails")
+
+
+def test_checks_names_the_defaults_of_each_api(cli):
+    listed = cli("checks").out
+    assert "Default for chat: smoke, json, needle, tools\n" in listed
+    assert "Default for completions: smoke, limits, needle\n" in listed
+
+
+def test_a_check_can_be_excluded(sim, gate, cli):
+    serve = sim("schema-ignored")
+    outcome = gate(serve, "default,-needle,-tools")
+    assert (outcome.causes, outcome.json["checks"]) == (["schema-ignored"], ["smoke", "json"])
+    assert gate(serve, tier='checks = ["-json", "smoke", "json"]').json["checks"] == ["smoke"]
+    assert cli("verify", "--tier", "fast", "--allow-simulated").exit == 0
+    assert "did you mean 'needle'" in gate(serve, "all,-neddle").err
+    assert "excludes every check" in gate(serve, "smoke,-smoke").err
+
+
+def test_a_run_that_excludes_one_of_the_tiers_checks_does_not_verify(sim, gate, cli):
+    assert gate(sim(), "smoke,json,-json", tier='checks = ["smoke", "json"]').exit == 0
+    assert cli("verify", "--tier", "fast", "--allow-simulated", "--json").codes == {
+        "evidence-weaker"
+    }
 
 
 def test_checks_lists_the_defaults_first(cli):
@@ -141,6 +174,13 @@ def test_every_command_has_help(command, cli):
     outcome = cli(command, "--help")
     assert (outcome.exit, outcome) == (0, cli(command, "-h"))
     assert f"Usage: preflight {command}" in outcome.out
+    [example] = re.findall(r"Example:\n  preflight (.*)", outcome.out)
+    assert command_of(shlex.split(example)) == command
+
+
+def test_help_lists_a_commands_own_flags_first(cli):
+    shown = cli("promote", "--help").out
+    assert shown.index("--candidate FILE") < shown.index("--base-url") < shown.index("--junit")
 
 
 @pytest.mark.parametrize("words", [["--help"], ["canary", "--help"]])
