@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LOWEST := .venv-lowest
 
-.PHONY: demo test test-slow test-lowest test-live test-deep live lint generate constraints
+.PHONY: demo test test-slow test-lowest test-live test-deep live lint generate site constraints
 
 demo: $(READY)
 	$(BIN)/preflight demo
@@ -36,6 +36,9 @@ lint: $(READY)
 
 generate: $(READY)
 	$(BIN)/python -m tests.generated
+
+site: $(READY)
+	$(BIN)/zensical build --clean --strict
 
 constraints: $(READY)
 	$(BIN)/pip install -q --upgrade --upgrade-strategy eager -e '.[dev]'

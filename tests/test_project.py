@@ -15,17 +15,15 @@ import pytest
 
 import preflight
 from preflight import Reply, Serve, Sized, ToolCall, Vector
-from preflight.config.file import Sections, load_config
-from preflight.config.latency import Latency
+from preflight.config.file import load_config
 from preflight.config.tier import Tier
-from preflight.gate.plugins import load_plugins
 from preflight.grade.expectation import Score
 from preflight.prompts.plant import Needles, Plant
 from preflight.wire.reply import Logprob
 from preflight.wire.request import Request
 from tests.cli.parsing import command_of
 from tests.conftest import ROOT
-from tests.generated import generated_files
+from tests.generated import TABLES, field_docs, generated_files
 
 LAYERS = [
     {"errors"},
@@ -42,7 +40,8 @@ LAYERS = [
     {"promote", "nightly", "replay", "report"},
     {"api"},
 ]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *DOCS]
 
 
 def imports_of(path):
@@ -80,7 +79,7 @@ def test_the_command_line_does_its_work_through_the_api():
     called = set()
     for path in (ROOT / "preflight" / "cli").glob("*.py"):
         text = path.read_text()
-        called |= set(re.findall(r"\bpreflight\.(?!toml)(\w+)", text))
+        called |= set(re.findall(r"\bpreflight\.(?!toml|json)(\w+)", text))
         assert set(re.findall(r"from \.\.config.*", text)) <= {"from ..config import units"}, path
         assert set(re.findall(r"from \.\. import .*", text)) <= {"from .. import __version__"}
         assert "import preflight." not in text
@@ -130,8 +129,8 @@ def test_checks_use_only_documented_names(kind):
     for call in (node for node in nodes if isinstance(node, ast.Call)):
         if inspect.isfunction(method := getattr(kind, getattr(call.func, "attr", ""), None)):
             used |= {word.arg for word in call.keywords} & {*inspect.signature(method).parameters}
-    pages = ["own-checks.md", "config.md"] if kind is Tier else ["own-checks.md"]
-    text = "".join((ROOT / "docs" / page).read_text() for page in pages)
+    pages = ["check-api.md", "config.md"] if kind is Tier else ["check-api.md"]
+    text = "".join((ROOT / "docs/reference" / page).read_text() for page in pages)
     shown = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", text))))
     assert used
     assert used - shown == set()
@@ -155,24 +154,37 @@ def test_generated_files_are_current():
     assert [path.name for path, text in generated_files() if path.read_text() != text] == []
 
 
-def test_the_docs_name_every_key_and_check():
-    config, checks = ((ROOT / "docs" / name).read_text() for name in ("config.md", "checks.md"))
-    keys = {*Tier.model_fields, *Latency.model_fields, *Sections.model_fields} - {"name"}
-    assert [key for key in keys if not re.search(rf"[`\[.]{key}\b", config)] == []
-    assert [name for name in load_plugins().checks if f"| `{name}` |" not in checks] == []
+def test_every_config_key_has_a_docstring():
+    bare = {
+        key for model in TABLES.values() for key in model.model_fields - field_docs(model).keys()
+    }
+    assert bare == {"name", "tiers", "router", "tenants", "gpus", "rules"}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_index_and_the_site_list_every_page():
+    index, site = (ROOT / "docs/index.md").read_text(), (ROOT / "mkdocs.yml").read_text()
+    names = [str(page.relative_to(ROOT / "docs")) for page in DOCS if page.name != "index.md"]
+    assert [name for name in names if f"({name})" not in index or name not in site] == []
+
+
+def test_the_changelog_opens_with_this_version():
+    [newest, *_] = re.findall(r"(?m)^## (.*)", (ROOT / "CHANGELOG.md").read_text())
+    assert newest == preflight.__version__
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_pages_commands_configs_and_links_hold(page, tmp_path):
     text = page.read_text()
     for line in re.findall(r"(?m)^(?:\$ )?preflight (.*)", text.replace("\\\n", "")):
         words = shlex.split(re.split(r" \|\| | && | >> ", line)[0], comments=True)
         command_of(words)
-    for block in re.findall(r"(?s)```toml\n(\[(?:tiers|defaults).*?)```", text):
+    for block in re.findall(r"(?s)```toml[^\n]*\n(\[(?:tiers|defaults).*?)```", text):
         (tmp_path / "preflight.toml").write_text(block)
         assert load_config().tiers()
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
+    for path in re.findall(r"`((?:examples|tests|deploy)/[\w./-]*)`", text):
+        assert (ROOT / path).exists(), path
 
 
 def test_the_gate_runs_without_the_heavy_libraries(sim):

@@ -11,7 +11,9 @@ import pytest
 
 from tests.conftest import ROOT, write_config
 
-FIXTURE, WHOLE_GATE = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/pytest.md").read_text())
+FIXTURE, WHOLE_GATE = re.findall(
+    r"(?s)```python .*?\n(.*?)```", (ROOT / "docs/guides/ci.md").read_text()
+)
 OTHERS = """
 import sys
 import pytest

@@ -13,10 +13,15 @@ from .secrets import Redactor, is_secret_header, secrets_in
 
 class Endpoint(Settings):
     base_url: BaseUrl
+    """The address, with or without the scheme, `/v1` or `/chat/completions`."""
     api_key_env: VariableName | None = None
+    """The environment variable that holds the key."""
     headers: dict[str, str] = Field({}, repr=False)
+    """Headers for every request."""
     ca_bundle: ConfigPath | None = None
+    """A file of CA certificates, in place of the system's."""
     extra_body: dict[str, JsonValue] = Field({}, repr=False)
+    """Fields for every request."""
 
     @field_validator("headers")
     @classmethod

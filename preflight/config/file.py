@@ -24,9 +24,13 @@ class Sections(Settings):
     """The top level of the file. Tiers stay as tables until settings are laid over them."""
 
     evidence_dir: ConfigPath | None = None
+    """Where results are kept. By default `evidence`, beside the config."""
     keep_days: Size | None = None
+    """Delete older runs and users' prompts. By default, they are kept."""
     plugins: tuple[ConfigPath, ...] = ()
+    """Python files with your own checks."""
     defaults: dict[str, Any] = {}
+    """Keys for every tier."""
     tiers: dict[str, dict[str, Any]] = {}
     router: Router | None = None
     tenants: dict[str, Tenant] = {}

@@ -50,22 +50,32 @@ Limit = Annotated[float, Field(gt=0)] | None
 
 class Load(Settings):
     concurrency: Annotated[Size, Field(le=16384)] = 4
+    """Streams at once."""
     rate: float | None = Field(None, gt=0)
-    # The default is the fewest requests that give p95 an interval, rounded up.
+    """Requests a second in an open loop, in place of `concurrency`."""
     requests: Annotated[Size, Field(le=10_000_000)] = 80
+    """The default is enough to give p95 an interval."""
     prompt_tokens: Annotated[str, BeforeValidator(str), AfterValidator(_normalised)] = "1024"
+    """A size, a range such as `1k-32k`, or a mix such as `1k:9,32k:1`."""
     output_tokens: Annotated[Size, Field(le=1024 * 1024)] = 32
+    """The length of each reply."""
     shared_prefix: float = Field(0, ge=0, lt=1)
+    """The share of each prompt that all have in common."""
 
 
 class Latency(Load):
     """A `[tiers.NAME.latency]` table."""
 
     ttft_p50_ms: Limit = None
+    """A limit on the median time to the first token."""
     ttft_p95_ms: Limit = None
+    """A limit on its 95th percentile."""
     itl_p50_ms: Limit = None
+    """A limit on the median time between tokens."""
     itl_p90_ms: Limit = None
+    """A limit on its 90th percentile."""
     stall_p95_ms: Limit = None
+    """A limit on the 95th percentile of each request's longest gap."""
 
     @property
     def limits(self) -> dict[str, float]:

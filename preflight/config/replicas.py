@@ -38,17 +38,22 @@ def _traits(value: object) -> object:
 class Replication(Settings):
     """These keys say where a tier's other serves are, and how alike they must be."""
 
-    # These are the addresses that the router uses.
     replicas: tuple[BaseUrl, ...] = ()
+    """The tier's other serves, by the addresses that the router uses."""
     replicas_from: Annotated[
         Literal["router", "dns"] | Command | None, BeforeValidator(_source)
     ] = None
-    # This maps the router's address of a replica to the one that we use.
+    """Where to look them up: `router`, `dns`, or a command that prints URLs."""
     replica_addresses: dict[BaseUrl, BaseUrl] = {}
+    """Maps the router's address of a replica to the one that preflight must use."""
     replica_hosts: Names = ()
+    """The hosts that may be sent the key, among replicas that were looked up."""
     replica_gpus: dict[BaseUrl, Names] = {}
+    """Maps a replica to its GPU. Replicas on one GPU take turns."""
     replicas_must_match: Annotated[tuple[Trait, ...], BeforeValidator(_traits)] = ()
+    """True, or a list of traits. A difference between replicas then fails."""
     only_replicas: tuple[BaseUrl, ...] = ()
+    """Check only these, as `--replica` does."""
 
     @property
     def has_replicas(self) -> bool:

@@ -3,7 +3,7 @@
 import pytest
 
 from preflight.sim.faults import FAULTS
-from tests.conftest import ROOT, THINKER
+from tests.conftest import THINKER
 
 SMALL = 'needle_ctx = "3k"\ntool_batch = 4\nshared_prefix_tokens = 300\n'
 # fault: the check to run, and the root cause
@@ -36,12 +36,8 @@ def over(fault):
     return f'{SMALL}api = "{FAULTS[fault].api}"'
 
 
-def test_every_fault_has_a_row_here_and_in_the_docs():
+def test_every_fault_has_a_row_here():
     assert {*FAILS, *HARMLESS} == set(OWN)
-    docs = (ROOT / "docs" / "apis.md").read_text()
-    rows = {line.split("`")[1]: line for line in docs.splitlines() if line.startswith("| `")}
-    for fault, (_, code) in FAILS.items():
-        assert f"`{code}`" in rows[fault]
 
 
 @pytest.mark.parametrize("fault", FAILS)

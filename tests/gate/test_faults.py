@@ -6,7 +6,7 @@ import pytest
 
 from preflight.sim import model
 from preflight.sim.faults import FAULTS, images, retrieval
-from tests.conftest import ROOT, THINKER
+from tests.conftest import THINKER
 
 OFF = 'thinking_mode = "disabled"'
 
@@ -110,12 +110,8 @@ OURS = {
 HARMLESS = [name for name, fault in OURS.items() if fault.harmless]
 
 
-def test_every_fault_has_a_row_here_and_in_the_docs():
+def test_every_fault_has_a_row_here():
     assert {*FAILS, *WARNS, *HARMLESS} == set(OURS)
-    docs = (ROOT / "docs" / "faults.md").read_text()
-    rows = {line.split("`")[1]: line for line in docs.splitlines() if line.startswith("| `")}
-    for fault, (_, code, *_) in (FAILS | WARNS).items():
-        assert f"`{code}`" in rows[fault]
 
 
 @pytest.mark.parametrize("fault", FAILS)

@@ -23,7 +23,7 @@ def test_the_documented_example_runs_with_its_options(sim, with_plugin):
     source, tier = EXAMPLE.read_text(), "options.refund-policy.days = 14"
     assert with_plugin(serve := sim(), source, "refund-policy", tier).exit == 0
     assert "14 days" in serve.requests[1]["messages"][0]["content"]
-    assert source.partition("\n\n")[2] in (ROOT / "docs" / "own-checks.md").read_text()
+    assert source.partition("\n\n")[2] in (ROOT / "docs/guides/own-checks.md").read_text()
 
 
 def test_a_plugin_reports_its_own_code_and_fix(sim, with_plugin):

@@ -13,7 +13,7 @@ from preflight.wire.engines import ENGINES
 from tests.conftest import ROOT, write_config
 from tests.proxies import intercepting, rewriting
 
-PAGE = (ROOT / "docs" / "plugins.md").read_text()
+PAGE = (ROOT / "docs/reference/plugins.md").read_text()
 IMPORTS = "from preflight import Code, Engine\n"
 [EXAMPLE] = re.findall(r"(?s)```python\n(.*?)```", PAGE)
 CONFIG = re.findall(r"(?s)```toml\n(.*?)```", PAGE)[0]

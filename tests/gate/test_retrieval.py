@@ -9,7 +9,6 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
 
 from preflight.sim.faults import FAULTS, retrieval
-from tests.conftest import ROOT
 from tests.proxies import intercepting
 
 BOTH = "embeddings,rerank"
@@ -69,11 +68,8 @@ def telling_no_limit(app):
     return Starlette(routes=[models, Mount("/", app)])
 
 
-def test_every_fault_has_a_row_here_and_in_the_docs():
+def test_every_fault_has_a_row_here():
     assert {*FAILS, *WARNS, *HARMLESS, *MOVES} == set(OURS)
-    docs = (ROOT / "docs" / "embeddings.md").read_text()
-    rows = {line.split("`")[1]: line for line in docs.splitlines() if line.startswith("| `")}
-    assert [fault for fault, (_, code) in (WARNS | FAILS).items() if code not in rows[fault]] == []
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from PIL import Image
 
 from preflight.sim.faults import FAULTS, images
 from preflight_checks._pictures import Picture
-from tests.conftest import ROOT, write_config
+from tests.conftest import write_config
 from tests.proxies import NO_COUNTS
 
 FAILS = {
@@ -27,10 +27,8 @@ FEW = "shared_prefix_tokens = 0"
 OURS = {name: each for name, each in FAULTS.items() if each.tamper.__module__ == images.__name__}
 
 
-def test_every_fault_has_a_row_here_and_in_the_docs():
+def test_every_fault_has_a_row_here():
     assert {*FAILS, *WARNS} >= {name for name, fault in OURS.items() if not fault.harmless}
-    docs = (ROOT / "docs" / "faults.md").read_text()
-    assert [name for name in OURS if f"| `{name}` |" not in docs] == []
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])

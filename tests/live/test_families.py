@@ -30,7 +30,7 @@ WRONG = [
     ("kimi-k2", {"reasoning": None}),
     ("llama3.1", {"tools": "hermes"}),
 ]
-# The faults of vLLM that docs/families.md describes, by the codes that fail a run.
+# The faults of vLLM that docs/methods/families.md describes, by the codes that fail a run.
 NONE, ROUNDED, RETYPED = "tool-choice-none-empty", "tool-value-changed", "tool-value-retyped"
 BESIDE_A_STOP = {"marker-fragment-leak", "think-tag-leak", "tool-call-lost"}
 FAULTS = {

@@ -1,7 +1,7 @@
 """The catalogue of finding codes: what each means, and its fix on each engine.
 
 The TOML files beside this one are the only source of ours: findings, `preflight explain` and
-docs/codes.md all read them. Plugins' codes follow them, and earlier codes are deeper causes.
+the manual all read them. Plugins' codes follow them, and earlier codes are deeper causes.
 """
 
 import re
@@ -61,7 +61,7 @@ class Code:
     meaning: str
     fix: str
     effect: Effect = "fails"
-    # Its section of docs/codes.md, by its key in AREAS.
+    # Its section of docs/reference/codes.md, by its key in AREAS.
     area: str | None = None
     # The fix on one engine, by the engine's name.
     engines: dict[str, str] = field(default_factory=dict)

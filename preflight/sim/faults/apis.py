@@ -14,6 +14,7 @@ def _tool_starts(exchange: Exchange) -> list[Json]:
     return [start for start in starts if start["content_block"]["type"] == "tool_use"]
 
 
+# Reported: https://github.com/BerriAI/litellm/issues/34692
 @fault("adapter", api="messages")
 def messages_end_turn_on_call(exchange: Exchange) -> None:
     """A streamed tool_use block comes with the stop_reason end_turn."""
@@ -22,6 +23,7 @@ def messages_end_turn_on_call(exchange: Exchange) -> None:
             event["delta"]["stop_reason"] = "end_turn"
 
 
+# Reported: https://github.com/ollama/ollama/issues/17101
 @fault("adapter", api="messages", needs_thinking=True)
 def messages_index_reused(exchange: Exchange) -> None:
     """The block after the thinking has the thinking's index."""
@@ -30,6 +32,7 @@ def messages_index_reused(exchange: Exchange) -> None:
             event["index"] = 0
 
 
+# Reported: https://github.com/sgl-project/sglang/pull/24294
 @fault("adapter", api="messages")
 def messages_text_in_tool_block(exchange: Exchange) -> None:
     """The line break after a call is sent as text, into the call's block."""
@@ -39,12 +42,14 @@ def messages_text_in_tool_block(exchange: Exchange) -> None:
         exchange.events.insert(stop, {"type": "content_block_delta", **text})
 
 
+# Reported: https://github.com/BerriAI/litellm/pull/12184
 @fault("adapter", api="messages")
 def messages_tool_block_unopened(exchange: Exchange) -> None:
     """A call's deltas come with no content_block_start."""
     _drop(exchange, _tool_starts(exchange))
 
 
+# Reported: https://github.com/musistudio/claude-code-router/issues/1725
 @fault("adapter", api="messages")
 def messages_tool_block_unclosed(exchange: Exchange) -> None:
     """A call gets no content_block_stop."""
@@ -52,6 +57,7 @@ def messages_tool_block_unclosed(exchange: Exchange) -> None:
     _drop(exchange, [e for e in exchange.of_type("content_block_stop") if e["index"] in calls])
 
 
+# Reported: https://github.com/BerriAI/litellm/pull/12184
 @fault("adapter", api="messages")
 def messages_stream_usage_zero(exchange: Exchange) -> None:
     """A stream's usage is all zeros."""
@@ -59,6 +65,7 @@ def messages_stream_usage_zero(exchange: Exchange) -> None:
         event.get("message", event)["usage"] = {"input_tokens": 0, "output_tokens": 0}
 
 
+# Reported: https://github.com/Portkey-AI/gateway/pull/1379
 @fault("template", api="messages")
 def messages_count_omits_tools(exchange: Exchange) -> None:
     """count_tokens leaves the tools out."""
@@ -109,18 +116,21 @@ def messages_usage_at_the_end(exchange: Exchange) -> None:
         event["usage"] = exchange.whole["usage"]
 
 
+# Reported: https://github.com/BerriAI/litellm/issues/22102
 @fault("adapter", api="responses")
 def responses_items_unannounced(exchange: Exchange) -> None:
     """Deltas come with no response.output_item.added before them."""
     _drop(exchange, exchange.of_type("response.output_item.added", "response.content_part.added"))
 
 
+# Reported: https://github.com/Oaklight/llm-rosetta/issues/56
 @fault("adapter", api="responses")
 def responses_items_never_done(exchange: Exchange) -> None:
     """No item gets its response.output_item.done."""
     _drop(exchange, exchange.of_type("response.output_item.done"))
 
 
+# Reported: https://github.com/vllm-project/vllm/pull/30223
 @fault("adapter", api="responses")
 def responses_final_output_empty(exchange: Exchange) -> None:
     """The response that ends a stream has no output."""
@@ -128,6 +138,7 @@ def responses_final_output_empty(exchange: Exchange) -> None:
         event["response"] = event["response"] | {"output": []}
 
 
+# Reported: https://github.com/Oaklight/llm-rosetta/issues/56
 @fault("adapter", api="responses")
 def responses_final_lacks_id(exchange: Exchange) -> None:
     """The response that ends a stream has no id."""
@@ -135,6 +146,7 @@ def responses_final_lacks_id(exchange: Exchange) -> None:
         event["response"] = {key: value for key, value in event["response"].items() if key != "id"}
 
 
+# Reported: https://github.com/vllm-project/vllm/issues/24184
 @fault("adapter", api="responses")
 def responses_cut_says_completed(exchange: Exchange) -> None:
     """A response that met max_output_tokens has the status completed."""
@@ -150,6 +162,7 @@ def responses_forgets_previous(exchange: Exchange) -> None:
         del exchange.turns[:-1]
 
 
+# Reported: https://github.com/vllm-project/vllm/pull/56285
 @fault("adapter", api="responses")
 def responses_call_ids_differ(exchange: Exchange) -> None:
     """The response that ends a stream gives its calls new ids."""
@@ -172,18 +185,21 @@ def responses_final_ids_fresh(exchange: Exchange) -> None:
         item["id"] += "" if "call_id" in item else "-final"
 
 
+# Reported: https://github.com/ollama/ollama/issues/5544
 @fault("template", api="completions")
 def completions_templated(exchange: Exchange) -> None:
     """A bare prompt is laid out as a user's message."""
     exchange.turns[0].text = tokenizer.render([("user", exchange.turns[0].text)])
 
 
+# Reported: https://github.com/ai-dynamo/dynamo/pull/3823
 @fault("template", api="completions")
 def completions_echo_ignored(exchange: Exchange) -> None:
     """echo is accepted, and dropped."""
     exchange.body.pop("echo", None)
 
 
+# Reported: https://github.com/openai/openai-python/issues/90
 @fault("adapter", api="completions")
 def completions_last_prompt_only(exchange: Exchange) -> None:
     """Of a list of prompts, only the last gets its choice."""
@@ -191,12 +207,14 @@ def completions_last_prompt_only(exchange: Exchange) -> None:
         del exchange.whole["choices"][:-1]
 
 
+# Reported: https://github.com/ggml-org/llama.cpp/issues/8634
 @fault("template", api="completions")
 def completions_cap_ignored(exchange: Exchange) -> None:
     """max_tokens has no effect on this route."""
     exchange.cap = None
 
 
+# Reported: https://github.com/BerriAI/litellm/issues/8349
 @fault("adapter", api="completions")
 def completions_stream_usage_zero(exchange: Exchange) -> None:
     """A stream's usage counts no prompt tokens."""

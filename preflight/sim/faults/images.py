@@ -29,6 +29,7 @@ def image_second_dropped(exchange: Exchange) -> None:
         del turn.pictures[1:]
 
 
+# Reported: https://github.com/exo-explore/exo/issues/2272
 @fault("admission")
 def image_cache_by_text(exchange: Exchange) -> None:
     """The prefix cache goes by tokens alone, so the same text gets an earlier picture."""
@@ -38,6 +39,7 @@ def image_cache_by_text(exchange: Exchange) -> None:
             exchange.turns = other.turns
 
 
+# Reported: https://github.com/ollama/ollama/issues/8844
 @fault("admission")
 def image_first_turn_sticks(exchange: Exchange) -> None:
     """Every later turn gets the picture of the first."""
@@ -45,6 +47,7 @@ def image_first_turn_sticks(exchange: Exchange) -> None:
         turn.pictures = _pictures(exchange)[: len(turn.pictures)]
 
 
+# Reported: https://github.com/lmstudio-ai/lmstudio-bug-tracker/issues/1675
 @fault("template")
 def image_order_reversed(exchange: Exchange) -> None:
     """Each picture is put in front of those before it."""
@@ -52,6 +55,7 @@ def image_order_reversed(exchange: Exchange) -> None:
         turn.pictures.reverse()
 
 
+# Reported: https://github.com/ikawrakow/ik_llama.cpp/pull/1893
 @fault("admission")
 def image_encoder_wrong(exchange: Exchange) -> None:
     """Pictures are counted, and the model sees nothing in them."""
@@ -59,6 +63,7 @@ def image_encoder_wrong(exchange: Exchange) -> None:
         turn.pictures = [replace(picture, shows="") for picture in turn.pictures]
 
 
+# Reported: https://github.com/ollama/ollama/issues/7388
 @fault("template")
 def image_jpeg_refused(exchange: Exchange) -> None:
     """A JPEG gets HTTP 500."""

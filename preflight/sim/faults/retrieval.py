@@ -16,12 +16,14 @@ def _moved(vector: list[float], seed: object, by: float) -> list[float]:
     return unit([value + by * noise for value, noise in zip(vector, away, strict=True)])
 
 
+# Reported: https://github.com/jundot/omlx/issues/1687
 @fault("inputs")
 def input_cut_at_512(batch: Batch) -> None:
     """Only the first 512 tokens of an input are read, and usage counts them all."""
     batch.texts = ["".join(tokenizer.split(text)[:_HIDDEN_LIMIT]) for text in batch.texts]
 
 
+# Reported: https://github.com/Tencent/WeKnora/pull/2160
 @fault("inputs")
 def input_keeps_its_end(batch: Batch) -> None:
     """Only the last 512 tokens of an input are read."""
@@ -67,6 +69,7 @@ def embed_empty_dropped(batch: Batch) -> None:
     batch.texts = [text for text in batch.texts if text]
 
 
+# Reported: https://github.com/garrytan/gbrain/issues/2651
 @fault("inputs")
 def input_over_batch_size(batch: Batch) -> None:
     """An input of over 512 tokens gets HTTP 500, whatever the window."""
@@ -81,6 +84,7 @@ def input_cut_to_fit(batch: Batch) -> None:
     batch.texts = ["".join(tokenizer.split(text)[:room]) for text in batch.texts]
 
 
+# Reported: https://github.com/ollama/ollama/issues/6187
 @fault("numbers", api="embeddings")
 def embed_batch_shuffled(batch: Batch) -> None:
     """In a list, the vectors come in the order in which they were finished."""
@@ -88,6 +92,7 @@ def embed_batch_shuffled(batch: Batch) -> None:
         random.Random(batch.number).shuffle(batch.vectors)
 
 
+# Reported: https://github.com/ollama/ollama/issues/6262
 @fault("numbers", api="embeddings")
 def embed_large_batch_degrades(batch: Batch) -> None:
     """From the sixteenth input of a list on, the vectors are partly noise."""
@@ -101,6 +106,7 @@ def embed_load_degrades(batch: Batch) -> None:
         batch.vectors = [_moved(vector, batch.number, 0.3) for vector in batch.vectors]
 
 
+# Reported: https://github.com/jundot/omlx/issues/3507
 @fault("numbers", api="embeddings")
 def embed_nan_when_padded(batch: Batch) -> None:
     """An input that is padded to twice its length gets NaN."""
@@ -147,12 +153,14 @@ def embed_not_unit(batch: Batch) -> None:
     batch.vectors = [[7 * value for value in vector] for vector in batch.vectors]
 
 
+# Reported: https://github.com/vllm-project/vllm/issues/45995
 @fault("numbers", api="embeddings")
 def embed_wrong_pooling(batch: Batch) -> None:
     """The first token stands in for the mean. Paraphrases are still nearest."""
     batch.vectors = [_moved(vector, "first token", 1) for vector in batch.vectors]
 
 
+# Reported: https://github.com/vllm-project/vllm/issues/6744
 @fault("results", api="embeddings")
 def embed_base64_doubles(batch: Batch) -> None:
     """Base64 holds float64, which clients read as twice as many float32."""
@@ -168,18 +176,21 @@ def embed_index_restarts(batch: Batch) -> None:
         entry["index"] %= 8
 
 
+# Reported: https://github.com/BerriAI/litellm/pull/42421
 @fault("inputs", api="embeddings")
 def embed_options_ignored(batch: Batch) -> None:
     """`encoding_format` and `dimensions` are accepted, and do nothing."""
     batch.body = batch.body | {"encoding_format": None, "dimensions": None}
 
 
+# Reported: https://github.com/tobocop2/lilbee/pull/503
 @fault("numbers", api="rerank")
 def rerank_scores_tied(batch: Batch) -> None:
     """Every document scores 0, so they stay in the order in which they came."""
     batch.scores = [0.0] * len(batch.scores)
 
 
+# Reported: https://github.com/ggml-org/llama.cpp/issues/16407
 @fault("numbers", api="rerank")
 def rerank_head_missing(batch: Batch) -> None:
     """The classifier's weights were lost in conversion, so scores mean nothing."""
@@ -195,18 +206,21 @@ def rerank_batch_leaks(batch: Batch) -> None:
     ]
 
 
+# Reported: https://github.com/mudler/LocalAI/issues/7189
 @fault("results", api="rerank")
 def rerank_top_n_ignored(batch: Batch) -> None:
     """Every document comes back, whatever `top_n` is."""
     batch.whole["results"] = results(batch, sorted(enumerate(batch.scores), key=lambda e: -e[1]))
 
 
+# Reported: https://github.com/mudler/LocalAI/issues/7189
 @fault("results", api="rerank")
 def rerank_unsorted(batch: Batch) -> None:
     """Results are in the order of the documents."""
     batch.whole["results"].sort(key=lambda result: result["index"])
 
 
+# Reported: https://github.com/run-llama/llama_index/issues/20597
 @fault("results", api="rerank")
 def rerank_index_is_rank(batch: Batch) -> None:
     """`index` counts the sorted results, and no document is sent back."""
