@@ -25,6 +25,7 @@ from .api.report import run_report as run_report
 from .api.sim import list_faults as list_faults
 from .api.sim import run_demo as run_demo
 from .api.sim import simulate as simulate
+from .api.soak import run_soak as run_soak
 from .api.waivers import list_waivers as list_waivers
 from .config.cases import Case as Case
 from .config.model_files import ModelFiles as ModelFiles
@@ -49,6 +50,7 @@ from .evidence.promotion import Verification as Verification
 from .evidence.replay import Replay as Replay
 from .evidence.run import Run as Run
 from .evidence.run import Runs as Runs
+from .evidence.soak import Soak as Soak
 from .gate.check import check as check
 from .gate.latency import measure_latency as measure_latency
 from .gate.narrowest import WaiverList as WaiverList

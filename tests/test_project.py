@@ -35,7 +35,7 @@ LAYERS = [
     {"latency"},
     {"capacity"},
     {"gate"},
-    {"routers", "gpus", "evals"},
+    {"routers", "gpus", "evals", "soak"},
     {"replicas"},
     {"promote", "nightly", "replay", "report"},
     {"api"},

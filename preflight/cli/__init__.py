@@ -15,7 +15,7 @@ from .streams import complain, forgiving_output
 # The help lists the commands under these headings.
 GROUPS = {
     "Check a serve": [gate.run, gate.init, gate.checks, gate.waivers],
-    "Find the cause of a failure": [gate.explain, history.replay],
+    "Find the cause of a failure": [gate.explain, history.replay, measure.soak],
     "Change what gets traffic": [promote.verify, promote.promote, promote.rollback, promote.ledger],
     "Compare two models": [evals.eval, evals.compare],
     "Measure speed and capacity": [measure.bench, measure.canary, measure.pool, measure.capacity],

@@ -95,3 +95,17 @@ def pool(console: Console, **given: Any) -> int:
 )
 def capacity(console: Console, **given: Any) -> int:
     return console.run(preflight.run_capacity, **with_variables(given))
+
+
+@command(
+    "find faults that come and go, under cancels, eviction and load",
+    flags.tier(),
+    *flags.SERVE,
+    flag("--duration", "T", "how long to soak; default: 10m"),
+    flag("--pool-tokens", "N", "what the KV cache holds; default: what the serve reports"),
+    switch("--fail-fast", "stop as soon as a fault is shown"),
+    flags.ALLOW_BUSY,
+    example="soak --tier fast --duration 20m",
+)
+def soak(console: Console, **given: Any) -> int:
+    return console.run(preflight.run_soak, **with_variables(given))

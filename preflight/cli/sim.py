@@ -57,6 +57,7 @@ def demo(_: Console, **given: Any) -> int:
     flag("--prefill-ms", "MS", "per 1,000 uncached tokens", type=float),
     flag("--slots", "N", "requests that run at once", type=_size),
     flag("--pool-tokens", "N", "tokens that the KV pool holds", type=_size),
+    flag("--adapters", "N", "LoRA adapters to list beside the model", type=_size),
     example="sim --port 8000 --fault tool-markup-leak",
 )
 def sim(console: Console, fault: tuple[str, ...] = (), port: int = 8000, **given: Any) -> int:

@@ -11,12 +11,13 @@ from .nightly import Baseline, Night, Nightly
 from .promotion import Ledger, Receipt, RollbackReceipt, Verification
 from .replay import Replay
 from .run import Run, Runs
+from .soak import Soak
 from .store import UnreadableError, read, read_table
 
 _GATE_KINDS = (Run, Runs, Replay, Verification, Receipt, RollbackReceipt, Ledger)
 _MEASURED_KINDS = (Bench, Canary, Pool, Capacity, Night, Nightly, Baseline, Eval, Comparison)
 KINDS: dict[str, type[Document]] = {
-    Path(kind.FILE_NAME).stem: kind for kind in (*_GATE_KINDS, *_MEASURED_KINDS)
+    Path(kind.FILE_NAME).stem: kind for kind in (*_GATE_KINDS, *_MEASURED_KINDS, Soak)
 }
 
 

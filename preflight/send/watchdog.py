@@ -105,6 +105,10 @@ class Watchdog:
         elif reply.ok:
             self._answered_at = perf_counter()
 
+    def forget_abandoned(self) -> None:
+        """Stop allowing for abandoned work. A load of many cancels would add up to hours of it."""
+        self._abandoned_until = -math.inf
+
     @contextmanager
     def while_alive(self) -> Iterator[None]:
         """Cancel the enclosed call as soon as the serve is declared dead."""

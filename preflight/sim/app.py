@@ -36,7 +36,8 @@ def make_app(engine: SimEngine) -> Starlette:
             "parent": None,
             "max_model_len": settings.context,
         }
-        return JSONResponse({"object": "list", "data": [card]})
+        adapters = [card | {"id": name, "parent": card["id"]} for name in settings.adapter_names]
+        return JSONResponse({"object": "list", "data": [card, *adapters]})
 
     async def chat(request: Request) -> Response:
         exchange = engine.read(await _body(request), key_of(request))
@@ -63,11 +64,12 @@ def make_app(engine: SimEngine) -> Starlette:
     async def tokenize(request: Request) -> Response:
         body = await _body(request)
         if isinstance(body.get("prompt"), str):
-            count = len(tokenizer.split(body["prompt"]))
+            count = len(tokens := tokenizer.split(body["prompt"]))
         else:
-            count = engine.read(body).prompt_tokens
-        tokens = [0] * count
-        answer = {"count": count, "max_model_len": settings.context, "tokens": tokens}
+            count, tokens = (exchange := engine.read(body)).prompt_tokens, exchange.tokens
+        # A fault may count tokens that the prompt's text does not have.
+        ids = [*map(tokenizer.id_of, tokens[:count])] + [0] * (count - len(tokens))
+        answer = {"count": count, "max_model_len": settings.context, "tokens": ids}
         return Response(orjson.dumps(answer), media_type="application/json")
 
     async def version(_: Request) -> Response:

@@ -4,6 +4,7 @@ from .adapter import refusing_bad_shapes
 from .engine import SimEngine
 from .exchange import Exchange, Json, RefusalError
 from .framing import add_choice
+from .scoring import score
 
 _USUAL_CAP = 16
 
@@ -11,6 +12,8 @@ _USUAL_CAP = 16
 def answer(engine: SimEngine, body: Json, api_key: str) -> Exchange:
     given = body.get("prompt", [])
     prompts = given if isinstance(given, list) else [given]
+    if "prompt_logprobs" in body and prompts and all(type(token) is int for token in prompts):
+        return score(engine, body | {"prompt": prompts}, api_key)
     if not prompts or not all(isinstance(prompt, str) for prompt in prompts):
         raise RefusalError(400, "prompt: expected a string, or a list of them")
     first, *others = (

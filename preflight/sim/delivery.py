@@ -23,6 +23,7 @@ class Delivery(Response):
         super().__init__()
         self._engine = engine
         self._exchange = exchange
+        self._has_ended = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with anyio.create_task_group() as group:
@@ -30,6 +31,8 @@ class Delivery(Response):
             async def abort_when_the_client_leaves() -> None:
                 while (await receive())["type"] != "http.disconnect":
                     pass
+                if not self._has_ended:
+                    self._engine.note_cancelled(self._exchange)
                 group.cancel_scope.cancel()
 
             if self._exchange.delivery != "deaf":
@@ -46,6 +49,7 @@ class Delivery(Response):
                 started = True
                 await send(head)
             await send({"type": "http.response.body", "body": piece.encode(), "more_body": True})
+        self._has_ended = True
         # Returning from an unfinished response makes the server drop the connection.
         if self._exchange.delivery != "reset":
             await send({"type": "http.response.body", "body": b""})

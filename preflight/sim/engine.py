@@ -29,6 +29,7 @@ class SimEngine:
         self.shared_buffer: list[str] = []
         self._numbers = itertools.count(1)
         self._recent: deque[Exchange] = deque(maxlen=_REMEMBERED)
+        self._cancelled: deque[Exchange] = deque(maxlen=_REMEMBERED)
         self._dead = False
 
     def read(self, body: Json, api_key: str = "", api: str = "chat") -> Exchange:
@@ -43,17 +44,21 @@ class SimEngine:
         exchange.thinks = bool(can_think) and exchange.switch is not False
         exchange.thinks &= api != "completions"
         self._faults("template", exchange)
-        if exchange.model not in (None, self.settings.model):
+        if exchange.model not in (None, self.settings.model, *self.settings.adapter_names):
             raise RefusalError(404, f"The model `{exchange.model}` does not exist.")
-        exchange.prompt_tokens += len(tokenizer.split(exchange.prompt()))
+        exchange.tokens = tokenizer.split(exchange.prompt())
+        exchange.prompt_tokens += len(exchange.tokens)
         return exchange
 
     def answer(self, exchange: Exchange) -> None:
         exchange.number = next(self._numbers)
         exchange.neighbours = list(self._recent)
         exchange.batch = len(self.scheduler.running) + 1
-        share = self.scheduler.cached_share(exchange.prompt(), exchange.prompt_tokens)
-        exchange.cached_tokens = int(exchange.prompt_tokens * share)
+        exchange.cancelled = list(self._cancelled)
+        for earlier in exchange.cancelled:
+            earlier.was_retried |= earlier.turns == exchange.turns
+        self.scheduler.admit(exchange)
+        self.metrics.preemptions.inc(exchange.is_preempted)
         self._faults("admission", exchange)
         if exchange.events:
             return
@@ -69,7 +74,7 @@ class SimEngine:
             self._faults("wire", choice)
         for other in others:
             add_choice(exchange, other)
-        exchange.neighbours = []
+        exchange.neighbours, exchange.prefilling, exchange.cancelled = [], [], []
         self._recent.append(exchange)
         self._dead |= exchange.delivery == "fatal"
 
@@ -102,6 +107,7 @@ class SimEngine:
             uncached = exchange.prompt_tokens - exchange.cached_tokens
             first = clock() + (settings.ttft_ms + settings.prefill_ms * uncached / 1000) / 1000
             await asyncio.sleep(first - clock())
+            exchange.has_prefilled = True
             self._count_prefill(exchange, clock() - arrived)
             gap = max(settings.itl_ms, _LOAD_ITL_MS * exchange.runs_to_cap) / 1000
             # The first event is the role, and the finish follows the last token at once.
@@ -117,6 +123,9 @@ class SimEngine:
             self.metrics.tpot.observe(gap)
             for _ in range(last):
                 self.metrics.itl.observe(gap)
+
+    def note_cancelled(self, exchange: Exchange) -> None:
+        self._cancelled.append(exchange)
 
     def _count_prefill(self, exchange: Exchange, ttft: float) -> None:
         self.metrics.ttft.observe(ttft)

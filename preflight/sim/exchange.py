@@ -70,6 +70,18 @@ class Exchange:
     # The serve is in a bad state, which every later request inherits.
     poisoned: bool = False
     neighbours: list["Exchange"] = field(default_factory=list, repr=False)
+    tokens: list[str] = field(default_factory=list, repr=False)
+    # The other requests whose prefill is under way, and the latest whose clients left.
+    prefilling: list["Exchange"] = field(default_factory=list, repr=False)
+    cancelled: list["Exchange"] = field(default_factory=list, repr=False)
+    has_prefilled: bool = False
+    was_retried: bool = False
+    # The start of its prompt was cached once, and has been evicted since.
+    was_evicted: bool = False
+    # Its prompt fits in the pool, and is put out again as the running answers grow.
+    is_preempted: bool = False
+    # How many times over the pool has evicted its own size.
+    turnovers: float = 0
 
     reasoning: str = ""
     content: str = ""

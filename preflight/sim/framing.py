@@ -1,11 +1,12 @@
 """Format an answer as vLLM does."""
 
 from collections.abc import Iterator, Sequence
+from heapq import nlargest
 from itertools import chain, repeat
 
 from .exchange import Call, Exchange, Json
 from .sampling import Logprobs, known_token
-from .tokenizer import split
+from .tokenizer import id_of, split
 
 
 def frame(exchange: Exchange, fingerprint: str) -> None:
@@ -33,8 +34,8 @@ def frame(exchange: Exchange, fingerprint: str) -> None:
             "message": message,
             "finish_reason": exchange.finish,
         }
-        if logprobs := _logprobs(exchange):
-            choice["logprobs"] = {"content": logprobs}
+        if entries := logprobs_of(exchange):
+            choice |= _logprob_fields(exchange, entries)
         exchange.whole = head | {"object": "chat.completion", "choices": [choice], "usage": usage}
         return
 
@@ -52,8 +53,8 @@ def frame(exchange: Exchange, fingerprint: str) -> None:
         for c in e["choices"]
         if any(map(c["delta"].get, told))
     )
-    for choice, entry in zip(spoken, _logprobs(exchange), strict=False):
-        choice["logprobs"] = {"content": [entry]}
+    for choice, entry in zip(spoken, logprobs_of(exchange), strict=False):
+        choice |= _logprob_fields(exchange, [entry])
     if (exchange.body.get("stream_options") or {}).get("include_usage"):
         exchange.events.append(head | {"choices": [], "usage": usage})
     exchange.events.append("data: [DONE]\n\n")
@@ -75,7 +76,14 @@ def add_choice(first: Exchange, other: Exchange) -> None:
             usage["total_tokens"] += other.output_tokens
 
 
-def _logprobs(exchange: Exchange) -> list[Json]:
+def _logprob_fields(exchange: Exchange, entries: list[Json]) -> Json:
+    fields: Json = {"logprobs": {"content": entries}}
+    if exchange.body.get("return_token_ids"):
+        fields["token_ids"] = [id_of(entry["token"]) for entry in entries]
+    return fields
+
+
+def logprobs_of(exchange: Exchange) -> list[Json]:
     """Return those of a long thought and then those of the content, in one list as vLLM does."""
     if not exchange.sampling.logprobs:
         return []
@@ -90,7 +98,7 @@ def _entries(exchange: Exchange, text: str, drawn_from: Sequence[Logprobs | None
     entries = []
     for token, drawn in zip(split(text), chain(drawn_from, repeat(None)), strict=False):
         told = drawn if drawn and token in drawn else known_token(token)
-        top = sorted(told, key=lambda candidate: -told[candidate])[: exchange.sampling.top_logprobs]
+        top = nlargest(exchange.sampling.top_logprobs, told, key=told.__getitem__)
         entries.append(
             _token(token, told) | {"top_logprobs": [_token(candidate, told) for candidate in top]}
         )

@@ -40,9 +40,13 @@ def answer(exchange: Exchange) -> None:
         exchange.content = _prose(exchange, said)
 
 
+def start_of_thought(said: str) -> str:
+    return f"The user wrote: {said[-120:]} That is easy, so I will answer."
+
+
 def _think(exchange: Exchange, said: str) -> None:
     """Write a thought that starts the same at any temperature, as a real model's does."""
-    exchange.reasoning = f"The user wrote: {said[-120:]} That is easy, so I will answer."
+    exchange.reasoning = start_of_thought(said)
     if exchange.thought_tokens:
         rng = _sampler_rng(exchange)
         more, drawn_from = ponder(said, exchange.thought_tokens, exchange.sampling, rng)

@@ -4,7 +4,7 @@ import math
 import random
 from collections import Counter
 from dataclasses import dataclass, fields
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 _WORDS = (
@@ -75,6 +75,7 @@ def next_word(context: str) -> Logprobs:
     return _normalised({word: rng.gauss(0, 1) for word in _WORDS})
 
 
+@lru_cache(maxsize=1024)
 def known_token(token: str) -> Logprobs:
     return _normalised(next_word(token) | {token: _CERTAINTY})
 

@@ -10,6 +10,7 @@ from .settings import SimSettings
 
 _BLOCK_CHARACTERS = 256
 _DEFAULT_CACHE_TOKENS = 4_000_000
+_REMEMBERED_BLOCKS = 20_000
 
 
 class Scheduler:
@@ -20,20 +21,40 @@ class Scheduler:
         self._changed = asyncio.Event()
         self._blocks: OrderedDict[int, float] = OrderedDict()
         self._cached_tokens = 0.0
+        self._evicted: OrderedDict[int, None] = OrderedDict()
+        self._evicted_tokens = 0.0
 
-    def cached_share(self, prompt: str, tokens: int) -> float:
-        """How much of the prompt's start the cache holds. From now on it holds all of it."""
-        hits, key, intact = 0, 0, True
+    def admit(self, exchange: Exchange) -> None:
+        """Note on a new request what the cache holds of it, and what it will run beside."""
+        self._cache(exchange)
+        exchange.prefilling = [other for other in self.running if not other.has_prefilled]
+        if pool := self._settings.pool_tokens:
+            prompts = sum(other.prompt_tokens for other in [*self.running, exchange])
+            answers = sum(other.output_tokens for other in self.running)
+            exchange.is_preempted = prompts <= pool < prompts + answers
+            exchange.turnovers = self._evicted_tokens / pool
+
+    def _cache(self, exchange: Exchange) -> None:
+        """Look the prompt's start up in the cache, which from now on holds all of it."""
+        prompt, tokens = exchange.prompt(), exchange.prompt_tokens
+        adapter = exchange.model in self._settings.adapter_names and exchange.model
+        hits, key, intact = 0, hash((adapter, str(exchange.body.get("cache_salt")))), True
         tokens_a_block = tokens * _BLOCK_CHARACTERS / len(prompt)
         for start in range(0, len(prompt) - _BLOCK_CHARACTERS, _BLOCK_CHARACTERS):
             key = hash((key, prompt[start : start + _BLOCK_CHARACTERS]))
-            intact = intact and key in self._blocks
+            if intact and key not in self._blocks:
+                intact, exchange.was_evicted = False, key in self._evicted
             hits += intact
             self._cached_tokens += tokens_a_block - self._blocks.pop(key, 0)
             self._blocks[key] = tokens_a_block
         while self._cached_tokens > (self._settings.pool_tokens or _DEFAULT_CACHE_TOKENS):
-            self._cached_tokens -= self._blocks.popitem(last=False)[1]
-        return hits * _BLOCK_CHARACTERS / len(prompt)
+            key, freed = self._blocks.popitem(last=False)
+            self._cached_tokens -= freed
+            self._evicted_tokens += freed
+            self._evicted[key] = None
+            if len(self._evicted) > _REMEMBERED_BLOCKS:
+                self._evicted.popitem(last=False)
+        exchange.cached_tokens = int(tokens * (hits * _BLOCK_CHARACTERS / len(prompt)))
 
     @asynccontextmanager
     async def slot(self, exchange: Exchange) -> AsyncIterator[None]:

@@ -23,4 +23,10 @@ class SimSettings:
     prefill_ms: float = 0
     slots: int | None = None
     pool_tokens: int | None = None
+    # It lists this many LoRA adapters, which answer as the model does.
+    adapters: int = 0
     gpu_fraction: float | None = None
+
+    @property
+    def adapter_names(self) -> list[str]:
+        return [f"{self.model}-lora-{index + 1}" for index in range(self.adapters)]

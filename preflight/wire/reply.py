@@ -79,6 +79,8 @@ class Reply:
     # This is None for a route that is not a model API.
     api: str | None = "chat"
     logprobs: list[Logprob] = field(default_factory=list, repr=False)
+    # The ids of the generated tokens, where the engine was asked for them and gives them.
+    token_ids: list[int] = field(default_factory=list, repr=False)
     # The further choices, if `n` asked for more than one. `usage` covers all of them.
     other_choices: list["Reply"] = field(default_factory=list, repr=False)
     # Embeddings are in the order of the inputs, and rerank results in the order of the reply.

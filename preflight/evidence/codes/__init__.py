@@ -32,6 +32,7 @@ AREAS = {
     "evals": "Drift and graded suites",
     "latency": "Latency and canaries",
     "capacity": "Pools and capacity",
+    "soak": "Soaks",
     "run": "The run itself",
     "nightly": "Nightly runs",
     "verify": "Verifying evidence",

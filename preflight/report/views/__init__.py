@@ -8,7 +8,7 @@ from ...evidence.kinds import parts_of
 from ...evidence.nightly import Night
 from ...evidence.run import Run
 from ..terminal import Terminal, status
-from . import capacity, evals, gate, latency, nightly, replay
+from . import capacity, evals, gate, latency, nightly, replay, soak
 from .model import Mark, Table, View, count_by_owner, describe_left_out
 from .replicas import add_replicas
 
@@ -25,6 +25,7 @@ _VIEWS: dict[str, Callable[[Any], View]] = {
     "canary": latency.canary_view,
     "pool": capacity.pool_view,
     "capacity": capacity.capacity_view,
+    "soak": soak.soak_view,
     "nightly": nightly.night_view,
     "baseline": nightly.baseline_view,
 }

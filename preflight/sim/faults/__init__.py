@@ -2,6 +2,7 @@
 
 from . import (
     apis,
+    churn,
     context,
     differences,
     forms,
@@ -19,6 +20,7 @@ __all__ = [
     "Stage",
     "apis",
     "apply_faults",
+    "churn",
     "context",
     "differences",
     "forms",

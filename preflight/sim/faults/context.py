@@ -8,15 +8,15 @@ from ..exchange import Exchange, RefusalError
 from .registry import fault
 
 _WINDOW = 4096
-_JUNK = "the of ant ]( zur ing == wheel ; oder pre ,, Lake ment".split()  # noqa: SIM905
+JUNK = "the of ant ]( zur ing == wheel ; oder pre ,, Lake ment".split()  # noqa: SIM905
 
 
 def _answer_with(exchange: Exchange, content: str) -> None:
     exchange.content, exchange.calls, exchange.finish = content, [], "stop"
 
 
-def _garble(exchange: Exchange) -> None:
-    _answer_with(exchange, " ".join(random.Random(exchange.number).sample(_JUNK, 12)))
+def garble(exchange: Exchange) -> None:
+    _answer_with(exchange, " ".join(random.Random(exchange.number).sample(JUNK, 12)))
 
 
 @fault("admission")
@@ -38,7 +38,7 @@ def ctx_split_across_slots(exchange: Exchange) -> None:
 def ctx_sliding_window(exchange: Exchange) -> None:
     """Beyond 8,192 tokens the answer is nonsense."""
     if exchange.prompt_tokens > 2 * _WINDOW:
-        _garble(exchange)
+        garble(exchange)
 
 
 @fault("admission")
@@ -59,7 +59,7 @@ def ctx_multi_pass_prefill(exchange: Exchange) -> None:
 def cache_hit_garbage(exchange: Exchange) -> None:
     """An answer on a cached prefix is nonsense."""
     if exchange.cached_tokens > 1000:
-        _garble(exchange)
+        garble(exchange)
 
 
 @fault("admission")
@@ -82,7 +82,7 @@ def cross_request_leak(exchange: Exchange) -> None:
 def batch_only_garbage(exchange: Exchange) -> None:
     """The third to the eighth request of a batch get nonsense. It needs --ttft-ms to show."""
     if 3 <= exchange.batch <= 8:
-        _garble(exchange)
+        garble(exchange)
 
 
 @fault("template")

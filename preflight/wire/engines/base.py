@@ -1,7 +1,7 @@
 """An engine of which we know only the OpenAI API. The others override what they add."""
 
 import hashlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import ClassVar
 
 import orjson
@@ -15,6 +15,8 @@ from ..untrusted import Json, as_count, as_dicts, as_text, dumps
 
 # Tokenizing a million tokens takes a server far longer than answering any other route.
 TOKENIZE_TIMEOUT_S = 120
+# Scoring is a whole uncached prefill, with the output layer run at every position.
+SCORE_TIMEOUT_S = 600
 # Sampling that leaves the model's distribution as it is.
 NEUTRAL_SAMPLING: dict[str, float] = {
     "temperature": 1,
@@ -62,6 +64,8 @@ class Memory:
     kv_gib: float | None = None  # This is for one card.
     draft_kv_gib: float | None = None
     host_tokens: int | None = None
+    # The prefix cache works in blocks of this many tokens.
+    block_tokens: int | None = field(default=None, compare=False)
     # This is a share of the card's whole memory. SGLang's fraction means something else.
     gpu_fraction: float | None = None
 
@@ -92,6 +96,8 @@ class Engine:
     run_to_cap: ClassVar[Json] = {}
     # Request fields that have a chat reply carry its prompt, for `read_prompt`.
     return_prompt: ClassVar[Json] = {}
+    # Request fields that have a chat reply carry what `score_tokens` is compared with.
+    return_tokens: ClassVar[Json] = {}
     answers_any_name: ClassVar[bool] = False
     # For an engine whose routes have no /v1, this is the route that lists its models.
     models_at_root: ClassVar[str | None] = None
@@ -129,6 +135,20 @@ class Engine:
         """Return the token ids or the text of the prompt behind a chat reply."""
         return ServedPrompt(reply)
 
+    def uncached(self) -> Json:
+        """Return the request fields that keep one request away from the prefix cache."""
+        return {}
+
+    def adapters_of(self, model: str, cards: list[Json]) -> list[str]:
+        """Return the names by which the listed LoRA adapters of a model are requested."""
+        return [str(card["id"]) for card in cards if card.get("parent") == model != card["id"]]
+
+    async def score_tokens(
+        self, client: Client, model: str, prompt: list[int], tokens: list[int]
+    ) -> list[float] | None:
+        """Return the logprobs of `tokens` after `prompt`, or of their start, computed uncached."""
+        return None
+
     async def default_sampling(self, client: Client, card: Json, model: str) -> dict[str, float]:
         """Return what a chat request gets if it sets no sampling, as far as the serve shows it."""
         return {}
@@ -156,7 +176,7 @@ class Engine:
         return self._activity_in(await Metrics.fetch(client))
 
     def _activity_in(self, metrics: Metrics) -> Activity:
-        names = [field.name for field in fields(Activity)]
+        names = [figure.name for figure in fields(Activity)]
         return Activity(**{name: metrics.total(getattr(self.series, name)) for name in names})
 
 
@@ -187,6 +207,11 @@ async def with_text(
 def as_ids(value: object) -> list[int] | None:
     is_ids = isinstance(value, list) and all(as_count(token) is not None for token in value)
     return value if isinstance(value, list) and is_ids and value else None
+
+
+def as_logprobs(values: list[object]) -> list[float] | None:
+    numbers = [float(value) for value in values if isinstance(value, int | float)]
+    return numbers if numbers and len(numbers) == len(values) else None
 
 
 def sampling_in(table: Json) -> dict[str, float]:

@@ -10,22 +10,28 @@ from ..metrics import Activity, Metrics
 from ..reply import Reply
 from ..untrusted import Json, as_count, as_dict, as_dicts, as_text
 from .base import (
+    SCORE_TIMEOUT_S,
     TOKENIZE_TIMEOUT_S,
     Engine,
     Memory,
     SeriesNames,
     ServedPrompt,
     as_ids,
+    as_logprobs,
     digest,
     sampling_in,
     with_text,
 )
+
+# It scores one position a request, and only by listing its likeliest tokens.
+_MOST_SCORED, _LISTED = 32, 100
 
 
 class LlamaCpp(Engine):
     name = "llama.cpp"
     owners = ("llamacpp",)
     run_to_cap = {"ignore_eos": True}
+    return_tokens = {"logprobs": True, "top_logprobs": 1}
     answers_any_name = True
     series = SeriesNames(
         running="llamacpp:requests_processing",
@@ -57,6 +63,27 @@ class LlamaCpp(Engine):
 
     async def read_prompt(self, client: Client, reply: Reply) -> ServedPrompt:
         return await with_text(client, reply, await self._token_ids(client, reply.request))
+
+    def uncached(self) -> Json:
+        return {"cache_prompt": False}
+
+    async def score_tokens(
+        self, client: Client, model: str, prompt: list[int], tokens: list[int]
+    ) -> list[float] | None:
+        body = {"model": model, "n_predict": 1, "n_probs": _LISTED} | self.uncached()
+        scores: list[object] = []
+        for index, token in enumerate(tokens[:_MOST_SCORED]):
+            body["prompt"] = prompt + tokens[:index]
+            page = (await client.fetch("/completion", body, timeout=SCORE_TIMEOUT_S)).json
+            position = next(iter(as_dicts(page.get("completion_probabilities"))), {})
+            if not (listed := as_dicts(position.get("top_logprobs"))):
+                break
+            # A token that is not listed is at most as likely as the last one that is.
+            entry = next((entry for entry in listed if entry.get("id") == token), listed[-1])
+            scores.append(entry.get("logprob"))
+            # Later positions build on this fresh prefill, and on no other slot's.
+            body |= {"cache_prompt": True, "id_slot": page.get("id_slot", -1)}
+        return as_logprobs(scores)
 
     async def default_sampling(self, client: Client, card: Json, model: str) -> dict[str, float]:
         settings = as_dict((await _props(client, card)).get("default_generation_settings"))

@@ -1,5 +1,6 @@
 """SGLang."""
 
+import secrets
 from dataclasses import replace
 
 from ...evidence.run import Identity
@@ -10,10 +11,12 @@ from ..reply import Reply
 from ..untrusted import Json, as_count, as_dict, as_dicts, as_text
 from .base import (
     NEUTRAL_SAMPLING,
+    SCORE_TIMEOUT_S,
     Engine,
     Memory,
     SeriesNames,
     ServedPrompt,
+    as_logprobs,
     count_by_messages,
     digest,
     process_start,
@@ -39,6 +42,8 @@ class SgLang(Engine):
     owners = ("sglang",)
     run_to_cap = {"ignore_eos": True}
     return_prompt = {"return_prompt_token_ids": True}
+    # It gives no ids in a stream, and scales a reply's logprobs by any temperature but 0.
+    return_tokens = {"logprobs": True, "return_token_ids": True, "stream": False, "temperature": 0}
     answers_any_name = True
     series = SeriesNames(
         running="sglang:num_running_reqs",
@@ -74,6 +79,29 @@ class SgLang(Engine):
 
     async def read_prompt(self, client: Client, reply: Reply) -> ServedPrompt:
         return await prompt_by_messages(client, reply)
+
+    def uncached(self) -> Json:
+        return {"cache_salt": secrets.token_hex(16)}
+
+    def adapters_of(self, model: str, cards: list[Json]) -> list[str]:
+        # An adapter's bare name would be answered by the base model.
+        return [f"{model}:{name}" for name in super().adapters_of(model, cards)]
+
+    async def score_tokens(
+        self, client: Client, model: str, prompt: list[int], tokens: list[int]
+    ) -> list[float] | None:
+        body = {"input_ids": prompt + tokens, "sampling_params": {"max_new_tokens": 1}}
+        body |= {"return_logprob": True, "logprob_start_len": len(prompt) - 1} | self.uncached()
+        if ":" in model:
+            base = (await self._server_info(client)).get("served_model_name")
+            body |= {} if model == base else {"lora_path": model.rpartition(":")[2]}
+        page = await client.fetch("/generate", body, timeout=SCORE_TIMEOUT_S)
+        rows = as_dict(page.json.get("meta_info")).get("input_token_logprobs")
+        rows = rows[-len(tokens) :] if isinstance(rows, list) else []
+        # Each row is a logprob, a token's id and its text.
+        if [row[1:2] if isinstance(row, list) else None for row in rows] != [[t] for t in tokens]:
+            return None
+        return as_logprobs([row[0] for row in rows])
 
     async def default_sampling(self, client: Client, card: Json, model: str) -> dict[str, float]:
         # Otherwise it reads its own copy of generation_config.json, which no route shows.
@@ -112,6 +140,7 @@ class SgLang(Engine):
             context=as_count(info.get("context_length")),
             cards=as_count(info.get("tp_size")),
             kv_gib=kv_gib,
+            block_tokens=as_count(info.get("page_size")),
         )
 
     def memory_in_log(self, log: BootLog) -> Memory:

@@ -1,19 +1,22 @@
 """vLLM, and the simulator, which has its routes."""
 
 import re
+import secrets
 
 from ...evidence.run import Identity
 from ..bootlog import BootLog
 from ..client import Client
 from ..metrics import Metrics
 from ..reply import Reply
-from ..untrusted import Json, as_dict, as_text
+from ..untrusted import Json, as_dict, as_dicts, as_text
 from .base import (
     NEUTRAL_SAMPLING,
+    SCORE_TIMEOUT_S,
     Engine,
     Memory,
     SeriesNames,
     ServedPrompt,
+    as_logprobs,
     count_by_messages,
     process_start,
     prompt_by_messages,
@@ -28,6 +31,7 @@ class Vllm(Engine):
     owners = ("vllm", SIMULATOR)
     run_to_cap = {"ignore_eos": True}
     return_prompt = {"return_token_ids": True}
+    return_tokens = {"logprobs": True, "return_token_ids": True}
     series = SeriesNames(
         running="vllm:num_requests_running",
         queued="vllm:num_requests_waiting",
@@ -58,6 +62,20 @@ class Vllm(Engine):
     async def read_prompt(self, client: Client, reply: Reply) -> ServedPrompt:
         return await prompt_by_messages(client, reply)
 
+    def uncached(self) -> Json:
+        return {"cache_salt": secrets.token_hex(16)}
+
+    async def score_tokens(
+        self, client: Client, model: str, prompt: list[int], tokens: list[int]
+    ) -> list[float] | None:
+        body = {"model": model, "prompt": prompt + tokens, "max_tokens": 1, "prompt_logprobs": 0}
+        url = f"{client.base_url}/completions"
+        page = await client.fetch(url, body | self.uncached(), timeout=SCORE_TIMEOUT_S)
+        choice = next(iter(as_dicts(page.json.get("choices"))), {})
+        positions = as_dicts(choice.get("prompt_logprobs"))[-len(tokens) :]
+        pairs = zip(positions, tokens, strict=False)
+        return as_logprobs([as_dict(at.get(str(token))).get("logprob") for at, token in pairs])
+
     async def default_sampling(self, client: Client, card: Json, model: str) -> dict[str, float]:
         # Recent releases have this route only with --enable-scale-out. It generates nothing.
         body = {"model": model, "messages": [{"role": "user", "content": "Hello."}]}
@@ -86,6 +104,7 @@ class Vllm(Engine):
         return Memory(
             pool_tokens=min(pools) * len(engines) or None,
             engines=len(engines),
+            block_tokens=round(_number(engines[0].get("block_size")) or 0) or None,
             gpu_fraction=_number(engines[0].get("gpu_memory_utilization")),
         )
 

@@ -64,7 +64,9 @@ class ChatReader(Reader):
             reader = self._reader_of(as_count(choice.get("index")) or 0)
             own = reader.reply
             own.finish_reason = as_text(choice.get("finish_reason")) or own.finish_reason
-            own.logprobs += map(_logprob, as_dicts(as_dict(choice.get("logprobs")).get("content")))
+            entries = as_dicts(as_dict(choice.get("logprobs")).get("content"))
+            own.logprobs += map(_logprob, entries)
+            own.token_ids += _token_ids(choice, entries)
             yield reader, choice
 
     def _reader_of(self, index: int) -> "ChatReader":
@@ -137,6 +139,13 @@ def _logprob(entry: Json) -> Logprob:
         return as_text(token.get("token")) or "", number
 
     return Logprob(*pair(entry), [*map(pair, as_dicts(entry.get("top_logprobs")))])
+
+
+def _token_ids(choice: Json, logprobs: list[Json]) -> list[int]:
+    """vLLM and SGLang list the ids in the choice, and llama.cpp has one in each logprob."""
+    ids = choice.get("token_ids") or choice.get("response_token_ids")
+    listed = ids if isinstance(ids, list) else [entry.get("id") for entry in logprobs]
+    return [token for token in listed if type(token) is int]
 
 
 def _starts_another(call: ToolCall, delta: Json) -> bool:

@@ -1,0 +1,1 @@
+"""A soak: a seeded trace of churn, played on a serve and judged against a quiet control."""
