@@ -21,7 +21,7 @@ async def streaming_tools(serve: Serve) -> None:
     await explain_lone_calls(serve, pairs)
     if serve.takes("stop"):
         await call_beside_stop(serve)
-    serve.summarise("single and parallel calls assembled rightly")
+    serve.summarise("single and parallel calls assembled correctly")
 
 
 async def explain_lone_calls(serve: Serve, pairs: list[list[Reply]]) -> None:

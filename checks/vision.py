@@ -35,7 +35,7 @@ class Viewing:
         if _is_refused(first):
             serve.supports["images"] = "refused"
             if not self._is_promised:
-                serve.skip("the serve takes no pictures")
+                serve.skip("the serve takes no images")
             serve.report("images-refused", str(first), first)
             return
         if not await self._reads(picture, first, "a PNG", is_first=True):
@@ -43,7 +43,7 @@ class Viewing:
         serve.supports["images"] = "yes"
         if await self._at_once() and await self._in_other_formats():
             await self._two(picture, first)
-        serve.summarise(f"numbers in {len(self._drawn)} pictures were asked for")
+        serve.summarise(f"numbers in {len(self._drawn)} images were asked for")
 
     def _draw(self, format: str = "png") -> Picture:
         while True:
@@ -95,7 +95,7 @@ class Viewing:
         if serve.is_clean(reply):
             later = self._draw()
             turns = [_user(known, _ONE), single.message, _user(later, _ONE)]
-            await self._reads(later, await serve.chat(turns), "a picture in a second turn")
+            await self._reads(later, await serve.chat(turns), "an image in a second turn")
 
     async def _explain_pair(self, one: Picture, other: Picture, reply: Reply) -> None:
         """Swap the two images to rule out chance, since small models name only one of two."""
@@ -107,7 +107,7 @@ class Viewing:
         seen = f"for {one.number} and {other.number} it said {reply}, and swapped {swapped}"
         added, fewer = await self._tokens_of_last_picture(reply)
         if added is not None and added < _FEWEST_TOKENS:
-            code, seen = "image-dropped", f"{seen}; a second picture adds {added} tokens"
+            code, seen = "image-dropped", f"{seen}; a second image adds {added} tokens"
         elif orders == [[1, 0], [1, 0]]:
             code = "images-reordered"
         elif orders[0] == orders[1] in ([0, 0], [1, 1]):
@@ -127,16 +127,16 @@ class Viewing:
         seen = f"for {what} of {picture.number} it said {reply}"
         added, fewer = await self._tokens_of_last_picture(reply)
         if added is not None and added < _FEWEST_TOKENS:
-            seen += f", and the picture adds {added} tokens to the prompt"
+            seen += f", and the image adds {added} tokens to the prompt"
             if is_first:
                 serve.supports["images"] = "ignored"
                 if not self._is_promised:
-                    serve.skip(f"the serve ignores pictures: {seen}")
+                    serve.skip(f"the serve ignores images: {seen}")
             serve.report("image-dropped", seen, reply, fewer)
         elif any(drawn.is_in(reply) for drawn in self._drawn):
-            serve.report("image-crossed", f"{seen}, which is that of another picture", reply)
+            serve.report("image-crossed", f"{seen}, which is that of another image", reply)
         elif is_first and added is None and not self._is_promised:
-            serve.skip(f"nothing shows that the serve takes pictures: {seen}")
+            serve.skip(f"nothing shows that the serve takes images: {seen}")
         else:
             serve.report("image-unread", seen, reply, fewer)
         return False

@@ -25,7 +25,7 @@ AREAS = {
     "apis": "Messages, Responses and Completions",
     "tools": "Tool calls",
     "protocol": "Streams, limits and clients",
-    "images": "Pictures",
+    "images": "Images",
     "answers": "Wrong answers",
     "route": "Routes",
     "replicas": "Replicas",
