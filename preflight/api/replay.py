@@ -11,18 +11,20 @@ from ..evidence.lifecycle import lifecycle
 from ..evidence.observer import SILENT, Observer
 from ..evidence.replay import Replay
 from ..evidence.run import Run
+from ..evidence.soak import Soak
 from ..gate.plugins import load_plugins
 from ..replay.credentials import tier_for
 from ..replay.replayer import Replayer
 from ..replay.shrink import MOST_REQUESTS
 from ..replay.source import open_source
+from ..replay.trace import SoakSource, TraceReplayer, is_soak
 from ..report.bug_report import render
 from ..send.connect import require_known
 from .settings import open_config
 
 
 async def run_replay(
-    run: Run | Path | str,
+    run: Run | Soak | Path | str,
     *,
     tier: str | Tier | None = None,
     shrink: bool = False,
@@ -39,7 +41,26 @@ async def run_replay(
     """
     loaded, store = open_config(config, evidence_dir)
     load_plugins(loaded.sections.plugins)
-    path = store.path(run) if isinstance(run, Run) else Path(run)
+    path = store.path(run) if isinstance(run, Run | Soak) else Path(run)
+    if is_soak(path):
+        soak = SoakSource(path, store)
+        chosen = tier_for(soak.as_run, loaded, tier, settings, observer.warn)
+        require_known(chosen)
+        if bug_report:
+            _require_free(Path(bug_report), path)
+        tracer, shrink = TraceReplayer(soak, chosen, observer.tell), shrink or bool(bug_report)
+        if dry_run:
+            observer.planned(tracer.plan(shrink=shrink))
+            return tracer.result
+        observer.began(tracer.result, store.root)
+        with lifecycle(tracer.result, store, tracer.conclude), observer.progress(tracer.describe):
+            folder = store.folder(tracer.result)
+            await tracer.run(folder, shrink=shrink, keeps_model=bool(settings.get("model")))
+        if bug_report:
+            text = render(tracer.result, _headers(soak.as_run, loaded, chosen), chosen.extra_body)
+            write_atomic(Path(bug_report), chosen.redactor()(text).encode())
+            observer.tell(f"wrote {bug_report}")
+        return tracer.result
     source = open_source(path, store)
     if not evidence_dir and not loaded.path.exists():
         store = source.store or store

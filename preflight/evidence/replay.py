@@ -39,6 +39,9 @@ class Shrunk(Stored):
     bytes_after: int
     conditions: list[str] = Field([], description="Without any one of these, the request works.")
     complete: bool = Field(description="False where it had to stop before all was tried.")
+    steps_before: int | None = Field(None, description="The requests of a soak's trace.")
+    steps_after: int | None = None
+    trace: list[str] = Field([], description="Each request that is left, if they are few.")
 
 
 class TriedOn(Stored):

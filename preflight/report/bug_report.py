@@ -52,6 +52,8 @@ def _section(replay: Replay, failure: Failure, hide: Hider) -> Iterator[str]:
     yield f"- How often: {_how_often(failure)}"
     if when:
         yield f"- It fails: {code_span(hide.in_prompt(when))}"
+    for step in failure.shrunk.trace if failure.shrunk else ():
+        yield f"- In the trace, {code_span(hide.in_text(step))}"
     if replay.sent_headers:
         yield "- The request also had headers of our own, which are left out."
     if example:
@@ -83,6 +85,8 @@ def _how_often(failure: Failure) -> str:
     if not failure.failed:
         return "again when its check was repeated; this request alone may not show it"
     rate = f"{failure.failed} of {failure.tries} tries"
+    if failure.check == "soak":
+        return f"{rate} in a trace of requests; the one below may not show it alone"
     if failure.under_load:
         return f"{rate} under load, with {failure.under_load} requests at once; never alone"
     return rate

@@ -16,6 +16,7 @@ from ..evidence.latency import Bench, Canary
 from ..evidence.nightly import Night, Nightly
 from ..evidence.privacy import PRIVATE_MODE, without_prompts
 from ..evidence.run import Run
+from ..evidence.soak import Soak
 from ..evidence.store import Store, UnreadableError, read
 
 
@@ -39,6 +40,9 @@ class Report:
 
     def replay_command(self, part: Document) -> str:
         """Return the command that replays a failure, or "" if there is no failed run on disk."""
+        if isinstance(part, Soak) and part.faults and part.run_id and self.store:
+            words = [str(self.store.folder(part)), "--shrink", *self.replay_flags]
+            return shlex.join(["preflight", "replay", *words])
         if not (isinstance(part, Run | Night) and part.causes and part.run_id and self.store):
             return ""
         if not ((folder := self.store.folder(part)) / Run.FILE_NAME).exists():

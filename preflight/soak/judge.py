@@ -27,7 +27,7 @@ from .trace import LONG_ANSWER
 _MOST_SUSPECTS, _MOST_SCORED, _MOST_TRIES, _EXAMPLES = 32, 96, 600, 3
 _SCORED = "scored"
 # A request that got no reply may take the serve down each time that it is sent.
-_NOT_RETRIED = ("timeout", "queue-timeout", "serve-died", "unreachable", MISMATCH)
+NOT_RETRIED = ("timeout", "queue-timeout", "serve-died", "unreachable")
 _SETTLING_S = 30
 
 
@@ -98,7 +98,7 @@ class Judge:
         if step.task == "count":
             self._deepest_right = max(self._deepest_right, tokens_in(reply))
         # A sure answer has logprobs near 0 under any cache, so free text tells far more.
-        is_telling = step.task != "recall" or self._rng.random() < 0.2
+        is_telling = step.task != "recall" or step.id % 5 == 0
         if is_telling and self._rescorer.can_score(reply):
             self._to_score.offer(flight, _MOST_SCORED, self._rng)
         return "ok"
@@ -114,7 +114,7 @@ class Judge:
             if index >= 2 and perf_counter() > began + 0.4 * seconds:
                 break
             for name, flight in zip(self._suspects, suspects, strict=True):
-                if flight and name not in _NOT_RETRIED:
+                if flight and name not in NOT_RETRIED:
                     await self._retry(self.cases[name], flight)
         share = 0.7 if self._open_cases() else 1
         for index, flight in enumerate(self._to_score):
@@ -143,6 +143,12 @@ class Judge:
         if reply.failure:
             await self._sender.require_life()
         return reply, self._grade(step, written, reply)
+
+    async def first_mismatch(self) -> Flight | None:
+        for flight in self._to_score:
+            if await self._mismatch(flight):
+                return flight
+        return None
 
     def _grade(self, step: Step, written: Written, reply: Reply) -> Symptom | None:
         waived = self._target.tier.waived_codes

@@ -9,6 +9,7 @@ from time import perf_counter
 
 import anyio
 
+from ..config.urls import shown
 from ..evidence.soak import Sizing, Step
 from ..send.sender import Sender
 from ..send.tasks import in_background
@@ -290,7 +291,7 @@ class Player:
         if self._preempted_at > flight.sent_at - _POLL_S:
             met.add("while the serve was preempting")
         if backend := next(filter(None, map(reply.headers.get, _BACKEND_HEADERS)), None):
-            backend = one_line(backend, 100)
+            backend = one_line(shown(backend) if "/" in backend else backend, 100)
             if len(self._backends) < _MOST_BACKENDS:
                 self._backends.add(backend)
             met.update([BACKEND + backend] * (backend in self._backends))

@@ -12,6 +12,7 @@ from ..evidence.soak import Sizing, Step
 LONG_ANSWER = 512
 RETRY, REPEAT = "in the retry of a cancelled request", "in a repeat of the same request"
 RETURN = "in a conversation that returned after a long pause"
+_EDGE = "on a shared prefix of "
 _WIDTHS = (1, 2, 3, 5, 8, 8, 16, 32)
 # The usual block sizes come twice. The larger ones are also sizes of prefill chunks.
 _BLOCKS = (16, 16, 32, 64, 64, 128, 256, 256, 512, 1024, 2048)
@@ -21,6 +22,11 @@ _FLOOD_CHANCE, _LONG_EVERY, _MOST_PARKED = 0.25, 16, 256
 _GUESSED_POOL = 16_384
 
 Episode = Iterator[Step]
+
+
+def is_planned(condition: str) -> bool:
+    """Return whether the trace gives a step this condition. The player observes all others."""
+    return condition in (RETRY, REPEAT, RETURN) or condition.startswith(_EDGE)
 
 
 class Trace:
@@ -106,7 +112,7 @@ class Trace:
         shared = max(4, length - (rng.randint(1, 8) if header is None else header))
         family = {"family": next(self._ids), "shared_tokens": shared, "exact": True}
         yield (first := self._open(tokens=_SHORTEST, **family))
-        conditions = [f"on a shared prefix of {said} tokens"]
+        conditions = [f"{_EDGE}{said} tokens"]
         for after in (first.id, rng.choice((None, first.id))):
             yield self._sibling(first, tokens=_SHORTEST, after=after, conditions=conditions)
 

@@ -14,6 +14,7 @@ from ...evidence.nightly import Night
 from ...evidence.privacy import CASES
 from ...evidence.promotion import Receipt
 from ...evidence.run import Observation, Run, check_of
+from ...evidence.soak import Soak
 from ...evidence.store import Store, UnreadableError, read
 from ...wire import untrusted
 from ...wire.untrusted import excerpt
@@ -50,7 +51,7 @@ def failing_exchanges(
             for record in cell.records
             if not record.right
         ]
-    if not isinstance(document, Run | Receipt):
+    if not isinstance(document, Run | Receipt | Soak):
         return []
     codes: dict[int, list[str]] = {}
     for found in document.findings() if isinstance(document, Run) else document.findings:

@@ -53,7 +53,10 @@ def _note(failure: Failure) -> Note:
     if shrunk := failure.shrunk:
         sizes = f"from {shrunk.bytes_before:,} to {shrunk.bytes_after:,} bytes"
         stopped = "" if shrunk.complete else ", and may go smaller"
-        if shrunk.bytes_after < shrunk.bytes_before:
+        if shrunk.steps_before:
+            cut = f"from {shrunk.steps_before:,} requests to {shrunk.steps_after:,}"
+            others += [f"its trace was cut {cut}{stopped}", *shrunk.trace]
+        elif shrunk.bytes_after < shrunk.bytes_before:
             others.append(f"shrunk {sizes} in {shrunk.requests} requests{stopped}")
         else:
             others.append(f"its request of {shrunk.bytes_after:,} bytes could not be made smaller")
