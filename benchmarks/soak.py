@@ -2,15 +2,15 @@
 
 python -m benchmarks.soak RUNS [AT_ONCE [NAME ...]]
 
-A NAME is a fault, `healthy`, or `gate`, which runs `--checks all` once against each fault. The soaks
-share one process with their simulators, and end early once they have shown a fault.
+A NAME is a fault, `healthy`, or `gate`, which runs `--checks all` once against each fault. The
+soaks share one process with their simulators, and end early once they have shown a fault.
 """
 
 import re
 import sys
-import tempfile
 import time
 from collections import defaultdict
+from tempfile import TemporaryDirectory
 
 import anyio
 
@@ -19,11 +19,13 @@ from preflight.send.tasks import gather
 from tests.soak.causes import CAUSES
 
 SERVE = {"ttft_ms": 150, "itl_ms": 15, "prefill_ms": 100, "pool_tokens": 40_000, "adapters": 2}
+# Otherwise the long answers take most of the CPU.
+CHEAP_STREAMS = {"events_a_write": 32}
 
 
 async def soak(name, seed, outcomes):
     faults = [name] * (name != "healthy")
-    with simulate(*faults, **SERVE) as url, tempfile.TemporaryDirectory() as folder:
+    with simulate(*faults, **SERVE, **CHEAP_STREAMS) as url, TemporaryDirectory() as folder:
         where = {"base_url": url, "model": "sim", "evidence_dir": folder}
         result = await run_soak(**where, duration="2m", fail_fast=True, seed=seed)
     if faults:
@@ -38,7 +40,7 @@ async def soak(name, seed, outcomes):
 
 
 async def gate(name):
-    with simulate(name, **SERVE) as url, tempfile.TemporaryDirectory() as folder:
+    with simulate(name, **SERVE) as url, TemporaryDirectory() as folder:
         where = {"base_url": url, "model": "sim", "evidence_dir": folder}
         run = await run_gate(**where, checks="all", seed=1)
     print(f"--checks all on {name}: {run.verdict} {[f.code for f in run.findings()]}", flush=True)

@@ -70,7 +70,7 @@ def report(console: Console, **given: Any) -> int:
     flags.ALLOW_BUSY,
     *(option for option in flags.JOB if option.name != "seed"),
     example="replay evidence/fast/preflight.json --bug-report bug.md",
-    epilog="RUN is a gate run's folder, or its result file.",
+    epilog="RUN is a gate run's or a soak's folder, or its result file.",
 )
 def replay(console: Console, **given: Any) -> int:
     return console.run(preflight.run_replay, **given)

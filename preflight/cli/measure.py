@@ -101,6 +101,7 @@ def capacity(console: Console, **given: Any) -> int:
     "find faults that come and go, under cancels, eviction and load",
     flags.tier(),
     *flags.SERVE,
+    flag("--api", "API", "default: the tier's first, or what the serve speaks"),
     flag("--duration", "T", "how long to soak; default: 10m"),
     flag("--pool-tokens", "N", "what the KV cache holds; default: what the serve reports"),
     switch("--fail-fast", "stop as soon as a fault is shown"),

@@ -34,7 +34,6 @@ from ..wire.unreachable import UnreachableError
 from .credentials import with_model
 
 MOST_PLAYS = 60
-REQUESTS_FILE = "requests.jsonl"
 # The part that is played again had this many faults, if the soak had as many.
 _FAULTS_PLAYED = 12
 # A fault is gone once it has stayed away where it had been expected this many times.
@@ -154,7 +153,7 @@ class TraceReplayer:
                     steps = await self._settle(fault, failure)
                     if steps and shrink and fault.symptom not in NOT_RETRIED:
                         self._tell(f"shrinking the trace of {fault.code}")
-                        await self._shrink(steps, fault, failure, folder / f"trace-{number}")
+                        await self._shrink(steps, fault, failure, folder / f"trace-{number}.jsonl")
         except Exception as error:
             if not isinstance(cause := innermost(error), UnreachableError):
                 raise
@@ -225,9 +224,7 @@ class TraceReplayer:
         await Player(rig.sender, rig.prompts, rig.sizing, note).play(plain)
         return showing
 
-    async def _shrink(
-        self, steps: list[Step], fault: Fault, failure: Failure, folder: Path
-    ) -> None:
+    async def _shrink(self, steps: list[Step], fault: Fault, failure: Failure, path: Path) -> None:
         rig, last_play, sent = self._rig, self._plays + MOST_PLAYS, self._sent
         best, culprit = steps, None
         stops = True
@@ -271,11 +268,8 @@ class TraceReplayer:
                 steps_after=len(best),
                 trace=[*_told(best, culprit)] if len(best) <= _LISTED else [],
             )
-            folder.mkdir(exist_ok=True)
-            write_atomic(
-                folder / REQUESTS_FILE, b"".join(map(self._row, best[: _MOST_STEPS // 10]))
-            )
-            self._tell(f"wrote {folder / REQUESTS_FILE}")
+            write_atomic(path, b"".join(map(self._row, best[: _MOST_STEPS // 10])))
+            self._tell(f"wrote {path}")
 
     def _bytes_of(self, step: Step) -> int:
         return round((step.tokens + step.shared_tokens) * self._rig.sizing.characters_a_token)

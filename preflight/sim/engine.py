@@ -17,6 +17,7 @@ from .scheduler import Scheduler
 from .settings import SimSettings
 
 _REMEMBERED = 8
+_WRITTEN_SINGLY = 2
 # A load is sent to hold slots, and a reply that took no time would hold none.
 _LOAD_ITL_MS = 1
 
@@ -112,10 +113,13 @@ class SimEngine:
             gap = max(settings.itl_ms, _LOAD_ITL_MS * exchange.runs_to_cap) / 1000
             # The first event is the role, and the finish follows the last token at once.
             last = exchange.output_tokens - 1
-            for index, event in enumerate(exchange.events):
-                if gap and (wait := first + gap * min(index - 1, last) - clock()) > 0:
+            index = 0
+            while index < len(exchange.events):
+                size = 1 if index < _WRITTEN_SINGLY else settings.events_a_write
+                events = exchange.events[index : (index := index + size)]
+                if gap and (wait := first + gap * min(index - 2, last) - clock()) > 0:
                     await asyncio.sleep(wait)
-                yield event if isinstance(event, str) else _written(event)
+                yield "".join(e if isinstance(e, str) else _written(e) for e in events)
             await asyncio.sleep(first + gap * last - clock())
             self.metrics.output_tokens.inc(exchange.output_tokens)
             self.metrics.ended.labels(exchange.finish).inc()

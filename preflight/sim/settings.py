@@ -21,6 +21,8 @@ class SimSettings:
     itl_ms: float = 0
     # The time of a prefill, for each thousand tokens that the cache does not hold.
     prefill_ms: float = 0
+    # Past the start of a stream, this many events go out in one write, which saves CPU.
+    events_a_write: int = 1
     slots: int | None = None
     pool_tokens: int | None = None
     # It lists this many LoRA adapters, which answer as the model does.

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ..evidence.soak import Fault, Share, Step
-from .conditions import Cause, Tally, best_cause, log_chance, log_chance_of_hits, split
-from .player import BACKEND, LATE
+from .conditions import Cause, Tally, best_cause, log_chance, log_chance_of_hits, split, threshold
+from .player import ANSWER, BACKEND, LATE
 from .prompts import VALUES
 from .symptoms import GARBLED, LEAK, MISCOUNTED, SLIPS, WRONG
 
@@ -58,8 +58,8 @@ class Blame:
     # All replies to the tasks in which the symptom showed.
     replies: Counter[Cause]
     is_greedy: bool
-    # The model's inventions, the deepest count that was right, and how often we have judged.
-    wrong_answers: int
+    # How many numbers the model invented, the deepest count that was right, and how often we have judged.
+    invented: int
     deepest_right: int
     rounds: int
 
@@ -69,6 +69,11 @@ class Blame:
         is_mixed = case.recovered[()] and case.repeated[()] and not self._lasting_cause()
         self._faults = case.seen - case.repeated if is_mixed else case.seen
         self.cause, self._chance = best_cause(self._faults, self.replies)
+        # Long answers are too few for statistics, and each one shows how long it was right.
+        if len(case.depths) == case.seen[()]:
+            shared = (key for key, count in case.seen.items() if count == case.seen[()])
+            lengths = [key for key in shared if len(key) == 1 and key[0].startswith(ANSWER)]
+            self.cause = max(lengths, key=threshold, default=self.cause)
 
     @property
     def is_the_serves(self) -> bool:
@@ -77,7 +82,7 @@ class Blame:
             return True
         if case.symptom == LEAK:
             hits = len(case.leaked)
-            chance = log_chance_of_hits(hits, hits + self.wrong_answers, _CHANCE_OF_A_LEAK)
+            chance = log_chance_of_hits(hits, hits + self.invented, _CHANCE_OF_A_LEAK)
             return chance < math.log(1.1 * _CHANCE_OF_A_LEAK)
         if case.symptom == GARBLED:
             return case.flipped > 2 * case.unflipped or self._chance < _BEYOND_CHANCE
@@ -97,8 +102,10 @@ class Blame:
     @property
     def is_in_doubt(self) -> bool:
         case = self.case
+        if case.symptom != MISCOUNTED and not case.recovered[()] + case.repeated[()]:
+            return not case.tasks <= {"count", "ramble"}  # It was stopped before the control.
         is_steady = self.is_greedy and case.symptom != MISCOUNTED and not case.failed_tries
-        has_flips = is_steady and case.flipped >= max(3, 2 * case.unflipped)
+        has_flips = is_steady and case.flipped > 4 * case.unflipped
         return has_flips or (not case.failed_tries and self._chance_against_control() < _DOUBT)
 
     @property

@@ -36,7 +36,7 @@ def best_cause(
     best = 0.0
     for size in (1, 2):
         ranked = [
-            (log_chance(*_split(faults, replies, key, cause)), -_threshold(key), key)
+            (log_chance(*_split(faults, replies, key, cause)), -threshold(key), key)
             for key in faults
             if len(key) == size and set(cause) <= set(key) and all(map(allows, key))
         ]
@@ -80,7 +80,7 @@ def _split(
     return inside, Share(faults=rest, replies=replies[within] - inside.replies)
 
 
-def _threshold(cause: Cause) -> int:
+def threshold(cause: Cause) -> int:
     """Of two thresholds that fit equally well, the higher one says more."""
     return sum(int(n.replace(",", "")) for n in re.findall(r"\d[\d,]{0,12}", " ".join(cause)))
 

@@ -21,7 +21,7 @@ from .conditions import Cause, Tally
 from .player import Flight
 from .prompts import Prompts, Written
 from .rescoring import Rescorer
-from .symptoms import GARBLED, LEAK, MISCOUNTED, SLIPS, WRONG, Symptom, symptom_of, tokens_in
+from .symptoms import GARBLED, LEAK, SLIPS, Symptom, symptom_of, tokens_in
 from .trace import LONG_ANSWER
 
 _MOST_SUSPECTS, _MOST_SCORED, _MOST_TRIES, _EXAMPLES = 32, 96, 600, 3
@@ -58,7 +58,7 @@ class Judge:
         self._suspects: defaultdict[str, _Reservoir] = defaultdict(_Reservoir)
         self._to_score = _Reservoir()
         self._rng = random.Random(0)
-        self._rounds = self._deepest_right = 0
+        self._rounds = self._deepest_right = self._invented = 0
         self._is_greedy = self._target.short_request().is_greedy
 
     @property
@@ -83,8 +83,9 @@ class Judge:
             self.refused += 1
             return "refused"
         symptom = self._grade(step, flight.written, reply)
+        self._invented += len(_numbers_in(reply) - self._prompts.planted)
         if not symptom and reply.failure and not (flight.is_long and reply.delta_times):
-            return "cancelled" if reply.failure == ABANDONED else "waived"
+            return "cancelled" if reply.failure == ABANDONED else "not graded"
         if not symptom and reply.ended_in_thought and step.task == "recall":
             self.unfinished += 1
             return "unfinished"
@@ -159,8 +160,8 @@ class Judge:
         case.seen.add(flight.conditions)
         case.tasks.add(task)
         if symptom.name == LEAK:
-            said = set(PLANTED_NUMBER.findall(f"{flight.reply.content} {flight.reply.reasoning}"))
-            case.leaked |= said.difference(flight.written.values) & self._prompts.planted
+            foreign = _numbers_in(flight.reply).difference(flight.written.values)
+            case.leaked |= foreign & self._prompts.planted
         if flight.is_long and symptom.depth > LONG_ANSWER:
             # A model that has counted this far does not turn to nonsense by itself.
             case.proven += symptom.name == GARBLED
@@ -226,9 +227,8 @@ class Judge:
 
     def _blame(self, case: Case) -> Blame:
         replies = sum((self.tallies[task] for task in case.tasks), Counter[Cause]())
-        wrong = sum(self.cases[name].seen[()] for name in (WRONG, MISCOUNTED) if name in self.cases)
         rounds = max(1, self._rounds)
-        return Blame(case, replies, self._is_greedy, wrong, self._deepest_right, rounds)
+        return Blame(case, replies, self._is_greedy, self._invented, self._deepest_right, rounds)
 
     async def _wait_for_quiet(self) -> None:
         """An engine may go on for a while with the requests that were cancelled."""
@@ -237,3 +237,7 @@ class Judge:
             with anyio.move_on_after(_SETTLING_S):
                 while (await self._target.activity()).requests:
                     await anyio.sleep(0.2)
+
+
+def _numbers_in(reply: Reply) -> set[str]:
+    return set(PLANTED_NUMBER.findall(f"{reply.content} {reply.reasoning}"))

@@ -21,7 +21,7 @@ from .symptoms import tokens_in
 from .trace import LONG_ANSWER
 
 EVICTED = "on a prefix that was evicted"
-BACKEND, LATE = "from the backend ", "after the first "
+ANSWER, BACKEND, LATE = "in an answer of over ", "from the backend ", "after the first "
 _CANCELLED_PREFIX, _NEAR_CANCEL = "after a cancel on the same prefix", "just after a cancel"
 _BACKEND_HEADERS = (
     *("x-litellm-model-api-base", "x-litellm-model-id", "x-upstream", "x-upstream-addr"),
@@ -259,6 +259,8 @@ class Player:
         else:
             self._answered.append(flight.sent_at)
             self._slowest_s = max(self._slowest_s, 0 if flight.is_long else reply.seconds)
+            # A model may end a count early, and then that was no long answer.
+            self._long_left += flight.is_long and tokens_in(reply) < LONG_ANSWER
             self._target.watchdog.forget_abandoned()
         for key in keys:
             was = self._prefixes.pop(key, _Prefix(0))
@@ -276,7 +278,7 @@ class Player:
         met.update(f"with a prompt of over {n:,} tokens" for n in _doubling(512, length - 1))
         if flight.step.task in ("count", "ramble"):
             answer = tokens_in(reply) - 1
-            met.update(f"in an answer of over {n:,} tokens" for n in _doubling(LONG_ANSWER, answer))
+            met.update(f"{ANSWER}{n:,} tokens" for n in _doubling(LONG_ANSWER, answer))
         if not reply.prompt_tokens and flight.step.exact and flight.step.family is None:
             length = 0 if flight.step.turn else length + self._sizing.fixed_tokens
         elif not reply.prompt_tokens:

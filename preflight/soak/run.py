@@ -143,7 +143,10 @@ class Soaker:
         while (left := duration - (perf_counter() - self._began)) > 0.1 * min(duration, 600):
             round_s = min(left, _LONGEST_ROUND_S)
             self._state = "churn"
+            sent = player.sent
             await player.play(steps, _LOAD_SHARE * round_s)
+            if player.sent == sent:
+                break  # The trace or the time has run out.
             self._state = "quiet control"
             await rig.judge.examine((1 - _LOAD_SHARE) * round_s)
             self._sum_up(rig)

@@ -1,6 +1,5 @@
 """Size a trace from the serve's KV pool, its window and its speed."""
 
-import os.path
 import random
 
 from ..errors import UsageError
@@ -65,5 +64,8 @@ async def _measure_template(sender: Sender, prompts: Prompts, sizing: Sizing) ->
     if target.api == "chat":
         read = [await target.engine.read_prompt(target.client, target.prepare(r)) for r in requests]
         ids = [prompt.token_ids or [] for prompt in read]
-        if 0 < (header := len(os.path.commonprefix(ids))) < len(ids[0]):
+        differing = (
+            at for at, column in enumerate(zip(*ids, strict=False)) if len(set(column)) > 1
+        )
+        if header := next(differing, None):
             sizing.header_tokens = header

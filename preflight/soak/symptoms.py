@@ -9,6 +9,7 @@ from ..grade.crossing import foreign_values
 from ..grade.loops import RAMBLING
 from ..grade.rules import MAY_BE_SLIPS
 from ..send.sample import Sample
+from ..send.substitutes import CACHED
 from ..wire.exchange import ABANDONED
 from ..wire.reply import Reply
 from ..wire.untrusted import excerpt
@@ -45,7 +46,8 @@ def symptom_of(
     else:
         found = Sample(reply, was_planted=is_foreign).faults
     excused = MAY_BE_SLIPS | RAMBLING if step.task == "ramble" else MAY_BE_SLIPS
-    found = [problem for problem in found if problem.code not in waived]
+    # A response cache may answer a repeated request, and that says nothing about the serve.
+    found = [problem for problem in found if problem.code not in (*waived, CACHED)]
     if certain := [problem for problem in found if problem.code not in excused]:
         return Symptom(*certain[0])
     if step.task == "ramble" or (reply.failure and step.task != "count"):
@@ -73,7 +75,7 @@ def symptom_of(
 
 def tokens_in(reply: Reply) -> int:
     """Return the answer's length. A stream that was cut has no usage."""
-    return reply.output_tokens or len(reply.delta_times)
+    return reply.output_tokens or max(len(reply.delta_times), len(reply.logprobs))
 
 
 def _grade_count(reply: Reply, start: int, first: int) -> Symptom | None:

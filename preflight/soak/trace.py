@@ -35,7 +35,7 @@ class Trace:
     def __init__(self, seed: int, sizing: Sizing) -> None:
         self._rng = random.Random(f"{seed}:trace")
         self._sizing = sizing
-        self._ids = count(1)
+        self._ids, self._long_answers = count(1), count(1)
         self._width, self._pause_s, self._new_tokens = 1, 0.0, 0
         # Conversations that wait to be evicted, by the amount of fresh text at which they return.
         self._parked: list[tuple[float, int, Step]] = []
@@ -136,7 +136,8 @@ class Trace:
             yield self._open(tokens=self._length())
 
     def _long_answer(self) -> Step:
-        task = self._rng.choice(("count", "count", "count", "ramble"))
+        # A count can be graded on any serve, and a short soak has time only for the first few.
+        task = self._rng.choice(("count", "ramble")) if next(self._long_answers) > 6 else "count"
         answer = self._sizing.longest_answer
         return self._open(tokens=_SHORTEST, task=task, answer_tokens=answer, stream=True)
 

@@ -28,7 +28,7 @@ THE_OTHERS = {
     "canary": ("--control control.jsonl --canary canary.jsonl", 1),
     "pool": ("--pool-tokens 100000 --context 32k", 0),
     "capacity": ("--depths 1k --concurrency 2", 0),
-    "soak": ("--duration 10s", 0),
+    "soak": ("--duration 50ms", 3),
     "nightly": ("", 0),
     "baseline": ("", 0),
     "report": ("--html report.html", 0),

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.live, pytest.mark.deep]
 
 
 async def gaps_of(url, replies=5):
-    """Return the limit, the gaps of one batch, and those of its replies under each other's prompt."""
+    """Return the limit, the gaps of a batch, and its gaps under each other's prompts."""
     rig = Rig(Sender(await connect(Tier(base_url=url))), 1, Sizing(), Recorder())
     assert await rig.control() is None
     prose = {"task": "prose", "answer_tokens": 24, "logprobs": True}
