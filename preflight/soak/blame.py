@@ -58,7 +58,7 @@ class Blame:
     # All replies to the tasks in which the symptom showed.
     replies: Counter[Cause]
     is_greedy: bool
-    # How many numbers the model invented, the deepest count that was right, and how often we have judged.
+    # The count of numbers that the model invented, and the longest count that was right.
     invented: int
     deepest_right: int
     rounds: int

@@ -164,6 +164,9 @@ class Player:
                     flight.scope.cancel()
             await self._wait()
 
+    def _is_overdue(self, flight: Flight) -> bool:
+        return perf_counter() - flight.heard_at > self._patience_s(flight)
+
     def _seems_stuck(self, flight: Flight) -> bool:
         is_silent_by_design = flight.is_long and not flight.reply.streamed
         return flight.heard_at < min(self._answered) and not is_silent_by_design
@@ -189,8 +192,10 @@ class Player:
 
         try:
             with flight.scope:
-                if earlier := self._flights.get(step.after or 0):
-                    await earlier.ended.wait()
+                earlier = self._flights.get(min(step.after or 0, step.id - 1))
+                while earlier and not earlier.ended.is_set() and not self._is_overdue(earlier):
+                    with anyio.move_on_after(_POLL_S):
+                        await earlier.ended.wait()
                 self._note_start(flight)
                 if step.cancel_in_prefill is not None:
                     # The timed prefill was of about a thousand tokens, with the serve's overhead.

@@ -29,8 +29,8 @@ from .trace import Trace
 FEWEST_REPLIES = 100
 _LONGEST_ROUND_S, _LOAD_SHARE = 300, 0.8
 _MOST_SLIPS = 0.3
-# Under `fail_fast`, this many suspects end a round. They are enough to show a cause.
-_ENOUGH_SUSPECTS = 16
+# Under `fail_fast`, a round ends at these counts, which are enough to show a cause.
+_ENOUGH_SUSPECTS, _ENOUGH_REQUESTS = 12, 250
 _STORED_SETTINGS = {
     *("api", "reasoning_tokens", "thinking_mode", "reasoning_effort"),
     *("temperature", "top_p", "max_concurrency"),
@@ -134,7 +134,8 @@ class Soaker:
             times = {"start_s": flight.sent_at, "end_s": perf_counter()}
             times = {key: round(moment - self._began, 3) for key, moment in times.items()}
             write(flight.step.model_copy(update=observed | times))
-            player.should_stop |= self._fail_fast and rig.judge.suspects >= self._enough_suspects
+            if self._fail_fast and player.sent >= _ENOUGH_REQUESTS:
+                player.should_stop |= rig.judge.suspects >= self._enough_suspects
 
         player = self._player = Player(rig.sender, rig.prompts, rig.sizing, note)
         steps, duration = iter(Trace(self.result.seed, rig.sizing)), self.result.duration_s

@@ -170,7 +170,7 @@ def test_a_bad_backend_behind_a_router_is_named(sim, soak, host):
 
 @slow
 def test_one_request_that_hangs_fails(sim, soak, tampering, monkeypatch):
-    monkeypatch.setattr("preflight.soak.player._LEAST_PATIENCE_S", 0.5)
+    monkeypatch.setattr("preflight.soak.player._LEAST_PATIENCE_S", 2)
     hung = []
 
     def hangs_once(exchange):
