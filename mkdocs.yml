@@ -39,6 +39,7 @@ nav:
       - methods/gate.md
       - methods/evals.md
       - methods/latency.md
+      - methods/soak.md
       - methods/replay.md
       - methods/not-caught.md
       - methods/real-servers.md

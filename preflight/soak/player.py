@@ -23,6 +23,8 @@ from .trace import LONG_ANSWER
 EVICTED = "on a prefix that was evicted"
 ANSWER, BACKEND, LATE = "in an answer of over ", "from the backend ", "after the first "
 _CANCELLED_PREFIX, _NEAR_CANCEL = "after a cancel on the same prefix", "just after a cancel"
+_MIXED, _ALTERNATING = "with prefills of mixed lengths at once", "while adapters alternate"
+_LONG_PREFILL = 512
 _BACKEND_HEADERS = (
     *("x-litellm-model-api-base", "x-litellm-model-id", "x-upstream", "x-upstream-addr"),
     *("x-backend", "x-served-by", "x-inference-pod", "x-replica"),
@@ -198,9 +200,7 @@ class Player:
                         await earlier.ended.wait()
                 self._note_start(flight)
                 if step.cancel_in_prefill is not None:
-                    # The timed prefill was of about a thousand tokens, with the serve's overhead.
-                    prefill_s = max(step.new_tokens, 200) / self._sizing.prompt_tokens_a_second
-                    wait_s = max(0.005, step.cancel_in_prefill * prefill_s)
+                    wait_s = max(0.005, step.cancel_in_prefill * self._prefill_s(step))
                     flight.scope.deadline = anyio.current_time() + wait_s
                 flight.reply = (await self._sender.send(flight.reply, hang_up=hang_up)).reply
         finally:
@@ -237,8 +237,18 @@ class Player:
             crowd.add("while requests overfilled the KV pool")
         for other in others:
             other.conditions |= crowd
-            if other is not flight and not other.reply.delta_times:
+            if other is not flight and self._is_prefilling(other):
                 _note_prefills(flight, other)
+
+    def _is_prefilling(self, flight: Flight) -> bool:
+        if flight.reply.streamed or flight.step.task in ("recall", "prose"):
+            return not flight.reply.delta_times
+        # An unstreamed answer does not show its start, and this one is mostly decoding.
+        return perf_counter() - flight.sent_at < 2 * self._prefill_s(flight.step)
+
+    def _prefill_s(self, step: Step) -> float:
+        # Even a short prompt takes the serve's overhead.
+        return max(step.new_tokens, 200) / self._sizing.prompt_tokens_a_second
 
     def _note_end(self, flight: Flight) -> None:
         step, reply, met = flight.step, flight.reply, flight.conditions
@@ -333,16 +343,18 @@ class Player:
             before = now
 
 
-def _note_prefills(first: Flight, second: Flight) -> None:
-    shorter, longer = sorted(flight.step.new_tokens for flight in (first, second))
-    met = set()
-    if longer >= max(512, 4 * shorter):
-        met.add("with prefills of mixed lengths at once")
-    if first.step.adapter != second.step.adapter:
-        met.add("while adapters alternate")
-        met.update(["while adapters alternate in a long prefill"] * (longer >= 512))
-    first.conditions |= met
-    second.conditions |= met
+def _note_prefills(new: Flight, other: Flight) -> None:
+    """Either request may be the one that suffers, so each role is a condition of its own."""
+    for flight, beside, when in ((new, other, "during"), (other, new, "at the start of")):
+        own, theirs = flight.step.new_tokens, beside.step.new_tokens
+        alternates = flight.step.adapter != beside.step.adapter
+        holds = {
+            _MIXED: max(own, theirs) >= max(_LONG_PREFILL, 4 * min(own, theirs)),
+            f"{_MIXED}, {when} a longer one": theirs >= max(_LONG_PREFILL, 4 * own),
+            _ALTERNATING: alternates,
+            f"{_ALTERNATING}, {when} a long prefill": alternates and theirs >= _LONG_PREFILL,
+        }
+        flight.conditions.update(condition for condition, value in holds.items() if value)
 
 
 def _doubling(least: int, most: int) -> list[int]:

@@ -19,18 +19,19 @@ pytestmark = [pytest.mark.live, pytest.mark.deep]
 async def gaps_of(url, replies=5):
     """Return the limit, the gaps of a batch, and its gaps under each other's prompts."""
     rig = Rig(Sender(await connect(Tier(base_url=url))), 1, Sizing(), Recorder())
-    assert await rig.control() is None
-    prose = {"task": "prose", "answer_tokens": 24, "logprobs": True}
-    steps = [Step(id=n, conversation=n, tokens=16 + 8 * n, **prose) for n in range(replies)]
+    prose = {"task": "prose", "answer_tokens": 16, "logprobs": True}
+    steps = [Step(id=n, conversation=n, tokens=16 + 2 * n, **prose) for n in range(replies)]
     requests = [rig.prompts.write(step).request for step in steps]
+    await rig.rescorer.calibrate((await rig.judge.alone(steps[0], same_words=False))[0])
+    print(f"noise {rig.rescorer.noise}", flush=True)
     batch = [rig.sender.target.prepare(request) for request in requests]
     await gather(map(rig.sender.send, batch))
     batched = [await rig.rescorer.gap(reply) for reply in batch]
+    print(f"batched {batched}: {[reply.text for reply in batch]}", flush=True)
     for index, reply in enumerate(batch):
         reply.asked = requests[index - 1]
     swapped = [await rig.rescorer.gap(reply) for reply in batch]
-    print(f"noise {rig.rescorer.noise}, batched {batched}, swapped {swapped}", flush=True)
-    print([reply.text for reply in batch], flush=True)
+    print(f"swapped {swapped}", flush=True)
     return rig.rescorer.limit, batched, swapped
 
 
