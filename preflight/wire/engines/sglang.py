@@ -90,7 +90,7 @@ class SgLang(Engine):
     async def score_tokens(
         self, client: Client, model: str, prompt: list[int], tokens: list[int]
     ) -> list[float] | None:
-        body = {"input_ids": prompt + tokens, "sampling_params": {"max_new_tokens": 1}}
+        body: Json = {"input_ids": prompt + tokens, "sampling_params": {"max_new_tokens": 1}}
         body |= {"return_logprob": True, "logprob_start_len": len(prompt) - 1} | self.uncached()
         if ":" in model:
             base = (await self._server_info(client)).get("served_model_name")
