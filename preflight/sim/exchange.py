@@ -80,8 +80,8 @@ class Exchange:
     was_evicted: bool = False
     # Its prompt fits in the pool, and is put out again as the running answers grow.
     is_preempted: bool = False
-    # How many times over the pool has evicted its own size.
-    turnovers: float = 0
+    # The pool has begun to evict, while long answers are being decoded in it.
+    is_under_pressure: bool = False
 
     reasoning: str = ""
     content: str = ""

@@ -11,6 +11,7 @@ from .settings import SimSettings
 _BLOCK_CHARACTERS = 256
 _DEFAULT_CACHE_TOKENS = 4_000_000
 _REMEMBERED_BLOCKS = 20_000
+_LONG_ANSWERS = 4096
 
 
 class Scheduler:
@@ -22,7 +23,6 @@ class Scheduler:
         self._blocks: OrderedDict[int, float] = OrderedDict()
         self._cached_tokens = 0.0
         self._evicted: OrderedDict[int, None] = OrderedDict()
-        self._evicted_tokens = 0.0
 
     def admit(self, exchange: Exchange) -> None:
         """Note on a new request what the cache holds of it, and what it will run beside."""
@@ -32,7 +32,7 @@ class Scheduler:
             prompts = sum(other.prompt_tokens for other in [*self.running, exchange])
             answers = sum(other.output_tokens for other in self.running)
             exchange.is_preempted = prompts <= pool < prompts + answers
-            exchange.turnovers = self._evicted_tokens / pool
+            exchange.is_under_pressure = bool(self._evicted) and answers > _LONG_ANSWERS
 
     def _cache(self, exchange: Exchange) -> None:
         """Look the prompt's start up in the cache, which from now on holds all of it."""
@@ -50,7 +50,6 @@ class Scheduler:
         while self._cached_tokens > (self._settings.pool_tokens or _DEFAULT_CACHE_TOKENS):
             key, freed = self._blocks.popitem(last=False)
             self._cached_tokens -= freed
-            self._evicted_tokens += freed
             self._evicted[key] = None
             if len(self._evicted) > _REMEMBERED_BLOCKS:
                 self._evicted.popitem(last=False)

@@ -53,23 +53,24 @@ def adapters_cross(exchange: Exchange) -> None:
 
 @fault("model")
 def preemption_corrupts(exchange: Exchange) -> None:
-    """A request that is preempted resumes with nonsense. It needs --pool-tokens and --itl-ms."""
-    if exchange.is_preempted and exchange.turnovers > 1:
+    """A request preempted by long answers is garbled. It needs --pool-tokens and --itl-ms."""
+    if exchange.is_preempted and exchange.is_under_pressure:
         garble(exchange)
 
 
 @fault("model")
 def mixed_prefills_corrupt(exchange: Exchange) -> None:
-    """In a pool that evicts, a prefill beside a far longer one gives wrong numbers."""
+    """Under eviction pressure, a prefill beside a far longer one gives wrong numbers."""
     longest = max(map(_uncached, exchange.prefilling), default=0)
-    if exchange.turnovers > 1 and longest > max(_CHUNK, 8 * _uncached(exchange)):
+    if exchange.is_under_pressure and longest > max(_CHUNK, 8 * _uncached(exchange)):
         _misremember(exchange)
 
 
 @fault("model")
 def stale_cache_restore(exchange: Exchange) -> None:
     """A conversation that returns after eviction gets another's facts. It needs --pool-tokens."""
-    if exchange.was_evicted and len(exchange.turns) > 2:
+    was_answered = any(turn.role == "assistant" and turn.text for turn in exchange.turns)
+    if exchange.was_evicted and was_answered and not exchange.tools:
         theirs = _PLANTED.findall("".join(other.prompt() for other in exchange.neighbours))
         if foreign := [value for value in theirs if value not in exchange.prompt()]:
             exchange.content = _PLANTED.sub(foreign[-1], exchange.content)
