@@ -60,7 +60,7 @@ class Flight:
 
     @property
     def tokens(self) -> int:
-        return self.step.tokens + self.step.shared_tokens + len(self.reply.delta_times)
+        return self.step.tokens + self.step.shared_tokens + self.step.answer_tokens
 
 
 @dataclass
@@ -233,8 +233,10 @@ class Player:
         met.update(condition for condition, value in holds.items() if value)
         others = [other for other in self._flights.values() if other.sent_at < math.inf]
         crowd = {f"with {n} or more requests at once" for n in _doubling(2, len(others))}
-        if pool and sum(other.tokens for other in others) >= 0.8 * pool:
+        if pool and sum(other.tokens for other in others) >= 0.9 * pool:
             crowd.add("while requests overfilled the KV pool")
+            # Engines preempt the youngest request first.
+            met.add("in a request that overfilled the KV pool")
         for other in others:
             other.conditions |= crowd
             if other is not flight and self._is_prefilling(other):
@@ -305,7 +307,7 @@ class Player:
                 length % block
             ):
                 met.add(f"with a prompt that ends {side} the edge of a {block}-token block")
-        if self._preempted_at > flight.sent_at - _POLL_S:
+        if self._preempted_at > flight.sent_at:
             met.add("while the serve was preempting")
         if backend := next(filter(None, map(reply.headers.get, _BACKEND_HEADERS)), None):
             backend = one_line(shown(backend) if "/" in backend else backend, 100)
