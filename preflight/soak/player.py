@@ -89,7 +89,8 @@ class Player:
         self._changed = anyio.Event()
         self._slowest_s = 0.0
         self._cancelled_at = self._preempted_at = -math.inf
-        self._may_be_dead = self._is_backing_off = self._has_cached = False
+        self._may_be_dead = self._is_backing_off = False
+        self._least_hit = math.inf
         self._long_left = 0
 
     async def play(self, steps: Iterable[Step], seconds: float = math.inf) -> None:
@@ -314,18 +315,18 @@ class Player:
             if len(self._backends) < _MOST_BACKENDS:
                 self._backends.add(backend)
             met.update([BACKEND + backend] * (backend in self._backends))
-        if (cached := reply.cached_tokens) is not None or (reply.ok and self._has_cached):
+        if (cached := reply.cached_tokens) is not None or (reply.ok and self._least_hit < math.inf):
             self._note_cache(flight, cached or 0)
 
     def _note_cache(self, flight: Flight, cached: int) -> None:
         if 2 * cached > (flight.reply.prompt_tokens or 0):
             flight.conditions.add("on a cached prefix")
-            self._has_cached = True
+            self._least_hit = min(cached, self._least_hit)
         self.evictions = self.evictions or 0
         own, pool = self._prefixes.get(flight.step.conversation), self._sizing.pool_tokens or 16_384
         # A miss soon after the last use may be another replica, or a prefix shorter than a block.
-        is_old = own and own.tokens > 256 and self.new_tokens - own.used_at >= pool / 2
-        if own and is_old and self._has_cached and 4 * cached < own.tokens:
+        is_old = own and self.new_tokens - own.used_at >= pool / 2
+        if own and is_old and max(4 * cached, 2 * self._least_hit) < own.tokens:
             flight.conditions.add(EVICTED)
             self.evictions += 1
 

@@ -34,7 +34,8 @@ class Rescorer:
     @staticmethod
     def can_score(reply: Reply) -> bool:
         made = len(reply.token_ids)
-        is_whole = made == len(reply.logprobs) and reply.output_tokens in (None, made)
+        # A stream may leave out a token that has no text, which only its usage would show.
+        is_whole = made == len(reply.logprobs) == reply.output_tokens
         return made > 0 and is_whole and (reply.prompt_tokens or 0) + made <= _MOST_TOKENS
 
     async def calibrate(self, quiet: Reply) -> None:

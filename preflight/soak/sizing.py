@@ -5,9 +5,9 @@ import random
 from ..errors import UsageError
 from ..evidence.soak import Sizing, Step
 from ..prompts.plant import Filler
-from ..prompts.prefill import time_prefill
 from ..prompts.sizer import PromptSizer
 from ..send.sender import Sender
+from ..send.speed import CHARACTERS_A_TOKEN
 from ..wire.protocols.base import CONVERSATION
 from .prompts import Prompts
 
@@ -17,7 +17,7 @@ _LONGEST_PROMPT, _LONGEST_ANSWER = 65_536, 4608
 _GUESSED_WINDOW = 4096
 # This is room for the template, the later turns of a conversation and a short answer.
 _SPARE_TOKENS = 512
-_LONGEST_PREFILL_S = 8
+_LONGEST_PREFILL_S, _TIMED_TOKENS = 8, 1024
 _MOST_ADAPTERS = 4
 _SLOW_TOKENS_A_SECOND = 500
 
@@ -32,7 +32,11 @@ async def size_trace(sender: Sender, seed: int, pool_tokens: int | None) -> Sizi
     promised = None if tier.window_is_a_guess else tier.needle_ctx
     window = limit or promised or _GUESSED_WINDOW
     usable = window - target.thinking_room(window // 2)
-    await time_prefill(sender, 8192)
+    # Unseeded prose is in no cache. Its length suits any window, and shows more than overhead.
+    characters = round(min(_TIMED_TOKENS, usable // 4) * CHARACTERS_A_TOKEN)
+    prose = Filler(random.Random()).take(characters)
+    timed = await sender.ask(target.short_request(prose, max_tokens=1), "speed")
+    target.watchdog.speed.note_prefill(timed, timed.seconds)
     speed = target.watchdog.speed.prompt_tokens_a_second
     # A power of two, so that a seed gives the same trace although the measured speed varies.
     in_time = 1 << max(8, int(speed * _LONGEST_PREFILL_S).bit_length() - 1)
