@@ -1,7 +1,6 @@
 """Score a reply's own tokens again, alone and uncached, and compare the logprobs."""
 
 import math
-import statistics
 from collections import deque
 
 from ..send.sender import Sender
@@ -22,10 +21,11 @@ class Rescorer:
 
     @property
     def noise(self) -> float | None:
-        """Return the largest gap of a quiet reply, or the median under load if that is more."""
+        """Return the control's largest gap, or the ninth decile under load if that is more."""
         if self._quiet_noise is None:
             return None
-        return max(self._quiet_noise, statistics.median(self._usual_gaps or [0]))
+        gaps = sorted(self._usual_gaps) or [0.0]
+        return max(self._quiet_noise, min(_LEAST_LIMIT, gaps[(len(gaps) - 1) * 9 // 10]))
 
     @property
     def limit(self) -> float:
@@ -39,7 +39,7 @@ class Rescorer:
         return made > 0 and is_whole and (reply.prompt_tokens or 0) + made <= _MOST_TOKENS
 
     async def calibrate(self, quiet: Reply) -> None:
-        """Measure the noise on a reply that was made alone. Too wide a gap is not noise."""
+        """Measure the noise on a reply of the control. Too wide a gap is not noise."""
         if (gap := await self.gap(quiet)) is not None and gap < _LEAST_LIMIT:
             self._quiet_noise = max(gap, self._quiet_noise or 0)
 

@@ -1,6 +1,7 @@
 """Run one soak: a quiet control, and then rounds of churn that each end with a quiet spell."""
 
 import contextlib
+import secrets
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import perf_counter
@@ -16,6 +17,7 @@ from ..gate.recorder import Recorder
 from ..latency.job import connect_idle, measuring, note_serve
 from ..prompts.plant import seed_of
 from ..send.sender import Sender
+from ..send.tasks import gather
 from ..wire.unreachable import UnreachableError
 from .blame import percent
 from .judge import Judge
@@ -28,7 +30,7 @@ from .trace import Trace
 
 FEWEST_REPLIES = 100
 _LONGEST_ROUND_S, _LOAD_SHARE = 300, 0.8
-_MOST_SLIPS = 0.3
+_MOST_SLIPS, _NOISE_BATCH = 0.3, 5
 # Under `fail_fast`, a round ends at these counts, which are enough to show a cause.
 _ENOUGH_SUSPECTS, _ENOUGH_REQUESTS = 12, 250
 _STORED_SETTINGS = {
@@ -55,10 +57,16 @@ class Rig:
     async def control(self) -> Finding | None:
         """Measure the noise of scoring, and return a finding if the model can't answer at all."""
         engine = self.sender.target.engine.name
-        for number in (1, 2, 3):
-            if self.prompts.scoring_fields:
-                step = _control_step(number, task="prose", answer_tokens=24, logprobs=True)
-                await self.rescorer.calibrate((await self.judge.alone(step, same_words=False))[0])
+        prose = {"task": "prose", "answer_tokens": 24, "logprobs": True}
+        # Batching is the main source of noise, most of all with a quantised KV cache.
+        steps = [_control_step(20 + n, tokens=16 + 8 * n, **prose) for n in range(_NOISE_BATCH)]
+        requests = [self.prompts.write(step, salt=secrets.token_hex(4)).request for step in steps]
+        if self.prompts.scoring_fields:
+            batch = [*map(self.sender.target.prepare, requests)]
+            await gather(map(self.sender.send, batch))
+            batch.append((await self.judge.alone(steps[0], same_words=False))[0])
+            for reply in batch:
+                await self.rescorer.calibrate(reply)
         if self.rescorer.noise is None:
             self.prompts.scoring_fields = {}
         for number in range(4, 12):

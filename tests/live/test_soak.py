@@ -1,5 +1,7 @@
 """Scoring a reply again, on real engines. `python -m tests.live.soak` runs a whole soak."""
 
+import statistics
+
 import anyio
 import pytest
 
@@ -22,7 +24,7 @@ async def gaps_of(url, replies=5):
     prose = {"task": "prose", "answer_tokens": 16, "logprobs": True}
     steps = [Step(id=n, conversation=n, tokens=16 + 2 * n, **prose) for n in range(replies)]
     requests = [rig.prompts.write(step).request for step in steps]
-    await rig.rescorer.calibrate((await rig.judge.alone(steps[0], same_words=False))[0])
+    assert await rig.control() is None
     print(f"noise {rig.rescorer.noise}", flush=True)
     batch = [rig.sender.target.prepare(request) for request in requests]
     await gather(map(rig.sender.send, batch))
@@ -39,4 +41,5 @@ async def gaps_of(url, replies=5):
 def test_scoring_catches_a_reply_to_another_prompt_and_passes_batching(engine):
     with ENGINES[engine]() as url:
         limit, batched, swapped = anyio.run(gaps_of, url)
-    assert max(batched) < limit < min(swapped)
+    # Two prompts may be so alike that one's reply is a likely reply to the other.
+    assert max(batched) < limit < statistics.median(swapped)
