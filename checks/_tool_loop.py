@@ -80,7 +80,7 @@ async def _later_call(serve: Serve) -> None:
     messages: list[dict[str, Any]] = [
         {"role": "user", "content": find_order(order)},
         {"role": "assistant", "content": None, "tool_calls": [call]},
-        tool_message(_CALL_ID, "It has been shipped."),
+        tool_message(_CALL_ID, "Köln 📦"),
         {"role": "assistant", "content": "That order has been shipped."},
         {"role": "user", "content": "List all depots. Use the tool."},
     ]

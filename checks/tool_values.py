@@ -62,7 +62,7 @@ async def dictate(serve: Serve, name: str, wanted: dict[str, Any]) -> list[Reply
     control: Reply | None = None
     for reply in replies:
         got = reply.calls[0].arguments if [call.name for call in reply.calls] == [name] else None
-        if got is None or not (changes := list(_changes(wanted, got, name))):
+        if got is None or not (changes := list(differences(wanted, got, name))):
             expect_call(serve, reply, name, wanted)
             continue
         serve.score(reply, calls=[{"name": name, "arguments": wanted}])
@@ -80,16 +80,16 @@ async def dictate(serve: Serve, name: str, wanted: dict[str, Any]) -> list[Reply
     return replies
 
 
-def _changes(sent: Any, seen: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
+def differences(sent: Any, seen: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
     """Compare types as well as values, since in Python False == 0 and 7 == 7.0."""
     if type(sent) is not type(seen):
         yield path, sent, seen
     elif isinstance(sent, dict):
         for key in sent | seen:
-            yield from _changes(sent.get(key, _ABSENT), seen.get(key, _ABSENT), f"{path}.{key}")
+            yield from differences(sent.get(key, _ABSENT), seen.get(key, _ABSENT), f"{path}.{key}")
     elif isinstance(sent, list) and len(sent) == len(seen):
         for index, pair in enumerate(zip(sent, seen, strict=True)):
-            yield from _changes(*pair, f"{path}[{index}]")
+            yield from differences(*pair, f"{path}[{index}]")
     elif sent != seen:
         yield path, sent, seen
 

@@ -28,3 +28,8 @@ def tool(name: str) -> dict[str, Any]:
 def forms() -> dict[str, dict[str, dict[str, Any]]]:
     """The dimensions of forms.toml, and their values."""
     return tomllib.loads(files(__name__).joinpath("forms.toml").read_text("utf-8"))
+
+
+def keywords() -> dict[str, dict[str, Any]]:
+    """The schema properties of keywords.toml."""
+    return tomllib.loads(files(__name__).joinpath("keywords.toml").read_text("utf-8"))

@@ -55,6 +55,7 @@ from .gate.narrowest import WaiverList as WaiverList
 from .gate.serve import Serve as Serve
 from .generate.search import bisect_length as bisect_length
 from .generate.search import shrink as shrink
+from .grade.families import parser_delimiters as parser_delimiters
 from .prompts.sizer import Sized as Sized
 from .report.formats import Report as Report
 from .routers.proof import prove_route as prove_route

@@ -25,6 +25,7 @@ AFTER_A_CALL = [
     {"role": "tool", "tool_call_id": "a", "content": "done"},
     {"role": "user", "content": ORDER},
 ]
+SYSTEM = {"role": "system", "content": "You help with orders."}
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 
@@ -52,7 +53,9 @@ SHOWN_BY = {
     "tool-choice-ignored": PLAIN | {"tools": [CANCEL], "tool_choice": "required"},
     "tool-name-polluted": CALL | {"messages": AFTER_A_CALL},
     "tool-call-lost-in-reasoning": CALL,
-    "hyphen-name-leaks": asking(ORDER, tools=[HYPHEN], tool_choice="required"),
+    "hyphen-name-leaks": asking("Cancel an-order with id 7.", tools=[HYPHEN]),
+    "call-leaks-without-thinking": CALL | NO_THINKING | {"messages": [SYSTEM, *CALL["messages"]]},
+    "schema-loops-with-thinking": answering_in("word") | {"max_tokens": 200},
     "think-in-content": PLAIN,
     "think-leak-stream-only": PLAIN,
     "answer-in-reasoning": PLAIN | NO_THINKING,
@@ -81,12 +84,13 @@ NOT_SHOWN = {
         spec-token-stutter stray-foreign-tokens eos-not-stopping length-reported-as-stop
         echoes-the-key text-after-call-lost history-calls-dropped
         always-greedy second-call-dropped ctx-silent-truncation ctx-sliding-window ctx-rope-missing
-        ctx-multi-pass-prefill sampled-answers-garbled""",
+        ctx-multi-pass-prefill sampled-answers-garbled forced-call-tag-residue
+        tool-result-mojibake""",
     "it takes what the tier or the serve declares": """
         thinking-switch-ignored ctx-split-across-slots error-inside-200""",
     "it takes other requests, or a clock": """
         cache-hit-garbage cross-request-leak batch-only-garbage proxy-buffering abort-holds-slot
-        stuck-after-prompt streams-crossed""",
+        stuck-after-prompt streams-crossed cached-prompt-empty""",
     "there is no reply": "engine-dead-health-ok hangs trickles resets sends-html never-ends",
     "drift asks for logprobs itself, and does without them": "logprobs-dropped",
 }

@@ -1,11 +1,11 @@
 from preflight import Serve, check
 
 from .answers import AnswerCheck, twin_of
+from .coverage import send_count_only, send_cover
 from .delivery import account_for_tokens, compare_twins
-from .offered import ask_counted, ask_every_pair
+from .dimensions import DEFAULT_FORM, Form
 from .prompt import PromptCheck
-from .space import PLAIN, Form
-from .trials import LONGEST_PROMPT, FormTrial, ServeFailed, Trials
+from .sender import LONGEST_PROMPT, FormSample, FormSender, ServeFailed
 
 _FEWEST_TWINS, _MOST_TWINS = 6, 22
 _FEWEST_PADDED = 24
@@ -19,66 +19,59 @@ async def forms(serve: Serve) -> None:
     if (serve.identity.context_limit or LONGEST_PROMPT) < LONGEST_PROMPT:
         serve.skip(f"its requests need a window of {LONGEST_PROMPT:,} tokens")
     try:
-        await _run(Trials(serve))
+        await _run(FormSender(serve))
     except* ServeFailed:
         pass
 
 
-async def _run(trials: Trials) -> None:
-    serve, answers = trials.serve, AnswerCheck(trials)
-    plain = await trials.answer(PLAIN)
+async def _run(sender: FormSender) -> None:
+    serve, answers = sender.serve, AnswerCheck(sender)
+    plain = await sender.answer(DEFAULT_FORM)
     for problem in serve.scan(plain.reply):
         serve.report(*problem, plain.reply)
     # A fault that breaks the plainest request would be found again in every other.
-    serve.score(plain.reply, "wrong-answer", **plain.written.expectation)
+    serve.score(plain.reply, "wrong-answer", **plain.rendered.expectation)
     if not serve.is_clean(plain.reply):
         return
 
-    asked = await ask_every_pair(trials)
-    serve.metrics["forms"] = count = len(asked)
-    counted = await ask_counted(trials)
+    accepted = await send_cover(sender, plain)
+    serve.metrics["forms"] = count = len(accepted)
+    asked = [sample for sample in accepted if not sample.form.keywords]
+    counted = await send_count_only(sender)
     # Where finding refusals has cost many requests, the forms that cover least go unpadded.
-    padded = [trial for trial in asked if trial.reply.ok][
-        : max(_FEWEST_PADDED, trials.spare * 2 // 3)
-    ]
-    spoiled = await PromptCheck(trials).run(plain, [*padded, *counted])
-    asked = [trial for trial in asked if trial.form not in spoiled]
-    twins = await _ask_twins(trials, asked, answers)
-    await answers.run(asked, twins)
-    if not trials.counts_are_wrong:
-        await account_for_tokens(trials, asked)
+    most_padded = max(_FEWEST_PADDED, sender.spare * 3 // 4)
+    padded = [sample for sample in asked if sample.reply.ok][:most_padded]
+    incomplete = await PromptCheck(sender).run(plain, [*padded, *counted])
+    asked = [sample for sample in asked if sample.form not in incomplete]
+    twins = await _ask_twins(sender, asked, answers)
+    await answers.run([*asked, *(s for s in accepted if s.form.keywords)], twins)
+    if not sender.counts_are_wrong:
+        await account_for_tokens(sender, asked)
 
     refused = [name for name, status in serve.supports.items() if status == "refused"]
-    told = f"; refused: {', '.join(refused)}" if refused else ""
-    serve.summarise(f"{count} forms: all reached the prompt and the client{told}")
+    refusals = f"; refused: {', '.join(refused)}" if refused else ""
+    serve.summarise(f"{count} forms: all reached the prompt and the client{refusals}")
 
 
 async def _ask_twins(
-    trials: Trials, asked: list[FormTrial], answers: AnswerCheck
-) -> dict[Form, FormTrial]:
+    sender: FormSender, asked: list[FormSample], answers: AnswerCheck
+) -> dict[Form, FormSample]:
     """Ask for twins, preferring greedy requests, wrong answers and calls, which reveal most."""
     comparable = sorted(
-        (
-            candidate
-            for candidate in asked
-            if candidate.reply.ok and not candidate.form.is_("sampling", "two")
-        ),
-        key=lambda candidate: (
-            not answers.faults(candidate),
+        (sample for sample in asked if sample.reply.ok and not sample.form.is_("sampling", "two")),
+        key=lambda sample: (
+            not answers.faults(sample),
             not (
-                candidate.reply.calls
-                and candidate.reply.text
-                and not candidate.form.is_("stream", "bare")
+                sample.reply.calls and sample.reply.text and not sample.form.is_("stream", "bare")
             ),
-            not candidate.form.is_("task", "call-and-say", "two-calls"),
-            candidate.form.is_("stream", "bare"),
-            not candidate.reply.asked.is_greedy,
+            not sample.form.is_("task", "call-and-say", "two-calls"),
+            sample.form.is_("stream", "bare"),
+            not sample.reply.asked.is_greedy,
         ),
-    )[: min(_MOST_TWINS, max(_FEWEST_TWINS, trials.spare - _FOR_ACCOUNTS))]
-    twins = await trials.serve.together(
-        trials.answer(twin_of(candidate.form), candidate.written.planted)
-        for candidate in comparable
+    )[: min(_MOST_TWINS, max(_FEWEST_TWINS, sender.spare - _FOR_ACCOUNTS))]
+    twins = await sender.serve.together(
+        sender.answer(twin_of(sample.form), sample.rendered.planted) for sample in comparable
     )
-    for trial, twin in zip(comparable, twins, strict=True):
-        await compare_twins(trials, trial, twin)
-    return {trial.form: twin for trial, twin in zip(comparable, twins, strict=True)}
+    for sample, twin in zip(comparable, twins, strict=True):
+        await compare_twins(sender, sample, twin)
+    return {sample.form: twin for sample, twin in zip(comparable, twins, strict=True)}

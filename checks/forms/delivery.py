@@ -1,12 +1,13 @@
 """Check that all output reaches the client, and that equivalent requests make one prompt."""
 
 import re
+from dataclasses import replace
 from statistics import median
 
 from preflight import Reply
 
-from .space import PLAIN, SPACE, Form
-from .trials import FormTrial, Trials
+from .dimensions import DEFAULT_FORM, DIMENSIONS, Form
+from .sender import FormSample, FormSender
 
 # Each match is roughly one token, on any tokenizer.
 _PIECES = re.compile(r"[A-Za-z]{1,7}|\S")
@@ -19,19 +20,21 @@ _QUOTED = 300
 _TAG = re.compile(r"</?[\w|:]{1,30}>")
 
 
-async def compare_twins(trials: Trials, trial: FormTrial, twin: FormTrial) -> None:
-    serve, one, other = trials.serve, trial.reply, twin.reply
+async def compare_twins(sender: FormSender, sample: FormSample, twin: FormSample) -> None:
+    serve, one, other = sender.serve, sample.reply, twin.reply
     if not (one.ok and other.ok):
         return
     # An engine may put a line break between parts.
-    slack = 2 + (0 if trial.form.is_("content", "string") else len(trial.written.parts))
+    slack = 2 + (0 if sample.form.is_("content", "string") else len(sample.rendered.parts))
     if (
         one.prompt_tokens
         and other.prompt_tokens
-        and not trials.counts_are_wrong
+        and not sender.counts_are_wrong
         and abs(one.prompt_tokens - other.prompt_tokens) > slack
     ):
-        spelling = PLAIN.with_(*(value for value in trial.form.special if value.same))
+        spelling = DEFAULT_FORM.with_(
+            *(value for value in sample.form.non_default if value.equivalent)
+        )
         counts = f"{one.prompt_tokens} tokens with {spelling}, and else {other.prompt_tokens}"
         serve.report("form-changes-prompt", f"one prompt counts as {counts}", one, other)
 
@@ -46,7 +49,7 @@ async def compare_twins(trials: Trials, trial: FormTrial, twin: FormTrial) -> No
             written += f", with reasoning that differs by {abs(unsent)} characters"
     else:
         less, more = sorted((one, other), key=lambda reply: len(_answer(reply)))
-        if not await _lost_after_thought(trials, less, more):
+        if not await _lost_after_thought(sender, less, more):
             return
         written = "of equally many tokens after the thought"
     modes = ["streamed" if reply.streamed else "unstreamed" for reply in (less, more)]
@@ -55,72 +58,72 @@ async def compare_twins(trials: Trials, trial: FormTrial, twin: FormTrial) -> No
     serve.report(code, f"{written}, {less} came {modes[0]}, and {more} {modes[1]}", less, more)
 
 
-async def _lost_after_thought(trials: Trials, less: Reply, more: Reply) -> bool:
+async def _lost_after_thought(sender: FormSender, less: Reply, more: Reply) -> bool:
     """Subtract each thought's tokens from its reply's total, since thoughts differ in length."""
-    if not (less.reasoning and more.reasoning) or trials.counts_are_wrong or trials.left < 2:
+    if not (less.reasoning and more.reasoning) or sender.counts_are_wrong or sender.budget < 2:
         return False
     missing = _answer_pieces(more) - _answer_pieces(less)
     if missing <= _UNEXPLAINED_TOKENS or not _is_part_of(_answer(less), _answer(more)):
         return False
-    trials.left -= 2
-    shorter, longer = await _count(trials, less.reasoning.strip(), more.reasoning.strip())
+    sender.budget -= 2
+    shorter, longer = await _count(sender, less.reasoning.strip(), more.reasoning.strip())
     if not (shorter and longer):
         return False
     return abs((_generated(less) - shorter) - (_generated(more) - longer)) <= 2
 
 
-async def _count(trials: Trials, *texts: str) -> list[int | None]:
+async def _count(sender: FormSender, *texts: str) -> list[int | None]:
     """Have the serve's own tokenizer count each text, as a prompt."""
-    serve = trials.serve
+    serve = sender.serve
     echoes = await serve.together(serve.chat(f"Text: {text}", max_tokens=1) for text in texts)
     return [echo.prompt_tokens for echo in echoes]
 
 
-async def account_for_tokens(trials: Trials, asked: list[FormTrial]) -> None:
+async def account_for_tokens(sender: FormSender, asked: list[FormSample]) -> None:
     """Compare each reply with a similar one, since a call's markup is counted but not delivered."""
     whole = [
-        candidate
-        for candidate in asked
-        if candidate.reply.ok
-        and candidate.reply.output_tokens
-        and candidate.reply.finish_reason != "length"
-        and len(candidate.reply.choices) == 1
+        sample
+        for sample in asked
+        if sample.reply.ok
+        and sample.reply.output_tokens
+        and sample.reply.finish_reason != "length"
+        and len(sample.reply.choices) == 1
         # An engine may obey parallel_tool_calls false by removing the second call.
-        and not candidate.form.is_("tool-choice", "serial")
+        and not sample.form.is_("tool-choice", "serial")
     ]
     by_calls: dict[int, list[int]] = {}
-    for candidate in whole:
-        by_calls.setdefault(len(candidate.reply.calls), []).append(_surplus(candidate.reply))
+    for sample in whole:
+        by_calls.setdefault(len(sample.reply.calls), []).append(_surplus(sample.reply))
 
-    def suspicion(trial: FormTrial) -> float:
-        reply = trial.reply
-        if 0 < len(reply.calls) < len(trial.written.calls):
+    def suspicion(sample: FormSample) -> float:
+        reply = sample.reply
+        if 0 < len(reply.calls) < len(sample.rendered.calls):
             return 1000
-        is_plain_call = reply.calls and trial.form.is_("script", "ascii")
-        if trial.form.is_("task", "call-and-say") and is_plain_call and not reply.text:
+        is_plain_call = reply.calls and sample.form.is_("script", "ascii")
+        if sample.form.is_("task", "call-and-say") and is_plain_call and not reply.text:
             return 100
         # A grammar or a rare script makes a model split text into more tokens than a prompt has.
-        if trial.written.answer_schema or not trial.form.is_("script", "ascii"):
+        if sample.rendered.answer_schema or not sample.form.is_("script", "ascii"):
             return 0
         return _surplus(reply) - median(by_calls[len(reply.calls)])
 
     # Take one of each kind, the worst first.
     suspects = {(t.form["task"], bool(t.reply.calls)): t for t in sorted(whole, key=suspicion)}
-    for trial in sorted(suspects.values(), key=suspicion, reverse=True)[:_MOST_MEASURED]:
-        if suspicion(trial) > _UNEXPLAINED_TOKENS and trials.left > 0:
-            await _measure(trials, trial)
+    for sample in sorted(suspects.values(), key=suspicion, reverse=True)[:_MOST_MEASURED]:
+        if suspicion(sample) > _UNEXPLAINED_TOKENS and sender.budget > 0:
+            await _measure(sender, sample)
 
 
-async def _measure(trials: Trials, trial: FormTrial) -> None:
-    serve, reply = trials.serve, trial.reply
-    control = (await trials.answer(_control_of(trial), trial.written.planted)).reply
+async def _measure(sender: FormSender, sample: FormSample) -> None:
+    serve, reply = sender.serve, sample.reply
+    control = (await sender.answer(_control_of(sample), sample.rendered.planted)).reply
     if not control.ok or not control.output_tokens or len(control.calls) != len(reply.calls):
         return
-    delivered, usual = await _count(trials, _as_written(reply), _as_written(control))
+    delivered, usual = await _count(sender, _as_written(reply), _as_written(control))
     if not delivered or not usual:
         return
     lost = _generated(reply) - _generated(control) - (delivered - usual)
-    lacks_call = len(reply.calls) < len(trial.written.calls)
+    lacks_call = len(reply.calls) < len(sample.rendered.calls)
     # One call of two is lost only if about as much is missing as the other took.
     least = _answer_tokens(control) // 2 if lacks_call else 0
     resplit = int(_RESPLIT_SHARE * len(_PIECES.findall(reply.reasoning)))
@@ -128,39 +131,40 @@ async def _measure(trials: Trials, trial: FormTrial) -> None:
         message = f"{reply.output_tokens} tokens were made, and about {lost} are not in {reply}"
         # Parsers drop what follows a call, and the client still gets the call.
         is_aside = reply.calls and not lacks_call
-        told = f"{control.output_tokens} were made for {control}"
-        if written := await _unparsed(trials, trial):
-            told = f"asked again with logprobs, the model wrote {written[-_QUOTED:]!r}"
+        evidence = f"{control.output_tokens} were made for {control}"
+        if written := await _unparsed(sender, sample):
+            evidence = f"asked again with logprobs, the model wrote {written[-_QUOTED:]!r}"
         serve.accept(reply, "text and calls that account for its tokens")
         serve.report(
             "tool-call-lost" if lacks_call else "output-lost",
-            f"{message}; {told}",
+            f"{message}; {evidence}",
             reply,
             control,
             effect="warns" if is_aside else None,
         )
 
 
-async def _unparsed(trials: Trials, trial: FormTrial) -> str | None:
+async def _unparsed(sender: FormSender, sample: FormSample) -> str | None:
     """Return the model's raw output. Some engines give logprobs for text that parsers drop."""
-    logprobs = SPACE["logprobs"]["on"]
-    if not logprobs.is_in(trials.serve.api) or trials.left <= 0:
+    logprobs = DIMENSIONS["logprobs"]["on"]
+    if not logprobs.is_in(sender.serve.api) or sender.budget <= 0:
         return None
-    form = trial.form.with_(logprobs, PLAIN["stream"], PLAIN["sampling"])
-    reply = (await trials.answer(form, trial.written.planted)).reply
+    form = sample.form.with_(logprobs, DEFAULT_FORM["stream"], DEFAULT_FORM["sampling"])
+    reply = (await sender.answer(form, sample.rendered.planted)).reply
     written = "".join(entry.token for entry in reply.logprobs)
-    is_alike = reply.ok and _answer(reply) == _answer(trial.reply)
+    is_alike = reply.ok and _answer(reply) == _answer(sample.reply)
     unsent = len(_PIECES.findall(written)) - len(_PIECES.findall(_as_written(reply)))
     return written if is_alike and unsent > _UNEXPLAINED_TOKENS else None
 
 
-def _control_of(trial: FormTrial) -> Form:
-    if not trial.reply.calls:
-        return PLAIN
-    call = SPACE["task"]["call"]
-    kept = [trial.form[dimension] for dimension in ("tools", "tool-name", "tool-choice")]
-    form = PLAIN.with_(call, *kept)
-    return form.without(form["tool-choice"]) if form.unmet else form
+def _control_of(sample: FormSample) -> Form:
+    plain = replace(DEFAULT_FORM, seed=sample.form.seed).with_(sample.form["thinking"])
+    if not sample.reply.calls:
+        return plain
+    call = DIMENSIONS["task"]["call"]
+    kept = [sample.form[dimension] for dimension in ("tools", "tool-name", "tool-choice")]
+    form = plain.with_(call, *kept)
+    return form.without(form["tool-choice"]) if form.unsatisfied else form
 
 
 def _generated(reply: Reply) -> int:

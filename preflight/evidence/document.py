@@ -49,6 +49,9 @@ class Finding(Stored):
     waived: str | None = Field(None, description="The tier's written reason for accepting it.")
     requests: list[int] = Field([], description="The ids of the observations that show it.")
     controls: list[int] = Field([], description="Those among them that are only for comparison.")
+    trigger: str | None = Field(
+        None, description="The features of a request without which it does not show, where known."
+    )
     api: str | None = Field(None, description="The API that it showed over, where it has one.")
     part: str | None = Field(
         None, description="The part of its check that found it, if a busy serve is spared that."

@@ -36,7 +36,8 @@ def diagnose(results: list[Result]) -> list[Cause]:
         shown_by[finding.code].update(finding.requests)
 
     causes: list[Cause] = []
-    for check, finding in sorted(found, key=lambda pair: depth_of(pair[1])):
+    # Of the findings with one code, one whose trigger is known says the most.
+    for check, finding in sorted(found, key=lambda pair: (depth_of(pair[1]), not pair[1].trigger)):
         fitting = (c for c in causes if _accounts_for(c, shown_by[c.finding.code], check, finding))
         cause = next(fitting, None)
         if cause is None:
@@ -53,6 +54,12 @@ def _accounts_for(cause: Cause, its_requests: set[int], check: str, finding: Fin
         return True
     if root is None or other is None or root is other:
         return finding.code == cause.finding.code
+    if cause.finding.trigger and finding.trigger not in (None, cause.finding.trigger):
+        return False
+    if cause.finding.trigger:
+        shown_by = set(finding.requests) - set(finding.controls)
+        if (finding.trigger and other.fix_is_a_guess) or (shown_by and shown_by <= its_requests):
+            return True
     if root.one_reply and its_requests.isdisjoint(finding.requests):
         return False
     return other.symptom in root.explains and (root.everywhere or check in cause.checks)

@@ -7,7 +7,7 @@ from typing import get_args
 from pydantic import JsonValue
 
 from ..config.secrets import Redactor
-from ..evidence.codes import Effect, depth_of, finding
+from ..evidence.codes import Effect, depth_of, finding, set_trigger
 from ..evidence.document import Finding, Verdict, over, verdict_of
 from ..evidence.run import Result
 
@@ -36,12 +36,15 @@ class Findings:
         effect: Effect | None = None,
         fix: str | None = None,
         about: str = "",
+        trigger: str | None = None,
     ) -> Finding:
         """The first of `requests` shows the fault. Any others are its controls."""
         # A misspelt "fails" would only warn.
         if effect not in (None, *get_args(Effect)):
             raise ValueError(f"effect {effect!r} is none of {', '.join(get_args(Effect))}")
         new = finding(code, self._redact(message), engine=self._engine, effect=effect, fix=fix)
+        if trigger:
+            set_trigger(new, self._redact(trigger), fix)
         key = (code, about, new.verdict)
         new.waived, new.api, new.part = self._waivers.get(code), self._api, self.part
         kept = self._by_code.setdefault(key, new)

@@ -97,9 +97,14 @@ def name_parsers(
     never_thinks = not thinks and family.has_call(written, tools)
     for found in concerned:
         known = catalogue()[found.code]
-        if found.fix in known.given.values() and not is_misparsed:
+        is_triggered = found.trigger and known.fix_is_a_guess
+        if (is_triggered or found.fix in known.given.values()) and not is_misparsed:
             found.fix += f" {source} {family.name}, {_parser_names(family, engines)}."
-        elif found.fix in (known.fix, *known.engines.values(), *known.given.values()):
+        elif is_triggered or found.fix in (
+            known.fix,
+            *known.engines.values(),
+            *known.given.values(),
+        ):
             found.fix = f"{source} {family.name}. {_flags(family, engines, thinks, never_thinks)}"
 
 

@@ -66,6 +66,9 @@ class Recorder:
     def ids(self, *replies: Reply | None) -> list[int]:
         return [self._ended[reply].id for reply in replies if reply and reply in self._ended]
 
+    def samples(self, ids: Collection[int]) -> dict[int, Sample]:
+        return {entry.id: entry.sample for entry in self._entries if entry.id in ids}
+
     def source_of(self, reply: Reply) -> Source | None:
         return self._ended[reply].sample.source if reply in self._ended else None
 

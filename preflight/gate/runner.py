@@ -13,6 +13,7 @@ from ..evidence.codes import Effect, advise, finding
 from ..evidence.document import Verdict
 from ..evidence.lifecycle import lifecycle
 from ..evidence.run import Result, Run
+from ..evidence.run import Sample as GradedSample
 from ..evidence.store import Store
 from ..prompts.plant import seed_of
 from ..prompts.prefill import forecast, time_prefill
@@ -36,6 +37,7 @@ from .plan import Plan, PlannedCheck, demands_of, make_plan
 from .recorder import Recorder
 from .session import Session
 from .stuck import Stuck, no_longer_stops
+from .triggers import Trigger, find_triggers
 from .waivers import cover_symptoms, in_force, reasons_by_code, review
 
 # After one of these, the serve may be gone, and every further request would wait in vain.
@@ -98,6 +100,7 @@ class Gate:
         self._own_results: list[Result] = []
         self._openings: dict[str, Reply] = {}
         self._probe: Probe | None = None
+        self._triggers: list[Trigger] = []
         # This explains why checks that have no result were not run.
         self._stopped_by: Problem | None = Problem("interrupted", "the run was interrupted")
 
@@ -163,6 +166,17 @@ class Gate:
             results = [attempt.result() for attempt in self._attempts.values()]
             found = [found for result in results + self._own_results for found in result.findings]
             self._probe = await probe_parsers(session, found)
+        # A parser that fails on the plainest call is the cause, whatever else a request has.
+        if not (self._probe and self._probe.is_misparsed):
+            for session in answering:
+                results = [attempt.result() for attempt in self._attempts.values()]
+                cover_symptoms(results, in_force(self._plan.tier))
+                self._triggers += await find_triggers(session, results, self._samples())
+
+    def _samples(self) -> list[GradedSample]:
+        return [
+            sample for attempt in self._attempts.values() for sample in attempt.scorecard.samples()
+        ]
 
     async def _open(self, session: Session, give_up: float) -> Session:
         """Send an API's first request. If the API was a guess, the session may be for another."""
@@ -346,9 +360,7 @@ class Gate:
         rows = [row for attempt in attempts for row in attempt.supports.items()]
         # Where two checks tried one feature, a "yes" gives way to what the other found.
         evidence.supports = dict(sorted(rows, key=lambda row: (row[0], row[1] != "yes")))
-        evidence.samples = [
-            sample for attempt in attempts for sample in attempt.scorecard.samples()
-        ]
+        evidence.samples = self._samples()
         if stopped and not self._own_results and evidence.verdict_from_results() == "pass":
             evidence.results.append(self._result_of("survival", [stopped]))
         for name, why in self._plan.broken_plugins.items():
@@ -359,6 +371,8 @@ class Gate:
         if self._is_whole_run:
             by_serve = {evidence.base_url: evidence.results}
             evidence.results += review(plan.tier, by_serve, ran_every_check=plan.has_every_check)
+        for trigger in self._triggers:
+            trigger.apply(evidence.results)
         spare_the_model(evidence.results)
         self._advise()
         evidence.causes = diagnose(evidence.results)

@@ -64,10 +64,13 @@ class Scorecard:
         effect: Effect | None = None,
         fix: str | None = None,
         about: str = "",
+        trigger: str | None = None,
     ) -> Finding:
         self.has_graded = True
         requests = self._recorder.ids(*replies)
-        found = self.findings.add(code, message, requests, effect=effect, fix=fix, about=about)
+        found = self.findings.add(
+            code, message, requests, effect=effect, fix=fix, about=about, trigger=trigger
+        )
         log.debug("%s: %s %s: %s", self.check, found.label, code, self._redact(message))
         # The first reply is the one that shows it, and any others are its controls.
         if replies and replies[0] and found.verdict != "pass":

@@ -269,11 +269,17 @@ class Serve:
         effect: Effect | None = None,
         fix: str | None = None,
         about: str = "",
+        trigger: str | None = None,
     ) -> None:
-        """Record a finding. Those of one code are merged, unless they are `about` other things."""
+        """Record a finding. Those of one code are merged, unless they are `about` other things.
+
+        `trigger` names the features of the request without which the fault does not show.
+        """
         # What the serve did to these replies explains them, and fails the check.
         if code != "model-limit" or not self._scorecard.blames_the_serve(*replies):
-            self._scorecard.report(code, message, *replies, effect=effect, fix=fix, about=about)
+            self._scorecard.report(
+                code, message, *replies, effect=effect, fix=fix, about=about, trigger=trigger
+            )
 
     def skip(self, reason: str) -> NoReturn:
         """End the check, because it does not apply to this serve."""

@@ -26,6 +26,7 @@ class Family:
     models: str
     thinking: str | None = None
     markers: Sequence[str] = ()
+    closers: Sequence[str] = ()
 
     def has_call(self, text: str, tools: Sequence[str]) -> bool:
         matches = re.finditer(self.calls.replace("NAME", _ANY_NAME), text)
@@ -55,3 +56,9 @@ def _load() -> list[Family]:
 
 
 FAMILIES = _load()
+
+
+def parser_delimiters() -> list[str]:
+    """Return the text that delimits calls, arguments and thoughts in any known family."""
+    listed = (text for family in FAMILIES for text in (*family.closers, *family.markers))
+    return list(dict.fromkeys(listed))

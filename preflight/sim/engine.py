@@ -17,6 +17,7 @@ from .scheduler import Scheduler
 from .settings import SimSettings
 
 _REMEMBERED = 8
+_REMEMBERED_PROMPTS = 1000
 # A load is sent to hold slots, and a reply that took no time would hold none.
 _LOAD_ITL_MS = 1
 
@@ -29,6 +30,7 @@ class SimEngine:
         self.shared_buffer: list[str] = []
         self._numbers = itertools.count(1)
         self._recent: deque[Exchange] = deque(maxlen=_REMEMBERED)
+        self._prompts: deque[int] = deque(maxlen=_REMEMBERED_PROMPTS)
         self._dead = False
 
     def read(self, body: Json, api_key: str = "", api: str = "chat") -> Exchange:
@@ -54,6 +56,8 @@ class SimEngine:
         exchange.batch = len(self.scheduler.running) + 1
         share = self.scheduler.cached_share(exchange.prompt(), exchange.prompt_tokens)
         exchange.cached_tokens = int(exchange.prompt_tokens * share)
+        exchange.is_repeat = (prompt := hash(exchange.prompt())) in self._prompts
+        self._prompts.append(prompt)
         self._faults("admission", exchange)
         if exchange.events:
             return

@@ -67,6 +67,8 @@ class Exchange:
     context: int = 0
     prompt_tokens: int = 0
     cached_tokens: int = 0
+    # The serve has had the very same prompt before.
+    is_repeat: bool = False
     # The serve is in a bad state, which every later request inherits.
     poisoned: bool = False
     neighbours: list["Exchange"] = field(default_factory=list, repr=False)

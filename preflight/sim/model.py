@@ -68,7 +68,9 @@ def _continuation(prompt: str) -> str:
 
 
 def _prose(exchange: Exchange, said: str) -> str:
-    if pictures := exchange.turns[-1].pictures if exchange.turns else None:
+    pictures = exchange.turns[-1].pictures if exchange.turns else []
+    is_about_text = _COPY.search(said) or _recall(exchange, said)
+    if any(picture.shows for picture in pictures) or (pictures and not is_about_text):
         return ", ".join(picture.shows or "I see no number" for picture in pictures)
     if copy := _COPY.search(said):
         return "".join(penalised(split(copy[1]), exchange.sampling))
@@ -101,7 +103,10 @@ def _choose_calls(exchange: Exchange, said: str) -> list[Call]:
         return []
     if isinstance(choice, dict):
         tools = [tool for tool in tools if tool["name"] == choice["function"]["name"]]
-    wanted = next((tool for tool in tools if _asks_for(tool, said)), None)
+    named = [tool for tool in tools if _asks_for(tool, said)]
+    # A name that only starts another tool's name was not meant.
+    alike = [tool for tool in named if tool["name"].startswith(named[0]["name"])]
+    wanted = max(alike, key=lambda tool: len(tool["name"]), default=None)
     if choice == "auto" and (wanted is None or exchange.turns[-1].role == "tool"):
         return []
     tool = wanted or tools[0]

@@ -87,6 +87,11 @@ FAILS = {
     "stuck-after-prompt": ("copy,sdk", "serve-stuck"),
     "combining-marks-lost": ("forms", "schema-violated"),
     "second-call-dropped": ("forms", "tool-call-lost"),
+    "call-leaks-without-thinking": ("forms", "tool-markup-leak"),
+    "schema-loops-with-thinking": ("json", "repetition"),
+    "cached-prompt-empty": ("cache", "stream-malformed"),
+    "forced-call-tag-residue": ("tools", "tool-call-wrong"),
+    "tool-result-mojibake": ("forms", "form-changes-answer"),
 }
 # Stock engines do these, or nothing that the tier declares is broken by them.
 WARNS = {
@@ -98,6 +103,7 @@ WARNS = {
     "cache-silently-off": ("cache", "cache-cold"),
     "reasoning-content-dropped": ("forms", "reasoning-dropped"),
     "second-system-dropped": ("forms", "dropped-by-design"),
+    "value-cut-at-delimiter": ("forms", "delimiter-breaks-call"),
 }
 # A much quicker second reply counts as a cache hit, so jitter must be small beside this.
 TTFT_MS = {"cache-silently-off": 200}
@@ -135,7 +141,7 @@ def test_stock_behaviour_warns_and_passes(fault, sim, gate):
 
 
 # These strike only while thinking is off.
-NEED_A_SWITCH = {"answer-in-reasoning", "schema-vs-thinking"}
+NEED_A_SWITCH = {"answer-in-reasoning", "schema-vs-thinking", "call-leaks-without-thinking"}
 # On the wire, a reply whose only call was dropped is a thought with nothing after it.
 AFTER_A_THOUGHT = {"tool-zero-args": "answer-in-reasoning"}
 
@@ -171,7 +177,7 @@ def test_a_healthy_serve_passes_every_check(thinks, sim, gate):
     skipped = {each["name"] for each in outcome.json["results"] if each["status"] == "skipped"}
     assert skipped - {"reasoning"} == {"cases", "drift", "latency", "route", "template"}
     assert ("reasoning" in skipped) != thinks
-    assert len(outcome.json["observations"]) <= 430
+    assert len(outcome.json["observations"]) <= 530
 
 
 @pytest.mark.slow

@@ -3,35 +3,72 @@
 import copy
 import json
 import re
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
+from jsonschema import Draft202012Validator
 
 from preflight.sim.exchange import RefusalError
 from preflight.sim.faults import FAULTS
 from preflight.sim.faults.registry import Fault
-from preflight_checks.forms.space import SPACE, Cover, simplest_forms
+from preflight.sim.schemas import instance
+from preflight_checks.forms.cover import FormCover
+from preflight_checks.forms.dimensions import DEFAULT_FORM, DIMENSIONS, KEYWORDS, minimal_forms
+from preflight_checks.forms.generator import draw_text
+from preflight_checks.forms.request import PlantedValues, RenderedRequest
 
 
 @pytest.fixture
 def faulty(sim, monkeypatch):
-    def start(stage, tamper, api=None):
+    def start(stage, tamper, api=None, **settings):
         monkeypatch.setitem(FAULTS, "made-up", Fault(stage, tamper, False, False, api))
-        return sim("made-up")
+        return sim("made-up", **settings)
 
     return start
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_every_pair_that_can_be_asked_is(seed):
-    forms = Cover(seed, "chat").forms_beside([])
-    values = [value for each in SPACE.values() for value in each.values() if not value.counted]
-    values = [value for value in values if value.is_in("chat")]
-    possible = [pair for pair in combinations(values, 2) if any(simplest_forms(*pair))]
-    assert len(possible) > 1000
-    assert [pair for pair in possible if not any(form.has(pair) for form in forms)] == []
-    assert not any(form.unmet for form in forms)
-    assert forms == Cover(seed, "chat").forms_beside([])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_the_forms_have_every_pair_and_every_triple_of_parser_features(seed):
+    forms = [form for form in FormCover(seed, "chat").missing_forms([]) if not form.keywords]
+    values = [value for named in DIMENSIONS.values() for value in named.values()]
+    values = [value for value in values if value.is_in("chat") and not value.count_only]
+    pairs = [pair for pair in combinations(values, 2) if any(minimal_forms(*pair))]
+    triples = combinations([value for value in values if value.triples], 3)
+    triples = [triple for triple in triples if any(minimal_forms(*triple))]
+    assert min(len(pairs), len(triples)) > 800
+    assert set(pairs) - {pair for form in forms for pair in combinations(form.values, 2)} == set()
+    assert [triple for triple in triples if not any(f.has_kinds(triple) for f in forms)] == []
+    assert not any(form.unsatisfied for form in forms)
+
+
+@pytest.mark.slow
+def test_a_seed_decides_the_forms_and_every_keyword_meets_every_mode():
+    forms = FormCover(1, "chat").missing_forms([])
+    assert forms == FormCover(1, "chat").missing_forms([])
+    assert len({draw_text(form, "tool-name") for form in forms}) > 15
+    for keyword in KEYWORDS.values():
+        modes = {
+            (form["task"].name, form.is_("tool-choice", "left-out"), form["stream"].name)
+            for form in forms
+            if form.has([keyword])
+        }
+        assert len(modes) == (2 if keyword.delimiter else 4 if keyword.calls_only else 5), keyword
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_drawn_value_fits_its_drawn_schema(seed):
+    planted, tasks = PlantedValues("123456", "654321", 0), DIMENSIONS["task"]
+    form = replace(DEFAULT_FORM, seed=seed).with_(DIMENSIONS["tools"]["one"])
+    call = RenderedRequest(form.with_(tasks["call"], *KEYWORDS.values()), planted)
+    parameters, arguments = call.fields["tools"][0]["function"]["parameters"], call.calls[0]
+    Draft202012Validator.check_schema(parameters)
+    Draft202012Validator(parameters).validate(arguments["arguments"])
+    assert len(arguments["arguments"]) == len(KEYWORDS) + 2
+
+    for_answers = [keyword for keyword in KEYWORDS.values() if not keyword.calls_only]
+    schema = RenderedRequest(form.with_(tasks["json-schema"], *for_answers), planted).answer_schema
+    Draft202012Validator(schema).validate(instance(schema, "123456"))
 
 
 @pytest.mark.slow
@@ -45,13 +82,56 @@ def test_a_refusal_is_a_fact_and_the_budget_holds(sim, gate):
         "system=developer",
         "tools=one + logprobs=on + stream=on",
     }
-    assert len(outcome.json["observations"]) <= 430
+    assert len(outcome.json["observations"]) <= 530
+
+
+def arguments_edited(edit):
+    def tamper(exchange):
+        for call in exchange.calls if exchange.streamed else ():
+            call.arguments = {key: edit(value) for key, value in call.arguments.items()}
+
+    return tamper
+
+
+def three_features(exchange):
+    has_system = any(turn.role == "system" for turn in exchange.turns)
+    if has_system and len(exchange.tools) > 3 and exchange.thinks:
+        exchange.reasoning, exchange.content, exchange.calls = "!" * 900, "", []
+
+
+def crashes_on_a_tuple(exchange):
+    if exchange.choice != "auto" and "prefixItems" in json.dumps(exchange.tools):
+        raise RefusalError(500, "KeyError: 'items'")
 
 
 @pytest.mark.slow
-def test_a_finding_names_what_it_takes(sim, gate):
-    [found] = gate(sim("hyphen-name-leaks"), "forms").findings
-    assert found["message"].endswith("a call to make, a hyphen in the tool's name and no stream")
+@pytest.mark.parametrize(
+    ("tamper", "code", "trigger"),
+    [
+        (
+            arguments_edited(lambda value: value if value != "" else " "),
+            "tool-value-changed",
+            "a call to make, an empty string and a stream",
+        ),
+        (three_features, "repetition", "a system message, a dozen tools and thinking"),
+        (crashes_on_a_tuple, "http-error", "a call to make, tool_choice required and prefixItems"),
+    ],
+)
+def test_an_unlisted_fault_is_traced_to_its_trigger(tamper, code, trigger, faulty, gate):
+    outcome = gate(faulty("model", tamper, thinks=True), "forms")
+    assert (outcome.exit, outcome.causes) == (1, [code])
+    assert trigger in {found["trigger"] for found in outcome.findings}
+
+
+@pytest.mark.slow
+def test_a_value_that_the_model_cannot_copy_as_text_only_warns(faulty, gate):
+    def drops_entities(exchange):
+        exchange.content = exchange.content.replace("&amp;", "&")
+        for call in exchange.calls:
+            call.arguments = json.loads(json.dumps(call.arguments).replace("&amp;", "&"))
+
+    outcome = gate(faulty("model", drops_entities), "forms")
+    assert (outcome.exit, outcome.codes) == (0, {"tool-value-changed"})
 
 
 @pytest.mark.slow
@@ -153,12 +233,12 @@ def eight_tools(exchange):
 
 
 def dotted_arguments_lowered(exchange):
-    for call in (each for each in exchange.calls if "." in each.name):
+    for call in (call for call in exchange.calls if "." in call.name):
         call.arguments = {key: value[:-1] for key, value in call.arguments.items()}
 
 
 def bounds_ignored(exchange):
-    exchange.content = re.sub(r'"shelf": \d+', '"shelf": 12', exchange.content)
+    exchange.schema = json.loads(json.dumps(exchange.schema).replace('"maximum"', '"unread"'))
 
 
 def probabilities(exchange):
@@ -196,7 +276,7 @@ def prefill_as_parts_lost(exchange):
 def nested_parameters_lost(exchange):
     exchange.tools = copy.deepcopy(exchange.tools)
     for tool in exchange.tools:
-        for parameter in tool["parameters"]["properties"].values():
+        for parameter in tool.get("parameters", {}).get("properties", {}).values():
             parameter.pop("properties", None)
 
 
@@ -253,7 +333,7 @@ def low_cap(exchange):
         ("template", eight_tools, "forms", "tools-not-in-prompt", 1),
         ("template", parts_as_a_list, "forms", "form-changes-prompt", 0),
         ("model", dotted_arguments_lowered, "forms", "form-changes-answer", 1),
-        ("model", bounds_ignored, "forms", "schema-violated", 1),
+        ("template", bounds_ignored, "forms", "schema-violated", 1),
         ("model", forgetful, "forms", "answers-unsteady", 0),
         ("wire", probabilities, "forms", "logprobs-wrong", 1),
         ("template", prefill_as_parts_lost, "forms", "history-dropped", 1),

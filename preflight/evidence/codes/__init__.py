@@ -74,6 +74,9 @@ class Code:
     symptom: str | None = None
     everywhere: bool = False
     one_reply: bool = False
+    # The fix is only the likeliest of many causes. The gate then looks for a feature of the
+    # request that triggers the fault, and names that instead.
+    fix_is_a_guess: bool = False
     # Where the fix usually lies. "config" covers launch flags, the template and the tier.
     owner: Owner = "engine"
     # Another owner on one engine, by the engine's name.
@@ -139,6 +142,19 @@ def finding(
         message=message,
         fix=fix or "Read the request and the reply in the evidence.",
     )
+
+
+def set_trigger(found: Finding, trigger: str, fix: str | None = None) -> None:
+    """Name the features without which the fault does not show, in place of a guess at its cause."""
+    found.trigger, found.message = trigger, f"only with {trigger}: {found.message}"
+    known = catalogue().get(found.code)
+    # The fixes for a broken connection are about streams already.
+    if known and known.fix_is_a_guess and (trigger, known.area) != ("a stream", "connection"):
+        found.fix = fix or (
+            f"The same request works otherwise, so the fault lies in requests with {trigger}."
+            " Upgrade the engine, and check how its template, parsers and grammar backend handle"
+            " that case. Until then, have clients avoid it."
+        )
 
 
 def advise(findings: Iterable[Finding], given: Collection[str]) -> None:

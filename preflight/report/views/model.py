@@ -99,10 +99,14 @@ def describe_left_out(left_out: Mapping[str, LeftOut]) -> str:
 
 
 def count_by_owner(causes: Sequence[Cause], engine: str | None = None) -> str:
-    known = (catalogue().get(cause.finding.code) for cause in causes)
-    counts = Counter(
-        code.owner_on.get(engine or "", code.owner) if code else "other" for code in known
-    )
+    def owner_of(found: Finding) -> str:
+        if (code := catalogue().get(found.code)) is None:
+            return "other"
+        if found.trigger and code.fix_is_a_guess:
+            return "engine"
+        return code.owner_on.get(engine or "", code.owner)
+
+    counts = Counter(owner_of(cause.finding) for cause in causes)
     told = ", ".join(f"{owner} {count}" for owner, count in counts.most_common())
     return told and f"Causes by owner: {told}."
 

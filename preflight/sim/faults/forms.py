@@ -1,5 +1,6 @@
 """Faults that only some forms of a request set off."""
 
+import json
 import unicodedata
 
 from ..exchange import Exchange, RefusalError
@@ -37,9 +38,63 @@ def second_system_dropped(exchange: Exchange) -> None:
 
 @fault("model")
 def hyphen_name_leaks(exchange: Exchange) -> None:
-    """Unstreamed, a call of a tool with a hyphen in its name comes back as markup."""
-    if not exchange.streamed and any("-" in call.name for call in exchange.calls):
+    """Unstreamed and unforced, a call of a tool with a hyphen in its name comes back as markup."""
+    is_parsed_whole = not exchange.streamed and exchange.choice == "auto"
+    if is_parsed_whole and any("-" in call.name for call in exchange.calls):
         tool_markup_leak(exchange)
+
+
+@fault("model", needs_thinking=True)
+def call_leaks_without_thinking(exchange: Exchange) -> None:
+    """With a system message and thinking turned off, a call comes back as JSON text."""
+    has_system = any(turn.role == "system" for turn in exchange.turns)
+    if exchange.calls and has_system and exchange.switch is False:
+        calls = ({"name": call.name, "arguments": call.arguments} for call in exchange.calls)
+        exchange.content = "\n".join(map(json.dumps, calls))
+        exchange.calls, exchange.finish = [], "stop"
+
+
+@fault("model", needs_thinking=True)
+def schema_loops_with_thinking(exchange: Exchange) -> None:
+    """With thinking and a json_schema, there is no reasoning, and the JSON loops."""
+    if exchange.thinks and exchange.content and (exchange.schema or {}).get("properties"):
+        exchange.reasoning, exchange.thought_from = "", []
+        exchange.content = exchange.content.partition(":")[0] + ': "' + "let me see, " * 3000
+
+
+@fault("wire")
+def cached_prompt_empty(exchange: Exchange) -> None:
+    """A prompt that is wholly cached gets HTTP 200 and no tokens."""
+    if exchange.is_repeat and exchange.streamed:
+        exchange.events = [": keep-alive\n\n"]
+    elif exchange.is_repeat:
+        exchange.whole["choices"][0] |= {"message": {"role": "assistant"}, "finish_reason": "stop"}
+
+
+@fault("model")
+def forced_call_tag_residue(exchange: Exchange) -> None:
+    """Under tool_choice "required", every string argument ends in a piece of its closing tag."""
+    for call in exchange.calls if exchange.choice == "required" else ():
+        for name, value in call.arguments.items():
+            if isinstance(value, str):
+                call.arguments[name] = f"{value}\n</parameter"
+
+
+@fault("model")
+def value_cut_at_delimiter(exchange: Exchange) -> None:
+    """An argument that contains the parser's own closing tag is cut there."""
+    for call in exchange.calls:
+        for name, value in call.arguments.items():
+            if isinstance(value, str):
+                call.arguments[name] = value.partition("</parameter>")[0]
+
+
+@fault("template")
+def tool_result_mojibake(exchange: Exchange) -> None:
+    """The UTF-8 of a tool's result is read as Latin-1."""
+    for turn in exchange.turns:
+        if turn.role == "tool":
+            turn.text = turn.text.encode(errors="replace").decode("latin-1")
 
 
 @fault("template")

@@ -69,7 +69,9 @@ def tool_args_duplicated(exchange: Exchange) -> None:
 @fault("model")
 def tool_args_double_encoded(exchange: Exchange) -> None:
     """A parameter typed through anyOf or $ref arrives as a quoted string."""
-    schemas = {tool["name"]: tool["parameters"]["properties"] for tool in exchange.tools}
+    schemas = {
+        tool["name"]: tool.get("parameters", {}).get("properties") for tool in exchange.tools
+    }
     for call in exchange.calls:
         for name, value in call.arguments.items():
             if value is not None and "type" not in schemas[call.name][name]:

@@ -1,34 +1,25 @@
 """Build a request and its expected answer from a form and its planted values."""
 
+import base64
+import io
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
 
 from preflight import Serve
 
 from .._tasks import ASK_ORDER, copy_out
-from .space import Form
-
-Json = dict[str, Any]
+from .dimensions import Form
+from .generator import Json, draw_property, draw_text, object_schema
 
 # It ends as every part does, so that it changes no token at the part's edge.
 PADDING = (
-    " Nothing else in this note matters, and it goes on for a while about the weather, the road"
-    " to the coast, the price of paper and the colour of the door."
+    " Nothing else in this note matters, and it goes on for a while about the road to the coast."
 )
-_OTHER_TOOLS = (
-    "boats",
-    "lamps",
-    "chairs",
-    "ropes",
-    "maps",
-    "keys",
-    "tents",
-    "bells",
-    "jars",
-    "nets",
-)
+_OTHER_TOOLS = ["boats", "lamps", "chairs", "ropes", "maps", "keys", "tents", "bells", "jars"]
+_ASK_DEPOT = "Question: What is the depot name? Reply with ONLY the name, in full."
+_IMAGE_SIDE = 224
 
 
 @dataclass(frozen=True)
@@ -47,27 +38,30 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Planted:
+class PlantedValues:
     order: str
     second: str
     # This says which message holds the order number.
     place: int
 
     @classmethod
-    def draw(cls, serve: Serve) -> "Planted":
+    def draw(cls, serve: Serve) -> "PlantedValues":
         return cls(serve.plant.number(), serve.plant.number(), serve.plant.integer(0, 59))
 
 
-class Written:
+class RenderedRequest:
     """The request for one form. `padded` names the parts to make longer."""
 
-    def __init__(self, form: Form, planted: Planted, padded: Collection[Part] = ()) -> None:
+    def __init__(self, form: Form, planted: PlantedValues, padded: Collection[Part] = ()) -> None:
         self.form = form
         self.planted = planted
         self.parts: list[Part] = []
         self._padded = padded
-        self._name = form["tool-name"].text
-        self._note = form["script"].text
+        self._name = draw_text(form, "tool-name")
+        self._note = draw_text(form, "script")
+        self._place = draw_text(form, "tool-result")
+        # Non-ASCII text in a tool's result is asked back in place of the order number.
+        self._asks_depot = bool(self._place) and form.is_("task", "recall")
         self._holder = self._holders()[planted.place % len(self._holders())]
         self.messages = self._messages()
         self.fields = self._fields()
@@ -80,9 +74,13 @@ class Written:
     def calls(self) -> list[Json]:
         """Return the calls that the task asks for."""
         planted = self.planted
+        if self.form.is_("task", "empty-call"):
+            return [{"name": self._name, "arguments": {}}]
+        drawn = [draw_property(keyword, self.form.seed) for keyword in self.form.keywords]
+        others = {"note": self._note} | {entry.key: entry.value for entry in drawn}
         orders = {"call": 1, "call-and-say": 1, "two-calls": 2}.get(self.form["task"].name, 0)
         return [
-            {"name": self._name, "arguments": {"order_id": order, "note": self._note}}
+            {"name": self._name, "arguments": {"order_id": order} | others}
             for order in (planted.order, planted.second)[:orders]
         ]
 
@@ -92,7 +90,7 @@ class Written:
             return {"tool_call": self.calls[0]}
         if self.form.is_("task", "copy"):
             return {"contains": self._copied}
-        return {"contains": self.planted.order}
+        return {"contains": self._depot if self._asks_depot else self.planted.order}
 
     @property
     def answer_schema(self) -> Json | None:
@@ -101,14 +99,22 @@ class Written:
         if not self.form.is_("task", "json-schema"):
             return None
         note = {"type": "string", "enum": [self._note]}
-        return self._schema({"order_number": {"type": "string"}, "note": note}, all_required=True)
+        properties = {"order_number": {"type": "string"}, "note": note}
+        return object_schema(self.form, properties, all_required=True)
 
     @property
     def _copied(self) -> str:
         return f"{self.planted.order} {self._note}"
 
+    @property
+    def _depot(self) -> str:
+        return f"{self._place}-{self.planted.order}"
+
     def _holders(self) -> list[str]:
+        """Return the names of the messages that may hold the fact to recall."""
         form = self.form
+        if self._asks_depot:
+            return ["a tool's result"]
         system = {"none": [], "two": ["the system message", "the second system message"]}
         history = {
             "none": [],
@@ -137,6 +143,8 @@ class Written:
         """Write a message of two sentences, either of which the planted one may replace."""
         if name == self._holder and self.form.is_("task", "recall", "json-object", "json-schema"):
             fact = f"The order number is {self.planted.order}."
+            if self._asks_depot:
+                fact = f"The depot name is {self._depot}."
             first, last = (fact, last) if last or self.planted.place % 7 < 3 else (first, fact)
         last = last or "That is all."
         content: str | list[Json]
@@ -159,6 +167,10 @@ class Written:
     def _messages(self) -> list[Json]:
         form, system, earlier = self.form, self._system(), self._earlier()
         question = self._message("user", "the last user message", "prompt-part-lost", *self._task())
+        if form.is_("image", "one"):
+            content = question["content"]
+            parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+            question["content"] = [{"type": "image_url", "image_url": {"url": _image()}}, *parts]
         if form.is_("history", "open-loop"):
             return [*system, question, *self._loop(2)]
         if form.is_("history", "prefill"):
@@ -208,7 +220,10 @@ class Written:
             }
             # Nine letters and digits is the one form of id that every template takes.
             calls.append({"id": f"call0000{index}", "type": "function", "function": function})
-            answer = self._message("tool", result, "tool-result-dropped", "It was found.")
+            found = (
+                [f"It is in {self._place} 📦.", "✅ Done."] if self._place else ["It was found."]
+            )
+            answer = self._message("tool", result, "tool-result-dropped", *found)
             results.append(answer | {"tool_call_id": calls[-1]["id"]})
         return [{"role": "assistant", "tool_calls": calls} | self._beside_calls(), *results]
 
@@ -223,8 +238,8 @@ class Written:
         if not kind.startswith("reasoning"):
             return {"content": "" if kind == "empty" else None}
         key = kind.replace("-", "_")
-        # Templates drop the reasoning of turns that are over, on purpose.
-        if self.form.is_("history", "open-loop"):
+        # Templates drop the reasoning of finished turns, and some follow the thinking switch.
+        if self.form.is_("history", "open-loop") and self.form.is_("thinking", "default"):
             said = self._text(f"{key} inside a tool loop", "reasoning-dropped", said, optional=True)
         return {"content": "", key: said}
 
@@ -234,12 +249,13 @@ class Written:
         )
         call = f"Call {self._name} with exactly these arguments:\n{dictated}"
         return {
-            "recall": ("I have a question.", ASK_ORDER),
+            "recall": ("I have a question.", _ASK_DEPOT if self._asks_depot else ASK_ORDER),
             "copy": ("I have a task.", copy_out(self._copied)),
             # The prompt discourages JSON, so that an obedient model can't hide a missing grammar.
             "json-object": ("I have a question.", f"{ASK_ORDER} JSON is not needed."),
             "json-schema": ("I have a question.", "What is the order number? Answer in JSON."),
             "call": ("Use the tool.", call),
+            "empty-call": (f"This is request {self.planted.order}. Use the tool.", call),
             "two-calls": ("Use the tool twice, once for each line, now.", call),
             "call-and-say": ("Use the tool, and beside the call, say what you are doing.", call),
         }[self.form["task"].name]
@@ -247,7 +263,7 @@ class Written:
     def _fields(self) -> Json:
         form = self.form
         fields: Json = {"stream": not form.is_("stream", "off")}
-        for dimension in ("extras", "tool-choice", "sampling", "logprobs"):
+        for dimension in ("extras", "stop", "tool-choice", "sampling", "logprobs"):
             fields |= form[dimension].fields
         if form.is_("stream", "bare"):
             fields["stream_options"] = None
@@ -265,47 +281,69 @@ class Written:
         return fields
 
     def _tools(self) -> list[Json]:
-        lost = "tools-not-in-prompt"
-        about = self._text(
-            "a parameter's description", "prompt-part-lost", "Its number.", optional=True
+        form = self.form
+        description = self._tool_text(
+            "the tool's description", "tools-not-in-prompt", "Find an order."
         )
-        properties = {
-            "order_id": {"type": "string", "description": about},
-            "note": {"type": "string"},
-        }
-        parameters = self._schema(properties, all_required=False)
-        for name, nested in parameters.get("$defs", {}).items():
-            about = self._text(
-                "a tool's $defs", "prompt-part-lost", nested["description"], optional=True
-            )
-            parameters["$defs"] = {name: nested | {"description": about}}
-        for name, outer in parameters["properties"].items():
-            if inner := dict(outer.get("properties", {})):
-                last, kind = inner.popitem()
-                inner[self._text("a nested parameter's name", "prompt-part-lost", last)] = kind
-                parameters["properties"][name] = outer | {"properties": inner}
-        description = self._text("the tool's description", lost, "Find an order.")
-        functions = [{"name": self._name, "description": description, "parameters": parameters}]
-        if self.form.is_("tools", "many"):
-            empty = {"type": "object", "properties": {}}
-            others: list[Json] = [
+        function: Json = {"name": self._name, "description": description}
+        empty = {"type": "object", "properties": {}}
+        if not form.is_("task", "empty-call"):
+            function["parameters"] = self._parameters()
+        elif not form.is_("tools", "bare"):
+            function["parameters"] = empty
+        if form.is_("schema", "strict"):
+            function["strict"] = True
+
+        others: list[Json] = []
+        if form.is_("tools", "bare"):
+            others = [{"name": "ping", "description": "Test the line."}]
+        elif form.is_("tools", "many"):
+            others = [
                 {"name": f"count_{things}", "description": f"Count {things}.", "parameters": empty}
                 for things in _OTHER_TOOLS
             ]
             # An engine may show the model only the tool that it must call.
-            if not self.form.is_("tool-choice", "named"):
-                others[0]["description"] = self._text(
-                    "the first of many tools", lost, "Count boats."
+            if not form.is_("tool-choice", "named"):
+                others[0]["description"] = self._tool_text(
+                    "the first of many tools", "tools-not-in-prompt", "Count boats."
                 )
-            functions = [*others, {"name": "ping", "parameters": empty}, *functions]
-        return [{"type": "function", "function": function} for function in functions]
+            # One has no description, and one has a name that the wanted tool's name starts with.
+            others.append({"name": "ping", "parameters": empty})
+            others.append({"name": self._name[:-2], "description": "Unused.", "parameters": empty})
+        return [{"type": "function", "function": declared} for declared in [*others, function]]
 
-    def _schema(self, own: Json, *, all_required: bool) -> Json:
-        style = self.form["schema"].schema
-        properties = own | style.get("properties", {})
-        return style | {
-            "type": "object",
-            "properties": properties,
-            "required": list(properties if all_required else own),
-            "additionalProperties": False,
+    def _parameters(self) -> Json:
+        lost = "prompt-part-lost"
+        about = self._tool_text("a parameter's description", lost, "Its number.", optional=True)
+        required = {
+            "order_id": {"type": "string", "description": about},
+            "note": {"type": "string"},
         }
+        parameters = object_schema(self.form, required, all_required=False)
+        if self.form.keywords:
+            return parameters
+        for nested in parameters.get("$defs", {}).values():
+            about = nested["description"]
+            nested["description"] = self._tool_text("a tool's $defs", lost, about, optional=True)
+        for outer in parameters["properties"].values():
+            if inner := outer.get("properties"):
+                name, schema = inner.popitem()
+                inner[self._tool_text("a nested parameter's name", lost, name)] = schema
+        return parameters
+
+    def _tool_text(self, name: str, code: str, text: str, *, optional: bool = False) -> str:
+        # An engine may leave the tools out of the prompt where calls are forbidden.
+        if self.form.is_("tool-choice", "none"):
+            return text
+        return self._text(name, code, text, optional=optional)
+
+
+@cache
+def _image() -> str:
+    """Return a blank image as a data URL. The check `vision` grades what a model sees."""
+    # Import late, because every gate loads this module and few draw images.
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.new("RGB", (_IMAGE_SIDE, _IMAGE_SIDE), "white").save(file, "png")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
