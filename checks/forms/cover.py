@@ -136,9 +136,9 @@ def _mask(values: Iterable[Value]) -> int:
 
 def _kind(value: Value) -> Value:
     """Return the value that this one counts as in a combination of more than two."""
-    return (
-        DIMENSIONS[value.dimension][value.simpler] if value.simpler and not value.triples else value
-    )
+    if value.simpler is None or value.triples or value.distinct:
+        return value
+    return DIMENSIONS[value.dimension][value.simpler]
 
 
 def _groups(values: Iterable[Value]) -> list[int]:

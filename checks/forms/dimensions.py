@@ -24,6 +24,7 @@ class Value:
     count_only: bool = False
     probed: bool = False
     triples: bool = False
+    distinct: bool = False
     simpler: str | None = None
     requires: list[dict[str, list[str]]] = field(default_factory=list)
     fields: dict[str, Any] = field(default_factory=dict)
