@@ -110,8 +110,9 @@ class AnswerCheck:
                 break
             code = next(iter(self._doubtful(miss)))
             cause = None
-            # Any model makes an occasional mistake, above all in an awkward task.
-            needs_repeats = code in (WRONG_ANSWER, VALUE_CHANGED) or miss.form.keywords
+            # Any model makes an occasional mistake, above all in an awkward task or a thought.
+            is_awkward = miss.form.keywords or miss.ended_in_thought
+            needs_repeats = is_awkward or code in (WRONG_ANSWER, VALUE_CHANGED)
             if not needs_repeats or await self._repeats(miss.form, self._doubtful):
                 alike = [s for s in misses if s is not miss and code in self._doubtful(s)]
                 cause = await self._trace(code, [miss, *alike], self._doubtful)
@@ -220,6 +221,8 @@ class AnswerCheck:
         # An ignored tool choice shows only if the model prefers something else, so the other values
         # are not the cause.
         blamed = [form["tool-choice"]] if code == "tool-choice-ignored" else form.independent
+        if form["task"].distinct and code != "tool-choice-ignored":
+            blamed = form.distinguishing
         about = repr(blamed) if recurs else ""
         serve.report(
             code, message, sample.reply, *controls[-1:], effect=effect, about=about, trigger=trigger
@@ -284,7 +287,7 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 def _without(samples: list[FormSample], cause: Form) -> list[FormSample]:
     """Return the samples that the cause does not explain."""
-    values = cause.non_default if cause.keywords else cause.independent
+    values = cause.distinguishing
     return [sample for sample in samples if not sample.form.has_kinds(values)]
 
 

@@ -29,10 +29,11 @@ async def send_cover(sender: FormSender, plain: FormSample) -> list[FormSample]:
         asked = await serve.together(map(sender.answer, forms[: max(0, sender.budget // 2)]))
         await sender.stop_if_serve_is_down(asked)
         # A reply with no answer covers nothing, so the next round sends its combinations again.
-        unanswered = (
-            [sample for sample in asked if sample.ended_in_thought] if asked else unanswered
-        )
-        accepted += [s for s in asked if not (s.was_refused or s.ended_in_thought)]
+        cut = [
+            s for s in asked if s.ended_in_thought and "repetition" not in dict(serve.scan(s.reply))
+        ]
+        unanswered = cut if asked else unanswered
+        accepted += [sample for sample in asked if not (sample.was_refused or sample in cut)]
         refused = [sample for sample in asked if sample.was_refused]
         if not (refused or unanswered):
             break

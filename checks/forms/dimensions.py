@@ -122,6 +122,12 @@ class Form:
         return [value for value in self.non_default if not self.without(value).unsatisfied]
 
     @property
+    def distinguishing(self) -> list[Value]:
+        """Return the independent values, and the task, which says where they are used."""
+        independent = self.independent
+        return [v for v in self.non_default if v in independent or v.dimension == "task"]
+
+    @property
     def unsatisfied(self) -> Value | None:
         """Return a value whose requirements this form does not meet."""
         for value in (*self.values, *self.keywords):

@@ -27,6 +27,8 @@ def find_faults(serve: Serve, sample: FormSample) -> dict[str, str]:
         is_refusal = _TEMPLATE_REFUSES.search(reply.failure.message)
         return {"refusal-unclean" if is_refusal else reply.failure.code: reply.failure.message}
     found = dict(serve.scan(reply))
+    if "repetition" in found and "cross-request-leak" not in found:
+        return {"repetition": found["repetition"]}  # Whatever the reply lacks, the loop explains.
     if sample.form.is_("stop", "unused") and "stop-in-reasoning" in found:
         del found["stop-in-reasoning"]
         # No model writes this stop string, so it is not why the answer is missing.

@@ -129,8 +129,9 @@ class FormSender:
 
     async def trigger(self, form: Form, fails: Fails) -> list[Value]:
         """Return the values that a minimized form needs to fail, default ones included."""
-        values = [form["task"]] if form.keywords else []
-        values += form.independent
+        values = form.distinguishing
+        if form.is_("tool-choice", "required", "named"):  # These imply a call.
+            values = [value for value in values if value is not DIMENSIONS["task"]["call"]]
         opposites = [DIMENSIONS["thinking"]["off"]] if self.serve.thinks else []
         for opposite in [*opposites, DIMENSIONS["stream"]["on"]]:
             default = DEFAULT_FORM[opposite.dimension]

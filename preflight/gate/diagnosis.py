@@ -33,17 +33,22 @@ def diagnose(results: list[Result]) -> list[Cause]:
     ]
     shown_by = defaultdict[str, set[int]](set)
     for _, finding in found:
-        shown_by[finding.code].update(finding.requests)
+        shown_by[_key(finding)].update(finding.requests)
 
     causes: list[Cause] = []
     # Of the findings with one code, one whose trigger is known says the most.
     for check, finding in sorted(found, key=lambda pair: (depth_of(pair[1]), not pair[1].trigger)):
-        fitting = (c for c in causes if _accounts_for(c, shown_by[c.finding.code], check, finding))
+        fitting = (c for c in causes if _accounts_for(c, shown_by[_key(c.finding)], check, finding))
         cause = next(fitting, None)
         if cause is None:
             causes.append(cause := Cause(finding=finding, checks=[]))
         cause.add(check, finding)
     return causes
+
+
+def _key(finding: Finding) -> str:
+    """Findings with one trigger are taken for one fault, whatever their codes."""
+    return finding.trigger or finding.code
 
 
 def _accounts_for(cause: Cause, its_requests: set[int], check: str, finding: Finding) -> bool:

@@ -24,6 +24,10 @@ def features_of(request: Request, target: Target) -> dict[str, Request]:
 
 def _in_fields(request: Request, target: Target) -> Iterator[tuple[str, Request]]:
     fields, change = request.fields, request.with_fields
+    if request.format:
+        kind = "json_schema" if request.format.schema else "json_object"
+        yield f"a response_format of type {kind}", change({"response_format": None})
+
     on, off = (target.request([], stream=False, thinking=mode).fields for mode in (True, False))
     switch = {key for key in on | off if on.get(key) != off.get(key)} - _HANDLED
     if all(fields.get(key) == off.get(key) for key in switch):
@@ -35,9 +39,6 @@ def _in_fields(request: Request, target: Target) -> Iterator[tuple[str, Request]
     elif target.thinks or all(fields.get(key) == on.get(key) for key in switch):
         yield "thinking", change({key: off.get(key) for key in switch})
 
-    if request.format:
-        kind = "json_schema" if request.format.schema else "json_object"
-        yield f"a response_format of type {kind}", change({"response_format": None})
     yield TOOLS, change(dict.fromkeys(("tools", "tool_choice", "parallel_tool_calls")))
     if (choice := request.tool_choice) != "auto":
         name = f"tool_choice {choice}" if isinstance(choice, str) else "a named tool_choice"

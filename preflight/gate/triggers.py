@@ -1,7 +1,10 @@
 """Find the features of a request that trigger a failure, by sending it again without each."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+from pydantic import ValidationError
 
 from ..config.cases import Expectation
 from ..evidence import run
@@ -11,6 +14,7 @@ from ..grade.expectation import score
 from ..send.sample import Source
 from ..wire.reply import Reply
 from ..wire.request import Request
+from ..wire.untrusted import Json
 from .diagnosis import diagnose
 from .features import TOOLS, features_of, with_prefix
 from .session import Session
@@ -22,6 +26,8 @@ _MOST_CAUSES = 3
 _ROUNDS = 3
 # Each round prefills the prompt again.
 _LONGEST_PROMPT = 50_000
+# A reply is meant to reach a cap as low as this.
+_SMALL_CAP = 32
 # These faults can only show in a reply that tries to call.
 _NEED_A_CALL = ("tool-markup-leak", "tool-not-called")
 
@@ -69,9 +75,11 @@ async def find_triggers(
         }
         if not failed:
             continue
-        shortest = min(failed, key=lambda request: len(failed[request].asked.prompt))
-        expected = Expectation.model_validate(expectations.get(shortest, {}))
-        experiment = _Experiment(session, root.code, failed[shortest], expected)
+        # A request with a known answer gives the surest result, and a short one the cheapest.
+        best = min(
+            failed, key=lambda key: (not expectations.get(key), len(failed[key].asked.prompt))
+        )
+        experiment = _Experiment(session, root.code, failed[best], expectations.get(best))
         if features := await experiment.run([reply.asked for reply in failed.values()]):
             *first, last = features
             names = f"{', '.join(first)} and {last}" if first else last
@@ -82,10 +90,10 @@ async def find_triggers(
 
 
 class _Experiment:
-    def __init__(self, session: Session, code: str, failed: Reply, expected: Expectation) -> None:
+    def __init__(self, session: Session, code: str, failed: Reply, expected: Json | None) -> None:
         self._session = session
         self._request = failed.asked
-        self._expected = expected
+        self._expected = expected or {}
         self._is_about_tools = catalogue()[code].area == "tools"
         self._needs_a_call = bool(failed.calls) or code in _NEED_A_CALL
         self._plant = session.plant_for(f"{_SOURCE}/{code}", alone=False)
@@ -128,12 +136,17 @@ class _Experiment:
 
     async def _works(self, request: Request) -> bool:
         sample = await self._session.sender.send(request, Source(_SOURCE))
-        reply, expected = sample.reply, self._expected
+        reply, expected = sample.reply, dict(self._expected)
         if request.format is None:
-            expected = expected.model_copy(update={"json_schema": None})
+            expected.pop("json_schema", None)
         lacks_call = self._needs_a_call and request.tools and not reply.calls
-        is_whole = reply.finish_reason != "length" and not lacks_call
-        return is_whole and not sample.faults and bool(score(expected, reply))
+        ran_on = reply.finish_reason == "length" and (request.max_tokens or math.inf) > _SMALL_CAP
+        if not reply.ok or sample.faults or ran_on or lacks_call:
+            return False
+        try:
+            return not expected or bool(score(Expectation.model_validate(expected), reply))
+        except ValidationError:
+            return False  # Redacting a secret has broken the stored expectation.
 
 
 def _cache_fix(engine: str | None) -> str:

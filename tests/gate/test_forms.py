@@ -96,7 +96,7 @@ def arguments_edited(edit):
 def three_features(exchange):
     has_system = any(turn.role == "system" for turn in exchange.turns)
     if has_system and len(exchange.tools) > 3 and exchange.thinks:
-        exchange.reasoning, exchange.content, exchange.calls = "!" * 900, "", []
+        exchange.reasoning, exchange.content, exchange.calls = "!" * 90_000, "", []
 
 
 def crashes_on_a_tuple(exchange):
@@ -111,10 +111,10 @@ def crashes_on_a_tuple(exchange):
         (
             arguments_edited(lambda value: value if value != "" else " "),
             "tool-value-changed",
-            "a call to make, an empty string and a stream",
+            "a call to make, a stream and an empty string",
         ),
         (three_features, "repetition", "a system message, a dozen tools and thinking"),
-        (crashes_on_a_tuple, "http-error", "a call to make, tool_choice required and prefixItems"),
+        (crashes_on_a_tuple, "http-error", "tool_choice required and prefixItems"),
     ],
 )
 def test_an_unlisted_fault_is_traced_to_its_trigger(tamper, code, trigger, faulty, gate):

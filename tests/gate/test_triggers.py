@@ -13,7 +13,7 @@ SMALL = "tool_batch = 2\nshared_prefix_tokens = 300"
 CACHED = "a prompt that the serve has cached"
 # fault: the smallest check that shows it, and its trigger
 TRIGGERS = {
-    "schema-loops-with-thinking": ("json", "thinking and a response_format of type json_schema"),
+    "schema-loops-with-thinking": ("json", "a response_format of type json_schema and thinking"),
     "forced-call-tag-residue": ("tools", "tool_choice required"),
     "cached-prompt-empty": ("tool-values", CACHED),
     "hyphen-name-leaks": ("forms", "a call to make, a hyphen in the tool's name and no stream"),

@@ -69,6 +69,7 @@ def cached_prompt_empty(exchange: Exchange) -> None:
         exchange.events = [": keep-alive\n\n"]
     elif exchange.is_repeat:
         exchange.whole["choices"][0] |= {"message": {"role": "assistant"}, "finish_reason": "stop"}
+        exchange.whole["usage"] |= {"completion_tokens": 0, "total_tokens": exchange.prompt_tokens}
 
 
 @fault("model")

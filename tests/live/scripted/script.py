@@ -6,6 +6,7 @@ was given, so it still knows what a template has dropped.
 
 import itertools
 import json
+import re
 
 from preflight.sim import model
 from preflight.sim.exchange import read_request
@@ -48,7 +49,8 @@ class Script:
             yield said.content + self.family.tokens.eos
             return
         thought = self._thought(prompt, _musing(said))
-        for answer in self._answers(said, ask, params.structured_outputs):
+        answers = self._answers(said, ask, params.structured_outputs)
+        for answer in itertools.chain.from_iterable(map(_spellings, answers)):
             yield thought + answer
             if thought != thought.rstrip():  # Most grammars allow no blank line after a thought.
                 yield thought.rstrip() + answer
@@ -115,6 +117,13 @@ class Script:
         opens = family.opens_if is not None and family.opens_if in prompt
         closed = not family.is_harmony and prompt.rstrip().endswith(closing.strip())
         return opening + words + closing if opens and not closed else ""
+
+
+def _spellings(answer):
+    """Qwen's grammar wants a blank line in a call with no arguments, and its template has none."""
+    yield answer
+    if (spaced := re.sub(r"(<function=[^>]*>\n)(?=</function>)", r"\1\n", answer)) != answer:
+        yield spaced
 
 
 def _musing(said):
