@@ -24,7 +24,7 @@ _MODEL_MISTAKES = {
     *(WRONG_ANSWER, "repetition", "endless-whitespace", "role-header-leak"),
     *("empty-reply", "tool-name-unknown", "tool-arguments-invalid", "tool-markup-leak"),
     *("tool-schema-violated", "tool-value-retyped", VALUE_CHANGED, "stop-prefix-leak"),
-    "replacement-character",
+    *("replacement-character", "tool-choice-none-empty"),
 }
 # A model is capable if it gets this share of forms right, and this share of dictated keywords.
 _CAPABLE, _CAPABLE_OF_KEYWORDS = 0.95, 0.8

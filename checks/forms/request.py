@@ -20,6 +20,7 @@ PADDING = (
 _OTHER_TOOLS = ["boats", "lamps", "chairs", "ropes", "maps", "keys", "tents", "bells", "jars"]
 _ASK_DEPOT = "Question: What is the depot name? Reply with ONLY the name, in full."
 _IMAGE_SIDE = 224
+_OTHER_DIGITS = str.maketrans("123456789", "456789123")
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ class PlantedValues:
 
     @classmethod
     def draw(cls, serve: Serve) -> "PlantedValues":
-        return cls(serve.plant.number(), serve.plant.number(), serve.plant.integer(0, 59))
+        # Plant only one, since a model that invents a planted number looks like a leak.
+        order = serve.plant.number()
+        return cls(order, order.translate(_OTHER_DIGITS), serve.plant.integer(0, 59))
 
 
 class RenderedRequest:

@@ -11,7 +11,7 @@ from .dimensions import DEFAULT_FORM, DIMENSIONS, Form, Value, minimal_forms
 from .request import Part, PlantedValues, RenderedRequest
 
 # A healthy serve gets the first number. The rest is for tracing what was found.
-_USUAL_REQUESTS = 256
+_USUAL_REQUESTS = 250
 _MOST_REQUESTS = 420
 _ANSWER_TOKENS = 160
 _TOKENS_A_KEYWORD = 40

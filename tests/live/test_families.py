@@ -32,11 +32,14 @@ WRONG = [
 ]
 # The faults of vLLM that docs/methods/families.md describes, by the codes that fail a run.
 NONE, ROUNDED, RETYPED = "tool-choice-none-empty", "tool-value-changed", "tool-value-retyped"
+# Under a forced call, Qwen's grammar allows only identifiers as argument names. The script has
+# nothing else to write, so its request ends in an error.
+ODD_KEYS = {"http-error", "error-inside-200"}
 BESIDE_A_STOP = {"marker-fragment-leak", "think-tag-leak", "tool-call-lost"}
 FAULTS = {
     "qwen3": {"tool-arguments-invalid"},
-    "qwen3.6": {NONE, ROUNDED, RETYPED, "marker-fragment-leak"},
-    "qwen3-coder": {NONE, RETYPED},
+    "qwen3.6": {NONE, ROUNDED, RETYPED, "marker-fragment-leak", *ODD_KEYS},
+    "qwen3-coder": {NONE, RETYPED, *ODD_KEYS},
     "glm4.7": {NONE, ROUNDED, RETYPED, "tool-call-lost", "marker-fragment-leak"},
     "deepseek3.2": {ROUNDED, "think-tag-leak"},
     "deepseek4": {NONE, ROUNDED},
