@@ -41,7 +41,9 @@ async def _run(sender: FormSender) -> None:
     # Where finding refusals has cost many requests, the forms that cover least go unpadded.
     most_padded = max(_FEWEST_PADDED, sender.spare * 3 // 4)
     padded = [sample for sample in asked if sample.reply.ok][:most_padded]
-    incomplete = await PromptCheck(sender).run(plain, [*padded, *counted])
+    prompts = PromptCheck(sender)
+    incomplete = await prompts.run(plain, [*padded, *counted])
+    incomplete |= {s.form for s in asked if s not in padded and prompts.may_be_incomplete(s)}
     asked = [sample for sample in asked if sample.form not in incomplete]
     twins = await _ask_twins(sender, asked, answers)
     await answers.run([*asked, *(s for s in accepted if s.form.keywords)], twins)

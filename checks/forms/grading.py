@@ -15,6 +15,7 @@ from .sender import FormSample
 WRONG_ANSWER = "form-changes-answer"
 VALUE_CHANGED = "tool-value-changed"
 _TEMPLATE_REFUSES = re.compile(r"raise_exception|Jinja Exception|chat template", re.IGNORECASE)
+_EXPLAIN_BREACHES = ("tool-markup-leak", "tool-call-lost", "marker-fragment-leak", "empty-reply")
 _ROUNDING = 0.02
 
 
@@ -34,7 +35,7 @@ def find_faults(serve: Serve, sample: FormSample) -> dict[str, str]:
         # No model writes this stop string, so it is not why the answer is missing.
         code = "tool-call-lost" if sample.rendered.calls else "output-lost"
         found[code] = "the reply ends after its reasoning, with neither text nor a call"
-    if found.keys().isdisjoint(("tool-markup-leak", "tool-call-lost", "marker-fragment-leak")):
+    if found.keys().isdisjoint(_EXPLAIN_BREACHES):
         found |= dict(serve.breaches(reply))
         for choice in reply.choices:
             if wrong := next(_logprob_errors(sample, choice), None):

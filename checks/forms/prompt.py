@@ -57,6 +57,10 @@ class PromptCheck:
                 await self._explain(part, self._lost[part], by_design)
         return {form for part, forms in self._lost.items() if not part.optional for form in forms}
 
+    def may_be_incomplete(self, sample: FormSample) -> bool:
+        """Return whether a form that was not padded has a part that other forms lost."""
+        return any(part in self._lost and not part.optional for part in sample.rendered.parts)
+
     async def _missing(self, sample: FormSample, parts: list[Part]) -> int:
         """Make all of these parts longer, and return how many did not raise the count."""
         form, planted = sample.form, sample.rendered.planted
