@@ -38,7 +38,7 @@ async def _run(sender: FormSender) -> None:
     serve.metrics["forms"] = count = len(accepted)
     asked = [sample for sample in accepted if not sample.form.keywords]
     counted = await send_count_only(sender)
-    # Where finding refusals has cost many requests, the forms that cover least go unpadded.
+    # The last forms add the fewest combinations, so they go unpadded where the budget is short.
     most_padded = max(_FEWEST_PADDED, sender.spare * 3 // 4)
     padded = [sample for sample in asked if sample.reply.ok][:most_padded]
     prompts = PromptCheck(sender)
