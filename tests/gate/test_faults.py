@@ -120,7 +120,12 @@ def test_every_fault_has_a_row_here():
     assert {*FAILS, *WARNS, *HARMLESS} == set(OURS)
 
 
-@pytest.mark.parametrize("fault", FAILS)
+SLOW = {"call-leaks-without-thinking", "tool-result-mojibake", "forced-call-tag-residue"}
+
+
+@pytest.mark.parametrize(
+    "fault", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in FAILS]
+)
 def test_a_fault_fails_with_its_own_cause_first(fault, sim, gate):
     checks, code, settings, tier = (*FAILS[fault], *({}, "")[len(FAILS[fault]) - 2 :])
     outcome = gate(sim(fault, **settings), checks, tier=tier)
