@@ -73,12 +73,11 @@ async def find_triggers(
             for request, sample in session.recorder.samples(ids).items()
             if sample.ours and sample.reply.url == url and sample.reply.asked.turns
         }
-        if not failed:
+        lengths = {request: len(reply.asked.prompt) for request, reply in failed.items()}
+        if not (usable := [request for request in failed if lengths[request] <= _LONGEST_PROMPT]):
             continue
         # A request with a known answer gives the surest result, and a short one the cheapest.
-        best = min(
-            failed, key=lambda key: (not expectations.get(key), len(failed[key].asked.prompt))
-        )
+        best = min(usable, key=lambda request: (not expectations.get(request), lengths[request]))
         experiment = _Experiment(session, root.code, failed[best], expectations.get(best))
         if features := await experiment.run([reply.asked for reply in failed.values()]):
             *first, last = features
@@ -100,8 +99,6 @@ class _Experiment:
 
     async def run(self, failing: list[Request]) -> list[str]:
         """Return the features that every failing request has, and whose removal always cures it."""
-        if len(self._request.prompt) > _LONGEST_PROMPT:
-            return []
         target, request = self._session.target, self._uncached()
         if await self._works(request):
             return [_CACHED] if await self._fails_only_when_cached(request) else []
