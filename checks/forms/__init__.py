@@ -4,7 +4,7 @@ from .answers import AnswerCheck, twin_of
 from .coverage import send_count_only, send_cover
 from .delivery import account_for_tokens, compare_twins
 from .dimensions import DEFAULT_FORM, Form
-from .prompt import PromptCheck
+from .prompt import PromptCheck, choose_padded
 from .sender import LONGEST_PROMPT, FormSample, FormSender, ServeFailed
 
 _FEWEST_TWINS, _MOST_TWINS = 6, 22
@@ -38,9 +38,7 @@ async def _run(sender: FormSender) -> None:
     serve.metrics["forms"] = count = len(accepted)
     asked = [sample for sample in accepted if not sample.form.keywords]
     counted = await send_count_only(sender)
-    # The last forms add the fewest combinations, so they go unpadded where the budget is short.
-    most_padded = max(_FEWEST_PADDED, sender.spare * 3 // 4)
-    padded = [sample for sample in asked if sample.reply.ok][:most_padded]
+    padded = choose_padded(asked, max(_FEWEST_PADDED, sender.spare * 3 // 4))
     prompts = PromptCheck(sender)
     incomplete = await prompts.run(plain, [*padded, *counted])
     incomplete |= {s.form for s in asked if s not in padded and prompts.may_be_incomplete(s)}

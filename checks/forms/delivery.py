@@ -98,7 +98,7 @@ async def account_for_tokens(sender: FormSender, asked: list[FormSample]) -> Non
     def suspicion(sample: FormSample) -> float:
         reply = sample.reply
         if 0 < len(reply.calls) < len(sample.rendered.calls):
-            return 1000
+            return 1000 - len(reply.calls[0].name)  # A long name raises the least that counts.
         is_plain_call = reply.calls and sample.form.is_("script", "ascii")
         if sample.form.is_("task", "call-and-say") and is_plain_call and not reply.text:
             return 100

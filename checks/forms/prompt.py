@@ -10,6 +10,24 @@ _LEAST_TOKENS = len(PADDING.split()) * 2 // 3  # Every tokenizer gives it more.
 _BY_DESIGN = "dropped-by-design"
 
 
+def choose_padded(samples: list[FormSample], most: int) -> list[FormSample]:
+    """Return the samples that pair the most parts with the most values, up to `most` of them."""
+    untested = {
+        index: {
+            (part.name, value) for part in sample.rendered.parts for value in sample.form.values
+        }
+        for index, sample in enumerate(samples)
+        if sample.reply.ok
+    }
+    chosen: list[FormSample] = []
+    while untested and len(chosen) < most:
+        chosen.append(samples[best := max(untested, key=lambda index: len(untested[index]))])
+        tested = untested.pop(best)
+        for pairs in untested.values():
+            pairs -= tested
+    return chosen
+
+
 class PromptCheck:
     def __init__(self, sender: FormSender) -> None:
         self._sender = sender

@@ -241,8 +241,8 @@ class RenderedRequest:
         if not kind.startswith("reasoning"):
             return {"content": "" if kind == "empty" else None}
         key = kind.replace("-", "_")
-        # Templates drop the reasoning of finished turns, and some follow the thinking switch.
-        if self.form.is_("history", "open-loop") and self.form.is_("thinking", "default"):
+        # Templates drop the reasoning of finished turns on purpose.
+        if self.form.is_("history", "open-loop"):
             said = self._text(f"{key} inside a tool loop", "reasoning-dropped", said, optional=True)
         return {"content": "", key: said}
 
