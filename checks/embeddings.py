@@ -102,7 +102,7 @@ def _judge_meaning(reference: Reference, pairs: dict[str, str]) -> None:
     ]
     compared = len(pairs) * (len(pairs) - 1)
     if 1 - len(lost) / compared < _FEWEST_NEARER:
-        seen = f"an unrelated text is as near as the paraphrase in {len(lost)} of {compared} comparisons"
+        seen = f"another subject is as near as the paraphrase in {len(lost)} of {compared} tries"
         reference.serve.report("meaning-lost", seen, *map(reference.alone.__getitem__, min(lost)))
 
 
