@@ -18,6 +18,7 @@ from .settings import SimSettings
 
 _REMEMBERED = 8
 _WRITTEN_SINGLY = 2
+_REMEMBERED_PROMPTS = 1000
 # A load is sent to hold slots, and a reply that took no time would hold none.
 _LOAD_ITL_MS = 1
 
@@ -31,6 +32,7 @@ class SimEngine:
         self._numbers = itertools.count(1)
         self._recent: deque[Exchange] = deque(maxlen=_REMEMBERED)
         self._cancelled: deque[Exchange] = deque(maxlen=_REMEMBERED)
+        self._prompts: deque[int] = deque(maxlen=_REMEMBERED_PROMPTS)
         self._dead = False
 
     def read(self, body: Json, api_key: str = "", api: str = "chat") -> Exchange:
@@ -60,6 +62,8 @@ class SimEngine:
             earlier.was_retried |= earlier.turns == exchange.turns
         self.scheduler.admit(exchange)
         self.metrics.preemptions.inc(exchange.is_preempted)
+        exchange.is_repeat = (prompt := hash(exchange.prompt())) in self._prompts
+        self._prompts.append(prompt)
         self._faults("admission", exchange)
         if exchange.events:
             return
