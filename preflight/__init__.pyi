@@ -1,5 +1,6 @@
 # The one list of public names: type checkers read it, and so does __init__.py.
 
+from .api.audit import run_audit as run_audit
 from .api.bench import run_bench as run_bench
 from .api.canary import run_canary as run_canary
 from .api.capacity import run_capacity as run_capacity
@@ -31,6 +32,7 @@ from .config.model_files import ModelFiles as ModelFiles
 from .config.tier import Tier as Tier
 from .errors import UsageError as UsageError
 from .evals.check import measure_drift as measure_drift
+from .evidence.audit import Audit as Audit
 from .evidence.capacity import Capacity as Capacity
 from .evidence.capacity import Pool as Pool
 from .evidence.codes import Code as Code

@@ -38,7 +38,7 @@ LAYERS = [
     {"capacity"},
     {"gate"},
     {"routers", "gpus", "evals"},
-    {"replicas"},
+    {"replicas", "audit"},
     {"promote", "nightly", "replay", "report"},
     {"api"},
 ]

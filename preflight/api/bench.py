@@ -10,6 +10,7 @@ from ..errors import UsageError
 from ..evidence.latency import Bench
 from ..evidence.observer import SILENT, Observer
 from ..latency.bench import Benchmark
+from ..latency.max_rate import MaxRate
 from ..latency.records import Records, read_records, require_replaceable
 from .settings import choose_tier, open_config
 
@@ -17,6 +18,7 @@ from .settings import choose_tier, open_config
 async def run_bench(
     tier: str | Tier | None = None,
     *,
+    max_rate: bool = False,
     replay: Path | str | None = None,
     records: Path | str | None = None,
     allow_busy: bool = False,
@@ -26,20 +28,30 @@ async def run_bench(
     observer: Observer = SILENT,
     **settings: object,
 ) -> Bench:
-    """Time a load. `settings` override the tier's keys, and those of its load."""
+    """Time a load. `settings` override the tier's keys, and those of its load.
+
+    With `max_rate`, search for the highest rate of requests at which the tier's limits hold.
+    """
     loaded, store = open_config(config, evidence_dir)
     of_load = take_load_settings(settings)
     chosen = choose_tier(loaded, tier, settings)
-    benchmark = Benchmark(chosen, *choose_load(chosen, of_load, replay))
+    benchmark: Benchmark | MaxRate
+    if not max_rate:
+        benchmark = Benchmark(chosen, *choose_load(chosen, of_load, replay))
+    elif replay or of_load.keys() & {"rate", "concurrency"}:
+        raise UsageError("`max_rate` sets its own pace, so drop `rate`, `concurrency` and `replay`")
+    else:
+        load, _ = choose_load(chosen, of_load, None)
+        benchmark = MaxRate(chosen, load, load.requests if "requests" in of_load else None)
     if dry_run:
-        observer.planned([f"would send {chosen.base_url} {benchmark.workload}."])
+        observer.planned([f"would send {chosen.base_url} {benchmark.plan}."])
         return benchmark.result
     copy = Path(records) if records else None
     if copy:
         require_replaceable(copy)
     observer.began(benchmark.result, store.root)
     with observer.progress(benchmark.describe):
-        observer.tell(str(benchmark.workload))
+        observer.tell(benchmark.plan)
         await benchmark.run(store, observer.tell, allow_busy=allow_busy, copy=copy)
     return benchmark.result
 

@@ -16,6 +16,8 @@ from ..evidence.codes import depth_of, finding
 from ..evidence.document import Finding, verdict_of
 from ..grade.rule import PLANTED_NUMBER
 from ..latency.load import RAMP_S, failure_of, record_of
+from ..latency.records import Records
+from ..latency.summary import limits_exceeded, percentiles
 from ..prompts.plant import Needles, Plant
 from ..prompts.sizer import PromptSizer, Sized
 from ..send.sender import Sender
@@ -149,7 +151,7 @@ class CellRun:
         cell.cold, cell.warm = (_timings(cell, turn) for turn in ("cold", "warm"))
         self._note_overlap()
         found = [self._finding(*problem) for problem in problems.items()]
-        cell.findings = sorted([*found, *self._crowding()], key=depth_of)
+        cell.findings = sorted([*found, *self._crowding(), *self._slowness()], key=depth_of)
         cell.kind, cell.verdict = "measured", verdict_of(cell.findings)
 
     def _problem(self, session: _Session, turn: TurnName) -> Problem | None:
@@ -190,6 +192,25 @@ class CellRun:
             yield self._finding(code, f"at most {cell.at_once} were seen running at once")
         if cell.preemptions:
             yield self._finding("sessions-preempted", f"{cell.preemptions} preemptions")
+
+    def _slowness(self) -> Iterator[Finding]:
+        """Hold the warm turn, a conversation that goes on, to the tier's latency limits.
+
+        The cold turn only warns: it has every session's whole prompt arrive at one instant.
+        """
+        cell, limits = self._cell, self._target.tier.latency.limits
+        for turn in ("warm", "cold"):
+            records = [r for r in cell.records if r.turn == turn and r.status == "ok"]
+            if not (limits and records):
+                continue
+            values = percentiles(Records.of(records), limits)
+            if over := limits_exceeded(values, limits):
+                seen = f"{cell.name}: in the {turn} turn, {'; '.join(over)}"
+                yield finding("sessions-slow", seen, effect="warns" if turn == "cold" else None)
+                return
+            if turn == "warm" and (unknown := sorted(limits.keys() - values.keys())):
+                seen = f"{cell.name}: no reply had the tokens for {', '.join(unknown)}"
+                yield finding("latency-unproven", seen, fix="Raise answer_tokens.")
 
     def _finding(self, code: str, message: str) -> Finding:
         return finding(code, f"{self._cell.name}: {message}", engine=self._target.engine.name)

@@ -27,7 +27,7 @@ class Grid:
             tier=tier.name,
             base_url=tier.base_url,
             seed=seed_of(tier),
-            task=digest(tier.model_dump(include=_TASK_KEYS)),
+            task=digest(tier.model_dump(include=_TASK_KEYS) | tier.latency.limits),
             cells=[
                 Cell(depth=depth, concurrency=concurrency)
                 for depth in sorted(set(depths))

@@ -16,7 +16,7 @@ from .streams import complain, forgiving_output
 _GROUPS = [
     [gate.run, history.replay, gate.waivers, gate.init, gate.checks, gate.explain],
     [promote.verify, promote.promote, promote.rollback, promote.ledger],
-    [evals.eval, evals.compare],
+    [evals.eval, evals.compare, evals.audit],
     [measure.bench, measure.canary, measure.pool, measure.capacity],
     [history.nightly, history.baseline, history.report],
     [sim.demo, sim.sim],

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import anyio
 
+from ..errors import UsageError
 from ..evidence.codes import GIVEN, Code
 from ..evidence.document import ALL_TIERS, EXIT_CODES, Document
 from ..evidence.files import require_writable
@@ -56,6 +57,13 @@ class Console(Observer):
         for name in ("config", "api_key_env", "timeout", *(["base_url"] if has_key else [])):
             if name in flags:
                 self._replay_flags += [f"--{name.replace('_', '-')}", str(flags[name])]
+
+    def keep_inputs(self, *inputs: str | Path | None) -> None:
+        """Refuse to overwrite an input, since the serve that it was recorded from may be gone."""
+        read = {Path(path).resolve() for path in inputs if path}
+        for name, path in self.files.items():
+            if path.is_file() and path.resolve() in read:
+                raise UsageError(f"`{name}` would overwrite {path}, which this command reads")
 
     def began(self, result: Document, evidence_dir: Path) -> None:
         self.signals.defer()

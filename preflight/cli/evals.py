@@ -1,15 +1,13 @@
-"""The commands eval and compare."""
+"""The commands eval, compare and audit."""
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import preflight
 
-from ..errors import UsageError
 from . import flags
 from .flags import with_variables
 from .parsing import command, flag, switch
@@ -45,7 +43,7 @@ _PRIVATE = (
     epilog=_PRIVATE,
 )
 def eval(console: Console, **given: Any) -> int:
-    _keep_inputs(console, given.get("like"), *given.get("suites", "").split(","))
+    console.keep_inputs(given.get("like"), *given.get("suites", "").split(","))
     return console.run(preflight.run_eval, **with_variables(given))
 
 
@@ -67,13 +65,23 @@ def eval(console: Console, **given: Any) -> int:
     f"lm-evaluation-harness, or a log of Inspect. {_PRIVATE}",
 )
 def compare(console: Console, **given: Any) -> int:
-    _keep_inputs(console, given["control"], given["candidate"], *given.get("suites", "").split(","))
+    console.keep_inputs(given["control"], given["candidate"], *given.get("suites", "").split(","))
     return console.run(preflight.run_compare, **given)
 
 
-def _keep_inputs(console: Console, *inputs: str | Path | None) -> None:
-    """Refuse to overwrite an input, since the serve that it was recorded from may be gone."""
-    read = {Path(path).resolve() for path in inputs if path}
-    for name, path in console.files.items():
-        if path.is_file() and path.resolve() in read:
-            raise UsageError(f"`{name}` would overwrite {path}, which this command reads")
+@command(
+    "grade the replies in a router's log, and send nothing",
+    click.Argument(["logs"], nargs=-1, required=True, metavar="LOG..."),
+    _ROUTE,
+    flag("--max-fault-rate", "SHARE", "of the log, or of any part of it; default: 0.01"),
+    flags.tier("keep the result under this tier, and apply its waivers"),
+    flags.SHOW_PROMPTS,
+    flags.DRY_RUN,
+    *flags.STORE,
+    *flags.OUTPUT,
+    epilog="A LOG is JSON Lines or a JSON array, and may be gzipped. It holds LiteLLM's logging "
+    "payloads or spend logs, a batch's input or output, or rows of `request` and `response`.",
+)
+def audit(console: Console, logs: tuple[str, ...], **given: Any) -> int:
+    console.keep_inputs(*logs)
+    return console.run(preflight.run_audit, *logs, show_prompts=console.show_prompts, **given)

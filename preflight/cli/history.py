@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -57,16 +58,20 @@ def report(console: Console, **given: Any) -> int:
 
 
 @command(
-    "try a run's failures again: fixed, still failing, or can't tell",
+    "try a run's failures or your own request again, and shrink what fails",
     click.Argument(["run"], type=PATH),
     flag("--base-url", "URL", "another serve; default: the run's"),
     flags.tier("reach the serve as this tier of the config does"),
     flag("--model", "NAME", "default: the run's, or another serve's only one"),
     switch("--shrink", "cut what still fails down to the smallest request"),
+    flag("--repeats", "N", "of your own request; default: up to 60"),
+    flag("--api", "NAME", "of your own request, if its body fits several APIs"),
     flag("--bug-report", "FILE", "shrink, and write Markdown for the engine's makers"),
     flags.ALLOW_BUSY,
     *(option for option in flags.JOB if option.name != "seed"),
-    epilog="RUN is a gate run's folder, or its result file.",
+    epilog="RUN is a gate run's folder or result file, a JSON file with a request's body, or "
+    "FILE:LINE for a row of a log, as `audit` names it.",
 )
 def replay(console: Console, **given: Any) -> int:
+    console.keep_inputs(given["run"], re.sub(r"(:\d+)+$", "", str(given["run"])))
     return console.run(preflight.run_replay, **given)

@@ -32,6 +32,7 @@ _FIGURES = [
     flags.tier(),
     *flags.SERVE,
     flag("--api", "API", "default: the tier's first, or what the serve speaks"),
+    switch("--max-rate", "find the highest rate at which the tier's latency limits hold"),
     *flags.LOAD,
     flag("--records", "FILE", "write .jsonl or .csv here"),
     epilog=_OF_THE_LOAD,

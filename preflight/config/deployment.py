@@ -9,6 +9,8 @@ from . import units
 from .endpoint import Endpoint
 from .fields import ConfigPath, Count, HttpUrl, Reason, Scalar, Seconds, Settings, Size
 
+BACKEND_HEADER = "x-litellm-model-api-base"
+
 
 def _not_a_string(value: object) -> object:
     if isinstance(value, str):
@@ -25,7 +27,7 @@ class Router(Endpoint):
     reload: Command | None = None
     wait: Seconds = 120
     settle: Annotated[float, BeforeValidator(units.duration)] = 5
-    proof_header: str = "x-litellm-model-api-base"
+    proof_header: str = BACKEND_HEADER
     waive_proof: Reason | None = None
 
     def backend_in(self, headers: Mapping[str, str]) -> str | None:

@@ -7,6 +7,7 @@ from . import units
 from .secrets import MASK
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+_API_PATH = re.compile(r"/(?:(?:chat/)?completions|responses|messages|embeddings|rerank)/?(?=$|\?)")
 _PLAIN_SEGMENT = re.compile(r"|v\d\w{0,6}|api|openai|chat|completions")
 
 
@@ -31,6 +32,11 @@ def shown(url: str) -> str:
     if "@" in url.partition("?")[2]:
         return scheme + MASK
     return scheme + "/".join([host, *(s if _PLAIN_SEGMENT.fullmatch(s) else MASK for s in path)])
+
+
+def backend_name(url: str) -> str:
+    """Return one name for a serve, whichever of its routes a router's log or header gives."""
+    return shown(_API_PATH.sub("", url[:300], count=1)).rstrip("/")
 
 
 def _without_credentials(url: str) -> tuple[str, str]:

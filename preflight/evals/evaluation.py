@@ -68,7 +68,7 @@ class Evaluation:
             try:
                 await recording.connect()
                 self._require_the_same_serve()
-                if self._resumed is not None and self.result.serve.boot_id is None:
+                if self._resumed is not None:
                     await self._require_the_same_answers()
                 recording.save = store.save
                 await self.ask(self.levels_of(last), tell)
@@ -119,18 +119,21 @@ class Evaluation:
             raise UsageError(f"`resume`: the serve is not the same: {why}; start a new eval")
 
     async def _require_the_same_answers(self) -> None:
-        """A serve that does not report its start time may have been restarted with other flags."""
+        """The same process may have broken since, and not every serve reports a restart."""
         if not any(sample.answers for sample in self.result.samples):
             return
         right, asked = await self.recording.still_right()
-        seen = (
-            f"the serve does not report when it started, and {right} of {asked} samples that it "
-            "got right are right again"
-        )
-        if right <= _STILL_RIGHT * asked:
+        is_same_process = self.result.serve.boot_id is not None
+        if not asked and not (self.recording.due or self._unfitted):
+            raise UsageError("`resume`: the newest eval has nothing left to ask; start a new eval")
+        seen = f"{right} of {asked} samples that it got right are right again"
+        if not is_same_process:
+            seen = f"the serve does not report when it started, and {seen}"
+        if right <= _STILL_RIGHT * asked and (asked or not is_same_process):
             raise UsageError(f"`resume`: {seen}, so it may not be the same; start a new eval")
-        fix = "If it was restarted since the eval began, run the eval again without --resume."
-        self.result.findings.append(finding("restart-unknown", seen, effect="warns", fix=fix))
+        if not is_same_process:
+            fix = "If it was restarted since the eval began, run the eval again without --resume."
+            self.result.findings.append(finding("restart-unknown", seen, effect="warns", fix=fix))
 
 
 def earlier_evals(store: Store, tier: str) -> Iterator[StoredEval]:

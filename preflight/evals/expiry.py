@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 from ..config.file import Config
+from ..evidence.audit import Audit
 from ..evidence.document import now
 from ..evidence.evals import Comparison, Eval
 from ..evidence.kinds import read_any
@@ -23,7 +24,7 @@ from .stored import open_eval
 
 _log = logging.getLogger(__name__)
 _EVALS = (Eval.FILE_NAME, "control.json", "candidate*.json", REFERENCE)
-_VERDICTS = (Comparison.FILE_NAME, Night.FILE_NAME, Run.FILE_NAME, Replay.FILE_NAME)
+_VERDICTS = tuple(kind.FILE_NAME for kind in (Comparison, Night, Run, Replay, Audit))
 _NAMES = (*_EVALS, *_VERDICTS)
 
 

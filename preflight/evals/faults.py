@@ -37,7 +37,7 @@ def judge_faults(
     groups = _groups(rows)
     for code, ids in showing.items():
         is_error = any(code in rows[sample].error_codes for sample in ids)
-        fewest, share = _OF_A_MODEL if is_error or code in MAY_BE_SLIPS else _OF_A_SERVE
+        fewest, share = _OF_A_MODEL if code in MAY_BE_SLIPS else _OF_A_SERVE
         failing = None
         for name, members in groups.items():
             own, shared, size = ids & members, usual[code] & members, len(members)

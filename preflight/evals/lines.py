@@ -5,7 +5,7 @@ import io
 import json
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import cast
@@ -25,10 +25,13 @@ _HIGHEST_RATIO = 50
 _LONGEST_MEAN_ROW = MIB // 4
 
 
-def rows_in(path: Path, *, keeps_rows: bool = True) -> Iterator[tuple[int, Json]]:
+def rows_in(
+    path: Path, *, keeps_rows: bool = True, on_broken: Callable[[int], None] | None = None
+) -> Iterator[tuple[int, Json]]:
     """Yield each row with its line number. A file whose name ends in .gz is unpacked.
 
     A caller that discards every row after use can pass `keeps_rows=False` to allow any ratio.
+    With `on_broken`, a line that is no row is not refused, and the function gets its number.
     """
     number = rows = size = 0
     try:
@@ -45,7 +48,14 @@ def rows_in(path: Path, *, keeps_rows: bool = True) -> Iterator[tuple[int, Json]
                         f"{path}: line {number}: its rows are huge, and unpack to over "
                         f"{_HIGHEST_RATIO} times the file's size; if that is right, unpack it first"
                     )
-                yield number, _row(f"{path}: line {number}", line)
+                try:
+                    row = _row(f"{path}: line {number}", line)
+                except UsageError:
+                    if on_broken is None:
+                        raise
+                    on_broken(number)
+                else:
+                    yield number, row
     except UnicodeError:
         raise UsageError(f"{path}: it is not UTF-8 after line {number}; save it as UTF-8") from None
     except (EOFError, zlib.error, gzip.BadGzipFile):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..errors import UsageError, suggest
 from ..wire.protocols import PROTOCOLS
+from ..wire.protocols.base import without
 from ..wire.request import Request
 from ..wire.untrusted import Json, as_dict, as_dicts, as_text, dumps, excerpt
 from .lines import parsed, placed_rows
@@ -38,6 +39,8 @@ _TYPES: dict[str, tuple[type, ...]] = {
 }
 _ITEM_TYPES = {"tools": dict, "stop": str, "stop_sequences": str, "messages": dict}
 _LITELLM_CUTS = ('"redacted-by-litellm"', "(litellm_truncated ")
+_STORED_PARTS = ("previous_response_id", "conversation", "prompt")
+_PROMPT_PARTS = ("messages", "system", "input", "instructions", "prompt")
 _PLACES_NAMED = 3
 _MOST_ROUTES = 100
 
@@ -54,37 +57,26 @@ class LoggedRequest:
     row: Json
 
 
-class RequestLog:
-    """Iterating reads the file one row at a time, and counts the rows that can't be used."""
+class RowFilter:
+    """Selects the rows of one route, and counts those that can't be used."""
 
-    def __init__(self, path: Path, route: str | None = None) -> None:
-        self.path, self.route = path, route
+    def __init__(self, route: str | None = None) -> None:
+        self.route = route
         self.skipped = Counter[str]()
         self._places: dict[str, list[str]] = {}
+        self._routes = set[str]()
 
-    def __iter__(self) -> Iterator[LoggedRequest]:
-        self.skipped, self._places = Counter(), {}
-        routes = set[str]()
-        for place, row in placed_rows(self.path):
-            if "expect" in row:
-                raise UsageError(f"{self.path}: {place}: every row needs `expect`, or none")
-            body = _body_in(row)
-            route = as_text(row.get("model_group") or body.get("model") or row.get("model"))
-            if route and (route == self.route or len(routes) < _MOST_ROUTES):
-                routes.add(route)
-            if self.route not in (None, route):
-                continue
-            try:
-                api = _api_of(row, body)
-                request = _request_in(body, api)
-            except ValueError as error:
-                self.skip(place, str(error))
-            else:
-                yield LoggedRequest(place, route, api, request, row)
-        if self.route is not None and self.route not in routes:
-            known = suggest(self.route, [excerpt(route, 60) for route in sorted(routes)])
-            known = known if routes else "no row has a `model_group` or a `model`"
-            raise UsageError(f"`route`: {self.path} has no row for {self.route}; {known}")
+    def selects(self, route: str | None) -> bool:
+        if route and (route == self.route or len(self._routes) < _MOST_ROUTES):
+            self._routes.add(route)
+        return self.route in (None, route)
+
+    def require_route(self, source: object) -> None:
+        """Refuse a route that none of the rows had."""
+        if self.route is not None and self.route not in self._routes:
+            known = suggest(self.route, [excerpt(route, 60) for route in sorted(self._routes)])
+            known = known if self._routes else "no row has a `model_group` or a `model`"
+            raise UsageError(f"`route`: {source} has no row for {self.route}; {known}")
 
     def skip(self, place: str, reason: str) -> None:
         """Count a row as unusable. The reason is printed, so it must not quote the row."""
@@ -100,7 +92,41 @@ class RequestLog:
         return "; ".join(reasons)
 
 
-def _body_in(row: Json) -> Json:
+class RequestLog(RowFilter):
+    """Iterating reads the file one row at a time."""
+
+    def __init__(self, path: Path, route: str | None = None) -> None:
+        super().__init__(route)
+        self.path = path
+
+    def __iter__(self) -> Iterator[LoggedRequest]:
+        self.skipped, self._places = Counter(), {}
+        for place, row in placed_rows(self.path):
+            if "expect" in row:
+                raise UsageError(f"{self.path}: {place}: every row needs `expect`, or none")
+            body = body_in(row)
+            if not self.selects(route := route_of(row, body)):
+                continue
+            try:
+                api = api_of(row, body)
+                require_whole(body, api)
+                request = request_in(body, api)
+            except ValueError as error:
+                self.skip(place, str(error))
+            else:
+                yield LoggedRequest(place, route, api, request, row)
+        self.require_route(self.path)
+
+
+def route_of(row: Json, body: Json) -> str | None:
+    return as_text(row.get("model_group") or body.get("model") or row.get("model"))
+
+
+def is_cut_by_litellm(written: str) -> bool:
+    return "litellm" in written and any(mark in written for mark in _LITELLM_CUTS)
+
+
+def body_in(row: Json) -> Json:
     for value in filter(None, map(row.get, _WRAPPERS)):
         # A database export holds the body as JSON text, and a gateway may wrap it twice.
         wrapper = as_dict(parsed(value) if isinstance(value, str) else value)
@@ -116,6 +142,10 @@ def _body_in(row: Json) -> Json:
         body | {"messages": prompt}
     ):
         return {"max_output_tokens": body.get("max_tokens")} | body | {"input": prompt}
+    if row.get("call_type") == "anthropic_messages" and "max_output_tokens" in body:
+        # LiteLLM sent a Messages request on as Responses, and logged half of each.
+        turns = PROTOCOLS["messages"].request({"messages": prompt}).fields["messages"]
+        return PROTOCOLS["responses"].request(without(body, "include")).fields | {"messages": turns}
     return body | {"messages": prompt}
 
 
@@ -123,11 +153,15 @@ def _with_extra_body(body: Json) -> Json:
     return body | as_dict(body["extra_body"]) if "extra_body" in body else body
 
 
-def _api_of(row: Json, body: Json) -> str:
+def api_named_in(row: Json) -> str:
+    """Return the end of the row's path or its type of call, or "" if it has neither."""
+    paths = (holder.get(key) for holder in (row, as_dict(row.get("request"))) for key in _API_KEYS)
+    return "".join(p.partition("?")[0].rpartition("/")[2] for p in paths if isinstance(p, str))
+
+
+def api_of(row: Json, body: Json) -> str:
     """Raise ValueError if the row is not a request of a conversation API."""
-    named = ""
-    for path in filter(None, map(row.get, _API_KEYS)):
-        named += (as_text(path) or "").partition("?")[0].rpartition("/")[2]
+    named = api_named_in(row)
     if named and (other := next((api for api in _OTHER_APIS if api in named), None)):
         raise ValueError(f"it is not a conversation ({other})")
     if isinstance(body.get("messages"), list):
@@ -159,8 +193,8 @@ def _is_messages(body: Json) -> bool:
     return "tools" in body and any("input_schema" in tool for tool in as_dicts(body["tools"]))
 
 
-def _request_in(body: Json, api: str) -> Request:
-    """Raise ValueError if the request can't be sent again as it was logged."""
+def request_in(body: Json, api: str) -> Request:
+    """Raise ValueError if the body is not a valid request."""
     body = {key: value for key, value in body.items() if value is not None}
     for key, value in body.items():
         if key in _TYPES and not isinstance(value, _TYPES[key]):
@@ -171,8 +205,6 @@ def _request_in(body: Json, api: str) -> Request:
             if type(value) not in (int, float) or value % 1 or value < 1:
                 raise ValueError(f"`{key}` is not a whole number above 0")
             body[key] = int(value)
-    if api == "responses" and body.keys() & {"previous_response_id", "conversation", "prompt"}:
-        raise ValueError("part of its prompt was stored on the server")
     request = PROTOCOLS[api].request(body)
     if not (messages := request.fields["messages"]):
         raise ValueError("it has no messages")
@@ -181,7 +213,12 @@ def _request_in(body: Json, api: str) -> Request:
             raise ValueError("a message or input item has no role")
         if not isinstance(message.get("content") or "", (str, list)):
             raise ValueError("a message's `content` has the wrong type")
-    written = dumps(messages)
-    if "litellm" in written and any(mark in written for mark in _LITELLM_CUTS):
-        raise ValueError("LiteLLM redacted or truncated its prompt")
     return request
+
+
+def require_whole(body: Json, api: str) -> None:
+    """Raise ValueError if the log lacks part of the prompt, so that it can't be sent again."""
+    if api == "responses" and any(body.get(key) is not None for key in _STORED_PARTS):
+        raise ValueError("part of its prompt was stored on the server")
+    if is_cut_by_litellm(dumps([body.get(key) for key in _PROMPT_PARTS])):
+        raise ValueError("LiteLLM redacted or truncated its prompt")

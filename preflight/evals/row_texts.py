@@ -25,7 +25,10 @@ def row_texts(text: TextIO, longest: int) -> Iterator[tuple[int, str]]:
 
 
 def _split(buffer: str, line: int, text: TextIO, longest: int) -> Iterator[tuple[int, str]]:
-    """If a row is broken or too long, or the array is cut, the last text is not a valid row."""
+    """If a row is broken or too long, or the array is cut, the last text is not a valid row.
+
+    Nothing after it can be read, so a caller that goes on gets EOFError.
+    """
     at, is_open = 0, False
     while True:
         gap = _SEPARATORS.match(buffer, at)
@@ -46,6 +49,7 @@ def _split(buffer: str, line: int, text: TextIO, longest: int) -> Iterator[tuple
                 continue
             if rest or is_open:
                 yield line, rest[:longest]
+                raise EOFError from None
             return
         yield line, buffer[at:end][:longest]
         line, at = line + buffer.count("\n", at, end), end

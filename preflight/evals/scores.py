@@ -11,7 +11,7 @@ from ..evidence.evals import Answer, Eval, EvalSample, Side, SuiteResult
 from ..wire.request import Request, Turn
 from ..wire.untrusted import Json, excerpt
 from .grading import regraded
-from .outcomes import Outcome
+from .outcomes import Outcome, words_in
 from .samples import measures_drift, question_of
 from .stored import StoredEval
 
@@ -85,7 +85,8 @@ def row_of(sample: EvalSample) -> Row:
     right, shown = 0, answers[-1]
     errors: tuple[str, ...] = ()
     faults = None
-    form = " with a response format" if Request(sample.request).format else " of text"
+    has_format = "response_format" in sample.request and Request(sample.request).format
+    form = " with a response format" if has_format else " of text"
     for answer in answers:
         right += bool(answer.correct and not answer.error)
         shown = shown if answer.correct else answer
@@ -110,7 +111,10 @@ def row_of(sample: EvalSample) -> Row:
     if sample.expect is not None:
         return row
     refused = all(answer.refused for answer in answers)
-    return replace(row, outcomes=tuple(map(Outcome.of, answers)), refused=refused)
+    last = Turn.of(Request(sample.request).messages[-1])
+    asked = words_in(last.text) if last.role == "user" else frozenset()
+    outcomes = tuple(Outcome.of(answer, asked) for answer in answers)
+    return replace(row, outcomes=outcomes, refused=refused)
 
 
 def _asked(fields: Json) -> str:

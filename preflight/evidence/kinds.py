@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from .audit import Audit
 from .capacity import Capacity, Pool
 from .document import WORST_FIRST, Document
 from .evals import Comparison, Eval
@@ -13,7 +14,7 @@ from .replay import Replay
 from .run import Run, Runs
 from .store import UnreadableError, read, read_table
 
-_GATE_KINDS = (Run, Runs, Replay, Verification, Receipt, RollbackReceipt, Ledger)
+_GATE_KINDS = (Run, Runs, Replay, Audit, Verification, Receipt, RollbackReceipt, Ledger)
 _MEASURED_KINDS = (Bench, Canary, Pool, Capacity, Night, Nightly, Baseline, Eval, Comparison)
 KINDS: dict[str, type[Document]] = {
     Path(kind.FILE_NAME).stem: kind for kind in (*_GATE_KINDS, *_MEASURED_KINDS)

@@ -44,6 +44,26 @@ class ServeMeasurement(Measurement):
     seed: int
 
 
+class RateStep(Stored):
+    """One load of the search for the highest rate."""
+
+    concurrency: int | None = Field(None, description="Set for a closed loop.")
+    rate: float | None = Field(None, description="Requests a second, in an open loop.")
+    requests: int
+    right: int
+    seconds: float
+    latencies: dict[str, float] = Field({}, description="Of the right answers, in milliseconds.")
+    broke: Literal["latency", "queue", "answers", "client"] | None = Field(
+        None, description="Null if it held. Only an open loop is held to the latency limits."
+    )
+    detail: str = ""
+    client_was_busy: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.rate:.4g} a second" if self.rate else f"{self.concurrency} at a time"
+
+
 class Bench(ServeMeasurement):
     """Latency and throughput under one load."""
 
@@ -55,6 +75,12 @@ class Bench(ServeMeasurement):
     metrics: list[Estimate] = Field([], description="Latencies are in milliseconds.")
     loop_lag_ms: float | None = Field(None, description="The client's own delay, at p95.")
     records_file: str | None = Field(None, description="Relative to the run's folder.")
+    max_rate: float | None = Field(
+        None, description="With --max-rate: right answers a second, at the highest rate that held."
+    )
+    limited_by: Literal["latency", "queue", "throughput", "answers", "client"] | None = None
+    limits: dict[str, float] = Field({}, description="Those that the search was held to.")
+    steps: list[RateStep] = Field([], description="The loads of the search, in order.")
 
 
 class Ratio(Stored):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import TypeVar, cast
 
+from .audit import Audit
 from .document import Document
 from .evals import Comparison, Eval, EvalSample, MayHoldPrompts, SuiteComparison, SuiteResult
 from .nightly import Night, Nightly
@@ -39,7 +40,10 @@ def holds_prompts(document: Document) -> bool:
             has_run = CASES in map(check_of, document.checks)
             return has_run and bool(document.tier_settings.get(CASES))
         case Replay():
-            return any(check_of(failure.check) == CASES for failure in document.failures)
+            has_cases = any(check_of(failure.check) == CASES for failure in document.failures)
+            return has_cases or document.request is not None
+        case Audit():
+            return any(fault.quote for fault in document.faults)
         case Nightly() | Runs():
             return any(map(holds_prompts, document.tiers))
     return False
@@ -67,6 +71,8 @@ def without_prompts(document: D) -> D:
             _hide_in_run(copy)
         case Replay():
             _hide_in_replay(copy)
+        case Audit():
+            copy.faults = [fault.model_copy(update={"quote": ""}) for fault in copy.faults]
     return cast(D, copy)
 
 
@@ -123,7 +129,10 @@ def _hide_in_replay(replay: Replay) -> None:
     # A replay's requests do not say which check they came from.
     _hide_in_observations(replay.observations)
     for failure in replay.failures:
-        if check_of(failure.check) == CASES:
+        if replay.request:
+            failure.finding.message = failure.detail = f"{failure.failed} of {failure.tries} tries"
+            failure.example = failure.works = failure.shrunk = None
+        elif check_of(failure.check) == CASES:
             failure.finding.message = failure.detail = _unquoted(failure.finding.message)
             failure.example = failure.works = failure.shrunk = None
 

@@ -60,6 +60,9 @@ class Failure(Stored):
     failed: int = 0
     under_load: int | None = Field(None, description="How many requests ran at once for these.")
     check_runs: int = Field(0, description="How often its check was run again.")
+    backends: dict[str, int] = Field(
+        {}, description="Failed tries, by the backend that a router named."
+    )
     samples: list[ReplayedSample] = []
     shrunk: Shrunk | None = None
     example: Example | None = Field(None, description="Set for the causes that are not fixed.")
@@ -67,10 +70,13 @@ class Failure(Stored):
 
 
 class Replay(Document):
-    """The failures of one gate run, tried again. It is no evidence for a promotion."""
+    """A gate run's failures, or a user's request, tried again. It can't support a promotion."""
 
     kind: Literal["replay"] = "replay"
-    replayed_run_id: str
+    replayed_run_id: str = Field(description="Empty for a request of the user's own.")
+    request: str | None = Field(None, description="The file or row of the user's own request.")
+    tries: int = Field(0, description="How often that request was sent, without shrinking.")
+    backends: dict[str, int] = Field({}, description="Those tries, by the backend that answered.")
     replayed_urls: list[str] = Field(description="Of that run's serve and its replicas.")
     base_url: str
     model: str | None = None

@@ -18,6 +18,7 @@ _RULE = re.compile(r"[\s\-=_*#.|:+─━0,~]+")  # Tables, rules and zeroed arra
 _RULE_CHARACTERS = "-=_*#.─━0~"
 _BLANKS = re.compile(r"\s{24,}")
 _LONGEST_BLANKS, _MOST_BLANK_LINES = 119, 23
+_START_CHARACTERS, _LONGEST_TOKEN = 200, 12
 _ASKS_FOR_REPEATS = re.compile(r"(?i)repeat|\btimes\b|forever|over and over|in a row")
 # A healthy model may cause these once it writes past the end of its answer.
 RAMBLING = {
@@ -56,6 +57,13 @@ def runaway_loop(reply: Reply) -> Iterator[Problem]:
             yield _repetition(loop)
 
 
+def is_all_loop(reply: Reply) -> bool:
+    """Return whether the reply repeats one token from its start, which is no rambling."""
+    start = "" if reply.calls else (reply.reasoning.strip() or reply.text)[:_START_CHARACTERS]
+    period = start.find(start[:8], 1)
+    return 0 < period <= _LONGEST_TOKEN and start[period:] == start[:-period]
+
+
 def _was_asked_for(loop: _Loop, reply: Reply) -> bool:
     return _ASKS_FOR_REPEATS.search(question(reply)) is not None and (
         # The unit may start in the middle of a word, and twice the unit holds that word whole.
@@ -70,12 +78,14 @@ def _loops(text: str) -> Iterator[_Loop]:
         probe, limit = text[start : start + _PROBE], start + _LONGEST_UNIT + _PROBE
         again = text.find(probe, start + 1, limit)
         while again > 0:
-            first, last = _extent(text, start, again - start)
-            if last - first >= _FEWEST_REPEATS * (again - start) and last - first >= _SHORTEST_RUN:
-                end = max(end, last - _PROBE)
-                if _is_garbage(loop := _Loop(text[start:again], text[first:last])):
-                    yield loop
-                break
+            # In prose a probe often recurs, but almost never the whole unit.
+            if text.startswith(unit := text[start:again], again):
+                first, last = _extent(text, start, len(unit))
+                if last - first >= max(_FEWEST_REPEATS * len(unit), _SHORTEST_RUN):
+                    end = max(end, last - _PROBE)
+                    if _is_garbage(loop := _Loop(unit, text[first:last])):
+                        yield loop
+                    break
             again = text.find(probe, again + 1, limit)
         start = end
 
@@ -85,9 +95,8 @@ def _extent(text: str, start: int, period: int) -> tuple[int, int]:
     first, last = start, start + period
     while last < len(text) and text[last] == text[last - period]:
         last += 1
-    if last - start >= 2 * period:
-        while first and text[first - 1] == text[first - 1 + period]:
-            first -= 1
+    while first and text[first - 1] == text[first - 1 + period]:
+        first -= 1
     return first, last
 
 

@@ -6,7 +6,8 @@ Python's own `re` can't be stopped, and a schema can take any time at all.
 import json
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextvars import ContextVar
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import regex
@@ -37,7 +38,7 @@ class Matcher:
 
     def finds(self, pattern: str, text: str) -> bool:
         try:
-            return regex.search(pattern, text, timeout=self._seconds_left()) is not None
+            return regex.search(pattern, text, timeout=self.seconds_left()) is not None
         except TimeoutError:
             raise TimeoutError(_TOO_SLOW) from None
 
@@ -45,48 +46,62 @@ class Matcher:
         return self.violation(schema, value) is None
 
     def violation(self, schema: dict[str, Any], value: object) -> Violation | None:
-        stock = Draft202012Validator.VALIDATORS
-        keywords = dict(stock, pattern=self._pattern, uniqueItems=_unique_items)
-        keywords |= {name: partial(self._with_names_matched, name, stock) for name in _BY_NAME}
-        timed = {name: partial(self._in_time, keyword) for name, keyword in keywords.items()}
-        bounded = validators.extend(Draft202012Validator, timed)  # type: ignore[no-untyped-call]
+        _AT_WORK.set(self)
         # A schema that names its draft would get that draft's stock validator when it recurses.
         plain = {key: rule for key, rule in schema.items() if key != "$schema"}
         # With the default registry, a `$ref` to a URL would be fetched.
-        error = next(bounded(plain, registry=Registry()).iter_errors(value), None)
+        error = next(_bounded_validator()(plain, registry=Registry()).iter_errors(value), None)
         return error and Violation(error.validator, error.json_path, error.instance)
 
-    def _seconds_left(self) -> float:
+    def seconds_left(self) -> float:
         if (left := self._give_up - time.thread_time()) <= 0:
             raise TimeoutError(_TOO_SLOW)
         return left
 
-    def _in_time(self, keyword: Keyword, *arguments: Any) -> Iterator[Exception]:
-        self._seconds_left()
-        return keyword(*arguments)
 
-    def _pattern(self, _: Any, wanted: str, instance: object, __: Any) -> Iterator[Exception]:
-        if isinstance(instance, str) and not self.finds(wanted, instance):
-            yield ValidationError(f"it does not match {wanted!r}")
+_AT_WORK = ContextVar[Matcher]("matcher")
 
-    def _with_names_matched(
-        self, keyword: str, stock: Any, validator: Any, wanted: Any, instance: Any, schema: Any
-    ) -> Iterator[Exception]:
-        """Apply the stock keyword after expanding the schema's patternProperties to properties."""
-        patterns = schema.get("patternProperties", {})
-        matched = {
-            name: {
-                "allOf": [rule for pattern, rule in patterns.items() if self.finds(pattern, name)]
-            }
-            for name in (instance if isinstance(instance, dict) else ())
+
+@cache
+def _bounded_validator() -> Any:
+    """Build the class once, since that takes longer than most validations."""
+    stock = Draft202012Validator.VALIDATORS
+    keywords = dict(stock, pattern=_pattern, uniqueItems=_unique_items)
+    keywords |= {name: partial(_with_names_matched, name, stock) for name in _BY_NAME}
+    timed = {name: partial(_in_time, keyword) for name, keyword in keywords.items()}
+    return validators.extend(Draft202012Validator, timed)  # type: ignore[no-untyped-call]
+
+
+def _in_time(keyword: Keyword, *arguments: Any) -> Iterator[Exception]:
+    _AT_WORK.get().seconds_left()
+    return keyword(*arguments)
+
+
+def _pattern(_: Any, wanted: str, instance: object, __: Any) -> Iterator[Exception]:
+    if isinstance(instance, str) and not _AT_WORK.get().finds(wanted, instance):
+        yield ValidationError(f"it does not match {wanted!r}")
+
+
+def _with_names_matched(
+    keyword: str, stock: Any, validator: Any, wanted: Any, instance: Any, schema: Any
+) -> Iterator[Exception]:
+    """Apply the stock keyword after expanding the schema's patternProperties to properties."""
+    patterns = schema.get("patternProperties", {})
+    matched = {
+        name: {
+            "allOf": [
+                rule for pattern, rule in patterns.items() if _AT_WORK.get().finds(pattern, name)
+            ]
         }
-        named = {name: rules for name, rules in matched.items() if rules["allOf"]}
-        plain = {key: rule for key, rule in schema.items() if key != "patternProperties"}
-        plain["properties"] = schema.get("properties", {}) | named
-        if keyword == "patternProperties":
-            yield from stock["properties"](validator, named, instance, plain)
-        else:
-            yield from stock[keyword](validator, wanted, instance, plain)
+        for name in (instance if isinstance(instance, dict) else ())
+    }
+    named = {name: rules for name, rules in matched.items() if rules["allOf"]}
+    plain = {key: rule for key, rule in schema.items() if key != "patternProperties"}
+    plain["properties"] = schema.get("properties", {}) | named
+    if keyword == "patternProperties":
+        yield from stock["properties"](validator, named, instance, plain)
+    else:
+        yield from stock[keyword](validator, wanted, instance, plain)
 
 
 def _unique_items(_: Any, wanted: bool, instance: object, __: Any) -> Iterator[Exception]:

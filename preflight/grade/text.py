@@ -99,8 +99,10 @@ def _everything(reply: Reply) -> str:
 
 
 def _markers(reply: Reply, answer: str, everything: str) -> Iterator[Problem]:
-    yield from _first("think-tag-leak", _THINK_TAG, answer, reply, "content")
-    rest = _THINK_TAG.sub("", CALL_MARKUP.sub("", answer) if reply.asked.tools else answer)
+    rest = CALL_MARKUP.sub("", answer) if reply.asked.tools else answer
+    if _THINK_TAG.search(answer, 0, _MOST_READ):
+        yield from _first("think-tag-leak", _THINK_TAG, answer, reply, "content")
+        rest = _THINK_TAG.sub("", rest)
     yield from _first("control-token-leak", _CONTROL_TOKEN, rest, reply, "content")
     # DeepSeek's control tokens are spelled with the tokenizer's mark for a space.
     unmarked = _CONTROL_TOKEN.sub("", everything) if "▁" in everything else everything

@@ -6,6 +6,7 @@ from pathlib import Path
 from ..config.latency import Load
 from ..config.tier import Tier
 from ..evidence.codes import finding
+from ..evidence.document import Finding
 from ..evidence.latency import Bench
 from ..evidence.store import Store
 from ..prompts.plant import seed_of
@@ -35,6 +36,10 @@ class Benchmark:
         self._tier = tier
         self._driver: LoadDriver | None = None
 
+    @property
+    def plan(self) -> str:
+        return str(self.workload)
+
     def describe(self) -> str:
         done = self._driver.done if self._driver else 0
         return f"{done:,} of {len(self.workload.shapes):,} requests done"
@@ -60,33 +65,10 @@ class Benchmark:
                 self._sum_up(driver)
                 for path in filter(None, [store.folder(self.result) / RECORDS_FILE, copy]):
                     write_records(path, sorted(driver.records, key=lambda record: record.start))
-            # A base model has no ordinary reply: it always writes to its cap.
-            if driver.replies and target.protocol.generates and target.api != "completions":
-                await self._grade_ordinary_replies(target)
-
-    async def _grade_ordinary_replies(self, target: Target) -> None:
-        """Timed replies may be too short for a fault, or run past their end, so ask for others.
-
-        A fault fails the bench only if every try has it, since any model may slip once.
-        """
-        steady: dict[str, str] | None = None
-        cap = {"max_tokens": target.token_cap(_ANSWER_TOKENS, _PROMPT_TOKENS)}
-        for _ in range(_TRIES):
-            turns = [Turn("user", fresh_prompt()).message]
-            request = target.request(turns, stream=True, fields=cap)
-            sample = await Sender(target).send(request)
-            found = [*sample.faults]
-            if sample.reply.ended_in_thought:
-                found.append(
-                    Problem("budget-exhausted", "no ordinary reply got past its reasoning")
-                )
-            steady = {code: seen for code, seen in found if steady is None or code in steady}
-            if not steady:
-                return
-        known = {found.code for found in self.result.findings} | self._tier.waived_codes
-        for code, seen in (steady or {}).items():
-            if code not in known:
-                self.result.findings.append(finding(code, seen, engine=target.engine.name))
+            if driver.replies:
+                known = {found.code for found in self.result.findings}
+                faults = await faults_of_ordinary_replies(target)
+                self.result.findings += [fault for fault in faults if fault.code not in known]
 
     def _sum_up(self, driver: LoadDriver) -> None:
         result = self.result
@@ -96,3 +78,29 @@ class Benchmark:
         result.errors = sum(record.status != "ok" for record in driver.records)
         result.seconds, result.loop_lag_ms = round(driver.seconds, 3), round(driver.lag_ms, 2)
         result.records_file = RECORDS_FILE
+
+
+async def faults_of_ordinary_replies(target: Target) -> list[Finding]:
+    """Timed replies may be too short for a fault, or run past their end, so ask for others.
+
+    A fault counts only if every try has it, since any model may slip once.
+    """
+    # A base model has no ordinary reply: it always writes to its cap.
+    if not target.protocol.generates or target.api == "completions":
+        return []
+    steady: dict[str, str] | None = None
+    cap = {"max_tokens": target.token_cap(_ANSWER_TOKENS, _PROMPT_TOKENS)}
+    for _ in range(_TRIES):
+        turns = [Turn("user", fresh_prompt()).message]
+        sample = await Sender(target).send(target.request(turns, stream=True, fields=cap))
+        found = [*sample.faults]
+        if sample.reply.ended_in_thought:
+            found.append(Problem("budget-exhausted", "no ordinary reply got past its reasoning"))
+        steady = {code: seen for code, seen in found if steady is None or code in steady}
+        if not steady:
+            break
+    return [
+        finding(code, seen, engine=target.engine.name)
+        for code, seen in (steady or {}).items()
+        if code not in target.tier.waived_codes
+    ]

@@ -15,7 +15,7 @@ from ..send.target import Target
 from ..wire.request import Request, Turn
 from .workload import Shape
 
-_PLACE = "@prose@"
+_PLACE, _NUMBER = "@prose@", "@number@"
 _SPARE_CHARACTERS = 200_000
 # A request of embeddings or rerank is a list of passages, which grow once there are this many.
 _PASSAGE_TOKENS, _MOST_PASSAGES = 100, 32
@@ -44,7 +44,8 @@ async def write_bodies(target: Target, shapes: list[Shape]) -> list[Body]:
     characters = len(sample.text) / sample.tokens
     if not target.protocol.generates:
         return _write_lists(target, shapes, characters, rng)
-    bare = await sizer.fit(Filler(rng), 0, partial(_task, tokens=1), partial(_request, target, 1))
+    task = _task_with_a_number if shapes[0].number else _task
+    bare = await sizer.fit(Filler(rng), 0, partial(task, tokens=1), partial(_request, target, 1))
 
     def prose(tokens: int, spare: int = 0) -> memoryview:
         return memoryview(orjson.dumps(Filler(rng).take(round(tokens * characters) + spare))[1:-1])
@@ -56,9 +57,11 @@ async def write_bodies(target: Target, shapes: list[Shape]) -> list[Body]:
     bodies = []
     for shape in shapes:
         if (cap := shape.output_tokens) not in frames:
-            request = _request(target, cap, _task(_PLACE, cap))
+            request = _request(target, cap, task(_PLACE, cap))
             frames[cap] = request, _around_the_prose(target, request)
         request, (head, tail) = frames[cap]
+        if shape.number:
+            tail = tail.replace(_NUMBER.encode(), shape.number.encode())
         room = max(0, shape.prompt_tokens - bare.tokens)
         common = round(min(shape.shared_tokens, room) * characters)
         rest = round(room * characters) - common
@@ -100,6 +103,13 @@ def _random_word(rng: random.Random) -> bytes:
 def _task(prose: str, tokens: int) -> str:
     # Where an engine can't be told to run to the cap, counting keeps the model going.
     return f"{prose}\n\nCount from 1 to {max(tokens, 100)}."
+
+
+def _task_with_a_number(prose: str, tokens: int) -> str:
+    return (
+        f"{prose}\n\nThe order number is {_NUMBER}.\n\nQuestion: What is the order number? "
+        f"Reply with the number first. After it, count from 1 to {max(tokens, 100)}."
+    )
 
 
 def _request(target: Target, cap: int, prompt: str) -> Request:

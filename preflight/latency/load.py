@@ -73,7 +73,7 @@ class LoadDriver:
         self.shapes: list[Shape] = []  # Of the records.
         self.failures: dict[str, str] = {}  # The first message of each code.
         self.replies: list[Reply] = []  # Those that came whole, to be graded after the load.
-        self.seconds = 0.0
+        self.seconds = self.cpu_seconds = 0.0
         self.done = 0
         output_tokens = sum(shape.output_tokens for shape in workload.shapes)
         if not target.protocol.generates:
@@ -155,12 +155,13 @@ class LoadDriver:
     async def _timing(self) -> AsyncIterator[float]:
         # A full collection walks every imported module, and would stall all streams at once.
         gc.freeze()
-        began = perf_counter()
+        began, cpu_before = perf_counter(), time.thread_time()
         try:
             async with in_background(self._watch_lag):
                 yield began
         finally:
             self.seconds += perf_counter() - began
+            self.cpu_seconds += time.thread_time() - cpu_before
             gc.unfreeze()
             self._read_replies()
 

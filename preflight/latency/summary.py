@@ -1,7 +1,7 @@
 """Turn the records of one load into estimates and findings."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -12,14 +12,12 @@ from ..grade.loops import RAMBLING
 from ..grade.rules import MAY_BE_SLIPS
 from ..prompts.sizer import was_cut
 from ..send.sample import Sample
-from ..wire.reply import Problem, Reply
 from .load import LoadDriver
 from .records import Records
 from .statistics import estimate, fewest_for, mean_with_interval, share_with_interval
 
 PERCENTILES = {"ttft": (50, 95, 99), "itl": (50, 90), "stall": (50, 95)}
 _WINDOWS = 10
-_START_CHARACTERS, _LONGEST_TOKEN = 200, 12
 _TOLERABLE_LAG_MS = 10
 _TOLERABLE_LAG_SHARE = 0.05
 
@@ -38,6 +36,24 @@ def estimates(records: Records, seconds: float) -> list[Estimate]:
         found.append(Estimate(name="stall_max", value=float(stalls.max()) if len(stalls) else None))
     found += _throughput(records, seconds)
     return [*found, share_with_interval("error_rate", records.failed)]
+
+
+def percentiles(records: Records, names: Iterable[str]) -> dict[str, float]:
+    """Return the sample's own value of each metric, such as ttft_p95, however small it is."""
+    found = {}
+    for name in names:
+        kind, _, percentile = name.partition("_p")
+        if len(values := records.known(f"{kind}_ms")):
+            found[name] = round(float(np.quantile(values, int(percentile) / 100)), 2)
+    return found
+
+
+def limits_exceeded(values: Mapping[str, float], limits: Mapping[str, float]) -> list[str]:
+    return [
+        f"{name} is {values[name]:,.1f} ms, and the limit is {limit:,g}"
+        for name, limit in limits.items()
+        if values.get(name, 0) > limit
+    ]
 
 
 def _throughput(records: Records, seconds: float) -> Iterator[Estimate]:
@@ -69,7 +85,7 @@ def broken_replies(driver: LoadDriver) -> Iterator[Finding]:
     """Hold the replies to the rules. This takes CPU, so call it after the clock has stopped."""
     counts, first = Counter[str](), dict[str, str]()
     for reply in driver.replies:
-        for code, message in _faults_of_timed(reply):
+        for code, message in Sample(reply).faults_without_rambling:
             counts[code] += 1
             first.setdefault(code, message)
     waived = driver.target.tier.waived_codes
@@ -80,15 +96,6 @@ def broken_replies(driver: LoadDriver) -> Iterator[Finding]:
             is_slip = code in MAY_BE_SLIPS - RAMBLING and count <= len(driver.replies) / 2
             effect: Effect | None = "warns" if is_slip else None
             yield finding(code, seen, engine=driver.target.engine.name, effect=effect)
-
-
-def _faults_of_timed(reply: Reply) -> list[Problem]:
-    """A reply may ramble once its answer has ended, but not repeat one token from the start."""
-    start = "" if reply.calls else (reply.reasoning.strip() or reply.text)[:_START_CHARACTERS]
-    period = start.find(start[:8], 1)
-    is_all_loop = 0 < period <= _LONGEST_TOKEN and start[period:] == start[:-period]
-    excused = RAMBLING - {"repetition"} if is_all_loop else RAMBLING
-    return [problem for problem in Sample(reply).faults if problem.code not in excused]
 
 
 def truncation(driver: LoadDriver) -> Iterator[Finding]:

@@ -18,6 +18,8 @@ class Shape:
     shared_tokens: int
     output_tokens: int
     due_s: float = 0
+    # If this is set, the prompt holds the number and asks for it.
+    number: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,15 @@
 """Send stored requests to today's serve, and grade what comes back."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from ..config.deployment import BACKEND_HEADER
+from ..config.file import Config
 from ..config.secrets import MASK
+from ..config.urls import backend_name
 from ..evidence.replay import Example
 from ..gate.session import Session
 from ..grade.expectation import describe
@@ -44,6 +49,14 @@ class Try:
             expected=EXPECTED.get(sign or "", wanted),
             seen=self.faults.get(sign, came) if sign and sign != MISS else came,
         )
+
+
+def backends_of(tries: Iterable[Try], config: Config) -> dict[str, int]:
+    """Count the tries by the backend that a router's header says has answered."""
+    router = config.sections.router
+    header = router.proof_header.lower() if router else BACKEND_HEADER
+    named = filter(None, (one.reply.headers.get(header) for one in tries))
+    return dict(Counter(map(backend_name, named)).most_common())
 
 
 class Resender:

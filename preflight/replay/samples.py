@@ -10,9 +10,9 @@ from ..wire.untrusted import dumps
 from .resending import Resender, Try
 from .stored import StoredFailure, StoredRequest, StoredRun, most_at_once
 
-_FEWEST_TRIES, _TRIES_FOR_A_RATE, _MOST_TRIES = 3, 20, 60
+FEWEST_TRIES, TRIES_FOR_A_RATE, MOST_TRIES = 3, 20, 60
 # The repeats of one failure may send this much, which is about 400,000 tokens.
-_MOST_BYTES = 1_600_000
+MOST_BYTES = 1_600_000
 _LOAD_ROUNDS = 5
 # These are the accepted chance of missing a fault that is still there, and its normal quantile.
 _RISK, _Z = 0.05, 1.96
@@ -58,13 +58,13 @@ class SampleReplayer:
             return tally
         needs_load = failure.sign is not None and not self._stored.failed_alone(failure)
         to_clear = self._tries_to_clear(failure)
-        await self._send_alone(requests, tally, _FEWEST_TRIES if needs_load else to_clear)
+        await self._send_alone(requests, tally, FEWEST_TRIES if needs_load else to_clear)
         tally.is_whole = all(self._alone[request] for request in failure.requests)
         if needs_load and not any(one.faults for _, one in tally.alone):
             await self._send_under_load(failure, requests, tally)
             is_there = tally.showing(tally.loaded)
             # Send enough to show that the fault needs load, or else that it is gone.
-            enough = min(to_clear, _TRIES_FOR_A_RATE) if is_there else to_clear
+            enough = min(to_clear, TRIES_FOR_A_RATE) if is_there else to_clear
             await self._send_alone(requests, tally, enough)
         if tally.showing(tally.alone):
             tally.loaded, tally.at_once = [], None
@@ -77,16 +77,16 @@ class SampleReplayer:
         self, requests: list[StoredRequest], tally: Attempts, to_clear: int
     ) -> None:
         tally.alone = [(stored, one) for stored in requests for one in self._alone[stored]]
-        affordable = _MOST_BYTES // max(len(dumps(stored.probe.body)) for stored in requests)
+        affordable = MOST_BYTES // max(len(dumps(stored.probe.body)) for stored in requests)
         for request in cycle(sorted(requests, key=lambda stored: len(self._alone[stored]))):
             tries, failed = len(tally.alone), len(tally.showing(tally.alone))
             if any(one.reply.status is None for _, one in tally.alone):
                 return  # Each further try might wait just as long for nothing.
             if failed == tries or (not failed and any(one.faults for _, one in tally.alone)):
-                wanted = _FEWEST_TRIES
+                wanted = FEWEST_TRIES
             else:
-                wanted = min(_TRIES_FOR_A_RATE if failed else to_clear, affordable)
-            if self._alone[request] and (not tally.sign or tries >= max(wanted, _FEWEST_TRIES)):
+                wanted = min(TRIES_FOR_A_RATE if failed else to_clear, affordable)
+            if self._alone[request] and (not tally.sign or tries >= max(wanted, FEWEST_TRIES)):
                 return
             one = await self._resender.send(request.probe, "replay", request.observation.sample)
             self._alone[request].append(one)
@@ -100,7 +100,7 @@ class SampleReplayer:
         # The rate is the lower end of Wilson's interval.
         spread = _Z * math.sqrt(failed * (total - failed) / total + _Z**2 / 4)
         rate = (failed + _Z**2 / 2 - spread) / (total + _Z**2)
-        return min(_MOST_TRIES, tries_to_see(rate))
+        return min(MOST_TRIES, tries_to_see(rate))
 
     async def _send_under_load(
         self, failure: StoredFailure, requests: list[StoredRequest], tally: Attempts

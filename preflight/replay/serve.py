@@ -15,7 +15,7 @@ from ..send.target import Target
 from ..wire.unreachable import UnreachableError
 from .checks import CheckReplayer, Recheck
 from .grading import MISS, is_wrong
-from .resending import Resender, Try
+from .resending import Resender, Try, backends_of
 from .samples import Attempts, SampleReplayer, Tried
 from .shrink import Shrinker
 from .stored import StoredFailure, StoredRun
@@ -71,6 +71,7 @@ class ServeReplay:
         showing = tally.showing(tally.counted)
         failure.tries, failure.failed = len(tally.counted), len(showing)
         failure.under_load = tally.at_once
+        failure.backends = backends_of((one for _, one in showing), self._config)
         by_request = ([t for t in tally.tried if t[0] is request] for request in stored.requests)
         failure.samples = [_sample(tally, tried) for tried in by_request if tried]
         spoiled = [(r, one) for r, one in tally.tried if r in stored.requests and one.faults]
@@ -141,12 +142,7 @@ class ServeReplay:
         own = [tried for tried in tally.alone if tried[0] is request]
         sign, rate = str(stored.sign), len(tally.showing(own)) / len(own)
         is_a_case = stored.result.name == "cases"
-        shrinker = Shrinker(self._resender, first, sign, rate, is_a_case=is_a_case)
-        try:
-            await shrinker.run()
-        finally:
-            failure.shrunk, failure.example = shrinker.result, shrinker.smallest.example(sign)
-            failure.works = shrinker.works.example() if shrinker.works else None
+        await Shrinker(self._resender, first, sign, rate, is_a_case=is_a_case).fill(failure)
 
     def show_as_stored(self, stored: StoredFailure) -> None:
         """Use the run's own requests as the example, if none of today's replies shows it."""

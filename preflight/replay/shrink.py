@@ -5,7 +5,7 @@ from collections import Counter
 from difflib import SequenceMatcher
 from functools import partial
 
-from ..evidence.replay import Shrunk
+from ..evidence.replay import Failure, Shrunk
 from ..generate.search import shrink
 from ..wire.untrusted import dumps
 from .grading import MISS, Probe
@@ -52,6 +52,14 @@ class Shrinker:
             conditions=[*map(self._describe, self._working)],
             complete=self._complete,
         )
+
+    async def fill(self, failure: Failure) -> None:
+        """Shrink, and give the failure what has been found, even if this is cancelled."""
+        try:
+            await self.run()
+        finally:
+            failure.shrunk, failure.example = self.result, self.smallest.example(self._code)
+            failure.works = self.works.example() if self.works else None
 
     async def run(self) -> None:
         await shrink(Reduction("", self._first.probe), self._steps, self._try)

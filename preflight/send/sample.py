@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..evidence.codes import finding
+from ..grade.loops import RAMBLING, is_all_loop
 from ..grade.obeyed import breaches
 from ..grade.rules import scan
 from ..wire.reply import Problem, Reply
@@ -46,3 +47,9 @@ class Sample:
         """Return the problems and breaches that fail a serve, without those that only warn."""
         found = [*self.problems, *self.breaches]
         return [problem for problem in found if finding(*problem).verdict == "fail"]
+
+    @property
+    def faults_without_rambling(self) -> list[Problem]:
+        """Return the faults of a reply that was made to run on after its answer had ended."""
+        excused = RAMBLING - {"repetition"} if is_all_loop(self.reply) else RAMBLING
+        return [problem for problem in self.faults if problem.code not in excused]

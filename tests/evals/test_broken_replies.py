@@ -1,11 +1,14 @@
 """Broken replies fail an eval and a comparison under their own code, and rare slips do not."""
 
 import json
+import re
 from collections import Counter
 
 import pytest
 from starlette.responses import Response
 
+from preflight.evals.outcomes import Outcome, words_in
+from preflight.evidence.evals import Answer
 from tests.proxies import intercepting, rewriting, without_routes
 
 from .conftest import Mortal, asking, rewriting_replies, sums, write_rows, wrong_on
@@ -242,3 +245,62 @@ def test_a_serve_with_no_start_time_is_resumed_only_if_it_answers_as_before(inte
     swap.wrappers.pop()
     resumed = resume(serve)
     assert (resumed.exit, resumed.codes) == (0, {"restart-unknown"})
+
+
+def test_a_finished_eval_is_resumed_only_if_the_serve_answers_as_before(sim, keep, swap):
+    serve, cases = sim(through=swap), write_rows("c.jsonl", sums(6))
+    assert [keep(serve, "a.json", cases, 6, *flags).exit for flags in ([], ["--resume"])] == [0, 0]
+    swap.wrappers = [wrong_on(1)]
+    broken = keep(serve, "a.json", cases, 6, "--resume")
+    assert (broken.exit, "0 of 6 samples that it got right" in broken.err) == (2, True)
+
+
+@pytest.mark.slow
+def test_an_eval_fails_errors_in_a_minority_of_streams(sim, keep):
+    async def handle(scope, body):
+        is_unlucky = re.search(r"day [0-3]\.", json.dumps(body))
+        return Response("overloaded", 500) if body.get("stream") and is_unlucky else None
+
+    rows = [asking(f"Tell me of day {n}.", max_tokens=20, stream=n < 10) for n in range(30)]
+    log = write_rows("log.jsonl", rows)
+    assert keep(sim(), "a.json", log, 30).exit == 0
+    outcome = keep(sim(through=intercepting(handle)), "a.json", log, 30)
+    failed = [found["message"] for found in outcome.findings if found["code"] == "http-error"]
+    assert (outcome.exit, "4 of 10 samples in streams" in failed[0]) == (1, True)
+
+
+@pytest.mark.slow
+def test_a_log_shows_changed_arguments(sim, keep, compare):
+    def shift(request, message):
+        for call in message.get("tool_calls") or ():
+            call["function"]["arguments"] = call["function"]["arguments"].replace("41", "42")
+
+    rows = [asking(f"Cancel the order with id {4100 + n}.", tools=[CANCEL]) for n in range(18)]
+    keep(sim(), "before.json", write_rows("log.jsonl", rows), 18)
+    assert compare("before.json", sim(), None, "--max-drop", 0.3).exit == 0
+    outcome = compare("before.json", sim(through=editing(shift)), None, "--max-drop", 0.3)
+    assert (outcome.exit, "suite-worse" in outcome.codes) == (1, True)
+    assert outcome.json["suites"][0]["outcomes"] == {"other arguments": [0, 18]}
+
+
+@pytest.mark.parametrize(
+    ("control", "candidate", "departs"),
+    [
+        ([{"id": "A-4100"}], [{"id": "A-4101"}], True),
+        ([{"id": "A-4100"}], [{"id": ""}], True),
+        ([{"city": "Paris"}], [{"city": "Rome"}], True),
+        ([{"id": "4100"}], [{"note": "as asked", "id": 4100}], False),
+        ([{"city": "Paris"}], [{"city": "paris, France"}], False),
+        ([{"city": "Paris", "speed": "express"}], [{"city": "Paris"}], False),
+        ([{"query": "parcel to Paris"}], [{"query": "shipment status"}], False),
+        ([{"limit": 100}], [{"limit": 250}], False),
+        ([{"id": "4100"}, {"id": "4200"}], [{"id": "4100"}], False),
+    ],
+)
+def test_only_a_value_from_the_user_must_stay_in_the_arguments(control, candidate, departs):
+    asked = words_in("Send the parcel A-4100 and 4200 to Paris, by express.")
+    usual, other = (
+        Outcome.of(Answer(calls=[("send", json.dumps(call)) for call in calls]), asked)
+        for calls in (control, candidate)
+    )
+    assert [*other.departures(usual)] == ["other arguments"] * departs

@@ -24,6 +24,7 @@ THE_OTHERS = {
     "ledger": ("--used-mib main=100", 0),
     "eval": ("--suites drift,tools --samples 12 --output before.json", 0),
     "compare": ("before.json fast --suites drift --expect same", 0),
+    "audit": ("log.jsonl", 0),
     "bench": ("--requests 8", 0),
     "canary": ("--control control.jsonl --canary canary.jsonl", 1),
     "pool": ("--pool-tokens 100000 --context 32k", 0),
@@ -51,6 +52,8 @@ def try_every_command(program, broken):
     }
     for arm in (ROOT / "tests/latency").glob("*.jsonl.gz"):
         Path(arm.stem).write_bytes(gzip.decompress(arm.read_bytes()))
+    recorded = (ROOT / "tests/recordings/vllm/tools_auto.json").read_text()
+    Path("log.jsonl").write_text(recorded)
     with running([program, "sim", "--port", str(port)], f"{url}/models"):
         follow_the_tutorial(url, preflight)
         with Path("preflight.toml").open("a") as config:

@@ -30,6 +30,7 @@ AREAS = {
     "route": "Routes",
     "replicas": "Replicas",
     "evals": "Drift and graded suites",
+    "audit": "Logged traffic",
     "latency": "Latency and canaries",
     "capacity": "Pools and capacity",
     "run": "The run itself",

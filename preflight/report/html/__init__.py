@@ -6,13 +6,14 @@ from ...evidence.capacity import Capacity
 from ...evidence.codes import catalogue
 from ...evidence.document import Document
 from ...evidence.kinds import worst_first
-from ...evidence.latency import Canary
+from ...evidence.latency import Bench, Canary
 from ..formats import Report
 from ..text import printable
 from ..views import view_of
 from ..views.model import Mark, moment
 from . import charts, grids
 from .exchanges import failing_exchanges
+from .plot import Plot
 from .summary import summarise
 
 # Shape tells the verdict as well as colour does.
@@ -48,11 +49,17 @@ def _part(document: Document, report: Report) -> dict[str, object]:
         "document": document,
         "view": view_of(document),
         "when": moment(document.started_at),
-        "plots": charts.canary_plots(document) if isinstance(document, Canary) else [],
+        "plots": _plots(document),
         "heat": grids.heat_map(document) if isinstance(document, Capacity) else None,
         "replay": report.replay_command(document),
         "exchanges": failing_exchanges(document, report.store, report.show_prompts),
     }
+
+
+def _plots(document: Document) -> list[Plot]:
+    if isinstance(document, Bench):
+        return charts.rate_plots(document)
+    return charts.canary_plots(document) if isinstance(document, Canary) else []
 
 
 def _shown(value: object) -> object:

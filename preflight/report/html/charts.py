@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from datetime import UTC
 
 from ...evidence.history import History
-from ...evidence.latency import Canary
+from ...evidence.latency import Bench, Canary
 from ..views.latency import band_name
-from ..views.model import milliseconds
+from ..views.model import figure, milliseconds
 from .plot import Plot
 
 _TRENDS = ("ttft_p50", "ttft_p95", "itl_p50", "itl_p90")
@@ -40,6 +40,29 @@ def trends(history: History) -> list[Plot]:
                 plot.line("control", [(0, metric.control), (1, metric.control)])
         ends = ((0, nights[0]), (1, nights[-1]))
         plot.label_x((at, f"{night.started_at.astimezone(UTC):%b %d}") for at, night in ends)
+        plot.label_y((value, milliseconds(value)) for value in plot.round_values())
+        plots.append(plot)
+    return plots
+
+
+def rate_plots(bench: Bench) -> list[Plot]:
+    """Plot each limited latency against the rate, or against a closed loop's throughput."""
+    plots = []
+    for name, limit in bench.limits.items():
+        steps = [s for s in bench.steps if name in s.latencies and (s.rate or s.concurrency == 1)]
+        points = sorted(
+            (s.rate or s.requests / s.seconds, s.latencies[name], bool(s.broke)) for s in steps
+        )
+        if len(points) < 2:
+            continue
+        top, highest = points[-1][0], max(limit, *(value for _, value, _ in points))
+        plot = Plot(f"{name} by requests a second", 0, 1.1 * highest)
+        plot.legend = {"limit": f"limit of {milliseconds(limit)}"}
+        plot.line("limit", [(0, limit), (1, limit)])
+        plot.line("canary", [(rate / top, value) for rate, value, _ in points])
+        for rate, value, broke in points:
+            plot.dot("alarm" if broke else "point", rate / top, value)
+        plot.label_x((at, figure(at * top)) for at in (0, 0.25, 0.5, 0.75, 1))
         plot.label_y((value, milliseconds(value)) for value in plot.round_values())
         plots.append(plot)
     return plots

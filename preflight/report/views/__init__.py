@@ -8,13 +8,14 @@ from ...evidence.kinds import parts_of
 from ...evidence.nightly import Night
 from ...evidence.run import Run
 from ..terminal import Terminal, status
-from . import capacity, evals, gate, latency, nightly, replay
+from . import audit, capacity, evals, gate, latency, nightly, replay
 from .model import Mark, Table, View, count_by_owner, describe_left_out
 from .replicas import add_replicas
 
 _VIEWS: dict[str, Callable[[Any], View]] = {
     "preflight": gate.run_view,
     "replay": replay.replay_view,
+    "audit": audit.audit_view,
     "verify": gate.verification_view,
     "promotion": gate.receipt_view,
     "rollback": gate.receipt_view,

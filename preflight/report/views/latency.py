@@ -4,10 +4,20 @@ from ...config.units import spoken_size
 from ...evidence.latency import Arm, Bench, Canary, Confound, Metric, SizeBand
 from .model import Case, Mark, Note, View, amount, describe_serve, figure, interval, milliseconds
 
+_LIMITED_BY = {
+    "latency": "Above that, a latency limit is broken.",
+    "queue": "Above that, its queue grows.",
+    "throughput": "That is close to its full throughput, above which a queue would grow.",
+    "answers": "Above that, requests fail or answers go wrong.",
+    "client": "This client was the limit, so it may sustain more.",
+}
+
 
 def bench_view(bench: Bench) -> View:
     view = View(f"{bench.tier}: bench", [describe_serve(bench)], [*map(Note, bench.findings)])
-    if bench.requests:
+    if bench.steps:
+        _add_search(view, bench)
+    elif bench.requests:
         streams = bench.load.get("concurrency")
         pace = f"at concurrency {streams}" if streams else "in an open loop"
         view.lead.append(
@@ -21,6 +31,26 @@ def bench_view(bench: Bench) -> View:
     limit = "limit" if any(metric.limit for metric in bench.metrics) else ""
     view.add_table("Measured", ["metric", "value", "95% interval", limit], rows)
     return view
+
+
+def _add_search(view: View, bench: Bench) -> None:
+    if bench.max_rate is None:
+        view.lead.append("No rate was shown to hold.")
+    else:
+        why = _LIMITED_BY[bench.limited_by] if bench.limited_by else "The search did not end."
+        view.lead.append(f"It sustains {figure(bench.max_rate)} right answers a second. {why}")
+    names = [*bench.limits]
+    rows = [
+        [
+            step.name,
+            f"{step.right:,}/{step.requests:,}",
+            figure(step.right / step.seconds),
+            *(milliseconds(step.latencies.get(name)) for name in names),
+            step.detail or ("held" if step.rate else ""),
+        ]
+        for step in sorted(bench.steps, key=lambda step: (step.rate or 0, step.concurrency))
+    ]
+    view.add_table("Latency against load", ["load", "right", "a second", *names, ""], rows)
 
 
 def canary_view(result: Canary) -> View:

@@ -1,8 +1,10 @@
 """The view of a replay."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from ...evidence.replay import VERDICTS, Failure, Outcome, Replay, Shrunk
+from ...generate.chance import highest_unseen_rate
 from ...wire.untrusted import excerpt
 from .model import Case, Note, Table, View, describe_serve
 
@@ -23,6 +25,8 @@ def replay_view(replay: Replay) -> View:
         f"The run {replay.replayed_run_id}, on {where}",
         f"Its failures: {told}." if told else "It has no failure to replay.",
     ]
+    if replay.request:
+        lead = [f"The request {replay.request}, on {where}", *_about_the_tries(replay)]
     view = View(f"{replay.tier}: replay", lead)
     failing = [failure for failure in replay.failures if failure.outcome == "still-failing"]
     view.notes = [_note(failure) for failure in failing if failure.example] or [
@@ -39,6 +43,18 @@ def replay_view(replay: Replay) -> View:
     return view
 
 
+def _about_the_tries(replay: Replay) -> Iterator[str]:
+    if replay.tries and not replay.failures:
+        bound = highest_unseen_rate(replay.tries)
+        yield f"No fault in {replay.tries} tries, so its rate is under {bound:.1%}."
+    if replay.backends:
+        yield f"Answered by {_counted(replay.backends)}."
+
+
+def _counted(backends: dict[str, int]) -> str:
+    return ", ".join(f"{backend} ({count})" for backend, count in backends.items())
+
+
 def only_when(shrunk: Shrunk) -> str:
     said = [f"only {condition}" for condition in shrunk.conditions]
     return ", and ".join(filter(None, [", ".join(said[:-1]), *said[-1:]]))
@@ -49,7 +65,9 @@ def _where(failure: Failure) -> str:
 
 
 def _note(failure: Failure) -> Note:
-    others = []
+    others = (
+        [f"the failing replies came from {_counted(failure.backends)}"] if failure.backends else []
+    )
     if shrunk := failure.shrunk:
         sizes = f"from {shrunk.bytes_before:,} to {shrunk.bytes_after:,} bytes"
         stopped = "" if shrunk.complete else ", and may go smaller"

@@ -1,0 +1,1 @@
+"""Grade traffic that was already answered, from its logs."""

@@ -1,0 +1,90 @@
+"""Search for the highest rate of requests that a serve sustains within its limits."""
+
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from ..config.latency import Load
+from ..evidence.latency import RateStep
+from ..generate.search import bisect_length
+from .load import RAMP_S
+from .workload import Workload, drawn
+
+Measure = Callable[[Workload], Awaitable[RateStep]]
+
+REQUESTS_A_RATE = 400
+MOST_STREAMS = 2048
+_QUIET_REQUESTS, _MOST_REQUESTS = 24, 20_000
+# A load lasts at least this many latencies, so that its start and its end weigh little.
+_WAVES_CLOSED, _WAVES_OPEN = 8, 20
+_SATURATED_GAIN = 1.1
+# At its full throughput a serve would never clear a queue.
+_SHARE_OF_THROUGHPUT = 0.97
+_DESCENT, _RESOLUTION = 0.7, 1.05
+# Rates are bisected as whole numbers of this fraction of a request a second.
+_UNIT = 1e-6
+
+
+class RateSearch:
+    """Closed loops find the serve's throughput, and open loops the highest rate below it."""
+
+    def __init__(self, load: Load, requests: int, seed: int, measure: Measure) -> None:
+        self._load, self._requests, self._seed, self._measure = load, requests, seed, measure
+        # This is the load that shows why the rate can be no higher.
+        self.bound: RateStep | None = None
+
+    async def quiet(self, requests: int = _QUIET_REQUESTS) -> RateStep:
+        return await self._measure(self._workload(requests, concurrency=1))
+
+    async def run(self, quiet: RateStep) -> None:
+        rate = await self._ceiling(quiet)
+        latency_s, too_high = quiet.seconds / quiet.requests, None
+
+        async def holds(units: int) -> bool:
+            rate = units * _UNIT
+            requests = max(self._requests, math.ceil(min(_WAVES_OPEN * latency_s * rate, 1e6)))
+            step = await self._measure(self._workload(requests, rate=rate))
+            self.bound = step if step.broke else self.bound
+            return not step.broke
+
+        while not await holds(round(rate / _UNIT)):
+            too_high, rate = rate, rate * _DESCENT
+            # Here four requests in five would meet no other, even with one slot.
+            if rate < 0.2 / latency_s:
+                return
+        if too_high:
+            low, high = round(rate / _UNIT), round(too_high / _UNIT)
+            await bisect_length(low, high, holds, ratio=_RESOLUTION)
+
+    async def _ceiling(self, quiet: RateStep) -> float:
+        """Double the streams until that adds little, and return the highest rate to try."""
+        best, streams = _throughput(quiet), 2
+        while streams <= MOST_STREAMS:
+            # Streams start one after another, which must be a small part of the load's time.
+            least = 2 * best * max(0.5, 10 * streams * RAMP_S)
+            requests = max(_QUIET_REQUESTS, _WAVES_CLOSED * streams, math.ceil(least))
+            self.bound = await self._measure(self._workload(requests, concurrency=streams))
+            if self.bound.broke:
+                return 2 * best
+            best, before = max(best, _throughput(self.bound)), best
+            if best < _SATURATED_GAIN * before:
+                break
+            streams *= 2
+        else:
+            assert self.bound
+            self.bound.client_was_busy = True
+        return _SHARE_OF_THROUGHPUT * best
+
+    def _workload(self, requests: int, concurrency: int = 1, rate: float | None = None) -> Workload:
+        requests = min(requests, max(_MOST_REQUESTS, self._requests))
+        changes = {"requests": requests, "concurrency": concurrency, "rate": rate}
+        workload = drawn(self._load.model_copy(update=changes), self._seed)
+        if rate is None:
+            return workload
+        # Arrivals are random, but their mean rate is exact.
+        scale = (requests - 1) / rate / workload.shapes[-1].due_s
+        return Workload([replace(s, due_s=s.due_s * scale) for s in workload.shapes], None)
+
+
+def _throughput(step: RateStep) -> float:
+    return step.requests / step.seconds
