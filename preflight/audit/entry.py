@@ -21,6 +21,7 @@ from ..wire import untrusted
 from ..wire.failures import refusal
 from ..wire.logged import LoggedReply
 from ..wire.protocols import PROTOCOLS
+from ..wire.protocols.base import without
 from ..wire.reply import Problem, Reply
 from ..wire.request import Request
 from ..wire.untrusted import Json, as_dict, as_text, dumps
@@ -63,7 +64,8 @@ class Entry:
     """One row of a log. Its methods raise ValueError if the row can't be understood."""
 
     def __init__(self, row: Json) -> None:
-        self.row, self.body = row, body_in(row)
+        # A row may be its own body. Left in, the reply would pass for a part of the prompt.
+        self.row, self.body = row, without(body_in(row), *_REPLY_KEYS)
         self.route = route_of(row, self.body)
         # These are the kinds of traffic that it belongs to, once it is graded.
         self.kinds: list[str] = []

@@ -49,8 +49,7 @@ def parts_over_limit(cells: Cells, limit: float) -> Iterator[tuple[Part, Cell]]:
         scores = {
             part: _split_gain(cell, whole) - _NARROWER * (len(part) - part.count(None))
             for part, cell in parts.items()
-            if cell.faulty >= _FEWEST_FAULTS
-            and chance_of_at_least(cell.faulty, cell.graded, limit) < threshold
+            if _is_over(cell, whole, limit, threshold)
         }
         if turn == 0 and whole.rate > limit:
             scores[Part()] = 0
@@ -59,6 +58,15 @@ def parts_over_limit(cells: Cells, limit: float) -> Iterator[tuple[Part, Cell]]:
         worst = max(scores, key=scores.__getitem__)
         yield worst, parts[worst]
         cells = {key: cell for key, cell in cells.items() if not worst.holds(key)}
+
+
+def _is_over(part: Cell, whole: Cell, limit: float, threshold: float) -> bool:
+    """A part that clearly differs from the rest is no lucky pick among many, and needs less."""
+    if part.faulty < _FEWEST_FAULTS:
+        return False
+    differs = chance_of_at_least(part.faulty, whole.faulty, part.graded / whole.graded) < threshold
+    by_luck = chance_of_at_least(part.faulty, part.graded, limit)
+    return by_luck < (_FALSE_ALARM if differs else threshold)
 
 
 def _parts_of(key: Key) -> set[Part]:

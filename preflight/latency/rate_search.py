@@ -4,10 +4,13 @@ import math
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+import numpy as np
+
 from ..config.latency import Load
 from ..evidence.latency import RateStep
 from ..generate.search import bisect_length
 from .load import RAMP_S
+from .statistics import Floats
 from .workload import Workload, drawn
 
 Measure = Callable[[Workload], Awaitable[RateStep]]
@@ -17,6 +20,7 @@ MOST_STREAMS = 2048
 _QUIET_REQUESTS, _MOST_REQUESTS = 24, 20_000
 # A load lasts at least this many latencies, so that its start and its end weigh little.
 _WAVES_CLOSED, _WAVES_OPEN = 8, 20
+_ARRIVALS_DRAWN = 200_000
 _SATURATED_GAIN = 1.1
 # At its full throughput a serve would never clear a queue.
 _SHARE_OF_THROUGHPUT = 0.97
@@ -81,9 +85,30 @@ class RateSearch:
         workload = drawn(self._load.model_copy(update=changes), self._seed)
         if rate is None:
             return workload
-        # Arrivals are random, but their mean rate is exact.
-        scale = (requests - 1) / rate / workload.shapes[-1].due_s
-        return Workload([replace(s, due_s=s.due_s * scale) for s in workload.shapes], None)
+        dues = (_typical_arrivals(requests, self._seed) / rate).tolist()
+        timed = zip(workload.shapes, dues, strict=True)
+        return Workload([replace(shape, due_s=due) for shape, due in timed], None)
+
+
+def _typical_arrivals(count: int, seed: int) -> Floats:
+    """Return Poisson arrivals at exactly one a second, which are as bursty as is usual.
+
+    In a few hundred requests, one draw's bursts can move the result by 20%. So this takes, of many
+    draws, the one whose waits in a simple queue are nearest to the median.
+    """
+    draws = max(20, _ARRIVALS_DRAWN // count)
+    gaps = np.random.default_rng(abs(seed)).exponential(size=(draws, count - 1))
+    gaps /= gaps.mean(axis=1, keepdims=True)
+    traits = []
+    for busy in (0.5, 0.7, 0.8, 0.9, _SHARE_OF_THROUGHPUT):
+        work = np.cumsum(busy - gaps, axis=1)
+        waits = work - np.minimum(np.minimum.accumulate(work, axis=1), 0)
+        traits += [np.quantile(waits, 0.95, axis=1), waits.mean(axis=1)]
+    first, _, last = (np.median(third, axis=1) for third in np.array_split(waits, 3, axis=1))
+    table = np.array([*traits, last - first])
+    usual = np.median(table, axis=1, keepdims=True)
+    distances = ((table - usual) / table.std(axis=1, keepdims=True)) ** 2
+    return np.append(0, gaps[distances.sum(axis=0).argmin()].cumsum())
 
 
 def _throughput(step: RateStep) -> float:

@@ -12,7 +12,7 @@ from ..audit.rows import Row, named_rows
 from ..config.nesting import require_sendable
 from ..config.secrets import is_secret_name
 from ..errors import UsageError
-from ..evals.request_log import require_whole
+from ..evals.request_log import body_in, require_whole
 from ..wire.protocols import PROTOCOLS
 from ..wire.request import Request
 from ..wire.untrusted import Json
@@ -25,7 +25,7 @@ _PRIVATE = re.compile(
 )
 # In a row that has no wrapper around its body, these belong to the log.
 _OF_A_LOG = re.compile(
-    r"(?:request_|custom_)?id|response(?:_body|_headers)?|reply|result|error\w*|status(?:_code)?"
+    r"(?:request_|custom_)?id|response_headers|error\w*|status(?:_code)?"
     r"|url|path|method|endpoint|call_type|model_group|backend|replica|upstream|cache_hit"
     r"|@?timestamp|time|ts|(?:start|end)(?:_time|Time)?|created(?:_at)?"
 )
@@ -70,7 +70,7 @@ def open_request(name: Path | str, apis: Sequence[str]) -> OwnRequest:
         api = entry.api()
     with suppress(ValueError, NotTheServesError):
         faults = [fault.code for fault in entry.faults()]
-    is_flat = entry.body.keys() >= row.fields.keys()
+    is_flat = body_in(row.fields).keys() >= row.fields.keys()
     body = {k: v for k, v in entry.body.items() if not (is_flat and _OF_A_LOG.fullmatch(k))}
     private = [
         key

@@ -127,9 +127,9 @@ def test_a_candidate_that_dies_is_no_pass(sim, compare):
 
 
 def test_an_eval_tells_of_its_errors(sim, keep):
-    cases = write_rows("c.jsonl", sums(10))
-    for share, exit, cause in ((0.2, 0, []), (1, 1, ["http-error"])):
-        outcome = keep(sim(through=failing_on(share)), "a.json", cases, 10)
+    cases = write_rows("c.jsonl", sums(30))
+    for share, exit, cause in ((0.05, 0, []), (0.3, 1, ["http-error"])):
+        outcome = keep(sim(through=failing_on(share)), "a.json", cases, 30)
         assert (outcome.exit, outcome.codes) == (exit, {"samples-failed", *cause})
 
 
