@@ -1,4 +1,4 @@
-"""An audit of a million rows, a third of them tool calls: python -m benchmarks.large_audit [ROWS]"""
+"""An audit of a million rows, a third with calls: python -m benchmarks.large_audit [ROWS]"""
 
 import json
 import random

@@ -38,7 +38,8 @@ def ours(limit_ms):
         )
         print(
             f"ttft_p95 of {limit_ms} ms: {result['max_rate']} a second, limited by "
-            f"{result['limited_by']}, of a true {known:.1f}; {requests_served(url):,.0f} requests, {cost}"
+            f"{result['limited_by']}, of a true {known:.1f}; "
+            f"{requests_served(url):,.0f} requests, {cost}"
         )
 
 

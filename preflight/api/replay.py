@@ -40,11 +40,11 @@ async def run_replay(
     observer: Observer = SILENT,
     **settings: object,
 ) -> Replay:
-    """Say of each failure of `run`, a result or its folder or file, whether it is fixed.
+    """Say whether each failure of a run is fixed, or repeat and grade a request of your own.
 
     `tier` and `settings` say how to reach the serve. What is asked of it is the run's.
-    `run` may also be a file with a request's body, or FILE:LINE for a row of a log. That request
-    is sent `repeats` times, or by default until a fault's rate is known.
+    `run` is a result or its folder or file, a file with a request's body, or FILE:LINE for a row
+    of a log. A request is sent `repeats` times, or by default until a fault's rate is known.
     """
     loaded, store = open_config(config, evidence_dir)
     load_plugins(loaded.sections.plugins)

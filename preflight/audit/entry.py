@@ -141,7 +141,7 @@ class Entry:
         # A base model has no end to stop at.
         found = sample.faults_without_rambling if reply.api == "completions" else sample.faults
         if found:
-            excused = self._excused(request)
+            excused = self._excused(request, reply)
             found = [problem for problem in found if problem.code not in excused]
         if reply.calls or any(problem.code.startswith("tool-") for problem in found):
             self.kinds.append("with tool calls")
@@ -171,7 +171,12 @@ class Entry:
             error = row.get("error") or row.get("error_str") or self._reply.head.get("error")
         error = as_dict(error).get("error") or error
         holders = (wrapper, row, as_dict(error), self._reply.head)
-        marks = [str(h[key]).lower() for h in holders for key in _STATUS_KEYS if key in h]
+        marks = [
+            str(h[key]).lower().removesuffix(".0")
+            for h in holders
+            for key in _STATUS_KEYS
+            if key in h
+        ]
         marks.append(str(wrapper.get("type")))
         statuses = [int(mark) for mark in marks if len(mark) == 3 and mark.isdecimal()]
         flags = (h.get(key) is True for h in (row, metadata) for key in _CANCELLED)
@@ -186,7 +191,7 @@ class Entry:
         message = str(told or untrusted.error_message(self._reply.head) or self._reply.text)
         if status is None and as_dict(error).get("type") in _ERRORS_OF_CLIENTS:
             status = 400
-        if status is None or statuses[0] == 200:
+        if status is None or statuses[:1] == [200]:
             is_inside = 200 in statuses
             return Problem("error-inside-200" if is_inside else "http-error", message)
         problem = refusal(status, message)
@@ -226,7 +231,7 @@ class Entry:
         except ValueError as error:
             return "not a conversation" in str(error)
 
-    def _excused(self, request: Request) -> set[str]:
+    def _excused(self, request: Request, reply: Reply) -> set[str]:
         """Return the codes that this row may show through no fault of the serve."""
         excused = set[str]()
         if request.stream and not self._reply.is_stream:
@@ -242,4 +247,6 @@ class Entry:
             excused.add("empty-reply")
         if request.fields.get("echo"):  # The first token of a prompt has no logprob.
             excused.add("logprobs-wrong")
+        if reply.prompt_tokens is None:  # An export may have written the counts as 20.0 or "20".
+            excused.add("usage-wrong")
         return excused

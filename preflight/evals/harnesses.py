@@ -44,9 +44,8 @@ def read_inspect(path: Path) -> Scores:
     try:
         if not zipfile.is_zipfile(path):
             data = _NOT_FINITE.sub(b'":null', read_bytes(path, _LARGEST_JSON_LOG))
-            parts, unread = split_samples(data)
-            keys = parts.keys() & {"eval", "status"}
-            header = {key: _value(key, parts[key]) for key in keys}
+            parts, unread = split_samples(data, ["eval", "status"])
+            header = {key: _value(key, raw) for key, raw in parts.items()}
             return _of_inspect(path, header, (as_dict(_value("a sample", raw)) for raw in unread))
         with zipfile.ZipFile(path) as archive:
             names = dict.fromkeys(archive.namelist())

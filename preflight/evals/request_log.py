@@ -155,8 +155,10 @@ def _with_extra_body(body: Json) -> Json:
 
 def api_named_in(row: Json) -> str:
     """Return the end of the row's path or its type of call, or "" if it has neither."""
-    paths = (holder.get(key) for holder in (row, as_dict(row.get("request"))) for key in _API_KEYS)
-    return "".join(p.partition("?")[0].rpartition("/")[2] for p in paths if isinstance(p, str))
+    paths = filter(
+        None, [*map(row.get, _API_KEYS), *map(as_dict(row.get("request")).get, _API_KEYS)]
+    )
+    return "".join([str(path).partition("?")[0].rpartition("/")[2] for path in paths])
 
 
 def api_of(row: Json, body: Json) -> str:

@@ -1,6 +1,6 @@
 """Read an eval's file one sample at a time, since its models would take many times its size."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,21 +42,26 @@ class StoredEval(NamedTuple):
         return self.result.model_copy(update={"samples": [*self.samples()]}, deep=True)
 
 
-def split_samples(data: bytes) -> tuple[dict[str, msgspec.Raw], list[msgspec.Raw]]:
-    """Split a JSON object into its `samples` and its other keys, without parsing their values.
+def split_samples(
+    data: bytes, keys: Iterable[str]
+) -> tuple[dict[str, msgspec.Raw], list[msgspec.Raw]]:
+    """Return these keys of a JSON object and its `samples`, in one pass that parses no value.
 
     orjson can only parse a whole document, which takes many times the file's size in memory.
     """
     if encoding_of(data) != "utf-8":
         data = decoded(data).encode()
-    parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
-    samples = msgspec.json.decode(parts.pop("samples", b"[]"), type=list[msgspec.Raw] | None)
-    return parts, samples or []
+    wanted = [(key, msgspec.Raw, None) for key in keys if key != "samples"]
+    shape = msgspec.defstruct("Parts", [*wanted, ("samples", list[msgspec.Raw] | None, None)])  # type: ignore[list-item]
+    parts = msgspec.structs.asdict(msgspec.json.decode(data, type=shape))
+    samples = parts.pop("samples") or []
+    return {key: raw for key, raw in parts.items() if raw is not None}, samples
 
 
 def open_eval(path: Path) -> StoredEval:
     try:
-        parts, unread = split_samples(path.read_bytes())
+        # A migration that renames a key has to add its old name here.
+        parts, unread = split_samples(path.read_bytes(), Eval.model_fields)
         table = migrate_result({key: msgspec.json.decode(raw) for key, raw in parts.items()})
         if (kind := table.get("kind")) != "eval":
             raise UnreadableError(f"{path}: it is a result of the kind {kind!r}, and no eval")

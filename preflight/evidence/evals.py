@@ -81,7 +81,7 @@ class EvalSample(Stored):
     @classmethod
     def _has_turns(cls, request: dict[str, Any]) -> dict[str, Any]:
         turns = request.get("messages")
-        if not (turns and type(turns) is list and all(type(turn) is dict for turn in turns)):
+        if not (turns and type(turns) is list and {*map(type, turns)} == {dict}):
             raise ValueError("it has no messages")
         return request
 

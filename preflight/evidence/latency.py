@@ -57,6 +57,7 @@ class RateStep(Stored):
         None, description="Null if it held. Only an open loop is held to the latency limits."
     )
     detail: str = ""
+    faults: list[Finding] = Field([], description="Those for which a plain bench would not pass.")
     client_was_busy: bool = False
 
     @property

@@ -72,8 +72,8 @@ def _was_asked_for(loop: _Loop, reply: Reply) -> bool:
 
 
 def _loops(text: str) -> Iterator[_Loop]:
-    start = 0
-    while start < len(text) - _PROBE:
+    start, last_start = 0, len(text) - _PROBE
+    while start < last_start:
         end = start + _STRIDE
         probe, limit = text[start : start + _PROBE], start + _LONGEST_UNIT + _PROBE
         again = text.find(probe, start + 1, limit)

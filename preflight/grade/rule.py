@@ -9,7 +9,8 @@ from ..wire.reply import Problem, Reply
 Find = Callable[[Reply], Iterable[Problem]]
 
 # Our prompts carry numbers of this form, so that a reply shows which request it belongs to.
-PLANTED_NUMBER = re.compile(r"(?<!\d)\d{6}(?!\d)")
+# The pattern starts with a digit, and not with the look-behind, since that is far quicker to find.
+PLANTED_NUMBER = re.compile(r"\d(?<!\d\d)\d{5}(?!\d)")
 
 
 @dataclass(frozen=True)

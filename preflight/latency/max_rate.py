@@ -1,6 +1,6 @@
 """Run the search for the highest rate on one serve, and store what it found."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -14,11 +14,12 @@ from ..evidence.latency import Bench, RateStep
 from ..evidence.store import Store
 from ..generate.chance import chance_of_at_least
 from ..prompts.plant import Plant, seed_of
+from ..send.sender import Sender
 from ..send.target import Target
 from .bench import RECORDS_FILE, faults_of_ordinary_replies
 from .job import connect_idle, measuring, note_serve
 from .load import LoadDriver
-from .rate_search import REQUESTS_A_RATE, RateSearch
+from .rate_search import REQUESTS_A_RATE, RESOLUTION, RateSearch
 from .records import Records, write_records
 from .statistics import fewest_for
 from .steps import judge_step
@@ -46,7 +47,6 @@ class MaxRate:
         self._tier, self._load = tier, load
         self._driver: LoadDriver | None = None
         self._best: LoadDriver | None = None
-        self._faults: dict[int, list[Finding]] = {}
 
     @property
     def plan(self) -> str:
@@ -103,12 +103,13 @@ class MaxRate:
         self._driver = driver = LoadDriver(target, workload)
         await driver.prepare()
         await driver.run()
-        step, faults = judge_step(driver, result.limits)
-        if not faults and self._has_too_many_wrong(step):
+        step = judge_step(driver, result.limits)
+        if not step.faults and self._has_too_many_wrong(step):
             seen = f"{step.requests - step.right:,} of {step.requests:,} answers were wrong"
-            step.broke, step.detail, faults = "answers", seen, [finding("wrong-answer", seen)]
+            step.broke, step.detail, step.faults = "answers", seen, [finding("wrong-answer", seen)]
         result.steps.append(step)
-        self._faults[id(step)] = faults
+        if driver.failures:
+            await Sender(target).require_life()
         if step.rate and not step.broke:
             self._best, result.load["rate"] = driver, step.rate
             result.max_rate = float(f"{step.rate * step.right / step.requests:.4g}")
@@ -130,7 +131,7 @@ class MaxRate:
         if not quiet.broke and limits_exceeded(quiet.latencies, result.limits):
             # In so few requests, one hiccup may be the whole tail.
             quiet = await search.quiet(fewest_for(0.95))
-        found = [*self._faults[id(quiet)]]
+        found = [*quiet.faults]
         if not found:
             for seen in limits_exceeded(quiet.latencies, result.limits):
                 code = "latency-unproven" if quiet.client_was_busy else "latency-over-limit"
@@ -147,26 +148,24 @@ class MaxRate:
         result.findings += found
         return None if any(fault.verdict != "pass" for fault in found) else quiet
 
-    def _about_the_bound(self, bound: RateStep) -> list[Finding]:
-        result, where = self.result, f"at {bound.name}"
+    def _about_the_bound(self, bound: RateStep) -> Iterator[Finding]:
+        result, promised = self.result, self._load.rate
         is_the_client = bound.broke == "client" or (not bound.broke and bound.client_was_busy)
         result.limited_by = "client" if is_the_client else bound.broke or "throughput"
+        effect: Effect = "fails" if result.max_rate is None and bound.faults else "warns"
+        faults = {fault.code: (step, fault) for step in result.steps for fault in step.faults}
+        for code, (step, fault) in faults.items():
+            yield finding(code, f"at {step.name}, {fault.message}", fix=fault.fix, effect=effect)
         if is_the_client:
-            seen = f"this client was the limit {where}, so the serve may sustain more"
+            seen = f"this client was the limit at {bound.name}, so the serve may sustain more"
             fix = "Run it on a faster or idle machine, or measure one replica at a time."
-            return [finding("client-bottleneck", seen, effect="inconclusive", fix=fix)]
-        promised = self._load.rate
-        effect: Effect = "fails" if result.max_rate is None else "warns"
-        faults = [
-            finding(f.code, f"{where}, {f.message}", fix=f.fix, effect=effect)
-            for f in self._faults[id(bound)]
-        ]
-        if result.max_rate is None:
-            return faults or [finding("latency-over-limit", f"even {where}, {bound.detail}")]
-        if promised and promised > 1.05 * result.max_rate:
+            yield finding("client-bottleneck", seen, effect="inconclusive", fix=fix)
+        elif result.max_rate is None:
+            if not bound.faults:
+                yield finding("latency-over-limit", f"even at {bound.name}, {bound.detail}")
+        elif promised and promised > RESOLUTION * result.max_rate:
             seen = f"the tier's rate is {promised:g} a second, and {result.max_rate:g} is sustained"
-            return [*faults, finding("latency-over-limit", seen)]
-        return faults
+            yield finding("latency-over-limit", seen)
 
     def _keep_best(self, paths: list[Path]) -> None:
         """Give the result the figures and the records of the highest rate that held."""

@@ -16,7 +16,7 @@ from .workload import Workload, drawn
 Measure = Callable[[Workload], Awaitable[RateStep]]
 
 REQUESTS_A_RATE = 400
-MOST_STREAMS = 2048
+_MOST_STREAMS = 2048
 _QUIET_REQUESTS, _MOST_REQUESTS = 24, 20_000
 # A load lasts at least this many latencies, so that its start and its end weigh little.
 _WAVES_CLOSED, _WAVES_OPEN = 8, 20
@@ -24,7 +24,7 @@ _ARRIVALS_DRAWN = 200_000
 _SATURATED_GAIN = 1.1
 # At its full throughput a serve would never clear a queue.
 _SHARE_OF_THROUGHPUT = 0.97
-_DESCENT, _RESOLUTION = 0.7, 1.05
+_DESCENT, RESOLUTION = 0.7, 1.05
 # Rates are bisected as whole numbers of this fraction of a request a second.
 _UNIT = 1e-6
 
@@ -58,12 +58,12 @@ class RateSearch:
                 return
         if too_high:
             low, high = round(rate / _UNIT), round(too_high / _UNIT)
-            await bisect_length(low, high, holds, ratio=_RESOLUTION)
+            await bisect_length(low, high, holds, ratio=RESOLUTION)
 
     async def _ceiling(self, quiet: RateStep) -> float:
         """Double the streams until that adds little, and return the highest rate to try."""
         best, streams = _throughput(quiet), 2
-        while streams <= MOST_STREAMS:
+        while streams <= _MOST_STREAMS:
             # Streams start one after another, which must be a small part of the load's time.
             least = 2 * best * max(0.5, 10 * streams * RAMP_S)
             requests = max(_QUIET_REQUESTS, _WAVES_CLOSED * streams, math.ceil(least))

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..evidence.document import Finding
 from ..evidence.latency import RateStep, Record
 from ..send.sample import Sample
 from ..wire.reply import Reply
@@ -18,8 +17,7 @@ GROWING = 0.03
 _BUSY_CLIENT = 0.85
 
 
-def judge_step(driver: LoadDriver, limits: Mapping[str, float]) -> tuple[RateStep, list[Finding]]:
-    """Return the load's figures, and the faults for which a plain bench would not pass."""
+def judge_step(driver: LoadDriver, limits: Mapping[str, float]) -> RateStep:
     shapes = driver.workload.shapes
     whole = [
         pair for pair in zip(driver.records, driver.shapes, strict=True) if pair[0].status == "ok"
@@ -38,22 +36,23 @@ def judge_step(driver: LoadDriver, limits: Mapping[str, float]) -> tuple[RateSte
         seconds=round(driver.seconds, 3),
         latencies=percentiles(Records.of(right), [*_SHOWN, *limits]) if right else {},
     )
-    faults = [f for f in [*failures(driver), *broken_replies(driver)] if f.verdict != "pass"]
-    is_lagging = bottleneck(driver) is not None
-    step.client_was_busy = is_lagging or driver.cpu_seconds > _BUSY_CLIENT * driver.seconds
-    if faults:
-        step.broke, step.detail = "answers", f"{faults[0].code}: {faults[0].message}"
+    step.faults = [f for f in [*failures(driver), *broken_replies(driver)] if f.verdict != "pass"]
+    is_out_of_cpu = driver.cpu_seconds > _BUSY_CLIENT * driver.seconds
+    # A lag that is small beside a stream's whole request can't have held back the throughput.
+    request_ms = 1000 * driver.seconds * (driver.workload.concurrency or 0) / len(shapes)
+    is_lagging = bottleneck(driver) is not None and driver.lag_ms > request_ms / 4
+    step.client_was_busy = is_out_of_cpu or is_lagging
+    if step.faults:
+        step.broke, step.detail = "answers", f"{step.faults[0].code}: {step.faults[0].message}"
     elif step.rate and (over := limits_exceeded(step.latencies, limits)):
         # The client is not to blame for more than its own delay can explain.
         allowed = {name: limit + driver.lag_ms for name, limit in limits.items()}
-        is_the_clients = step.client_was_busy and not limits_exceeded(step.latencies, allowed)
-        step.broke, step.detail = "client" if is_the_clients else "latency", over[0]
+        is_explained = is_lagging and not limits_exceeded(step.latencies, allowed)
+        step.broke, step.detail = "client" if is_out_of_cpu or is_explained else "latency", over[0]
     elif step.rate and (growth := queue_growth(right)) > GROWING:
-        step.broke = "queue"
+        step.broke = "client" if is_out_of_cpu else "queue"
         step.detail = f"the latency rose by {1000 * growth:,.0f} ms each second"
-    if step.broke in ("latency", "queue") and driver.cpu_seconds > _BUSY_CLIENT * driver.seconds:
-        step.broke = "client"
-    return step, faults
+    return step
 
 
 def queue_growth(records: Sequence[Record]) -> float:

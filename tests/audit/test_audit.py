@@ -87,6 +87,7 @@ def test_odd_but_legitimate_traffic_passes(audit):
         pair(saying(""), asking(stop=["It"])),
         pair(saying(None, "function_call", function_call={"name": "f", "arguments": "{}"})),
         pair(calling()),
+        pair(saying() | {"usage": {"prompt_tokens": 20.0, "completion_tokens": 30.0}}),
         pair(calling('{"id": "4') | {"choices": saying("It", "length")["choices"]}, WITH_TOOLS),
         pair(chunks(), STREAM),
         pair(sse(chunks()) + "data: [DONE]\n\n", STREAM),
@@ -100,9 +101,11 @@ def test_odd_but_legitimate_traffic_passes(audit):
     ]
     hung_up = litellm(0, calling("{"), error_information={"error_code": "499"})
     others = [failed(0, 400), failed(0, 429), hung_up, pair(chunks(None), STREAM, status=499)]
+    error = {"type": "error", "error": {"type": "invalid_request_error", "message": "no"}}
+    others.append({"params": asking(), "result": {"type": "errored", "error": error}})
     outcome = audit([*graded, *others, litellm(0, LEAK, cache_hit=True)])
     assert (outcome.exit, outcome.codes, outcome.json["graded"]) == (0, set(), len(graded))
-    assert sorted(outcome.json["set_aside"].values()) == [1, 2, 2]
+    assert sorted(outcome.json["set_aside"].values()) == [1, 2, 3]
 
 
 def test_only_the_recordings_of_misconfigured_serves_have_faults(cli):

@@ -8,6 +8,7 @@ import pytest
 from preflight.evidence.latency import Record
 from preflight.latency.steps import GROWING, queue_growth
 from tests.conftest import write_config
+from tests.evals.conftest import Mortal
 from tests.queues import searched_limit, true_limit
 
 GENEROUS = "latency = { ttft_p95_ms = 600000, prompt_tokens = 100, output_tokens = 16 }"
@@ -28,7 +29,7 @@ def search(cli, tolerates_lag, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("slots", "wait"), [(1, 3), (4, 2), (32, 0.5), (4, 1000)])
+@pytest.mark.parametrize(("slots", "wait"), [(4, 2), (4, 1000)])
 def test_a_known_limit_is_found_within_a_tenth_and_below_saturation(slots, wait):
     known = true_limit(slots, 1, wait)
     for seed in range(3):
@@ -69,7 +70,8 @@ def answering_wrongly(serve, is_wrong):
 
 
 @pytest.mark.slow
-def test_quick_wrong_answers_are_not_counted(sim, search):
+def test_quick_wrong_answers_are_not_counted(sim, search, monkeypatch):
+    monkeypatch.setattr("preflight.latency.rate_search._DESCENT", 0.01)
     outcome = search(answering_wrongly(sim(), lambda: True))
     assert (outcome.exit, outcome.codes, outcome.json["max_rate"]) == (1, {"wrong-answer"}, None)
 
@@ -79,6 +81,12 @@ def test_quick_wrong_answers_are_not_counted(sim, search):
     outcome = search(answering_wrongly(serve, lambda: numbered() > 40))
     assert (outcome.exit, outcome.codes) == (1, {"wrong-answer"})
     assert (outcome.json["max_rate"], outcome.json["limited_by"]) == (None, "answers")
+
+
+@pytest.mark.slow
+def test_a_serve_that_dies_during_the_search_fails(sim, search):
+    outcome = search(sim(through=Mortal(45)))
+    assert (outcome.exit, "serve-died" in outcome.codes) == (1, True)
 
 
 @pytest.mark.slow

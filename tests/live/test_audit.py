@@ -1,4 +1,4 @@
-"""An audit of the log that a real LiteLLM wrote in front of three replicas, and a replay of a row."""
+"""Audit the log of a real LiteLLM in front of three replicas, and replay one of its rows."""
 
 import os
 import time
@@ -12,9 +12,9 @@ from tests.audit.logs import TOOL, asking
 
 from . import litellm
 
-pytestmark = pytest.mark.live
+pytestmark = [pytest.mark.live, pytest.mark.deep]
 
-CALLS = 450
+CALLS = 600
 LOGGER = """
 import json
 
@@ -45,28 +45,28 @@ def leaking_every_twentieth_call(serve):
 
 def test_the_replica_that_breaks_one_call_in_twenty_is_named(sim, cli, monkeypatch):
     serves = [sim() for _ in range(3)]
-    leaking_every_twentieth_call(bad := serves[1])
+    answer = (bad := serves[1]).engine.answer
+    leaking_every_twentieth_call(bad)
     Path("to_file.py").write_text(LOGGER)
-    # LiteLLM picks a replica at random, so each also has a route of its own, for equal shares.
-    rows = [litellm.row(f"r{n}", serve.url, "sim") for n, serve in enumerate(serves)]
+    rows = [litellm.row("fast", serve.url, "sim") for serve in serves]
     with litellm.proxy(litellm.config(*rows, callbacks="to_file.logger"), monkeypatch) as (url, _):
         headers = {"authorization": f"Bearer {os.environ[litellm.KEY_VARIABLE]}"}
         with httpx.Client(base_url=url, headers=headers, timeout=120) as client:
             for n in range(CALLS):
                 body = asking(f"Find the parcel with id {n}.", tools=[TOOL], stream=n % 2 == 0)
-                client.post(
-                    "/chat/completions", json=body | {"model": f"r{n % 3}"}
-                ).raise_for_status()
+                client.post("/chat/completions", json=body).raise_for_status()
         for _ in range(600):
             if Path("litellm.jsonl").read_text().count("\n") == CALLS:
                 break
             time.sleep(0.1)
 
         result = (outcome := cli("audit", "litellm.jsonl", "--json")).json
-        assert (outcome.exit, result["graded"], result["faulty"]) == (1, CALLS, CALLS // 60)
+        assert (outcome.exit, result["graded"]) == (1, CALLS)
+        assert result["faulty"] == len(bad.requests) // 20
         assert [outlier["backend"] for outlier in result["outliers"]] == [bad.url]
-        assert cli("audit", "litellm.jsonl", "--route", "r0").exit == 0
 
+        # LiteLLM picks a replica at random, so the replay needs a fault that is sure to show.
+        bad.engine.answer, bad.settings.faults = answer, ("tool-markup-leak",)
         through = ["--base-url", url, "--api-key-env", litellm.KEY_VARIABLE, "--json"]
         [failure] = cli("replay", result["faults"][0]["row"], *through).json["failures"]
         assert (failure["finding"]["code"], [*failure["backends"]]) == (
