@@ -39,6 +39,8 @@ nav:
       - methods/gate.md
       - methods/evals.md
       - methods/latency.md
+      - methods/max-rate.md
+      - methods/audit.md
       - methods/replay.md
       - methods/not-caught.md
       - methods/real-servers.md

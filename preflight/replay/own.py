@@ -121,7 +121,9 @@ class RequestReplayer:
         # A request that gets no reply may take the serve down each time that it is sent.
         if tries >= self.most_tries or any(one.reply.status is None for one in self._tries):
             return True
-        wanted = FEWEST_TRIES if failed == tries else TRIES_FOR_A_RATE
+        # A router may send the first few to the one broken backend.
+        is_steady = failed == tries and not backends_of(self._tries, self._config)
+        wanted = FEWEST_TRIES if is_steady else TRIES_FOR_A_RATE
         return self._stops_early and failed > 0 and tries >= wanted
 
     def _showing(self, code: str) -> list[Try]:
