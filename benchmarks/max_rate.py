@@ -56,7 +56,7 @@ def guidellm(program, tokenizer, limit_ms):
         flags = [word for key, value in options.items() for word in (f"--{key}", json.dumps(value))]
         began = time.perf_counter()
         subprocess.run(
-            [program, "run", *flags], cwd=folder, env={}, stdout=subprocess.DEVNULL, check=True
+            [program, "run", *flags], cwd=folder, env={}, capture_output=True, check=True
         )
         print(
             f"guidellm: {requests_served(url):,.0f} requests, {time.perf_counter() - began:.0f} s"

@@ -84,9 +84,9 @@ def test_quick_wrong_answers_are_not_counted(sim, search, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_serve_that_dies_during_the_search_fails(sim, search):
+def test_a_serve_that_dies_during_the_search_is_no_pass(sim, search):
     outcome = search(sim(through=Mortal(45)))
-    assert (outcome.exit, "serve-died" in outcome.codes) == (1, True)
+    assert (outcome.exit, "serve-died" in outcome.codes) == (3, True)
 
 
 @pytest.mark.slow
