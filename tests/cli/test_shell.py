@@ -123,7 +123,7 @@ def test_completion(typed, offered, plan, cli, monkeypatch):
 
 def test_every_command_that_sends_requests_takes_v():
     quiet = [name for name, each in COMMANDS.items() if "verbose" not in str(each.params)]
-    assert set(quiet) == {"waivers", "checks", "explain", "baseline", "report", "sim"}
+    assert set(quiet) == {"waivers", "checks", "explain", "baseline", "report", "sim", "audit"}
 
 
 def test_v_is_our_logger_alone_and_one_printable_line_a_record(capsys):

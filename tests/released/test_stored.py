@@ -82,7 +82,8 @@ def test_stored_records_are_still_read(site, cli):
 
 def test_a_file_of_every_kind_is_kept():
     kept = {path.stem for path in RESULTS if path.is_relative_to(LATER_SITE)}
-    assert kept == {*KINDS, "reference"}
+    not_yet_released = {"audit"}
+    assert kept == {*KINDS, "reference"} - not_yet_released
 
 
 @pytest.mark.parametrize("name", ["eval.json", "reference.json"])
