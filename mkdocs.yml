@@ -37,6 +37,7 @@ nav:
       - reference/plugins.md
   - Methods:
       - methods/gate.md
+      - methods/forms.md
       - methods/evals.md
       - methods/latency.md
       - methods/max-rate.md
