@@ -52,7 +52,7 @@ def split_samples(
     if encoding_of(data) != "utf-8":
         data = decoded(data).encode()
     wanted = [(key, msgspec.Raw, None) for key in keys if key != "samples"]
-    shape = msgspec.defstruct("Parts", [*wanted, ("samples", list[msgspec.Raw] | None, None)])  # type: ignore[list-item]
+    shape = msgspec.defstruct("Parts", [*wanted, ("samples", list[msgspec.Raw] | None, None)])
     parts = msgspec.structs.asdict(msgspec.json.decode(data, type=shape))
     samples = parts.pop("samples") or []
     return {key: raw for key, raw in parts.items() if raw is not None}, samples
