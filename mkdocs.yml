@@ -41,6 +41,8 @@ nav:
       - methods/evals.md
       - methods/latency.md
       - methods/soak.md
+      - methods/max-rate.md
+      - methods/audit.md
       - methods/replay.md
       - methods/not-caught.md
       - methods/real-servers.md

@@ -36,7 +36,7 @@ LAYERS = [
     {"capacity"},
     {"gate"},
     {"routers", "gpus", "evals", "soak"},
-    {"replicas"},
+    {"replicas", "audit"},
     {"promote", "nightly", "replay", "report"},
     {"api"},
 ]

@@ -16,6 +16,7 @@ from ..latency.job import time_limit
 from ..wire.unreachable import UnreachableError
 from .credentials import tiers_of_replicas, with_model
 from .serve import ServeReplay
+from .shrink import MOST_REQUESTS
 from .source import ReplaySource
 from .stored import StoredFailure
 
@@ -56,6 +57,18 @@ class Replayer:
 
     def describe(self) -> str:
         return f"{sum(len(recorder.replies) for recorder in self._recorders)} requests sent again"
+
+    def plan(self, *, shrink: bool) -> list[str]:
+        lines = [
+            f"{failure.check}: would try {failure.finding.code} again "
+            f"on {failure.replica or self.result.base_url}."
+            for failure in self.result.failures
+        ]
+        if lines and shrink:
+            lines.append(
+                f"Each remaining cause would be shrunk, in up to {MOST_REQUESTS} requests."
+            )
+        return lines or ["The run has no failure to replay."]
 
     async def run(self, folder: Path, *, shrink: bool) -> None:
         with time_limit(self._tier.deadline, self.result.findings):

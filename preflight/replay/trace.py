@@ -98,8 +98,11 @@ class SoakSource:
 
 
 class TraceReplayer:
-    def __init__(self, source: SoakSource, tier: Tier, tell: Callable[[str], None]) -> None:
+    def __init__(
+        self, source: SoakSource, tier: Tier, tell: Callable[[str], None], *, keeps_model: bool
+    ) -> None:
         soak = source.soak
+        self._keeps_model = keeps_model
         self._source, self._tier, self._tell = source, tier, tell
         self._sent = self._plays = 0
         self._recorder = Recorder()
@@ -134,14 +137,14 @@ class TraceReplayer:
             )
         return lines or ["The soak has no fault to replay."]
 
-    async def run(self, folder: Path, *, shrink: bool, keeps_model: bool) -> None:
+    async def run(self, folder: Path, *, shrink: bool) -> None:
         soak, result, tier = self._source.soak, self.result, self._tier
         if not soak.faults or soak.sizing is None:
             return
         self._recorder.folder = folder
         try:
             with time_limit(tier.deadline, result.findings):
-                tier = tier if keeps_model else await with_model(tier, self._source.as_run)
+                tier = tier if self._keeps_model else await with_model(tier, self._source.as_run)
                 target = await connect_idle(tier, allow_busy=False)
                 result.model, result.serve = target.model, target.identity
                 result.simulated = target.simulated

@@ -14,6 +14,7 @@ from ..evidence.document import Finding
 from ..evidence.soak import TRACE_FILE, Sizing, Soak, Step
 from ..evidence.store import Store
 from ..gate.recorder import Recorder
+from ..generate.chance import highest_unseen_rate
 from ..latency.job import connect_idle, measuring, note_serve
 from ..prompts.plant import seed_of
 from ..send.sender import Sender
@@ -193,7 +194,7 @@ class Soaker:
         if not any(found.verdict == "fail" for found in result.findings):
             result.findings += self._limits(judge)
             if all(found.verdict == "pass" for found in result.findings):
-                result.fault_rate_under = 1 - 0.05 ** (1 / result.replies)
+                result.fault_rate_under = highest_unseen_rate(result.replies)
 
     def _limits(self, judge: Judge) -> Iterator[Finding]:
         """Yield what a soak that found no fault has failed to show."""
