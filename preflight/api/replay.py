@@ -1,5 +1,6 @@
 """Try again the failures of a gate run or a soak, or a request of the user's own."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..config.file import Config
@@ -52,6 +53,7 @@ async def run_replay(
     if report:
         _require_free(report, file_of(path))
     replayer: Replayer | TraceReplayer | RequestReplayer
+    own_fields: Mapping[str, object]
     if is_own:
         chosen = choose_tier(loaded, tier, settings)
         require_known(chosen)
