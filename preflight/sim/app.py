@@ -10,13 +10,14 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from . import completions, messages, responses, tokenizer
+from .adapter import refusing_bad_shapes
 from .delivery import Delivery
 from .engine import SimEngine
 from .exchange import Exchange, Json, RefusalError
 
 
 def make_app(engine: SimEngine) -> Starlette:
-    settings = engine.settings
+    settings, vocabulary = engine.settings, tokenizer.Vocabulary()
 
     def key_of(request: Request) -> str:
         key = request.headers.get("authorization", "").removeprefix("Bearer ")
@@ -47,7 +48,9 @@ def make_app(engine: SimEngine) -> Starlette:
         """Serve an API by translating it to and from chat, as the engines do."""
 
         async def endpoint(request: Request) -> Response:
-            engine.tamper(exchange := answer(await _body(request), key_of(request)))
+            exchange = answer(body := await _body(request), key_of(request))
+            exchange.untranslated = body
+            engine.tamper(exchange)
             return Delivery(engine, exchange)
 
         return Route(path, endpoint, methods=["POST"])
@@ -63,12 +66,17 @@ def make_app(engine: SimEngine) -> Starlette:
     async def tokenize(request: Request) -> Response:
         body = await _body(request)
         if isinstance(body.get("prompt"), str):
-            count = len(tokenizer.split(body["prompt"]))
+            tokens = vocabulary.encode(body["prompt"])
         else:
-            count = engine.read(body).prompt_tokens
-        tokens = [0] * count
-        answer = {"count": count, "max_model_len": settings.context, "tokens": tokens}
+            exchange = engine.read(body)
+            tokens = vocabulary.encode(exchange.prompt())
+            tokens += vocabulary.encode(" ") * (exchange.prompt_tokens - len(tokens))
+        answer = {"count": len(tokens), "max_model_len": settings.context, "tokens": tokens}
         return Response(orjson.dumps(answer), media_type="application/json")
+
+    async def detokenize(request: Request) -> Response:
+        with refusing_bad_shapes():
+            return JSONResponse({"prompt": vocabulary.decode((await _body(request))["tokens"])})
 
     async def version(_: Request) -> Response:
         return JSONResponse({"version": settings.version})
@@ -97,6 +105,7 @@ def make_app(engine: SimEngine) -> Starlette:
         Route("/v1/embeddings", pool, methods=["POST"]),
         Route("/v1/rerank", pool, methods=["POST"]),
         Route("/tokenize", tokenize, methods=["POST"]),
+        Route("/detokenize", detokenize, methods=["POST"]),
         Route("/version", version),
         Route("/health", health),
         Route("/metrics", metrics),

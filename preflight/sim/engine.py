@@ -52,8 +52,8 @@ class SimEngine:
         exchange.number = next(self._numbers)
         exchange.neighbours = list(self._recent)
         exchange.batch = len(self.scheduler.running) + 1
-        share = self.scheduler.cached_share(exchange.prompt(), exchange.prompt_tokens)
-        exchange.cached_tokens = int(exchange.prompt_tokens * share)
+        prompt = exchange.prompt()
+        exchange.cached_tokens = self.scheduler.cached_tokens(prompt, exchange.prompt_tokens)
         self._faults("admission", exchange)
         if exchange.events:
             return

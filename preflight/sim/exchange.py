@@ -60,6 +60,8 @@ class Exchange:
     thought_tokens: int = 0
     api_key: str = ""
     api: str = "chat"
+    # The body as it came, where an adapter translated it. Only the adapter's faults have it.
+    untranslated: Json = field(default_factory=dict)
 
     # Set by the serve, before the model runs.
     number: int = 0

@@ -7,6 +7,8 @@ from .adapter import Answer, Part, read_answer, refusing_bad_shapes
 from .engine import SimEngine
 from .exchange import Exchange, Json, RefusalError
 
+# Claude Code starts `system` with such a line, which is for the API and not for the model.
+BILLING_LINE = "x-anthropic-billing-header"
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
 _DELTAS = {
     "reasoning": ("thinking_delta", "thinking"),
@@ -37,7 +39,10 @@ def error(in_chat: Json) -> Json:
 
 def _as_chat(body: Json) -> Json:
     with refusing_bad_shapes():
-        system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
+        said = body.get("system") or []
+        if isinstance(said, list):
+            said = [block for block in said if not block["text"].startswith(BILLING_LINE)]
+        system = [{"role": "system", "content": said}] if said else []
         choice = body.get("tool_choice") or {"type": "auto"}
         mode = {"auto": "auto", "any": "required", "none": "none", "tool": {"function": choice}}
         wanted = (body.get("output_config") or {}).get("format") or {}
@@ -71,21 +76,26 @@ def _turns(message: Json) -> Iterator[Json]:
     for block in message["content"]:
         match block["type"]:
             case "tool_result":
-                result = {"tool_call_id": block["tool_use_id"], "content": block.get("content")}
-                yield {"role": "tool", **result}
+                result = block.get("content")
+                result = [*map(_part, result)] if isinstance(result, list) else result
+                yield {"role": "tool", "tool_call_id": block["tool_use_id"], "content": result}
             case "tool_use":
                 function = {"name": block["name"], "arguments": json.dumps(block["input"])}
                 turn["tool_calls"].append({"id": block["id"], "function": function})
             case "thinking":
                 turn["reasoning"] = block["thinking"]
-            case "image":
-                source = block["source"]
-                url = source.get("url") or f"data:{source['media_type']};base64,{source['data']}"
-                turn["content"].append({"type": "image_url", "image_url": {"url": url}})
             case _:
-                turn["content"].append(block)
+                turn["content"].append(_part(block))
     if turn["content"] or turn["tool_calls"]:
         yield turn
+
+
+def _part(block: Json) -> Json:
+    if block["type"] != "image":
+        return block
+    source = block["source"]
+    url = source.get("url") or f"data:{source['media_type']};base64,{source['data']}"
+    return {"type": "image_url", "image_url": {"url": url}}
 
 
 def _message(exchange: Exchange, said: Answer) -> Json:

@@ -9,6 +9,7 @@ from .sampling import invent, penalised, ponder
 from .schemas import instance
 from .skills import solve
 from .tokenizer import split
+from .trail import follow_trail
 
 _QUESTION = re.compile(r"What is (?:the|my) ([\w' ]{1,60})\?")
 _COPY = re.compile(r"(?:Repeat|Copy)[^\n]*:\n(.*)", re.DOTALL)
@@ -27,6 +28,8 @@ def answer(exchange: Exchange) -> None:
     said = spoken[-1][-_ATTENTION:] if spoken else ""
     if exchange.thinks:
         _think(exchange, said)
+    if follow_trail(exchange):
+        return
     exchange.calls = _choose_calls(exchange, said)
     if exchange.calls:
         forced = isinstance(exchange.choice, dict)

@@ -52,9 +52,11 @@ def _as_chat(body: Json, items: list[Json]) -> Json:
         [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
     )
     wanted, choice = (body.get("text") or {}).get("format") or {}, body.get("tool_choice")
+    # A namespace lists functions. Other types of tool are for the API's maker to run.
+    tools = [inner for tool in body.get("tools") or () for inner in tool.get("tools", [tool])]
     return body | {
         "messages": [*system, *_turns(items)],
-        "tools": [{"function": tool} for tool in body.get("tools") or ()],
+        "tools": [{"function": tool} for tool in tools if tool["type"] == "function"],
         "tool_choice": {"function": choice} if isinstance(choice, dict) else choice,
         "response_format": {"type": wanted.get("type"), "json_schema": wanted},
         "max_tokens": body.get("max_output_tokens"),

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from . import tokenizer
 from .exchange import Exchange
 from .settings import SimSettings
 
@@ -21,8 +22,8 @@ class Scheduler:
         self._blocks: OrderedDict[int, float] = OrderedDict()
         self._cached_tokens = 0.0
 
-    def cached_share(self, prompt: str, tokens: int) -> float:
-        """How much of the prompt's start the cache holds. From now on it holds all of it."""
+    def cached_tokens(self, prompt: str, tokens: int) -> int:
+        """Return how many of the prompt's first tokens are cached, and cache all of them."""
         hits, key, intact = 0, 0, True
         tokens_a_block = tokens * _BLOCK_CHARACTERS / len(prompt)
         for start in range(0, len(prompt) - _BLOCK_CHARACTERS, _BLOCK_CHARACTERS):
@@ -33,7 +34,9 @@ class Scheduler:
             self._blocks[key] = tokens_a_block
         while self._cached_tokens > (self._settings.pool_tokens or _DEFAULT_CACHE_TOKENS):
             self._cached_tokens -= self._blocks.popitem(last=False)[1]
-        return hits * _BLOCK_CHARACTERS / len(prompt)
+        if not hits:
+            return 0
+        return max(0, tokens - len(tokenizer.split(prompt[hits * _BLOCK_CHARACTERS :])))
 
     @asynccontextmanager
     async def slot(self, exchange: Exchange) -> AsyncIterator[None]:

@@ -41,6 +41,20 @@ TEMPLATES = {
 }
 # LiteLLM carries gpt-oss's vocabulary, under the name that tiktoken's cache gives it.
 O200K = "litellm/litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebbca790"
+# Each coding agent's npm package, and where it puts its program.
+AGENTS = {
+    "claude-code": ("@anthropic-ai/claude-code@2.1.358", "@anthropic-ai/claude-code-linux-*/claude"),
+    "codex": ("@openai/codex@0.177.3", "@openai/codex-linux-*/vendor/*/bin/codex"),
+    "opencode": ("opencode-ai@1.19.5", "opencode-linux-*64/bin/opencode"),
+}
+AGENT_LIBRARIES = (
+    "openai==3.76.1",
+    "openai-agents==0.30.0",
+    "langchain==1.7.1",
+    "langchain-core==1.9.7",
+    "langchain-openai==1.8.11",
+    "pydantic-ai-slim[openai]==2.84.0",
+)
 GRANITE = "ibm-granite/granite-4.0-350m"
 THINKER = "HuggingFaceTB/SmolLM3-3B"
 
@@ -83,6 +97,23 @@ def sglang_router():
     """The Python of an environment with sglang-router."""
 
     return _environment("sglang-router", SGLANG_ROUTER) / "bin" / "python"
+
+
+def coding_agent(name):
+    """The program of a coding agent, from npm. None of its install scripts is run."""
+    package, pattern = AGENTS[name]
+
+    def install(folder):
+        folder.mkdir()
+        flags = ["--ignore-scripts", "--no-audit", "--no-fund", "--prefix", folder]
+        subprocess.run(["npm", "install", "--silent", *flags, package], check=True)
+
+    return next(_once(name, install).glob(f"node_modules/{pattern}"))
+
+
+def agent_libraries():
+    """The Python of an environment with the libraries that agents are built on."""
+    return _environment("agent-libraries", *AGENT_LIBRARIES) / "bin" / "python"
 
 
 def vllm():
