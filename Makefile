@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 LOWEST := .venv-lowest
+# Tests start hundreds of processes, and each would otherwise compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-lowest test-live test-deep live lint generate constraints
+.PHONY: demo test test-slow test-lowest test-live test-deep live lint generate site constraints
 
 demo: $(READY)
 	$(BIN)/preflight demo
@@ -36,6 +38,9 @@ lint: $(READY)
 
 generate: $(READY)
 	$(BIN)/python -m tests.generated
+
+site: $(READY)
+	$(BIN)/zensical build --clean --strict
 
 constraints: $(READY)
 	$(BIN)/pip install -q --upgrade --upgrade-strategy eager -e '.[dev]'
