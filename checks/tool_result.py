@@ -6,6 +6,7 @@ from ._controls import explain_unused_message
 from ._tasks import FIND_ORDER, expect_call, explain_missing_calls, find_order
 
 _TURNS = 3
+_THOUGHT = ("reasoning", "reasoning_content", "thinking_blocks")
 
 
 @check("tool-result")
@@ -61,5 +62,12 @@ async def replay(serve: Serve, messages: list[dict[str, Any]], **options: Any) -
     options.setdefault("tools", [FIND_ORDER])
     reply = await serve.chat(messages, tolerate=refusals, **options)
     if reply.failure and reply.failure.code in refusals:
-        serve.report("tool-replay-rejected", f"at message {len(messages)}: {reply}", reply)
+        seen = f"at message {len(messages)}: {reply}"
+        bare = [{k: v for k, v in message.items() if k not in _THOUGHT} for message in messages]
+        has_thought = any(message.get(key) for message in messages for key in _THOUGHT)
+        if has_thought and (other := await serve.chat(bare, tolerate=refusals, **options)).ok:
+            seen += "; without the earlier thinking it is accepted"
+            serve.report("thinking-replay-rejected", seen, reply, other)
+        else:
+            serve.report("tool-replay-rejected", seen, reply)
     return reply if reply.ok else None

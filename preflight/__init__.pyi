@@ -1,5 +1,7 @@
 # The one list of public names: type checkers read it, and so does __init__.py.
 
+from .agents.check import check_agents as check_agents
+from .agents.check import read_clients as read_clients
 from .api.bench import run_bench as run_bench
 from .api.canary import run_canary as run_canary
 from .api.capacity import run_capacity as run_capacity

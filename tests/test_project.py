@@ -36,7 +36,7 @@ LAYERS = [
     {"capacity"},
     {"gate"},
     {"routers", "gpus", "evals"},
-    {"replicas"},
+    {"replicas", "agents"},
     {"promote", "nightly", "replay", "report"},
     {"api"},
 ]

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     flag("--needle-ctx", "N", "the window to prove; default: 32k"),
     flag("--tool-batch", "N", "tool requests at once; default: 20"),
     flag("--model-files", "DIR", "the model's template and tokenizer; adds the check template"),
+    repeatable("--client", "NAME|FILE", "such as codex, or a request log; adds the check agent"),
     flag("--thinking-mode", "MODE", "default, enabled or disabled; the first sends no switch"),
     flag("--reasoning-effort", "E", "such as low or high"),
     flags.ALLOW_BUSY,
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
 def run(console: Console, **given: Any) -> int:
     for listed in given.keys() & {"checks", "api"}:
         given[listed] = ",".join(given[listed])
+    if "client" in given:
+        given["clients"] = given.pop("client")
     if given.pop("all", False):
         if "tier" in given:
             raise UsageError("give --all or --tier, not both")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError, suggest
+from .clients import is_capture, listed
 from .deployment import Gpu, Router, Rule, Tenant
 from .fields import ConfigPath, Settings, Size, validate
 from .text import MIB, read_text
@@ -56,6 +57,8 @@ class Config:
         if isinstance(folder := settings.get("model_files"), str | Path):
             # A flag's path starts from the working directory, and not from the config's.
             settings = {**settings, "model_files": Path(folder).expanduser().absolute()}
+        if isinstance(clients := listed(settings.get("clients")), list):
+            settings = {**settings, "clients": [*map(_from_working_directory, clients)]}
         if isinstance(which, Tier):
             tier = self._overridden(which, settings)
         else:
@@ -63,6 +66,7 @@ class Config:
         implied = tier.implied_checks
         if "checks" in settings:
             implied = ("template",) if folder else ()
+            implied += ("agent",) if clients else ()
         return tier.model_copy(update={"checks": (*tier.checks, *implied)})
 
     @staticmethod
@@ -95,6 +99,12 @@ class Config:
         table = {key: getattr(tier, key) for key in tier.model_fields_set} | dict(settings)
         checked = validate(Tier, table, _setting, self.path.parent)
         return tier.model_copy(update={key: getattr(checked, key) for key in settings})
+
+
+def _from_working_directory(client: object) -> object:
+    if isinstance(client, str) and is_capture(client):
+        return str(Path(client).expanduser().absolute())
+    return client
 
 
 def load_config(path: Path | None = None) -> Config:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from .cases import Case, read_cases
+from .clients import Clients
 from .endpoint import Endpoint
 from .evals import EvalTerms
 from .fields import (
@@ -92,6 +93,11 @@ class Requirements(Settings):
     """The share of cases that must hold. Within it, a wrong answer only warns."""
     model_files: ConfigPath | None = None
     """A folder with the model's template and tokenizer. It adds the check `template`."""
+    clients: Clients = Field(
+        (),
+        description="Clients that must work: claude-code, codex, opencode, openai-agents, "
+        "langchain, pydantic-ai, or a file of a client's requests. It adds the check `agent`.",
+    )
     latency: Latency = Field(default_factory=Latency)
     """The load and its limits. A limit adds the check `latency`."""
     options: dict[str, dict[str, JsonValue]] = Field({}, repr=False)
@@ -110,6 +116,7 @@ class Requirements(Settings):
             "cases": self.cases,
             "latency": self.latency.limits,
             "template": self.model_files,
+            "agent": self.clients,
         }
         return tuple(check for check, given in written.items() if given)
 

@@ -38,6 +38,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 }
 _ITEM_TYPES = {"tools": dict, "stop": str, "stop_sequences": str, "messages": dict}
 _LITELLM_CUTS = ('"redacted-by-litellm"', "(litellm_truncated ")
+STORED_PROMPT = "part of its prompt was stored on the server"
 _PLACES_NAMED = 3
 _MOST_ROUTES = 100
 
@@ -52,6 +53,11 @@ class LoggedRequest:
     request: Request
     # The whole row may also hold the reply, and credentials.
     row: Json
+
+    @property
+    def body(self) -> Json:
+        """Return the body in its API's own form."""
+        return _body_in(self.row)
 
 
 class RequestLog:
@@ -172,7 +178,7 @@ def _request_in(body: Json, api: str) -> Request:
                 raise ValueError(f"`{key}` is not a whole number above 0")
             body[key] = int(value)
     if api == "responses" and body.keys() & {"previous_response_id", "conversation", "prompt"}:
-        raise ValueError("part of its prompt was stored on the server")
+        raise ValueError(STORED_PROMPT)
     request = PROTOCOLS[api].request(body)
     if not (messages := request.fields["messages"]):
         raise ValueError("it has no messages")

@@ -124,6 +124,10 @@ class Asker:
             self._report(sample, RequestOptions(tolerate=own_rules))
         return sample.reply
 
+    async def send_prepared(self, prepared: Reply, hang_up: HangUp | None = None) -> Sample:
+        """Send and record a request. The caller reports whatever the sample's problems show."""
+        return await self._send(prepared, RequestOptions(hang_up=hang_up), self._source())
+
     async def fetch(self, path: str, body: Json | None) -> Reply:
         prepared = self.target.client.prepare_route(path, body)
         return (await self._send(prepared, RequestOptions(), self._source())).reply

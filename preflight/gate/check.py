@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
+from ..config.tier import Tier
 from ..wire.protocols import PROTOCOLS
 from ..wire.protocols.base import CONVERSATION
 
@@ -24,6 +25,7 @@ class Check:
     options: type[BaseModel] | None = None
     apis: tuple[str, ...] = (CONVERSATION,)
     long_prompts: bool = False
+    validate: Callable[[Tier], object] | None = None
 
     def applies_to(self, api: str) -> bool:
         return not {api, PROTOCOLS[api].family, "any"}.isdisjoint(self.apis)
@@ -40,6 +42,7 @@ def check(
     heavy: bool = False,
     long_prompts: bool = False,
     apis: Sequence[str] = (CONVERSATION,),
+    validate: Callable[[Tier], object] | None = None,
 ) -> Callable[[CheckFunction], Check]:
     """Declare `async def f(serve)` a check.
 
@@ -48,6 +51,7 @@ def check(
     one that has users it waits for `allow_busy`. Before a check with `long_prompts`, the serve's
     prefill is timed, to know how long to wait. A check is run once over each of the tier's APIs
     that is in `apis`, where "conversation" means those with turns and tools, and "any" means all.
+    `validate(tier)` runs before anything is sent, and raises UsageError for a bad setting.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][\w-]*", name, re.ASCII):
         raise TypeError('write @check("a-name"), in lower-case letters, digits and hyphens')
@@ -61,7 +65,7 @@ def check(
         if not inspect.iscoroutinefunction(function):
             raise TypeError(f"the check {name!r} must be an async function")
         options = _options_model(function)
-        return Check(name, function, exclusive, heavy, options, tuple(apis), long_prompts)
+        return Check(name, function, exclusive, heavy, options, tuple(apis), long_prompts, validate)
 
     return declare
 

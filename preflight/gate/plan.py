@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel, JsonValue
 
 from ..config.cases import Case
+from ..config.clients import client_digest
 from ..config.fields import validate
 from ..config.file import Config
 from ..config.model_files import require_tokenizers
@@ -85,6 +86,7 @@ class Plan:
         """Return whether this plan asks less than the tier's own gate, or asks another serve."""
         tier, usual = self.tier, self._as_configured()
         is_easier = any(getattr(tier, key) < getattr(usual, key) for key in HARDER_WHEN_LARGER)
+        is_easier |= not set(usual.clients) <= set(tier.clients)
         is_elsewhere = not same_serve(tier.base_url, usual.base_url)
         return is_easier or is_elsewhere or bool(self._missing(usual.checks, usual))
 
@@ -125,6 +127,8 @@ def make_plan(config: Config, tier: Tier) -> Plan:
     if tier.api_is_a_guess:
         tier = _over_apis_of(tier, plugins.checks)
     steps = _steps(config, tier, plugins.checks)
+    for validate_tier in {step.check.validate for step in steps if step.check.validate}:
+        validate_tier(tier)
     if tier.model_files and any(step.check.name == "template" for step in steps):
         require_tokenizers()
     if any(step.check.name == "route" for step in steps) and tier.route and config.sections.router:
@@ -223,6 +227,8 @@ def demands_of(tier: Tier) -> dict[str, JsonValue]:
     demands["headers"] = digest(headers) if headers else None
     if files := tier.read_model_files():
         demands["model_files"] = files.digest()
+    if tier.clients:
+        demands["clients"] = [*sorted(map(client_digest, tier.clients))]
     if tier.replicas_must_match:
         demands["replicas_must_match"] = [*sorted(tier.replicas_must_match)]
     return demands

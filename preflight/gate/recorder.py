@@ -126,6 +126,7 @@ def _curl(entry: _Entry, body: Path) -> str:
     if endpoint.ca_bundle:
         words += ["--cacert", str(endpoint.ca_bundle)]
     own = PROTOCOLS[reply.api].headers(None) if reply.api else {}
+    own |= reply.client_headers
     for name, value in {"Content-Type": "application/json", **own, **endpoint.headers}.items():
         words += ["-H", f"{name}: {MASK if is_secret_header(name, value) else value}"]
     line = shlex.join([*words, "-d", f"@{body}"] if reply.method == "POST" else words)

@@ -20,6 +20,8 @@ class Session:
     def __init__(self, config: Config, target: Target, recorder: Recorder, seed: int) -> None:
         self.config = config
         self.recorder = recorder
+        # These are the APIs of the whole run. Each session's own tier lists only one of them.
+        self.apis = target.tier.api
         self._seed = seed
         self._plants: list[Plant] = []
         self._first_sent: dict[str | None, float] = {}

@@ -1,6 +1,6 @@
 """Search for the smallest input that still fails."""
 
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -23,6 +23,14 @@ async def shrink(
         if await still_fails(simpler):
             value = simpler
     return value
+
+
+def groups(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Yield all the items, then each half, and so on down to single items."""
+    size = len(items)
+    while size:
+        yield from (items[start : start + size] for start in range(0, len(items), size))
+        size = (size + 1) // 2 if size > 1 else 0
 
 
 async def bisect_length(

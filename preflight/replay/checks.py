@@ -135,6 +135,7 @@ class CheckReplayer:
             "extra_body": True,
             "options": any(step.check.options for step in steps),
             "cases": any(step.check.name == "cases" for step in steps),
+            "clients": any(step.check.name == "agent" for step in steps),
             "model_files": any(step.check.name == "template" for step in steps),
         }
         for key in (key for key in matters if matters[key] and then.get(key) != now.get(key)):

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 from ..config.cases import Expectation
 from ..generate.json_paths import at, walk, with_value, without
+from ..generate.parts import NAME_MAPS, Parts
+from ..generate.search import groups
 from ..grade.rule import PLANTED_NUMBER
 from ..wire.protocols import PROTOCOLS
 from ..wire.request import Request, Turn
@@ -34,8 +36,6 @@ _CONSTRAINTS = (
     *("strict", "additionalProperties", "pattern", "format", "enum", "const", "minimum"),
     *("maximum", "minLength", "maxLength", "minItems", "maxItems", "anyOf", "oneOf", "allOf"),
 )
-# The keys under these are the user's names, not schema keywords.
-_NAME_MAPS = ("properties", "$defs", "definitions")
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,11 @@ class Reducer:
         if (rewritten := self._with(self._fields)) != self._probe:
             # Test the conversion alone first, so that its effect is not blamed on a reduction.
             yield Reduction("with its body written in this way", rewritten)
+            if self._is_refused:
+                parts = Parts({"body": self._probe.body})
+                for name in parts.names:
+                    body = parts.without([name])["body"]
+                    yield Reduction(f"with {name}", replace(self._probe, body=body, expected=None))
             return
         if not self._protocol.generates:
             yield from (*self._fewer_inputs(), *self._fewer_fields())
@@ -120,7 +125,7 @@ class Reducer:
     def _fewer_inputs(self) -> Iterator[Reduction]:
         for key in (key for key in _INPUT_LISTS if isinstance(self._fields.get(key), list)):
             paths = [(key, index) for index in range(len(self._fields[key]))]
-            for group in (group for group in _groups(paths) if len(group) < len(paths)):
+            for group in (group for group in groups(paths) if len(group) < len(paths)):
                 fewer = without(self._fields, *group)
                 yield Reduction("with all of these inputs", self._with(fewer))
 
@@ -136,7 +141,7 @@ class Reducer:
         ]
         # A call goes together with its result, and chat templates need the roles to alternate.
         pairs = [spare[start : start + 2] for start in range(len(spare) - 1)]
-        for group in [*_groups(spare), *pairs]:
+        for group in [*groups(spare), *pairs]:
             kept = [turn for index, turn in enumerate(turns) if index not in group]
             calls = {call.id for turn in kept for call in turn.calls}
             if calls == {turn.call_id for turn in kept if turn.call_id}:
@@ -162,7 +167,7 @@ class Reducer:
     def _fewer_tools(self) -> Iterator[Reduction]:
         names, rest = self._request.tool_names, dumps(self._fields | {"tools": None})
         spare = [i for i, name in enumerate(names) if name not in self._needed and name not in rest]
-        for group in _groups(spare):
+        for group in groups(spare):
             if len(group) == len(names):
                 yield Reduction("with tools", self._without(_TOOL_FIELDS))
             else:
@@ -181,7 +186,7 @@ class Reducer:
             return not (self._by_answer and may_force) or value == "auto"
 
         spare = [key for key, value in self._fields.items() if is_spare(key, value)]
-        return map(self._without_fields, _groups(spare))
+        return map(self._without_fields, groups(spare))
 
     def _plainer_spellings(self) -> Iterator[Reduction]:
         request, stream = self._request, self._request.stream
@@ -213,14 +218,14 @@ class Reducer:
             (path, value)
             for key in ("tools", "response_format")
             for path, value in walk(self._fields.get(key), (key,))
-            if len(path) > 2 and path[-2] not in _NAME_MAPS
+            if len(path) > 2 and path[-2] not in NAME_MAPS
         ]
         for keyword in _ANNOTATIONS + _CONSTRAINTS if is_free else _ANNOTATIONS:
             if found := [path for path, _ in nodes if path[-1] == keyword]:
                 plain = without(self._fields, *found)
                 yield Reduction(f"with {keyword!r} in a schema", self._with(plain))
         for path, value in (node for node in nodes if is_free and node[0][-1] == "properties"):
-            for group in _groups([name for name in as_dict(value) if name not in self._needed]):
+            for group in groups([name for name in as_dict(value) if name not in self._needed]):
                 fewer = without(self._fields, *((*path, name) for name in group))
                 if isinstance((schema := at(fewer, path[:-1])).get("required"), list):
                     schema["required"] = [name for name in schema["required"] if name not in group]
@@ -241,14 +246,6 @@ def _ends(items: Sequence[T]) -> Iterator[Sequence[T]]:
     for size in dict.fromkeys(-(-len(items) // parts) for parts in (1, 2, 4, 8, 16) if items):
         yield items[-size:]
         yield items[:size]
-
-
-def _groups(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Yield all the items, then each half, and so on down to single items."""
-    size = len(items)
-    while size:
-        yield from (items[start : start + size] for start in range(0, len(items), size))
-        size = (size + 1) // 2 if size > 1 else 0
 
 
 def _values(expected: Expectation) -> list[str]:

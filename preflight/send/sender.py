@@ -117,6 +117,7 @@ class Sender:
             log.debug("asking again, with other values for %s", ", ".join(changes))
             body = Request(reply.request).with_fields(changes).fields
             sample.reply = target.client.prepare_body(body, reply.api)
+            sample.reply.url, sample.reply.client_headers = reply.url, reply.client_headers
             await self._deliver(sample, hang_up)
         elif (substitute := substituted(reply)) is None:
             target.watchdog.speed.note(reply)

@@ -81,16 +81,18 @@ def _turns(items: list[Json]) -> Iterator[Json]:
 
 
 def _response(exchange: Exchange, answer: Answer) -> Json:
+    response_id = f"resp_{exchange.number:x}"
     prompt, output = (answer.usage.get(key, 0) for key in ("prompt_tokens", "completion_tokens"))
+    items = [_item(part, _id(response_id, part, i), part.text) for i, part in enumerate(answer.parts)]
     was_cut = answer.finish == "length"
     return {
-        "id": f"resp_{exchange.number:x}",
+        "id": response_id,
         "object": "response",
         "created_at": 1,
         "model": exchange.body.get("model"),
         "status": "incomplete" if was_cut else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if was_cut else None,
-        "output": [_item(part, index, part.text) for index, part in enumerate(answer.parts)],
+        "output": items,
         "usage": {
             "input_tokens": prompt,
             "input_tokens_details": {"cached_tokens": answer.cached_tokens},
@@ -100,9 +102,15 @@ def _response(exchange: Exchange, answer: Answer) -> Json:
     }
 
 
-def _item(part: Part, index: int, text: str) -> Json:
+def _id(response_id: str, part: Part, index: int) -> str:
+    """Clients take two items with one id for the same item, even in different responses."""
+    prefix = {"reasoning": "rs", "text": "msg", "call": "fc"}[part.kind]
+    return f"{prefix}_{response_id.removeprefix('resp_'):0>12}{index:04x}"
+
+
+def _item(part: Part, item_id: str, text: str) -> Json:
     """Build an output item. Without text, it has the form in which a stream announces it."""
-    item: Json = {"id": f"item_{index}", "status": "completed" if text else "in_progress"}
+    item: Json = {"id": item_id, "status": "completed" if text else "in_progress"}
     if part.kind == "call":
         written = {"call_id": part.call_id, "name": part.name, "arguments": text}
         return item | {"type": "function_call", **written}
@@ -125,15 +133,16 @@ def _events(response: Json, answer: Answer) -> Iterator[Json]:
     empty: Json = {"status": "in_progress", "output": [], "usage": None}
     yield {"type": "response.created", "response": response | empty}
     for index, part in enumerate(answer.parts):
-        yield from (event | {"output_index": index} for event in _events_of(part, index))
+        events = _events_of(part, _id(response["id"], part, index))
+        yield from (event | {"output_index": index} for event in events)
     if answer.finish:
         yield {"type": f"response.{response['status']}", "response": response}
 
 
-def _events_of(part: Part, index: int) -> Iterator[Json]:
+def _events_of(part: Part, item_id: str) -> Iterator[Json]:
     prefix, key = _EVENTS[part.kind]
-    place = {"item_id": f"item_{index}", "content_index": 0}
-    yield {"type": "response.output_item.added", "item": _item(part, index, "")}
+    place = {"item_id": item_id, "content_index": 0}
+    yield {"type": "response.output_item.added", "item": _item(part, item_id, "")}
     if part.kind == "text":
         yield {"type": "response.content_part.added", **place, "part": _content(part, "")}
     for piece in part.pieces:
@@ -141,4 +150,4 @@ def _events_of(part: Part, index: int) -> Iterator[Json]:
     yield {"type": f"{prefix}.done", **place, key: part.text, "logprobs": []}
     if part.kind == "text":
         yield {"type": "response.content_part.done", **place, "part": _content(part, part.text)}
-    yield {"type": "response.output_item.done", "item": _item(part, index, part.text)}
+    yield {"type": "response.output_item.done", "item": _item(part, item_id, part.text)}

@@ -21,7 +21,7 @@ def follow_trail(exchange: Exchange) -> bool:
         exchange.content = ", ".join(_CODE.findall(seen)) or "I saw none."
         return True
     names = [tool["name"] for tool in exchange.tools if exchange.choice != "none"]
-    for index, (name, arguments) in enumerate(_NEXT_CALL.findall(news)):
+    for index, (name, arguments) in enumerate(_NEXT_CALL.findall(news.replace('\\"', '"'))):
         with suppress(ValueError):
             if name in names and not (index and exchange.body.get("parallel_tool_calls") is False):
                 call_id = f"chatcmpl-tool-{exchange.number:x}-{index}"

@@ -88,6 +88,10 @@ class Reply:
     refusal: str = ""
     # The reply's id in the chunks that brought something, noted each time that it changes.
     chunk_ids: list[str] = field(default_factory=list, repr=False)
+    # Headers that this request has in place of the usual ones, to look like another client's.
+    client_headers: dict[str, str] = field(default_factory=dict, repr=False)
+    # Over Responses, the id by which a later request can refer to this reply.
+    response_id: str | None = field(default=None, repr=False)
 
     @property
     def choices(self) -> list["Reply"]:

@@ -42,6 +42,7 @@ class HttpxTransport:
     async def _stream(self, exchange: Exchange) -> None:
         reply = exchange.reply
         headers = self._headers_for(reply.url)
+        headers.update(reply.client_headers)
         request = httpx.Request(reply.method, reply.url, headers=headers, content=exchange.content)
         # Each request has its own transport, because a shared pool slows down with every stream.
         async with httpx.AsyncHTTPTransport(verify=self._tls) as connection:

@@ -21,6 +21,7 @@ AREAS = {
     "connection": "Reaching the serve",
     "retrieval": "Embeddings and rerank",
     "prompt": "Templates and context",
+    "agents": "Agents and their sessions",
     "text": "The text of a reply",
     "apis": "Messages, Responses and Completions",
     "tools": "Tool calls",

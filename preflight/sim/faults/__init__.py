@@ -1,6 +1,7 @@
 """Named faults, and harmless differences between engines, that the simulator can show."""
 
 from . import (
+    agents,
     apis,
     context,
     differences,
@@ -17,6 +18,7 @@ from .registry import FAULTS, Stage, apply_faults, require_known
 __all__ = [
     "FAULTS",
     "Stage",
+    "agents",
     "apis",
     "apply_faults",
     "context",

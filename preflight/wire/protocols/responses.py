@@ -38,6 +38,7 @@ class ResponsesReader(Reader):
             for item in (item for item in items if item.get("type") == "function_call"):
                 self.add_arguments(self._begin(item), item.get("arguments"))
         self._thoughts = self._thoughts or [e for e in items if e.get("type") == "reasoning"]
+        self.reply.response_id = as_text(body.get("id"))
         usage = as_dict(body.get("usage"))
         self.note_usage({_USAGE_IN_CHAT.get(key, key): value for key, value in usage.items()})
         self.reply.finish_reason = self._finish_reason(body)

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-KEY = "made-up"
+KEY = "sk-only-for-this-test"
 INSTRUCTIONS = "You work on the files of one folder. Use the tools, and answer in few words."
 
 

@@ -3,21 +3,17 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from .. import install
+from .isolation import is_isolated
 
 LIBRARIES = ("openai-agents", "langchain", "pydantic-ai")
 CLIENTS = (*install.AGENTS, *LIBRARIES)
-_KEY = "made-up"
-
-
-def is_isolated():
-    return [name for _, name in socket.if_nameindex()] == ["lo"]
+KEY = "sk-only-for-this-test"
 
 
 def reading(client, path):
@@ -75,7 +71,7 @@ def _commands(client, url, model, home, prompts):
     if client == "claude-code":
         env = {
             "ANTHROPIC_BASE_URL": url.removesuffix("/v1"),
-            "ANTHROPIC_API_KEY": _KEY,
+            "ANTHROPIC_API_KEY": KEY,
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         }
         first, again = [program, "-p", "--model", model], ["--continue"]
@@ -83,11 +79,11 @@ def _commands(client, url, model, home, prompts):
         provider = f'{{name="local",base_url="{url}",env_key="KEY",wire_api="responses"}}'
         first = [program, "exec", "--skip-git-repo-check", "-s", "read-only", "-m", model]
         first += ["-c", "model_provider=local", "-c", f"model_providers.local={provider}"]
-        env, again = {"KEY": _KEY}, ["resume", "--last"]
+        env, again = {"KEY": KEY}, ["resume", "--last"]
     else:
         provider = {
             "npm": "@ai-sdk/openai-compatible",
-            "options": {"baseURL": url, "apiKey": _KEY},
+            "options": {"baseURL": url, "apiKey": KEY},
             "models": {model: {"modalities": {"input": ["text", "image"], "output": ["text"]}}},
         }
         (config := home / "opencode.json").write_text(json.dumps({"provider": {"local": provider}}))

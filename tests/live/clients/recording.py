@@ -6,6 +6,8 @@ from unittest.mock import patch
 
 from PIL import Image
 
+from preflight.agents.derive import derive_profile
+from preflight.agents.profiles import TITLES
 from preflight.sim import model
 from preflight.sim.app import make_app
 from preflight.sim.engine import SimEngine
@@ -49,3 +51,7 @@ def record(client, folder):
     (capture := Path(folder, f"{client}.jsonl")).write_text("".join(rows))
     assert (ending.exit, next(turns, None)) == (0, None), ending
     return capture
+
+
+def recorded_profile(client, folder):
+    return derive_profile(record(client, folder), TITLES[client])
