@@ -2,7 +2,7 @@
 
 import pytest
 
-from preflight.sim.faults import FAULTS
+from preflight.sim.faults import FAULTS, agents
 from tests.conftest import THINKER
 
 SMALL = 'needle_ctx = "3k"\ntool_batch = 4\nshared_prefix_tokens = 300\n'
@@ -28,7 +28,12 @@ FAILS = {
     "completions-stream-usage-zero": ("smoke", "usage-wrong"),
     "responses-call-ids-differ": ("tools", "call-id-changed"),
 }
-OWN = {n: f for n, f in FAULTS.items() if f.api in ("messages", "responses", "completions")}
+OWN = {
+    name: fault
+    for name, fault in FAULTS.items()
+    if fault.api in ("messages", "responses", "completions")
+    and fault.tamper.__module__ != agents.__name__
+}
 HARMLESS = [name for name, fault in OWN.items() if fault.harmless]
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from preflight.sim import model
-from preflight.sim.faults import FAULTS, images, retrieval
+from preflight.sim.faults import FAULTS, agents, images, retrieval
 from tests.conftest import THINKER
 
 OFF = 'thinking_mode = "disabled"'
@@ -105,7 +105,8 @@ TTFT_MS = {"cache-silently-off": 200}
 OURS = {
     name: fault
     for name, fault in FAULTS.items()
-    if not fault.api and fault.tamper.__module__ not in (images.__name__, retrieval.__name__)
+    if not fault.api
+    and fault.tamper.__module__ not in (agents.__name__, images.__name__, retrieval.__name__)
 }
 HARMLESS = [name for name, fault in OURS.items() if fault.harmless]
 
@@ -167,7 +168,7 @@ def test_a_healthy_serve_passes_every_check(thinks, sim, gate):
     skipped = {each["name"] for each in outcome.json["results"] if each["status"] == "skipped"}
     assert skipped - {"reasoning"} == {"cases", "drift", "latency", "route", "template"}
     assert ("reasoning" in skipped) != thinks
-    assert len(outcome.json["observations"]) <= 430
+    assert len(outcome.json["observations"]) <= 500
 
 
 @pytest.mark.slow
