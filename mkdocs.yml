@@ -11,6 +11,7 @@ nav:
   - tutorial.md
   - Guides:
       - guides/new-serve.md
+      - guides/coding-agents.md
       - guides/known-faults.md
       - guides/busy.md
       - guides/upgrade.md
@@ -39,6 +40,7 @@ nav:
       - methods/gate.md
       - methods/evals.md
       - methods/latency.md
+      - methods/agents.md
       - methods/replay.md
       - methods/not-caught.md
       - methods/real-servers.md

@@ -57,7 +57,8 @@ class Caller:
 
     async def send(self, request: Json, hang_up: HangUp | None = None) -> Sample:
         target = self.target
-        prepared = target.client.prepare_body(self._usual(None) | request["body"], target.api)
+        usual = self._usual(None, target.protocol.request(request["body"]).max_tokens)
+        prepared = target.client.prepare_body(usual | request["body"], target.api)
         prepared.url += f"?{request['query']}" if request.get("query") else ""
         own = {name.lower() for name in target.tier.headers}
         headers = request.get("headers", {}).items()
@@ -71,7 +72,9 @@ class Caller:
         body = PROTOCOLS[self.target.api].body(Request(fields))
         return await self.send({"body": self.capped(body, cap)})
 
-    def _usual(self, thinking: bool | None) -> Json:
-        request = self.target.request([], stream=False, thinking=thinking)
+    def _usual(self, thinking: bool | None, cap: int | None = None) -> Json:
+        request = self.target.request(
+            [], stream=False, thinking=thinking, fields={"max_tokens": cap}
+        )
         body = self.target.protocol.body(request)
         return {key: body[key] for key in body if key not in (items_key(body), "stream", *CAPS)}

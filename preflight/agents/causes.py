@@ -54,7 +54,7 @@ async def ask_plainly(session: Session) -> Sample:
     """Send the session's first question with our one tool, and nothing of the client's."""
     step, caller = session.steps[0], session.caller
     function = {"name": TOOL, "description": TOOL_DESCRIPTION}
-    tool = {"function": function | {"parameters": tool_schema({}, is_strict=False)}}
+    tool = {"function": function | {"parameters": tool_schema({})}}
     fields: Json = {"messages": [Turn("user", step.instruction).message]}
     fields |= {"tools": [{"type": "function"} | tool]} if step.wanted else {}
     fields |= {"stream": True} if session.profile.fields.get("stream") else {}

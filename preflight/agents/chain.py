@@ -15,7 +15,7 @@ _SLACK_A_TURN = 4
 async def play_chain(caller: Caller, script: Script) -> Reply | Loss | None:
     """Return the first link's refusal, or what the chain lost, or None if it is whole."""
     tool = {"type": "function", "name": TOOL, "description": TOOL_DESCRIPTION}
-    tools = [tool | {"parameters": tool_schema({}, is_strict=False)}]
+    tools = [tool | {"parameters": tool_schema({})}]
     steps = script.steps([FEWEST_ROUNDS - 2], parallel=True)
     history: list[Json] = []
     replies: list[Reply] = []

@@ -85,7 +85,9 @@ def _named_for(serve: Serve) -> list[Profile]:
     ]
 
 
-async def _judge_chain(serve: Serve, caller: Caller, is_needed: bool, effect: Effect | None) -> None:
+async def _judge_chain(
+    serve: Serve, caller: Caller, is_needed: bool, effect: Effect | None
+) -> None:
     """`effect` is that of a loss which none of the tier's clients would meet."""
     outcome = await play_chain(caller, Script(serve.plant))
     if isinstance(outcome, Reply):

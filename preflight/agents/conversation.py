@@ -113,7 +113,7 @@ class Conversation:
             like |= {"type": "function"} if self.profile.api == "responses" else {}
         inner = like.get("function", like)
         key = "input_schema" if self.profile.api == "messages" else "parameters"
-        schema = tool_schema(as_dict(inner.get(key)), is_strict=bool(inner.get("strict")))
+        schema = tool_schema(as_dict(inner.get(key)))
         own = {name: inner[name] for name in ("type", "strict") if name in inner}
         own |= {"name": TOOL, "description": TOOL_DESCRIPTION, key: schema}
         ours = {"type": "function", "function": own} if "function" in like else own
@@ -122,7 +122,9 @@ class Conversation:
     def _round(self, said: Said, results: list[str], kind: str) -> list[Json]:
         pairs = zip(said.calls, results, strict=True)
         answered = [{"call_id": call.id, "result": result} for call, result in pairs]
-        return self._said(said) + self._shape(kind, {"results": answered, "image": [image_values()]})
+        return self._said(said) + self._shape(
+            kind, {"results": answered, "image": [image_values()]}
+        )
 
     def _said(self, said: Said) -> list[Json]:
         has_words = said.text and "calls_with_words" in self.profile.turns

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice, pairwise
-from os.path import commonprefix
 from pathlib import Path
 from urllib.parse import parse_qsl, urlencode
 
@@ -68,6 +67,12 @@ def plain_profile(api: str) -> Profile:
     for said_items, heard in _rounds(_items(body)):
         _note_round(shapes, masker, said_items, heard)
     return replace(_head("A plain client", api, body, masker), turns=_listed(shapes))
+
+
+def shared_length(one: str, other: str) -> int:
+    """Return how many characters two texts have in common at their start."""
+    differing = (index for index, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
 
 
 def _kind(logged: LoggedRequest) -> tuple[str, frozenset[str]]:
@@ -207,7 +212,7 @@ def _differences(before: LoggedRequest, after: LoggedRequest) -> Iterator[tuple[
     old = _head_strings(before)
     for place, text in _head_strings(after).items():
         if old.get(place, text) != text:
-            yield place, len(commonprefix([old[place], text]))
+            yield place, shared_length(old[place], text)
 
 
 def _mark_changing(profile: Profile, place: JsonPath, offset: int, first: LoggedRequest) -> None:

@@ -4,13 +4,12 @@ import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from os.path import commonprefix
 
 import orjson
 
 from ..wire.reply import Reply
 from ..wire.untrusted import dumps
-from .derive import plain_profile
+from .derive import plain_profile, shared_length
 from .history import Loss, rendered_prompt
 from .profile import Profile
 from .session import Played, Session
@@ -108,7 +107,7 @@ async def explain_misses(
     target = session.caller.target.over("chat")
     old, new = [await rendered_prompt(target, turn.reply) for turn in (miss.base, miss.turn)]
     if old and new:
-        same = len(commonprefix([old, new]))
+        same = shared_length(old, new)
         if same >= len(old) - _SLACK_CHARACTERS:
             return loss("cache-not-reused", "the rendered prompt extends the earlier one")
         was, now = (text[max(0, same - _QUOTED // 2) : same + _QUOTED] for text in (old, new))
@@ -120,7 +119,9 @@ async def explain_misses(
 
 def _steady(profile: Profile) -> Profile:
     """Return the profile with no text that changes between requests."""
-    system = {key: profile.fields[key] for key in profile.fields.keys() & {"system", "instructions"}}
+    system = {
+        key: profile.fields[key] for key in profile.fields.keys() & {"system", "instructions"}
+    }
     system, opening = orjson.loads(dumps([system, profile.opening]).replace("{{new ", "{{id "))
     return replace(profile, fields=profile.fields | system, opening=opening)
 

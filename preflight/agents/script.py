@@ -120,9 +120,11 @@ class Script:
         return steps
 
 
-def tool_schema(like: Json, *, is_strict: bool) -> Json:
+def tool_schema(like: Json) -> Json:
     """Return the schema of our tool, with the outer keywords that the client's own has."""
-    properties = {"page": {"type": "string"}, "note": {"type": "string"}}
     kept = {key: like[key] for key in ("$schema", "additionalProperties") if key in like}
-    required = list(properties) if is_strict else ["page"]
-    return kept | {"type": "object", "properties": properties, "required": required}
+    return kept | {
+        "type": "object",
+        "properties": {"page": {"type": "string"}},
+        "required": ["page"],
+    }

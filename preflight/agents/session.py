@@ -74,6 +74,7 @@ class Session:
         self.played: list[Played] = []
         self._serve = serve
         self._thought = Said()
+        self._accepted = set[str]()
         self._error = 0  # The serve's last count, less our estimate of it.
         window = length.window
         most = window // 2 if length.is_for_cache else min(window - _SHORTEST_HISTORY, window * 0.6)
@@ -133,7 +134,9 @@ class Session:
         prose = script.prose(round(self._large_size(index) / self.caller.rate / 2) * 2)
         half = len(prose) // 2
         holder, place = ("tool", "a tool result") if step.pages else ("user", "the user's message")
-        texts = [f"{script.code(holder, f'{place} of turn {index + 1}')}" for _ in step.pages or "1"]
+        texts = [
+            f"{script.code(holder, f'{place} of turn {index + 1}')}" for _ in step.pages or "1"
+        ]
         if prose:
             last = script.code(holder, f"the end of {place} of turn {index + 1}")
             texts[-1] = f"{prose[:half]}. {texts[-1]}{prose[half:]}. {last}"
@@ -185,13 +188,20 @@ class Session:
     async def _send(self, number: int, step: Step) -> Played:
         turn = await self._send_once(number, step)
         if not _is_rejected(turn.reply):
+            self._accepted.update(self.conversation.optional_features)
             return turn
-        if turn.reply.failure and turn.reply.failure.code in _PARSER_ERRORS and _is_late(turn.reply):
+        if (
+            turn.reply.failure
+            and turn.reply.failure.code in _PARSER_ERRORS
+            and _is_late(turn.reply)
+        ):
             short = turn.request | {"body": self.caller.capped(turn.request["body"], 1)}
             if (await self.caller.send(short)).reply.ok:
                 return replace(turn, broke_parser=True)
         # A model that can't see, or that makes one call at a time, is no fault of the serve.
         for feature in self.conversation.optional_features:
+            if feature in self._accepted:
+                continue
             self.conversation.lacks.add(feature)
             simpler = await self._send_once(number, step)
             if simpler.reply.ok and not (feature == IMAGES and await self._takes_images()):

@@ -38,6 +38,7 @@ class ClientVerdict:
         self._title = profile.title
         self._ending: str | None = None
         self._remarks: list[str] = []
+        self._explained = set[str]()
         self._plain: Sample | None = None
 
     def __str__(self) -> str:
@@ -63,16 +64,17 @@ class ClientVerdict:
         if last.step.is_listing and last.reply.ok:
             await self._judge_history(last)
         if not self.has_failed:
-            await self._judge_model()
-        if not self.has_failed:
             await self._judge_reuse()
+            await self._judge_model()
 
     async def judge_route(self) -> None:
         """Play a short session through the tier's router, if it has one."""
         router = parts_of(self._serve)[0].session.config.sections.router
         if self._ending or not (router and self._serve.tier.route):
             return
-        caller = self._caller.via(through_router(self._caller.target, router, self._serve.tier.route))
+        caller = self._caller.via(
+            through_router(self._caller.target, router, self._serve.tier.route)
+        )
         routed = await self._play_for_cache(self._session.profile, caller)
         if (last := routed.played[-1]).ends_session:
             await self._explain_ending(routed, last, " through the router")
@@ -93,9 +95,15 @@ class ClientVerdict:
         verdict = finding(code, "", effect=effect).verdict
         said = {"fail": "fails", "inconclusive": "not proven", "pass": "works, but"}[verdict]
         ending = f"{said} at turn {turn.number}{',' if verdict == 'pass' else ', because'} {why}"
+        ending = " ".join(ending.split())
         shown = replies or [turn.reply]
-        self._serve.report(code, f"{self._title}: {ending}", *shown, effect=effect, about=self._title)
-        if verdict != "pass" and code not in self._serve.tier.waived_codes:
+        self._serve.report(
+            code, f"{self._title}: {ending}", *shown, effect=effect, about=self._title
+        )
+        self._explained.add(code)
+        if verdict != "pass" and code in self._serve.tier.waived_codes:
+            self._remarks.append(f"{code} is waived")
+        elif verdict != "pass":
             self._ending, self.has_failed = self._ending or ending, True
 
     async def _send_side_request(self) -> None:
@@ -138,8 +146,8 @@ class ClientVerdict:
         if turn.reply.ok:
             self._serve.accept(turn.reply, turn.step.instruction)
         for code, message in turn.problems:
-            if finding(code, "").verdict == "pass":
-                self._serve.report(code, message, turn.reply)
+            if finding(code, "").verdict == "pass" or code in self._explained:
+                self._serve.report(code, message, turn.reply, about=self._title)
             elif code in [problem.code for problem in (await self._ask_plainly()).problems]:
                 self._report(code, turn, message)
             elif not _slips_in(turn):
@@ -173,7 +181,9 @@ class ClientVerdict:
         if bad and await is_capable(self._session):
             await self._explain_wrong_replies(turns, bad)
         elif calling and not right and self._required:
-            self._report("model-limit", calling[0], f"the model made no right call: {calling[0].reply}")
+            self._report(
+                "model-limit", calling[0], f"the model made no right call: {calling[0].reply}"
+            )
         elif bad or right < len(calling) * 0.75:
             self._remarks.append(seen := f"the model made {right} of {len(calling)} calls rightly")
             first = next(turn for turn in turns if turn in bad or not turn.is_right)
@@ -183,7 +193,9 @@ class ClientVerdict:
     async def _explain_wrong_replies(self, turns: list[Played], bad: list[Played]) -> None:
         first = bad[0]
         slip = next(iter(_slips_in(first)), None)
-        code, message = slip or Problem("tool-not-called", f"a call was due, and {first.reply} came")
+        code, message = slip or Problem(
+            "tool-not-called", f"a call was due, and {first.reply} came"
+        )
         earlier = turns.index(first)
         later = [turn for turn in turns[earlier:] if turn.step.wanted or turn in bad]
         parts = None

@@ -93,11 +93,9 @@ class Requirements(Settings):
     """The share of cases that must hold. Within it, a wrong answer only warns."""
     model_files: ConfigPath | None = None
     """A folder with the model's template and tokenizer. It adds the check `template`."""
-    clients: Clients = Field(
-        (),
-        description="Clients that must work: claude-code, codex, opencode, openai-agents, "
-        "langchain, pydantic-ai, or a file of a client's requests. It adds the check `agent`.",
-    )
+    clients: Clients = ()
+    """Clients that must work: `claude-code`, `codex`, `opencode`, `openai-agents`, `langchain`,
+    `pydantic-ai`, or a file of a client's requests. It adds the check `agent`."""
     latency: Latency = Field(default_factory=Latency)
     """The load and its limits. A limit adds the check `latency`."""
     options: dict[str, dict[str, JsonValue]] = Field({}, repr=False)

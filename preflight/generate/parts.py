@@ -98,14 +98,17 @@ class Parts:
     async def needed(
         self, still_fails: Callable[[Json], Awaitable[bool]], most_requests: int
     ) -> list[str] | None:
-        """Name the parts of the smallest request that fails, or None if the search ran out."""
+        """Name the parts of the smallest request that fails, or None if the search ran out.
+
+        If each of several parts is enough by itself, one name lists them with "or".
+        """
         outcomes = {dumps(self._request): True}
+        # Size goes first, since every later request is cheap without it.
+        sizes = frozenset(name for name in self._edits if name.startswith(("a long", "long")))
 
         def steps(gone: frozenset[str]) -> Iterator[tuple[frozenset[str], frozenset[str]]]:
             left = [name for name in self._edits if name not in gone]
-            # Size goes first, since every later request is cheap without it.
-            sizes = [name for name in left if name.startswith(("a long", "long"))]
-            for group in (sizes, *groups(left)):
+            for group in (sizes - gone, *groups(left)):
                 if group and len(outcomes) <= most_requests:
                     yield (fewer := gone.union(group)), fewer
 
@@ -115,9 +118,20 @@ class Parts:
                 outcomes[key] = await still_fails(request)
             return outcomes[key]
 
-        gone = await shrink(frozenset[str](), steps, fails)
-        if len(outcomes) > most_requests:
-            return None
+        async def search(gone: frozenset[str]) -> list[str] | None:
+            gone = await shrink(gone, steps, fails)
+            return None if len(outcomes) > most_requests else self._left(gone)
+
+        found = await search(frozenset())
+        if found is None or len(found) != 1:
+            return found
+        while await fails(gone := sizes.union(found)):
+            if len(more := await search(gone) or []) != 1:
+                break
+            found += more
+        return [" or ".join(found)]
+
+    def _left(self, gone: frozenset[str]) -> list[str]:
         left = [name for name in self._edits if name not in gone]
         for name in left[::-1]:
             # "Tools" adds nothing to "several tools", since the second goes with the first.
@@ -171,7 +185,9 @@ class Parts:
                 self.add(HISTORY, place)
             if role in SYSTEM_ROLES:
                 is_late = any(other.get("role") not in SYSTEM_ROLES for other in items[:index])
-                later = f"a `{role}` turn after the user's" if is_late else "a second system message"
+                later = (
+                    f"a `{role}` turn after the user's" if is_late else "a second system message"
+                )
                 self.add(later if index else SYSTEM, place)
             if role == "developer":
                 self.add("the role `developer`", (*place, "role"), lambda _: "system")
@@ -196,7 +212,9 @@ class Parts:
             is_call_id = kind in ("tool_use", "function")
             for key, child in node.items():
                 if key in ("content", "output", "text", "tool_calls", *REASONING_KEYS):
-                    self._add_content((*place, key), child, "tool" if kind == "tool_result" else role)
+                    self._add_content(
+                        (*place, key), child, "tool" if kind == "tool_result" else role
+                    )
                 elif key not in _NEEDED_KEYS and not (key == "id" and is_call_id):
                     self.add(f"`{key}` in a message", (*place, key))
 

@@ -40,7 +40,7 @@ def shortfalls(run: Run, plan: Plan) -> list[str]:
 def _is_as_hard(key: str, had: Any, wanted: Any) -> bool:
     if key == "waive":
         return _waives_no_more(had, wanted)
-    if key == "replicas_must_match":
+    if key in ("replicas_must_match", "clients"):
         return isinstance(had, list) and set(had) >= set(wanted)
     if (key, had) == ("max_concurrency", None) or (key, had, wanted) == ("needle_ctx", None, None):
         return True

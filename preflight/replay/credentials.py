@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from ..agents.profiles import TITLES
 from ..config.fields import validate
 from ..config.file import Config
 from ..config.tier import BARE_TIER, Tier
@@ -105,5 +106,8 @@ def _stored(run: Run) -> Tier:
     table = {key: kept[key] for key in (*_DEMANDS, "api", "latency") if kept.get(key) is not None}
     if isinstance(latency := table.get("latency"), dict):
         table["latency"] = {key: value for key, value in latency.items() if value is not None}
+    # A capture is known only by its hash, so only the profiles that we ship can be named again.
+    if isinstance(clients := kept.get("clients"), list):
+        table["clients"] = [client for client in clients if str(client) in TITLES]
     table |= {"name": run.tier, "base_url": run.base_url, "seed": run.seed}
     return validate(Tier, table, lambda keys: f"the run is damaged: {'.'.join(keys)}")

@@ -83,7 +83,9 @@ def _turns(items: list[Json]) -> Iterator[Json]:
 def _response(exchange: Exchange, answer: Answer) -> Json:
     response_id = f"resp_{exchange.number:x}"
     prompt, output = (answer.usage.get(key, 0) for key in ("prompt_tokens", "completion_tokens"))
-    items = [_item(part, _id(response_id, part, i), part.text) for i, part in enumerate(answer.parts)]
+    items = [
+        _item(part, _id(response_id, part, i), part.text) for i, part in enumerate(answer.parts)
+    ]
     was_cut = answer.finish == "length"
     return {
         "id": response_id,

@@ -66,7 +66,8 @@ def test_a_profile_keeps_shapes_and_no_text(api):
 
 
 @pytest.mark.parametrize(
-    "api", ["chat", *(pytest.param(api, marks=pytest.mark.slow) for api in ("messages", "responses"))]
+    "api",
+    ["chat", *(pytest.param(api, marks=pytest.mark.slow) for api in ("messages", "responses"))],
 )
 def test_a_capture_beside_the_config_adds_the_check(api, sim, cli):
     Path("site").mkdir()

@@ -118,7 +118,10 @@ def test_a_refused_thought_is_named_by_the_default_gate_too(sim, gate):
 
 REFUSED = {
     "the field `context_management`": ("claude-code", lambda b, _: "context_management" in b),
-    "the field `thinking.display`": ("claude-code", lambda b, _: "display" in b.get("thinking", "")),
+    "the field `thinking.display`": (
+        "claude-code",
+        lambda b, _: "display" in b.get("thinking", ""),
+    ),
     "the header anthropic-beta": ("claude-code", lambda _, h: "anthropic-beta" in h),
     "?beta=true in the URL": ("claude-code", lambda _, h: h["?"]),
     "`is_error` in a message": ("claude-code", lambda b, _: "is_error" in json.dumps(b)),
@@ -234,7 +237,9 @@ def test_a_template_that_moves_the_system_text_is_quoted(sim, agent):
     read = serve.engine.read
 
     def moving(body, *more):
-        return read(body | {"messages": [*turns(body)[1:-1], turns(body)[0], turns(body)[-1]]}, *more)
+        return read(
+            body | {"messages": [*turns(body)[1:-1], turns(body)[0], turns(body)[-1]]}, *more
+        )
 
     serve.engine.read = lambda body, *more: (moving if body.get("tools") else read)(body, *more)
     outcome = agent(serve, "opencode", tier='needle_ctx = "16k"')

@@ -8,7 +8,11 @@ import numpy as np
 
 Q8_0 = gguf.GGMLQuantizationType.Q8_0
 # By the config's model_type: llama.cpp's names for the architecture and for the pre-tokenizer.
-FAMILIES = {"granitemoehybrid": ("granite", "dbrx"), "smollm3": ("smollm3", "llama-bpe")}
+FAMILIES = {
+    "granitemoehybrid": ("granite", "dbrx"),
+    "smollm3": ("smollm3", "llama-bpe"),
+    "llama": ("llama", "dbrx"),
+}
 
 
 def convert(folder, target):

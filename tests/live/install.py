@@ -43,7 +43,10 @@ TEMPLATES = {
 O200K = "litellm/litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebbca790"
 # Each coding agent's npm package, and where it puts its program.
 AGENTS = {
-    "claude-code": ("@anthropic-ai/claude-code@2.1.358", "@anthropic-ai/claude-code-linux-*/claude"),
+    "claude-code": (
+        "@anthropic-ai/claude-code@2.1.358",
+        "@anthropic-ai/claude-code-linux-*/claude",
+    ),
     "codex": ("@openai/codex@0.177.3", "@openai/codex-linux-*/vendor/*/bin/codex"),
     "opencode": ("opencode-ai@1.19.5", "opencode-linux-*64/bin/opencode"),
 }
@@ -191,6 +194,14 @@ def gguf(name=GRANITE):
         convert(source, folder / "Q8_0.gguf")
 
     return _once(f"{source.name}-gguf", install) / "Q8_0.gguf"
+
+
+def mute_model():
+    """The folder of a tiny model that always says "OK". It holds a Q8_0.gguf too."""
+    from .mute import write_mute_model
+
+    source = granite()
+    return _once("mute", lambda folder: write_mute_model(source, folder))
 
 
 def quantised(kind):

@@ -91,14 +91,14 @@ def llama_router():
 
 
 @contextmanager
-def ollama(*, context=None):
+def ollama(*, context=None, gguf=None):
     """With no `context`, Ollama keeps its default window of 4,096 tokens."""
     host, program = f"127.0.0.1:{free_port()}", install.program("ollama")
     with tempfile.TemporaryDirectory() as home:
         env = {"HOME": home, "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
         env |= {"OLLAMA_FLASH_ATTENTION": "0", "OLLAMA_CONTEXT_LENGTH": str(context or "")}
         modelfile = Path(home, "Modelfile")
-        head = f"FROM {install.gguf()}\nPARAMETER num_thread {THREADS}\n"
+        head = f"FROM {gguf or install.gguf()}\nPARAMETER num_thread {THREADS}\n"
         modelfile.write_text(f'{head}TEMPLATE """{_granite_in_go()}"""\n')
         with running([program, "serve"], f"http://{host}/api/version", env):
             create = [program, "create", "granite", "-f", modelfile]

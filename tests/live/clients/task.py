@@ -35,9 +35,14 @@ def do_task(client, url, model):
     statuses, errors, give_up = [], [], time.monotonic() + _MOST_SECONDS
 
     async def tap(scope, receive, send):
-        request, upstream = Request(scope, receive), httpx.AsyncClient(trust_env=False, timeout=None)
+        request, upstream = (
+            Request(scope, receive),
+            httpx.AsyncClient(trust_env=False, timeout=None),
+        )
         target = httpx.URL(url).copy_with(path=scope["path"], query=scope["query_string"] or None)
-        headers = [pair for pair in scope["headers"] if pair[0] not in (b"host", b"accept-encoding")]
+        headers = [
+            pair for pair in scope["headers"] if pair[0] not in (b"host", b"accept-encoding")
+        ]
         body = await request.body()
         sent = upstream.build_request(request.method, target, headers=headers, content=body)
         reply = await upstream.send(sent, stream=True)
