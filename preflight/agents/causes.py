@@ -69,7 +69,7 @@ async def is_capable(session: Session) -> bool:
     turns = last.reply.asked.turns
     transcript = "\n".join(" ".join([turn.text, *map(str, turn.calls)]) for turn in turns)
     fields = {"messages": [Turn("user", f"{transcript}\n\n{LISTING}").message]}
-    cap = session.caller.cap(session.caller.estimate(last.request), TOKENS_A_CODE * len(codes))
+    cap = session.caller.cap(session.caller.estimate(last.sent), TOKENS_A_CODE * len(codes))
     return _lists_most((await session.caller.ask(fields, cap)).reply, codes)
 
 
@@ -84,15 +84,15 @@ def _lists_most(reply: Reply, codes: list[Code]) -> bool:
 
 
 def _with_our_cap(session: Session, turn: Played) -> Json:
-    cap = session.cap_for(turn.request, turn.step)
-    return turn.request | {"body": session.caller.capped(turn.request["body"], cap)}
+    cap = session.cap_for(turn.sent, turn.step)
+    return turn.sent | {"body": session.caller.capped(turn.sent["body"], cap)}
 
 
 async def _needed_parts(
     session: Session, turn: Played, is_alike: Callable[[Sample], bool]
 ) -> list[str] | None:
     caller, is_refusal = session.caller, turn.ends_session
-    request = turn.request if is_refusal else _with_our_cap(session, turn)
+    request = turn.sent if is_refusal else _with_our_cap(session, turn)
     parts, body = Parts(request), request["body"]
     if is_refusal:
         # Only a stream can be left as soon as it is accepted, so others need the small cap.

@@ -72,7 +72,7 @@ async def _prove_dropped(session: Session, listing: Played, missing: list[Code])
 
     async def count(codes: list[Code]) -> Reply:
         padded = {str(code): str(code).replace(" is", f"{_PADDING} is") for code in codes}
-        request = _edited(listing.request, padded)
+        request = _edited(listing.sent, padded)
         body = session.caller.capped(request["body"], 1) | {"stream": False}
         body.pop("stream_options", None)
         return (await session.caller.send(request | {"body": body})).reply
@@ -115,7 +115,7 @@ async def _prove_reordered(
     for first, second in (values, values[::-1]):
         changes = dict.fromkeys(map(str, session.script.codes), "")
         changes |= {str(pair[0]): f"The code is {first}.", str(pair[1]): f"The code is {second}."}
-        request = _edited(listing.request, changes)
+        request = _edited(listing.sent, changes)
         body = session.caller.capped(request["body"], session.cap_for(request, listing.step))
         reply = (await session.caller.send(request | {"body": body})).reply
         if listed_in(reply) != [second, first]:
@@ -126,7 +126,7 @@ async def _prove_reordered(
 
 def _is_over_the_limit(session: Session) -> bool:
     limit = session.caller.target.identity.context_limit
-    return bool(limit and session.caller.estimate(session.played[-1].request) > limit * 1.2)
+    return bool(limit and session.caller.estimate(session.played[-1].sent) > limit * 1.2)
 
 
 def _dropped(session: Session, code: Code, proof: str, *replies: Reply) -> Loss:

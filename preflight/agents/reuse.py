@@ -127,7 +127,7 @@ def _steady(profile: Profile) -> Profile:
 
 
 async def _repeat_hits(session: Session) -> bool:
-    request = session.played[-1].request
+    request = session.played[-1].sent
     again = await session.caller.send(request | {"body": session.caller.capped(request["body"], 1)})
     return bool(again.reply.cached_tokens)
 

@@ -47,7 +47,8 @@ class Length:
 class Played:
     number: int
     step: Step
-    request: Json
+    # This is the request in the client's shape: its `body`, `headers` and `query`.
+    sent: Json
     reply: Reply
     problems: list[Problem]
     # The reply's usage says this, or else the serve's counters do.
@@ -195,7 +196,7 @@ class Session:
             and turn.reply.failure.code in _PARSER_ERRORS
             and _is_late(turn.reply)
         ):
-            short = turn.request | {"body": self.caller.capped(turn.request["body"], 1)}
+            short = turn.sent | {"body": self.caller.capped(turn.sent["body"], 1)}
             if (await self.caller.send(short)).reply.ok:
                 return replace(turn, broke_parser=True)
         # A model that can't see, or that makes one call at a time, is no fault of the serve.
