@@ -19,6 +19,8 @@ _IN_PATTERN = re.compile(r"\\[pPuxk]\{?\w*\}?|\\.|\[(?:\\.|[^\]\\])*\]|\(\?\w+|(
 # Engines recognise such a first line of the system prompt by its name and its keys.
 _HEADER_LINE = re.compile(r"x-[a-z-]{1,40}:(?: \w{1,30}=[\w.-]{0,80};){1,12}")
 _LONGEST_NAME = 80
+# A number this large in a client's metadata is an id or a time.
+_SMALLEST_PRIVATE_NUMBER = 10**6
 # Templates and grammars trip on properties that are named like keywords, so these stay.
 _KEYWORDS = {"type", "description", "required", "items", "default", "title", "pattern", "format"}
 _KEYWORDS |= {"enum", "name", *NAME_MAPS}
@@ -72,6 +74,8 @@ class Masker:
                 return {k: self.field(k, v, is_private=is_private) for k, v in value.items()}
             case list():
                 return [self.field(key, item, is_private=is_private) for item in value]
+            case int() if is_private and value >= _SMALLEST_PRIVATE_NUMBER:
+                return 10 ** (len(str(value)) - 1)
             case str() if isinstance(inner := untrusted.parse(value), dict):
                 return dumps(self.field(key, inner, is_private=True))
             case str() if key == "description" or " " in value:

@@ -247,8 +247,10 @@ class ClientVerdict:
 def _slips_in(turn: Played) -> list[Problem]:
     """Return the reply's faults, if a weak model on a healthy serve could cause all of them."""
     faults = [problem for problem in turn.problems if finding(*problem).verdict == "fail"]
-    could_slip = turn.broke_parser or all(problem.code in MAY_BE_SLIPS for problem in faults)
-    return faults if could_slip else []
+    slips = [problem for problem in faults if turn.broke_parser or problem.code in MAY_BE_SLIPS]
+    # Ollama abandons a reply that loops, and then sends no finish reason and no usage.
+    has_looped = any(problem.code == "repetition" for problem in slips)
+    return slips if has_looped or slips == faults else []
 
 
 def _is_template(reply: Reply) -> bool:

@@ -1,7 +1,9 @@
 """Real agents finish a task, match their profiles, and do what the check `agent` says."""
 
+import json
 import re
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from types import SimpleNamespace
 
 import pytest
@@ -24,7 +26,7 @@ AGENTS = list(install.AGENTS)
 @pytest.mark.skipif(is_isolated(), reason="it starts the others")
 def test_the_others_pass_in_a_namespace_with_only_loopback():
     install_clients()
-    for fetch in (install.gguf, install.sglang, install.litellm, install.sglang_router):
+    for fetch in (install.gguf, install.mute_model, install.sglang, install.litellm, install.sglang_router):
         fetch()
     for program in ("llama-server", "ollama"):
         install.program(program)
@@ -36,11 +38,9 @@ def test_the_others_pass_in_a_namespace_with_only_loopback():
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_profile_still_matches_its_client(client, tmp_path):
     def shape(profile):
-        # Sizes and the values of headers depend on the machine and the date.
-        text = as_stored(profile)
-        for value in profile.headers.values():
-            text = text.replace(f'"{value}"', '""')
-        return re.sub(r"(?<=\w) \d+}}", "}}", text)
+        # Sizes, and the versions in some headers, depend on the machine and the date.
+        text = json.dumps(asdict(profile) | {"headers": sorted(profile.headers)}, sort_keys=True)
+        return re.sub(r" \d+}}", "}}", text), profile.headers.get("anthropic-beta")
 
     def size(profile):
         return sum(map(int, re.findall(r"{{text (\d+)", as_stored(profile))))
@@ -66,17 +66,20 @@ def scripted():
 @contextmanager
 def serving(setup, request, monkeypatch):
     """Yield a setup's URL, its model's name, and the gate's settings for it."""
-    granite = {
-        "llama.cpp": lambda: servers.llama_server("-c", "32768"),
-        "llama.cpp, no --jinja": lambda: servers.llama_server("--no-jinja"),
-        "llama.cpp, 4k": lambda: servers.llama_server("-c", "4096"),
-        "Ollama": lambda: servers.ollama(context=16384),
-        "Ollama, 4k": servers.ollama,
-        "SGLang, 16k": lambda: servers.sglang("--context-length", "16384"),
+    mute = install.mute_model()
+    gguf = mute / "Q8_0.gguf"
+    engines = {
+        "llama.cpp, Granite": servers.llama_server,
+        "llama.cpp, mute": lambda: servers.llama_server("-m", gguf, "-c", "32768"),
+        "llama.cpp, mute, 4k": lambda: servers.llama_server("-m", gguf, "-c", "4096"),
+        "Ollama, mute": lambda: servers.ollama(context=32768, gguf=gguf),
+        "Ollama, mute, 4k": lambda: servers.ollama(gguf=gguf),
+        "SGLang, mute": lambda: servers.sglang("--max-total-tokens", "65536", model=mute),
+        "SGLang, mute, no room": lambda: servers.sglang("--context-length", "8192", model=mute),
     }
     with ExitStack() as stack:
-        if setup in granite:
-            yield stack.enter_context(granite[setup]()), "granite", {}
+        if setup in engines:
+            yield stack.enter_context(engines[setup]()), "granite", {}
             return
         parser = {"tools": None} if "no parser" in setup else {}
         url = stack.enter_context(request.getfixturevalue("scripted").serve("qwen3", **parser))
@@ -90,31 +93,35 @@ def serving(setup, request, monkeypatch):
         yield url, "qwen3", settings
 
 
-# setup: the clients that work there, and those that do not
 SETUPS = {
-    "vLLM": (CLIENTS, []),
-    "vLLM, no parser": ([], AGENTS),
-    "LiteLLM": (AGENTS, []),
-    "LiteLLM, no parser": ([], ["claude-code"]),
-    "sglang-router": (["opencode"], ["claude-code", "codex"]),
-    "sglang-router, no parser": ([], ["opencode"]),
-    "llama.cpp": (["langchain"], []),
-    "llama.cpp, no --jinja": ([], ["langchain"]),
-    "llama.cpp, 4k": ([], AGENTS),
-    "Ollama": (["langchain"], []),
-    "SGLang, 16k": (["langchain"], ["claude-code", "opencode"]),
+    "vLLM": CLIENTS,
+    "vLLM, no parser": AGENTS,
+    "LiteLLM": AGENTS,
+    "LiteLLM, no parser": ["claude-code"],
+    "sglang-router": AGENTS,
+    "sglang-router, no parser": ["opencode"],
+    "llama.cpp, Granite": ["langchain"],
+    "llama.cpp, mute": AGENTS,
+    "llama.cpp, mute, 4k": AGENTS,
+    "Ollama, mute": AGENTS,
+    "Ollama, mute, 4k": AGENTS,
+    "SGLang, mute": AGENTS,
+    "SGLang, mute, no room": AGENTS,
 }
+# A client that gets no error and no result met a fault, or a model that makes no calls.
+AGREES = {"finished": {"pass"}, "refused": {"fail"}, "unfinished": {"fail", "inconclusive"}}
 
 
 @isolated
 @pytest.mark.parametrize("setup", SETUPS)
 def test_the_verdict_agrees_with_the_real_client(setup, request, monkeypatch):
-    working, failing = SETUPS[setup]
-    seen = {}
+    disagreements = []
     with serving(setup, request, monkeypatch) as (url, model, settings):
-        for client in (*working, *failing):
+        for client in SETUPS[setup]:
             outcome, result = do_task(client, url, model), gate_for(client, url, model, **settings)
-            print(f"{setup}: {result.detail} The real client: {outcome}")
-            seen[client] = (outcome.ending == "finished", result.status)
-    works, fails = (True, "pass"), (False, "fail")
-    assert seen == dict.fromkeys(working, works) | dict.fromkeys(failing, fails)
+            print(row := f"{setup}: {result.detail} The real client: {outcome}")
+            if result.status not in AGREES[outcome.ending]:
+                disagreements.append(row)
+            assert outcome.ending == "finished" or setup != "vLLM", row
+            assert outcome.ending != "finished" or "no parser" not in setup, row
+    assert disagreements == []
