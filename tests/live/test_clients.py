@@ -26,7 +26,13 @@ AGENTS = list(install.AGENTS)
 @pytest.mark.skipif(is_isolated(), reason="it starts the others")
 def test_the_others_pass_in_a_namespace_with_only_loopback():
     install_clients()
-    for fetch in (install.gguf, install.mute_model, install.sglang, install.litellm, install.sglang_router):
+    for fetch in (
+        install.gguf,
+        install.mute_model,
+        install.sglang,
+        install.litellm,
+        install.sglang_router,
+    ):
         fetch()
     for program in ("llama-server", "ollama"):
         install.program(program)
