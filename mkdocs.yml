@@ -42,6 +42,7 @@ nav:
       - methods/evals.md
       - methods/latency.md
       - methods/agents.md
+      - methods/soak.md
       - methods/replay.md
       - methods/not-caught.md
       - methods/real-servers.md

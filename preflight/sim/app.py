@@ -17,7 +17,7 @@ from .exchange import Exchange, Json, RefusalError
 
 
 def make_app(engine: SimEngine) -> Starlette:
-    settings, vocabulary = engine.settings, tokenizer.Vocabulary()
+    settings = engine.settings
 
     def key_of(request: Request) -> str:
         key = request.headers.get("authorization", "").removeprefix("Bearer ")
@@ -37,7 +37,8 @@ def make_app(engine: SimEngine) -> Starlette:
             "parent": None,
             "max_model_len": settings.context,
         }
-        return JSONResponse({"object": "list", "data": [card]})
+        adapters = [card | {"id": name, "parent": card["id"]} for name in settings.adapter_names]
+        return JSONResponse({"object": "list", "data": [card, *adapters]})
 
     async def chat(request: Request) -> Response:
         exchange = engine.read(await _body(request), key_of(request))
@@ -66,17 +67,18 @@ def make_app(engine: SimEngine) -> Starlette:
     async def tokenize(request: Request) -> Response:
         body = await _body(request)
         if isinstance(body.get("prompt"), str):
-            tokens = vocabulary.encode(body["prompt"])
+            count = len(tokens := tokenizer.split(body["prompt"]))
         else:
-            exchange = engine.read(body)
-            tokens = vocabulary.encode(exchange.prompt())
-            tokens += vocabulary.encode(" ") * (exchange.prompt_tokens - len(tokens))
-        answer = {"count": len(tokens), "max_model_len": settings.context, "tokens": tokens}
+            count, tokens = (exchange := engine.read(body)).prompt_tokens, exchange.tokens
+        # A fault may count tokens that the prompt's text does not have.
+        ids = [*map(tokenizer.id_of, tokens[:count])] + [0] * (count - len(tokens))
+        answer = {"count": count, "max_model_len": settings.context, "tokens": ids}
         return Response(orjson.dumps(answer), media_type="application/json")
 
     async def detokenize(request: Request) -> Response:
         with refusing_bad_shapes():
-            return JSONResponse({"prompt": vocabulary.decode((await _body(request))["tokens"])})
+            tokens = map(tokenizer.token_of, (await _body(request))["tokens"])
+            return JSONResponse({"prompt": "".join(tokens)})
 
     async def version(_: Request) -> Response:
         return JSONResponse({"version": settings.version})

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from preflight.sim import model
-from preflight.sim.faults import FAULTS, agents, images, retrieval
+from preflight.sim.faults import FAULTS, agents, churn, images, retrieval
 from tests.conftest import THINKER
 
 OFF = 'thinking_mode = "disabled"'
@@ -112,7 +112,8 @@ OURS = {
     name: fault
     for name, fault in FAULTS.items()
     if not fault.api
-    and fault.tamper.__module__ not in (agents.__name__, images.__name__, retrieval.__name__)
+    and fault.tamper.__module__
+    not in (churn.__name__, agents.__name__, images.__name__, retrieval.__name__)
 }
 HARMLESS = [name for name, fault in OURS.items() if fault.harmless]
 

@@ -3,6 +3,7 @@
 from . import (
     agents,
     apis,
+    churn,
     context,
     differences,
     forms,
@@ -21,6 +22,7 @@ __all__ = [
     "agents",
     "apis",
     "apply_faults",
+    "churn",
     "context",
     "differences",
     "forms",
