@@ -108,6 +108,7 @@ WARNS = {
 # A much quicker second reply counts as a cache hit, so jitter must be small beside this.
 TTFT_MS = {"cache-silently-off": 200}
 # The others have tests of their own, by API or by module.
+ELSEWHERE = [module.__name__ for module in (agents, churn, images, retrieval)]
 OURS = {
     name: fault
     for name, fault in FAULTS.items()
