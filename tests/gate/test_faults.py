@@ -112,9 +112,7 @@ ELSEWHERE = [module.__name__ for module in (agents, churn, images, retrieval)]
 OURS = {
     name: fault
     for name, fault in FAULTS.items()
-    if not fault.api
-    and fault.tamper.__module__
-    not in (churn.__name__, agents.__name__, images.__name__, retrieval.__name__)
+    if not fault.api and fault.tamper.__module__ not in ELSEWHERE
 }
 HARMLESS = [name for name, fault in OURS.items() if fault.harmless]
 
