@@ -43,6 +43,8 @@ nav:
       - methods/latency.md
       - methods/agents.md
       - methods/soak.md
+      - methods/max-rate.md
+      - methods/audit.md
       - methods/replay.md
       - methods/not-caught.md
       - methods/real-servers.md

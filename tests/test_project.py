@@ -36,7 +36,7 @@ LAYERS = [
     {"capacity"},
     {"gate"},
     {"routers", "gpus", "evals", "soak"},
-    {"replicas", "agents"},
+    {"replicas", "audit", "agents"},
     {"promote", "nightly", "replay", "report"},
     {"api"},
 ]

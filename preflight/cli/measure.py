@@ -33,6 +33,7 @@ _FIGURES = [
     *flags.LOAD,
     *flags.SERVE,
     flag("--api", "API", "default: the tier's first, or what the serve speaks"),
+    switch("--max-rate", "find the highest rate at which the tier's latency limits hold"),
     flags.ALLOW_BUSY,
     flag("--records", "FILE", "write each request's timing, as .jsonl or .csv"),
     example="bench --tier fast --concurrency 16 --prompt-tokens 1k-8k",

@@ -9,6 +9,8 @@ from . import units
 from .endpoint import Endpoint
 from .fields import ConfigPath, Count, HttpUrl, Reason, Scalar, Seconds, Settings, Size
 
+BACKEND_HEADER = "x-litellm-model-api-base"
+
 
 def _not_a_string(value: object) -> object:
     if isinstance(value, str):
@@ -30,7 +32,7 @@ class Router(Endpoint):
     """How long the router may take to be healthy again."""
     settle: Annotated[float, BeforeValidator(units.duration)] = 5
     """How long a healthy router may go on using its old config."""
-    proof_header: str = "x-litellm-model-api-base"
+    proof_header: str = BACKEND_HEADER
     """The reply header that holds the backend's URL."""
     waive_proof: Reason | None = None
     """A reason to go on where a proof, a gate or a trial is impossible. Failures still fail."""

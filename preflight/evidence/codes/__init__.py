@@ -31,6 +31,7 @@ AREAS = {
     "route": "Routes",
     "replicas": "Replicas",
     "evals": "Drift and graded suites",
+    "audit": "Logged traffic",
     "latency": "Latency and canaries",
     "capacity": "Pools and capacity",
     "soak": "Soaks",
