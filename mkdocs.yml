@@ -11,6 +11,7 @@ nav:
   - tutorial.md
   - Guides:
       - guides/new-serve.md
+      - guides/coding-agents.md
       - guides/known-faults.md
       - guides/busy.md
       - guides/upgrade.md
@@ -40,6 +41,7 @@ nav:
       - methods/forms.md
       - methods/evals.md
       - methods/latency.md
+      - methods/agents.md
       - methods/soak.md
       - methods/max-rate.md
       - methods/audit.md

@@ -39,6 +39,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 }
 _ITEM_TYPES = {"tools": dict, "stop": str, "stop_sequences": str, "messages": dict}
 _LITELLM_CUTS = ('"redacted-by-litellm"', "(litellm_truncated ")
+STORED_PROMPT = "part of its prompt was stored on the server"
 _STORED_PARTS = ("previous_response_id", "conversation", "prompt")
 _PROMPT_PARTS = ("messages", "system", "input", "instructions", "prompt")
 _PLACES_NAMED = 3
@@ -55,6 +56,11 @@ class LoggedRequest:
     request: Request
     # The whole row may also hold the reply, and credentials.
     row: Json
+
+    @property
+    def body(self) -> Json:
+        """Return the body in its API's own form."""
+        return body_in(self.row)
 
 
 class RowFilter:
@@ -221,6 +227,6 @@ def request_in(body: Json, api: str) -> Request:
 def require_whole(body: Json, api: str) -> None:
     """Raise ValueError if the log lacks part of the prompt, so that it can't be sent again."""
     if api == "responses" and any(body.get(key) is not None for key in _STORED_PARTS):
-        raise ValueError("part of its prompt was stored on the server")
+        raise ValueError(STORED_PROMPT)
     if is_cut_by_litellm(dumps([body.get(key) for key in _PROMPT_PARTS])):
         raise ValueError("LiteLLM redacted or truncated its prompt")

@@ -10,6 +10,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from . import completions, messages, responses, tokenizer
+from .adapter import refusing_bad_shapes
 from .delivery import Delivery
 from .engine import SimEngine
 from .exchange import Exchange, Json, RefusalError
@@ -48,7 +49,9 @@ def make_app(engine: SimEngine) -> Starlette:
         """Serve an API by translating it to and from chat, as the engines do."""
 
         async def endpoint(request: Request) -> Response:
-            engine.tamper(exchange := answer(await _body(request), key_of(request)))
+            exchange = answer(body := await _body(request), key_of(request))
+            exchange.untranslated = body
+            engine.tamper(exchange)
             return Delivery(engine, exchange)
 
         return Route(path, endpoint, methods=["POST"])
@@ -71,6 +74,11 @@ def make_app(engine: SimEngine) -> Starlette:
         ids = [*map(tokenizer.id_of, tokens[:count])] + [0] * (count - len(tokens))
         answer = {"count": count, "max_model_len": settings.context, "tokens": ids}
         return Response(orjson.dumps(answer), media_type="application/json")
+
+    async def detokenize(request: Request) -> Response:
+        with refusing_bad_shapes():
+            tokens = map(tokenizer.token_of, (await _body(request))["tokens"])
+            return JSONResponse({"prompt": "".join(tokens)})
 
     async def version(_: Request) -> Response:
         return JSONResponse({"version": settings.version})
@@ -99,6 +107,7 @@ def make_app(engine: SimEngine) -> Starlette:
         Route("/v1/embeddings", pool, methods=["POST"]),
         Route("/v1/rerank", pool, methods=["POST"]),
         Route("/tokenize", tokenize, methods=["POST"]),
+        Route("/detokenize", detokenize, methods=["POST"]),
         Route("/version", version),
         Route("/health", health),
         Route("/metrics", metrics),

@@ -52,9 +52,11 @@ def _as_chat(body: Json, items: list[Json]) -> Json:
         [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
     )
     wanted, choice = (body.get("text") or {}).get("format") or {}, body.get("tool_choice")
+    # A namespace lists functions. Other types of tool are for the API's maker to run.
+    tools = [inner for tool in body.get("tools") or () for inner in tool.get("tools", [tool])]
     return body | {
         "messages": [*system, *_turns(items)],
-        "tools": [{"function": tool} for tool in body.get("tools") or ()],
+        "tools": [{"function": tool} for tool in tools if tool["type"] == "function"],
         "tool_choice": {"function": choice} if isinstance(choice, dict) else choice,
         "response_format": {"type": wanted.get("type"), "json_schema": wanted},
         "max_tokens": body.get("max_output_tokens"),
@@ -79,16 +81,20 @@ def _turns(items: list[Json]) -> Iterator[Json]:
 
 
 def _response(exchange: Exchange, answer: Answer) -> Json:
+    response_id = f"resp_{exchange.number:x}"
     prompt, output = (answer.usage.get(key, 0) for key in ("prompt_tokens", "completion_tokens"))
+    items = [
+        _item(part, _id(response_id, part, i), part.text) for i, part in enumerate(answer.parts)
+    ]
     was_cut = answer.finish == "length"
     return {
-        "id": f"resp_{exchange.number:x}",
+        "id": response_id,
         "object": "response",
         "created_at": 1,
         "model": exchange.body.get("model"),
         "status": "incomplete" if was_cut else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if was_cut else None,
-        "output": [_item(part, index, part.text) for index, part in enumerate(answer.parts)],
+        "output": items,
         "usage": {
             "input_tokens": prompt,
             "input_tokens_details": {"cached_tokens": answer.cached_tokens},
@@ -98,9 +104,15 @@ def _response(exchange: Exchange, answer: Answer) -> Json:
     }
 
 
-def _item(part: Part, index: int, text: str) -> Json:
+def _id(response_id: str, part: Part, index: int) -> str:
+    """Clients take two items with one id for the same item, even in different responses."""
+    prefix = {"reasoning": "rs", "text": "msg", "call": "fc"}[part.kind]
+    return f"{prefix}_{response_id.removeprefix('resp_'):0>12}{index:04x}"
+
+
+def _item(part: Part, item_id: str, text: str) -> Json:
     """Build an output item. Without text, it has the form in which a stream announces it."""
-    item: Json = {"id": f"item_{index}", "status": "completed" if text else "in_progress"}
+    item: Json = {"id": item_id, "status": "completed" if text else "in_progress"}
     if part.kind == "call":
         written = {"call_id": part.call_id, "name": part.name, "arguments": text}
         return item | {"type": "function_call", **written}
@@ -123,15 +135,16 @@ def _events(response: Json, answer: Answer) -> Iterator[Json]:
     empty: Json = {"status": "in_progress", "output": [], "usage": None}
     yield {"type": "response.created", "response": response | empty}
     for index, part in enumerate(answer.parts):
-        yield from (event | {"output_index": index} for event in _events_of(part, index))
+        events = _events_of(part, _id(response["id"], part, index))
+        yield from (event | {"output_index": index} for event in events)
     if answer.finish:
         yield {"type": f"response.{response['status']}", "response": response}
 
 
-def _events_of(part: Part, index: int) -> Iterator[Json]:
+def _events_of(part: Part, item_id: str) -> Iterator[Json]:
     prefix, key = _EVENTS[part.kind]
-    place = {"item_id": f"item_{index}", "content_index": 0}
-    yield {"type": "response.output_item.added", "item": _item(part, index, "")}
+    place = {"item_id": item_id, "content_index": 0}
+    yield {"type": "response.output_item.added", "item": _item(part, item_id, "")}
     if part.kind == "text":
         yield {"type": "response.content_part.added", **place, "part": _content(part, "")}
     for piece in part.pieces:
@@ -139,4 +152,4 @@ def _events_of(part: Part, index: int) -> Iterator[Json]:
     yield {"type": f"{prefix}.done", **place, key: part.text, "logprobs": []}
     if part.kind == "text":
         yield {"type": "response.content_part.done", **place, "part": _content(part, part.text)}
-    yield {"type": "response.output_item.done", "item": _item(part, index, part.text)}
+    yield {"type": "response.output_item.done", "item": _item(part, item_id, part.text)}

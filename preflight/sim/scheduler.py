@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from . import tokenizer
 from .exchange import Exchange
 from .settings import SimSettings
 
@@ -53,7 +54,8 @@ class Scheduler:
             self._evicted[key] = None
             if len(self._evicted) > _REMEMBERED_BLOCKS:
                 self._evicted.popitem(last=False)
-        exchange.cached_tokens = int(tokens * (hits * _BLOCK_CHARACTERS / len(prompt)))
+        unread = len(tokenizer.split(prompt[hits * _BLOCK_CHARACTERS :])) if hits else tokens
+        exchange.cached_tokens = max(0, tokens - unread)
 
     @asynccontextmanager
     async def slot(self, exchange: Exchange) -> AsyncIterator[None]:

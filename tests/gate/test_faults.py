@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from preflight.sim import model
-from preflight.sim.faults import FAULTS, churn, images, retrieval
+from preflight.sim.faults import FAULTS, agents, churn, images, retrieval
 from tests.conftest import THINKER
 
 OFF = 'thinking_mode = "disabled"'
@@ -108,11 +108,11 @@ WARNS = {
 # A much quicker second reply counts as a cache hit, so jitter must be small beside this.
 TTFT_MS = {"cache-silently-off": 200}
 # The others have tests of their own, by API or by module.
+ELSEWHERE = [module.__name__ for module in (agents, churn, images, retrieval)]
 OURS = {
     name: fault
     for name, fault in FAULTS.items()
-    if not fault.api
-    and fault.tamper.__module__ not in (churn.__name__, images.__name__, retrieval.__name__)
+    if not fault.api and fault.tamper.__module__ not in ELSEWHERE
 }
 HARMLESS = [name for name, fault in OURS.items() if fault.harmless]
 
@@ -179,7 +179,7 @@ def test_a_healthy_serve_passes_every_check(thinks, sim, gate):
     skipped = {each["name"] for each in outcome.json["results"] if each["status"] == "skipped"}
     assert skipped - {"reasoning"} == {"cases", "drift", "latency", "route", "template"}
     assert ("reasoning" in skipped) != thinks
-    assert len(outcome.json["observations"]) <= 530
+    assert len(outcome.json["observations"]) <= 600
 
 
 @pytest.mark.slow
