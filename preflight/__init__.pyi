@@ -26,6 +26,7 @@ from .api.sim import list_faults as list_faults
 from .api.sim import run_demo as run_demo
 from .api.sim import simulate as simulate
 from .api.waivers import list_waivers as list_waivers
+from .api.watch import run_watch as run_watch
 from .config.cases import Case as Case
 from .config.model_files import ModelFiles as ModelFiles
 from .config.tier import Tier as Tier
@@ -49,6 +50,8 @@ from .evidence.promotion import Verification as Verification
 from .evidence.replay import Replay as Replay
 from .evidence.run import Run as Run
 from .evidence.run import Runs as Runs
+from .evidence.watch import Watch as Watch
+from .evidence.watch import Watches as Watches
 from .gate.check import check as check
 from .gate.latency import measure_latency as measure_latency
 from .gate.narrowest import WaiverList as WaiverList

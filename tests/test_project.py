@@ -40,6 +40,8 @@ LAYERS = [
     {"routers", "gpus", "evals"},
     {"replicas"},
     {"promote", "nightly", "replay", "report"},
+    {"notify"},
+    {"watch"},
     {"api"},
 ]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -22,11 +22,16 @@ from ..nightly.night import TierNight, nightly_plan
 from ..nightly.schedule import run_nights
 from ..promote.verify import identity_changes
 from ..replicas.members import find_members
-from .settings import choose_tier, choose_tiers, open_config
+from ..notify.nights import announce_night
+from ..notify.webhook import Webhook
+from ..report.formats import Report
+from ..send.tasks import gather
+from .settings import choose_tier, choose_tiers, open_config, replay_flags
 
 
 async def run_nightly(
     *tiers: str | Tier,
+    notify_env: str | None = None,
     config: Path | str | None = None,
     evidence_dir: Path | str | None = None,
     dry_run: bool = False,
@@ -36,6 +41,7 @@ async def run_nightly(
     """Run these tiers, or all of the config's, and say what changed since each one's baseline."""
     loaded, store = open_config(config, evidence_dir)
     plans = [nightly_plan(loaded, tier) for tier in choose_tiers(loaded, tiers, settings)]
+    webhook = None if notify_env is None else Webhook(notify_env, observer.warn)
     summary = Nightly(tier=ALL_TIERS)
     if dry_run:
         lines = []
@@ -54,6 +60,9 @@ async def run_nightly(
     observer.began(summary, store.root)
     with observer.progress(describe):
         await run_nights(nights, summary, observer.tell)
+    if webhook:
+        report = Report([summary], store, replay_flags=replay_flags(loaded, evidence_dir, settings))
+        await gather(announce_night(night, report, store, webhook) for night in summary.tiers)
     return summary
 
 

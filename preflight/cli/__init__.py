@@ -9,7 +9,7 @@ from click.shell_completion import CompletionItem, shell_complete
 
 from .. import __version__
 from ..errors import UsageError, suggest
-from . import evals, gate, history, measure, promote, sim
+from . import evals, gate, history, measure, promote, sim, watch
 from .streams import complain, forgiving_output
 
 # The help lists the commands in this order.
@@ -18,7 +18,7 @@ _GROUPS = [
     [promote.verify, promote.promote, promote.rollback, promote.ledger],
     [evals.eval, evals.compare],
     [measure.bench, measure.canary, measure.pool, measure.capacity],
-    [history.nightly, history.baseline, history.report],
+    [watch.watch, history.nightly, history.baseline, history.report],
     [sim.demo, sim.sim],
 ]
 COMMANDS = {str(command.name): command for group in _GROUPS for command in group}

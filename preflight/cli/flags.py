@@ -88,6 +88,7 @@ REPLICA = MultiValueOption(
 )
 ALLOW_BUSY = switch("--allow-busy", "use full load, even on a serve that has users")
 SHOW_PROMPTS = switch("--show-prompts", "print the text of your own rows and their answers")
+NOTIFY = flag("--notify-env", "VAR", "the variable that holds a webhook's URL, to tell of changes")
 YES = switch("--yes", "don't ask")
 EVIDENCE_TERMS = [
     flag("--max-age", "T", "of the evidence; default: 1h"),

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @command(
     "run every tier, and say what changed since its baseline",
     flags.tiers("default: every tier"),
+    flags.NOTIFY,
     flags.ALLOW_BUSY,
     *flags.JOB,
     flags.SHOW_PROMPTS,

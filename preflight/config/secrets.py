@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
@@ -9,6 +10,7 @@ from html.entities import html5
 from itertools import product
 from typing import Any
 
+from ..errors import UsageError
 from .echoes import Echoes
 
 MASK = "[secret]"
@@ -52,6 +54,16 @@ def secrets_in(value: object, *, secret: bool = False) -> Iterator[str]:
             yield from secrets_in(item, secret=secret)
     elif secret and isinstance(value, str):
         yield re.sub(r"(?i)^(bearer|basic) ", "", value)
+
+
+def secret_in_variable(setting: str, variable: str) -> str:
+    """Read a secret from the environment. People paste the secret itself in place of its name."""
+    if not re.fullmatch(r"[A-Za-z_]\w*", variable):
+        raise UsageError(f"`{setting}`: expected the name of an environment variable")
+    if not (secret := os.environ.get(variable, "").strip()):
+        name = variable if variable.isupper() else "that it names"
+        raise UsageError(f"`{setting}`: the environment variable {name} is not set")
+    return secret
 
 
 def digest(value: object) -> str:

@@ -12,17 +12,20 @@ from .promotion import Ledger, Receipt, RollbackReceipt, Verification
 from .replay import Replay
 from .run import Run, Runs
 from .store import UnreadableError, read, read_table
+from .watch import Watch, Watches
 
 _GATE_KINDS = (Run, Runs, Replay, Verification, Receipt, RollbackReceipt, Ledger)
 _MEASURED_KINDS = (Bench, Canary, Pool, Capacity, Night, Nightly, Baseline, Eval, Comparison)
 KINDS: dict[str, type[Document]] = {
-    Path(kind.FILE_NAME).stem: kind for kind in (*_GATE_KINDS, *_MEASURED_KINDS)
+    Path(kind.FILE_NAME).stem: kind for kind in (*_GATE_KINDS, *_MEASURED_KINDS, Watch, Watches)
 }
 
 
 def parts_of(document: Document) -> list[Document]:
     """Return a summary's results, the worst first. Any other result is its own only part."""
-    return worst_first(document.tiers) if isinstance(document, Nightly | Runs) else [document]
+    if isinstance(document, Nightly | Runs | Watches):
+        return worst_first(document.tiers)
+    return [document]
 
 
 def worst_first(documents: Iterable[Document]) -> list[Document]:

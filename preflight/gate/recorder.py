@@ -59,6 +59,13 @@ class Recorder:
             entry.reply_file = self._keep(entry, "reply.txt", sample.reply.raw.encode())
             self._ended[sample.reply] = entry
 
+    def keep_in(self, folder: Path) -> None:
+        """Write the requests and replies that were recorded while there was no folder."""
+        self.folder = folder
+        for entry in self._entries:
+            self._keep_request(entry)
+            entry.reply_file = self._keep(entry, "reply.txt", entry.sample.reply.raw.encode())
+
     @property
     def replies(self) -> list[Reply]:
         return [entry.sample.reply for entry in self._entries]

@@ -11,7 +11,7 @@ from ..evidence.run import WAIVERS, Result
 from ..wire.protocols import PROTOCOLS
 
 # Waiving one of these would pass a check that saw no answer at all.
-_UNWAIVABLE_AREAS = ("connection", "route", "replicas", "run")
+_UNWAIVABLE_AREAS = ("connection", "route", "replicas", "run", "watch")
 # These faults change what the model reads, so the replies that they spoil don't show them.
 _UNSEEN_AREAS = ("prompt", "retrieval")
 _OWN_REQUESTS = ("opening", "survival")

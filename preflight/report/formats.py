@@ -17,6 +17,7 @@ from ..evidence.nightly import Night, Nightly
 from ..evidence.privacy import PRIVATE_MODE, without_prompts
 from ..evidence.run import Run
 from ..evidence.store import Store, UnreadableError, read
+from ..evidence.watch import Watch
 
 
 @dataclass
@@ -39,6 +40,8 @@ class Report:
 
     def replay_command(self, part: Document) -> str:
         """Return the command that replays a failure, or "" if there is no failed run on disk."""
+        if isinstance(part, Watch):
+            return next((cause.replay for cause in part.causes if cause.replay), "")
         if not (isinstance(part, Run | Night) and part.causes and part.run_id and self.store):
             return ""
         if not ((folder := self.store.folder(part)) / Run.FILE_NAME).exists():

@@ -19,6 +19,8 @@ CONDA_PACKAGES = {
     "llama-server": "llama.cpp=9222=cpu*",
     "ollama": "ollama=0.24.0=cpu*",
     "actionlint": "actionlint",
+    "helm": "kubernetes-helm",
+    "docker-compose": "docker-compose",
 }
 LITELLM = "litellm[proxy]==1.108.22"
 # Over Messages, this release hands one request's stream events to another.

@@ -34,6 +34,7 @@ AREAS = {
     "capacity": "Pools and capacity",
     "run": "The run itself",
     "nightly": "Nightly runs",
+    "watch": "Watching",
     "verify": "Verifying evidence",
     "promote": "Promotion and rollback",
     "gpu": "The GPU ledger",

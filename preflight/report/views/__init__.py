@@ -8,7 +8,7 @@ from ...evidence.kinds import parts_of
 from ...evidence.nightly import Night
 from ...evidence.run import Run
 from ..terminal import Terminal, status
-from . import capacity, evals, gate, latency, nightly, replay
+from . import capacity, evals, gate, latency, nightly, replay, watch
 from .model import Mark, Table, View, count_by_owner, describe_left_out
 from .replicas import add_replicas
 
@@ -27,6 +27,7 @@ _VIEWS: dict[str, Callable[[Any], View]] = {
     "capacity": capacity.capacity_view,
     "nightly": nightly.night_view,
     "baseline": nightly.baseline_view,
+    "watch": watch.watch_view,
 }
 
 

@@ -1,0 +1,1 @@
+"""Tell people of a change through a webhook."""

@@ -1,0 +1,112 @@
+"""The small graded requests that a replica gets in rotation.
+
+Each probe has the name of the check that it is a sample of. So that check's waivers apply to it,
+and `replay` can run that check if one reply does not show the fault.
+"""
+
+import math
+
+from preflight_corpora import tool
+
+from ..gate.check import Check, CheckFunction
+from ..gate.plan import Plan, PlannedCheck
+from ..gate.serve import Serve
+from ..prompts.plant import Needles
+from ..routers.questions import basic_questions
+from ..wire.protocols import PROTOCOLS
+from ..wire.protocols.base import CONVERSATION
+
+_TOOL_CHECKS = ("tools", "streaming-tools", "tool-values", "tool-result", "long-tools")
+_PREFIX_CHARACTERS, _PREFIX_USES = 5500, 30
+_CHARACTERS_A_TOKEN, _TOKENS_BESIDE_PREFIX = 3, 200
+
+
+def probes_over(plan: Plan, api: str, prefix: "WarmPrefix") -> list[PlannedCheck]:
+    """Return an API's probes, the plain answer first. Tools and schemas must be in the gate."""
+    if PROTOCOLS[api].family != CONVERSATION:
+        return [probe(plan, PROTOCOLS[api].default_checks[0], _basic_answer, api)]
+    gated = {step.check.name for step in plan.steps if step.api == api}
+    functions: dict[str, CheckFunction] = {"smoke": _answer}
+    if name := next((name for name in _TOOL_CHECKS if name in gated), None):
+        functions[name] = _streamed_call
+    if "json" in gated:
+        functions["json"] = _schema
+    functions["cache"] = prefix.probe
+    return [probe(plan, name, function, api) for name, function in functions.items()]
+
+
+def probe(plan: Plan, name: str, function: CheckFunction, api: str) -> PlannedCheck:
+    check = plan.known_checks.get(name)
+    is_one_of_several = bool(check and sum(map(check.applies_to, plan.tier.api)) > 1)
+    return PlannedCheck(Check(name, function), None, False, False, api, is_one_of_several)
+
+
+def _streams(serve: Serve) -> bool:
+    """Stream half of the requests, and all of a thinking model's, whose tokens then show life."""
+    return serve.thinks or serve.plant.integer(0, 1) == 1
+
+
+async def _answer(serve: Serve) -> None:
+    needles = serve.plant.needles(1)
+    reply = await serve.chat(needles.prompt("").strip(), stream=_streams(serve))
+    serve.score(reply, "wrong-answer", contains=[*needles.numbers.values()])
+    if reply.finish_reason == "length" and reply.ok and not reply.reasoning:
+        serve.report("no-stop", f"asked for one number, it ran to the token cap: {reply}", reply)
+
+
+async def _streamed_call(serve: Serve) -> None:
+    wanted = {"name": "find_order", "arguments": {"order_id": (order := serve.plant.number())}}
+    prompt = f"Find the order with order_id {order}. Use the tool."
+    reply = await serve.chat(prompt, tools=[tool("find_order")], stream=True)
+    serve.score(reply, "tool-call-wrong" if reply.calls else "tool-not-called", calls=[wanted])
+
+
+async def _schema(serve: Serve) -> None:
+    """Ask for a depot that only the schema names. A grammar can't supply the order number."""
+    needles, depot = serve.plant.needles(1), f"depot-{serve.plant.integer(100, 999)}"
+    [(thing, order)] = needles.numbers.items()
+    fields = {"order_number": {"type": "string"}, "depot": {"type": "string", "enum": [depot]}}
+    schema = {"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False}
+    named = {"name": "reply", "strict": True, "schema": schema}
+    question = f"What is the order number for the {thing}? Answer in JSON."
+    reply = await serve.chat(
+        f"{needles.hidden_in('').strip()} {question}",
+        response_format={"type": "json_schema", "json_schema": named},
+        stream=_streams(serve),
+    )
+    code = "schema-violated" if reply.text.startswith("{") else "schema-ignored"
+    if serve.score(reply, code, json_schema=schema):
+        serve.score(reply, "wrong-answer", contains=order)
+
+
+class WarmPrefix:
+    """One replica's long prefix, which stays in its cache and so costs little to ask about."""
+
+    def __init__(self) -> None:
+        self._prose, self._needles, self._uses_left = "", Needles({}), 0
+
+    async def probe(self, serve: Serve) -> None:
+        """Ask for the number in the prefix. The first, cold answer is the control of the others."""
+        if not self._uses_left:
+            window = min(serve.tier.needle_ctx, serve.identity.context_limit or math.inf)
+            room = _CHARACTERS_A_TOKEN * (window - serve.tier.answer_tokens - _TOKENS_BESIDE_PREFIX)
+            self._prose = serve.plant.filler().take(int(min(_PREFIX_CHARACTERS, max(room, 0))))
+            self._needles = serve.plant.needles(1)
+            if not await self._ask(serve, None):
+                await _answer(serve)  # A weak model may miss the number, and must still answer.
+                return
+            self._uses_left = _PREFIX_USES
+        # After a miss, a new prefix shows whether the model slipped or the cache is at fault.
+        self._uses_left = self._uses_left - 1 if await self._ask(serve, "cache-corrupts") else 0
+
+    async def _ask(self, serve: Serve, code: str | None) -> bool:
+        needles, [fresh] = self._needles, serve.plant.words(1)
+        note = f"Page {serve.plant.integer(100, 9999)} is about {fresh}."
+        prompt = f"{needles.hidden_in(self._prose)} {note}\n\n{needles.question()}"
+        reply = await serve.chat(prompt, stream=_streams(serve))
+        return bool(serve.score(reply, code, contains=[*needles.numbers.values()]))
+
+
+async def _basic_answer(serve: Serve) -> None:
+    reply, expected, is_right = await basic_questions(serve)[_streams(serve)](serve, ())
+    serve.expect(is_right, "wrong-answer", expected=expected, seen=reply)

@@ -1,0 +1,82 @@
+"""Decide when failed probes are more than chance, and when a fault has gone."""
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+from ..evidence.codes import catalogue
+from ..evidence.document import Finding
+from ..grade.rules import MAY_BE_SLIPS
+
+# These are the shares of probes that may fail on a healthy serve: by a wrong answer, by a
+# malformed one that the model can cause, and by anything else.
+MISS_RATE, SLIP_RATE, ERROR_RATE = 0.1, 0.01, 0.002
+# These two findings each rest on several requests already.
+_OWN_RATES = {"serve-died": 0.0, "model-swapped": 0.0001}
+_MISSES = {"cache-corrupts", "budget-exhausted"}
+_SLIPS = {*MAY_BE_SLIPS, "no-stop"}
+# A fault counts once a healthy serve would show it as often with less than this probability.
+_CHANCE = 2e-7
+_WINDOW = 100
+FEWEST_CLEAN = 3
+# This is the accepted chance of calling a fault gone while it still comes at the same rate.
+_RISK = 0.01
+
+
+def healthy_rate(found: Finding) -> float:
+    """Return how often a healthy serve, with a weak model, may give a probe this finding."""
+    if found.code in _OWN_RATES:
+        return _OWN_RATES[found.code]
+    if found.code in _SLIPS:
+        return SLIP_RATE
+    code = catalogue().get(found.code)
+    return MISS_RATE if found.code in _MISSES or (code and code.owner == "model") else ERROR_RATE
+
+
+def _chance(failed: int, total: int, rate: float) -> float:
+    """Return the probability of at least this many failures."""
+    terms = (math.comb(total, n) * rate**n * (1 - rate) ** (total - n) for n in range(failed, total + 1))
+    return sum(terms)
+
+
+def is_beyond_chance(failed: int, total: int, rate: float) -> bool:
+    return _chance(failed, total, rate) < _CHANCE
+
+
+def clean_probes_needed(rate: float) -> int:
+    """Return how many probes in a row must pass to clear a fault that came at this rate."""
+    needed = 0 if rate >= 1 else math.ceil(math.log(_RISK) / math.log(1 - rate))
+    return min(max(needed, FEWEST_CLEAN), _WINDOW)
+
+
+class Count(NamedTuple):
+    failed: int
+    total: int
+
+
+class Tally:
+    """The recent outcomes of one probe on one replica."""
+
+    def __init__(self) -> None:
+        # A failure is kept as its healthy rate, so that slips do not add to a count of errors.
+        self._outcomes = deque[float | None](maxlen=_WINDOW)
+        self.clean_in_a_row = 0
+
+    def passed(self) -> None:
+        self._outcomes.append(None)
+        self.clean_in_a_row += 1
+
+    def forget(self) -> None:
+        """Drop the outcomes of a fault that has gone, so that one slip does not bring it back."""
+        self._outcomes.clear()
+
+    def failed(self, rate: float) -> Count | None:
+        """Add a failure. Return the least likely run of recent probes, if it is beyond chance."""
+        self._outcomes.append(rate)
+        places = [n for n, seen in enumerate(reversed(self._outcomes), 1) if seen == rate]
+        counts = (Count(failed, total) for failed, total in enumerate(places, 1))
+        least_likely = min(counts, key=lambda count: _chance(*count, rate))
+        if not is_beyond_chance(*least_likely, rate):
+            return None
+        self.clean_in_a_row = 0
+        return least_likely
