@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     flag("--token-env", "VAR", "the variable that holds a token, which callers must then send"),
     flag("--duration", "T", "stop after this long, with the verdict as the exit code"),
     *(option for option in flags.SERVE if option.name not in ("seed", "deadline")),
+    example="watch --tier fast --notify-env SLACK_WEBHOOK",
     epilog="SIGHUP makes it read the config again.",
 )
 def watch(console: Console, tier: tuple[str, ...] = (), **given: Any) -> int:

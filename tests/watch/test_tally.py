@@ -1,0 +1,42 @@
+import random
+
+import pytest
+
+from preflight.evidence.codes import finding
+from preflight.watch.tally import MISS_RATE, Tally, clean_probes_needed, healthy_rate
+
+
+def probes_until_alarm(code, fails, most):
+    tally, rate = Tally(), healthy_rate(finding(code, ""))
+    for sent in range(1, most + 1):
+        if not fails():
+            tally.passed()
+        elif tally.failed(rate):
+            return sent
+    return None
+
+
+@pytest.mark.parametrize(
+    ("code", "needed"),
+    [("serve-died", 1), ("model-swapped", 2), ("http-error", 3), ("repetition", 4), ("wrong-answer", 7)],
+)
+def test_a_steady_fault_takes_more_probes_if_a_model_can_cause_it(code, needed):
+    assert probes_until_alarm(code, lambda: True, 10) == needed
+
+
+@pytest.mark.parametrize(
+    ("code", "rate"), [("http-error", 0.1), ("repetition", 0.2), ("wrong-answer", 0.5)]
+)
+def test_a_fault_that_comes_and_goes_is_found(code, rate):
+    rng = random.Random(1)
+    assert probes_until_alarm(code, lambda: rng.random() < rate, 150)
+
+
+@pytest.mark.slow
+def test_a_weak_model_raises_no_alarm():
+    rng = random.Random(1)
+    assert probes_until_alarm("wrong-answer", lambda: rng.random() < MISS_RATE / 2, 100_000) is None
+
+
+def test_a_rare_fault_takes_longer_to_clear():
+    assert [*map(clean_probes_needed, (1, 0.5, 0.1, 0.001))] == [3, 7, 44, 100]
