@@ -17,14 +17,13 @@ from .common import cost_of, serving
 MOST = 200
 
 
-def simulate_fleet():
-    """Each simulator has its own port and state. The last one hangs."""
-    listeners = [socket.create_server(("127.0.0.1", 0), backlog=1024) for _ in range(MOST + 1)]
+def simulate_fleet(settings):
+    """Run a simulator with each of these settings, on a port of its own."""
+    listeners = [socket.create_server(("127.0.0.1", 0), backlog=1024) for _ in settings]
     apps = {}
-    for listener in listeners:
+    for listener, own in zip(listeners, settings, strict=True):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        faults = ("hangs",) if listener is listeners[-1] else ()
-        engine = SimEngine(SimSettings(ttft_ms=1500, faults=faults))
+        engine = SimEngine(SimSettings(**own))
         apps[listener.getsockname()[1]] = make_app(engine)
 
     async def by_port(scope, receive, send):
@@ -67,7 +66,7 @@ def measure(urls, hanging):
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["fleet"]:
-        simulate_fleet()
+        simulate_fleet([*[{"ttft_ms": 1500}] * MOST, {"ttft_ms": 1500, "faults": ("hangs",)}])
     else:
         with serving(sys.executable, "-m", "benchmarks.replicas", "fleet") as listed:
             *healthy, last = listed.split(",")

@@ -20,10 +20,10 @@ from ..latency.workload import drawn
 from ..nightly.baseline import pin
 from ..nightly.night import TierNight, nightly_plan
 from ..nightly.schedule import run_nights
-from ..promote.verify import identity_changes
-from ..replicas.members import find_members
 from ..notify.nights import announce_night
 from ..notify.webhook import Webhook
+from ..promote.verify import identity_changes
+from ..replicas.members import find_members
 from ..report.formats import Report
 from ..send.tasks import gather
 from .settings import choose_tier, choose_tiers, open_config, replay_flags

@@ -89,7 +89,10 @@ def replay_flags(
     config: Config, evidence_dir: Path | str | None, settings: Mapping[str, object]
 ) -> list[str]:
     """Return the flags with which a replay reaches the serve as this call does, from any folder."""
-    paths = {"--config": config.path if config.path.exists() else None, "--evidence-dir": evidence_dir}
+    paths = {
+        "--config": config.path if config.path.exists() else None,
+        "--evidence-dir": evidence_dir,
+    }
     given: dict[str, object] = {flag: Path(path).absolute() for flag, path in paths.items() if path}
     given |= {"--api-key-env": settings.get("api_key_env"), "--timeout": settings.get("timeout")}
     return [word for flag, value in given.items() if value for word in (flag, str(value))]

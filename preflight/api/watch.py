@@ -76,7 +76,9 @@ async def run_watch(
             async with anyio.create_task_group() as group:
                 watcher.follow(plans, group)
                 group.start_soon(
-                    watcher.reload_on_sighup, lambda: plans_in(open_config(config, evidence_dir)[0]), group
+                    watcher.reload_on_sighup,
+                    lambda: plans_in(open_config(config, evidence_dir)[0]),
+                    group,
                 )
                 observer.began(summary, store.root)
                 observer.tell(f"watching {', '.join(watcher.tiers)} at {summary.url}")
@@ -91,7 +93,9 @@ async def run_watch(
     return summary
 
 
-def _chosen(config: Config, tiers: tuple[str | Tier, ...], settings: Mapping[str, object]) -> list[Tier]:
+def _chosen(
+    config: Config, tiers: tuple[str | Tier, ...], settings: Mapping[str, object]
+) -> list[Tier]:
     if not tiers and (settings.get("base_url") or not config.sections.tiers):
         return [choose_tier(config, None, settings)]
     return choose_tiers(config, tiers, settings)

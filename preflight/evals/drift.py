@@ -32,10 +32,10 @@ class Method(NamedTuple):
     ceiling: float
 
 
-LOGPROBS = Method("logprobs", by_logprobs, 0.005, 0.1)
-TEXT = Method("text", by_text, 0.045, 0.2)
-VECTORS = Method("vectors", by_vectors, 0.002, 0.03)
-SCORES = Method("scores", by_scores, 0.02, 0.2)
+LOGPROBS: Method = Method("logprobs", by_logprobs, 0.005, 0.1)
+TEXT: Method = Method("text", by_text, 0.045, 0.2)
+VECTORS: Method = Method("vectors", by_vectors, 0.002, 0.03)
+SCORES: Method = Method("scores", by_scores, 0.02, 0.2)
 
 
 def judge_drift(control: Sequence[EvalSample], candidate: Sequence[EvalSample]) -> Drift:

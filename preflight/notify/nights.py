@@ -32,6 +32,8 @@ async def announce_night(night: Night, report: Report, store: Store, webhook: We
     if state == announced:
         return
     summary = "It passes again." if night.passed else ""
-    if await webhook.deliver(message("nightly", night.tier, night.verdict, summary, causes), _TRIES):
+    if await webhook.deliver(
+        message("nightly", night.tier, night.verdict, summary, causes), _TRIES
+    ):
         with suppress(OSError):
             write_atomic(path, state.encode())

@@ -53,7 +53,9 @@ class Webhook:
         headers = {"user-agent": f"serve-preflight/{__version__}"}
         request = httpx.Request("POST", self._url, json=body, headers=headers)
         if self._url.userinfo:
-            request = next(httpx.BasicAuth(self._url.username, self._url.password).auth_flow(request))
+            request = next(
+                httpx.BasicAuth(self._url.username, self._url.password).auth_flow(request)
+            )
         try:
             with anyio.fail_after(_TIMEOUT_S):
                 # httpx's client would log the URL.

@@ -14,7 +14,7 @@ from .state import Fault, ReplicaState
 from .tally import SLIP_RATE, healthy_rate, is_beyond_chance
 
 GATE = "gate"
-# A gate counts as failed after this many in a row. What a model can't cause counts double.
+# A gate counts as failed after this many runs. What a model can't cause counts double.
 _STRIKES = 3
 _PASSES_TO_RECOVER = 2
 _LONGEST_WAIT_S = 3600
@@ -53,9 +53,9 @@ class Admission:
         causes = context.archive.causes_of(run, replica)
         causes = [cause for cause in causes if cause.finding.code not in excused]
         if run.passed or (run.causes and not causes):
-            self._strikes, self._passes_needed = 0, max(self._passes_needed - 1, 0)
+            self._passes_needed = max(self._passes_needed - 1, 0)
             if not self._passes_needed:
-                self.passed_for, self._backoff = wanted, context.every
+                self.passed_for, self._strikes, self._backoff = wanted, 0, context.every
                 faults.pop(GATE, None)
             return
         failures = [found for found in run.findings() if found.verdict == "fail"]
@@ -65,7 +65,9 @@ class Admission:
             self._passes_needed = _PASSES_TO_RECOVER
         if self._strikes < _STRIKES and not any(_is_proven(run, found) for found in failures):
             codes = ", ".join(cause.finding.code for cause in causes)
-            context.record(f"the gate found {codes}, and is run again to confirm it", replica.base_url)
+            context.record(
+                f"the gate found {codes}, and is run again to confirm it", replica.base_url
+            )
             return
         faults[GATE] = Fault(causes=causes, run_id=run.run_id, rollout=rollout)
         self._passes_needed = _PASSES_TO_RECOVER if failures else 0

@@ -47,7 +47,7 @@ class Archive:
         except BlockingIOError:
             self.close()
             raise UsageError(
-                f"another watcher is using {self._path.parent}; give this one its own `evidence_dir`"
+                f"another watcher is using {self._path.parent}; choose another `evidence_dir`"
             ) from None
 
     def close(self) -> None:

@@ -52,7 +52,9 @@ class TierContext:
     def fresh_for(self) -> float:
         return _FRESH_INTERVALS * self.every + FRESH_FOR_S
 
-    def record(self, message: str, replica: str | None = None, verdict: Verdict | None = None) -> None:
+    def record(
+        self, message: str, replica: str | None = None, verdict: Verdict | None = None
+    ) -> None:
         """Add a line to the tier's history and to the log."""
         self.state.add(event := Event(replica=replica, verdict=verdict, message=message))
         words = [self.plan.tier.name, replica, verdict and verdict.upper(), message]

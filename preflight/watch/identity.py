@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache
-from statistics import median
+from statistics import median, mode
 
 import anyio
 
@@ -76,10 +76,10 @@ class References:
                 state.declared, state.declared_at = declared, now()
                 if stored and not state.named:
                     state.references[declared] = stored
-        newest = next(reversed(state.references), None)
-        if newest and now() - state.declared_at > _DECLARATION_HOLDS:
-            state.references.setdefault(state.declared, state.references[newest])
-        used = {state.declared, newest, *(own.reference for own in state.replicas.values())}
+        matched = [own.reference for own in state.replicas.values() if own.reference]
+        if matched and now() - state.declared_at > _DECLARATION_HOLDS:
+            state.references.setdefault(state.declared, state.references[mode(matched)])
+        used = {state.declared, *matched}
         state.references = {key: kept for key, kept in state.references.items() if key in used}
 
     async def check(
@@ -128,11 +128,16 @@ class References:
             if api and (path := reference_of(self._evidence, tier.name)):
                 result = (stored := open_eval(path)).result
                 now_set = (manner_of(tier), without_secrets(tier.settings))
-                if (result.manner, result.settings) != now_set or tier.model not in (None, result.model):
+                if (result.manner, result.settings) != now_set or tier.model not in (
+                    None,
+                    result.model,
+                ):
                     return newest, None
                 ids = {prompt.id for prompt in _prompts(api)}
                 kept = [s for s in stored.samples() if s.suite == DRIFT and s.id in ids]
-                first, second = ({s.id: s.answers[n] for s in kept if s.answers[1:]} for n in (0, 1))
+                first, second = (
+                    {s.id: s.answers[n] for s in kept if s.answers[1:]} for n in (0, 1)
+                )
                 source = f"the tier's reference of {result.started_at:%Y-%m-%d}"
                 return [*newest, path.parent.name], _reference(source, first, second, api)
         return newest, None
@@ -155,7 +160,9 @@ async def _ask(serve: Serve, prompts: list[EvalSample]) -> dict[str, Answer] | N
     return answers
 
 
-def _reference(source: str, first: dict[str, Answer], second: dict[str, Answer], api: str) -> Reference:
+def _reference(
+    source: str, first: dict[str, Answer], second: dict[str, Answer], api: str
+) -> Reference:
     usable = {id: a for id, a in first.items() if _METHODS[api].distance(a, a).positions}
     for id, answer in usable.items():
         positions = (

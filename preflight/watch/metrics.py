@@ -41,7 +41,12 @@ class WatchMetrics(Collector):
         unsent = gauge("unsent_notifications", "Messages that wait for the webhook.", "tier")
         ready = gauge("ready", "1 if the replica should get traffic.", "tier", "replica")
         causes = gauge(
-            "cause", "1 for what keeps a replica from passing.", "tier", "replica", "code", "verdict"
+            "cause",
+            "1 for what keeps a replica from passing.",
+            "tier",
+            "replica",
+            "code",
+            "verdict",
         )
         probes = counter("probes", "Probes sent.")
         failed = counter("failed_probes", "Probes that failed, confirmed or not.")

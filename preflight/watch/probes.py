@@ -66,7 +66,12 @@ async def _schema(serve: Serve) -> None:
     needles, depot = serve.plant.needles(1), f"depot-{serve.plant.integer(100, 999)}"
     [(thing, order)] = needles.numbers.items()
     fields = {"order_number": {"type": "string"}, "depot": {"type": "string", "enum": [depot]}}
-    schema = {"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False}
+    schema = {
+        "type": "object",
+        "properties": fields,
+        "required": [*fields],
+        "additionalProperties": False,
+    }
     named = {"name": "reply", "strict": True, "schema": schema}
     question = f"What is the order number for the {thing}? Answer in JSON."
     reply = await serve.chat(

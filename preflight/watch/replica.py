@@ -175,17 +175,23 @@ class ReplicaWatcher:
             state.reference = None  # All replicas of one revision must serve one model.
         is_clean = await self._rotate(every_probe=admits)
         if admits and is_clean:
-            if self.admission.passed_for != wanted:
-                await self.admission.run(self.tier, wanted, self._rollout)
-                # The gate has its own connection, and the serve may have restarted under it.
-                await self.connection.reach(self.tier, is_down=False)
-            if self.admission.passed_for == wanted and (
-                state.reference or await self._check_identity(in_full=True)
-            ):
-                state.is_admitted, state.gated_for = True, wanted
-                self._context.record("it passed the gate", self.tier.base_url)
-                self.checked_at, self._checked_at = now(), monotonic()
-        return 0 if is_clean and not admits and is_gate_due() else None
+            is_clean = await self._admit(wanted)
+        return 0 if is_clean and is_gate_due() else None
+
+    async def _admit(self, wanted: str) -> bool:
+        """Run the gate, and then check the model's identity. Return False if that probe failed."""
+        state, admission = self.state, self.admission
+        if admission.passed_for != wanted:
+            await admission.run(self.tier, wanted, self._rollout)
+            # The gate has its own connection, and the serve may have restarted meanwhile.
+            await self.connection.reach(self.tier, is_down=False)
+        if admission.passed_for == wanted:
+            if not (state.reference or await self._check_identity(in_full=True)):
+                return False
+            state.is_admitted, state.gated_for = True, wanted
+            self.checked_at, self._checked_at = now(), monotonic()
+            self._context.record("it passed the gate", self.tier.base_url)
+        return True
 
     async def _rotate(self, *, every_probe: bool) -> bool:
         """Send each API its next probe and any that is failing. Return whether all passed."""
@@ -211,7 +217,9 @@ class ReplicaWatcher:
             return True
         context, state = self._context, self.state
         may_record = state.is_admitted or self.admission.passed_for is not None
-        check = partial(context.references.check, replica=state, in_full=in_full, may_record=may_record)
+        check = partial(
+            context.references.check, replica=state, in_full=in_full, may_record=may_record
+        )
         return await self._settle(probe(context.plan, DRIFT, check, api))
 
     async def _settle(self, step: PlannedCheck) -> bool:
@@ -231,6 +239,8 @@ class ReplicaWatcher:
             if counted := tally.failed(min(map(healthy_rate, found))):
                 self._confirm(step.name, result, counted, session, attempt)
                 return False
+            if step.name in faults and found[0].code in faults[step.name].seen:
+                tally.clean_in_a_row = 0
             to_pass = FEWEST_CLEAN
         return False
 

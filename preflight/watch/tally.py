@@ -35,7 +35,9 @@ def healthy_rate(found: Finding) -> float:
 
 def _chance(failed: int, total: int, rate: float) -> float:
     """Return the probability of at least this many failures."""
-    terms = (math.comb(total, n) * rate**n * (1 - rate) ** (total - n) for n in range(failed, total + 1))
+    terms = (
+        math.comb(total, n) * rate**n * (1 - rate) ** (total - n) for n in range(failed, total + 1)
+    )
     return sum(terms)
 
 
@@ -75,7 +77,7 @@ class Tally:
         self._outcomes.append(rate)
         places = [n for n, seen in enumerate(reversed(self._outcomes), 1) if seen == rate]
         counts = (Count(failed, total) for failed, total in enumerate(places, 1))
-        least_likely = min(counts, key=lambda count: _chance(*count, rate))
+        least_likely = min(counts, key=lambda count: _chance(count.failed, count.total, rate))
         if not is_beyond_chance(*least_likely, rate):
             return None
         self.clean_in_a_row = 0

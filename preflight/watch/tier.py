@@ -41,7 +41,6 @@ class TierWatcher:
         self._webhook = webhook
         self._found: list[Finding] = [finding("watch-stale", "the watcher has just started")]
         self._looked_up_at = monotonic()
-        self._is_new_plan = True
         self.use(context.plan)
 
     def use(self, plan: Plan) -> None:
@@ -83,7 +82,9 @@ class TierWatcher:
     def causes(self) -> list[WatchCause]:
         """Return what keeps the tier from passing, and bring each verdict up to date."""
         causes = _merged([("", self._own_causes()), *self._by_replica().items()])
-        self.state.update(verdict_for(causes))
+        # Until the first lookup, a stored failure keeps its date.
+        if self.context.demands:
+            self.state.update(verdict_for(causes))
         return causes
 
     def causes_of_revision(self) -> list[WatchCause]:
@@ -114,6 +115,8 @@ class TierWatcher:
         listed = [replica for replica in self.replicas.values() if not replica.unlisted]
         codes = [
             {cause.finding.code for fault in replica.faults() for cause in fault.causes}
+            if replica.state.was_reached
+            else set()
             for replica in listed
         ]
         is_shared = len(listed) > 1 and bool(set.intersection(*codes))
@@ -139,7 +142,7 @@ class TierWatcher:
             warnings.append(finding("drift-unknown", blind, effect="warns"))
         return Watch(
             tier=self.context.plan.tier.name,
-            verdict=state.verdict,
+            verdict=verdict_for(causes),
             finished_at=now(),
             since=state.since,
             revision=state.revision,
@@ -223,13 +226,21 @@ class TierWatcher:
             self._review()
             await context.archive.save(self.state)
             gates = (replica.admission.gate for replica in self.replicas.values())
-            faults = (fault for own in self.state.replicas.values() for fault in own.faults.values())
-            needed = [*(gate.evidence.run_id for gate in gates if gate), *(f.run_id for f in faults)]
+            faults = (
+                fault for own in self.state.replicas.values() for fault in own.faults.values()
+            )
+            needed = [
+                *(gate.evidence.run_id for gate in gates if gate),
+                *(f.run_id for f in faults),
+            ]
             context.archive.prune(needed)
 
     def _review(self) -> None:
         """Record what has changed since the last review, and announce it in one message."""
+        if not self.context.demands:
+            return
         subjects = {"": self._own_causes()} | self._by_replica()
+        self.state.update(verdict_for(cause for own in subjects.values() for cause in own))
         news = {
             url: causes
             for url, causes in subjects.items()
@@ -242,8 +253,6 @@ class TierWatcher:
         if news:
             recovered = [url for url, causes in news.items() if url and not causes]
             self._announce(_merged(news.items()), recovered)
-        else:
-            self.state.update(verdict_for(cause for own in subjects.values() for cause in own))
 
     def _announce(self, causes: list[WatchCause], recovered: list[str]) -> None:
         if not self._webhook:

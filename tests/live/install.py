@@ -177,6 +177,24 @@ def quantised(kind):
     return _once(f"granite-{kind.lower()}", install) / f"{kind}.gguf"
 
 
+def rounded_granite():
+    """Return the folder of Granite with each weight rounded to two bits of mantissa."""
+    source = granite()
+
+    def install(folder):
+        import numpy
+
+        shutil.copytree(source, folder, ignore=shutil.ignore_patterns(".*"))
+        with (file := folder / "model.safetensors").open("rb") as opened:
+            header = 8 + int.from_bytes(opened.read(8), "little")
+        bfloat16 = numpy.memmap(file, numpy.uint16, "r+", header)
+        bfloat16 += 0x10
+        bfloat16 &= 0xFFE0
+        bfloat16.flush()
+
+    return _once("granite-rounded", install)
+
+
 def chat_template(name):
     """The file of a template that is named as "PACKAGE/NAME"."""
     package, _, stem = name.partition("/")

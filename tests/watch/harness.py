@@ -21,7 +21,7 @@ SMALL = "needle_ctx = 1200\nneedles = 1\ntool_batch = 4\nshared_prefix_tokens = 
 SMOKE = 'checks = ["smoke"]\n'
 
 
-def until(holds, seconds=60, pause=0.02):
+def until(holds, seconds=15, pause=0.02):
     """Wait for a condition, and return its value. Only a test that fails reaches the limit."""
     give_up = time.monotonic() + seconds
     while not (value := holds()):
@@ -70,12 +70,15 @@ class Routes:
     """A client of a watcher of the tier `fast`."""
 
     def __init__(self, url):
-        self.url, self.http = url, httpx.Client(base_url=url, trust_env=False, verify=False, timeout=60)
+        self.url, self.http = (
+            url,
+            httpx.Client(base_url=url, trust_env=False, verify=False, timeout=60),
+        )
 
     def verdict(self, **query):
         return self.http.get("/verdict/fast", params=query).json()
 
-    def reaches(self, verdict, code=None, seconds=60, pause=0.02, **query):
+    def reaches(self, verdict, code=None, seconds=15, pause=0.02, **query):
         """Wait for a verdict, and return its causes by code."""
         last = {}
 
@@ -95,7 +98,9 @@ class Routes:
     def hooks(self, revision):
         """Return the statuses of the confirm and the rollback hook."""
         post = partial(self.http.post, json={"name": "fast", "checksum": revision})
-        return tuple(post(f"/hooks/flagger/fast/{hook}").status_code for hook in ("confirm", "rollback"))
+        return tuple(
+            post(f"/hooks/flagger/fast/{hook}").status_code for hook in ("confirm", "rollback")
+        )
 
     def metric(self, name):
         lines = self.http.get("/metrics").text.splitlines()

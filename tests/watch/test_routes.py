@@ -118,7 +118,9 @@ def test_no_secret_or_markup_reaches_a_page_or_a_message(replica, watch, webhook
     routes = watch(replica("echoes-the-key"), keys=SMOKE + 'api_key_env = "KEY"')
     routes.reaches("fail", "wrong-answer")
     until(lambda: webhook.messages)
-    shown = [routes.http.get(path).text for path in ("/", "/metrics")] + [json.dumps(webhook.messages)]
+    shown = [routes.http.get(path).text for path in ("/", "/metrics")] + [
+        json.dumps(webhook.messages)
+    ]
     assert not [text for text in shown if "<script>" in text or "\x1b" in text]
     shown += [json.dumps(routes.verdict()), *routes.log.lines]
     shown += (path.read_text() for path in Path("evidence/_watch/fast").glob("state.json"))
@@ -129,7 +131,9 @@ def test_no_secret_or_markup_reaches_a_page_or_a_message(replica, watch, webhook
 @contextmanager
 def process():
     command = [*PREFLIGHT, "watch", "--listen", "0", "--every", "0.1", "--notify-env", "HOOK"]
-    with subprocess.Popen([*command, "--output", "last.json"], stderr=subprocess.PIPE, text=True) as watcher:
+    with subprocess.Popen(
+        [*command, "--output", "last.json"], stderr=subprocess.PIPE, text=True
+    ) as watcher:
         try:
             routes = Routes(watcher.stderr.readline().split()[-1])
             with routes.http:

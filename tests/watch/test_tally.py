@@ -18,7 +18,13 @@ def probes_until_alarm(code, fails, most):
 
 @pytest.mark.parametrize(
     ("code", "needed"),
-    [("serve-died", 1), ("model-swapped", 2), ("http-error", 3), ("repetition", 4), ("wrong-answer", 7)],
+    [
+        ("serve-died", 1),
+        ("model-swapped", 2),
+        ("http-error", 3),
+        ("repetition", 4),
+        ("wrong-answer", 7),
+    ],
 )
 def test_a_steady_fault_takes_more_probes_if_a_model_can_cause_it(code, needed):
     assert probes_until_alarm(code, lambda: True, 10) == needed

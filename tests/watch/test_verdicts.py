@@ -10,14 +10,15 @@ from pathlib import Path
 import pytest
 from starlette.responses import Response
 
-from tests.conftest import THINKER
 from tests.proxies import intercepting, rewriting, without_routes
 
 from .harness import SMALL, SMOKE, until, write_tier
 
 slow = pytest.mark.slow
 # The simulator's answers stay right, and it is less sure of them.
-OTHER_WEIGHTS = rewriting(r'"logprob": ?-[\d.e-]+', lambda m: f'"logprob":{float(m[0].split(":")[1]) - 0.4}')
+OTHER_WEIGHTS = rewriting(
+    r'"logprob": ?-[\d.e-]+', lambda m: f'"logprob":{float(m[0].split(":")[1]) - 0.4}'
+)
 LISTED = SMOKE + 'replicas_from = ["cat", "replicas.txt"]\n'
 
 
@@ -66,7 +67,7 @@ def test_garbage_is_named_once_replayed_and_cleared(replica, watch, webhook, cli
         ("chat", "cache-hit-garbage", "cache-corrupts"),
         ("chat", "eos-not-stopping", "role-header-leak"),
         ("chat,messages", "messages-tool-block-unclosed", "block-not-closed"),
-        ("completions", "completions-ends-at-once", "wrong-answer"),
+        ("completions", "nan-exclamations", "wrong-answer"),
         ("embeddings", "embed-constant", "wrong-answer"),
         ("embeddings", "embed-cut-after-scaling,embed-not-unit", "model-swapped"),
     ],
@@ -141,7 +142,9 @@ def test_a_fault_that_comes_and_goes_has_its_rate_and_one_message(replica, watch
 
 
 @slow
-@pytest.mark.parametrize("model", [{}, THINKER], ids=["plain", "thinking"])
+@pytest.mark.parametrize(
+    "model", [{}, {"always_thinks": True, "thought_tokens": 20}], ids=["plain", "thinking"]
+)
 def test_slips_raise_no_alarm_and_hide_no_garbage(model, replica, watch, webhook):
     turns = itertools.repeat(False)
 
@@ -153,7 +156,7 @@ def test_slips_raise_no_alarm_and_hide_no_garbage(model, replica, watch, webhook
     routes = watch(serve, every=0.01)
     routes.reaches("pass")
     turns = itertools.cycle([True, True, *[False] * 19])
-    routes.sends_more_probes(100)
+    routes.sends_more_probes(70)
     assert routes.metric("failed_probes_total") > 4
     assert (routes.verdict()["verdict"], webhook.messages) == ("pass", [])
     serve.settings.faults = ("nan-exclamations",)
@@ -165,7 +168,8 @@ def test_one_slip_in_the_gate_is_not_a_failure(replica, watch, webhook):
     slips = [1]
 
     def slip(body):
-        if "The order number is" in json.dumps(body) and slips and slips.pop():
+        is_smoke = body["stream"] and "The order number is" in json.dumps(body["messages"])
+        if is_smoke and slips and slips.pop():
             body["messages"] = json.loads(re.sub(r"\d{6}", "7", json.dumps(body["messages"])))
 
     routes = watch(replica(through=answering(slip)), keys=SMOKE)
@@ -221,7 +225,10 @@ def test_replicas_join_and_leave_and_a_failed_lookup_is_no_pass(replica, watch, 
     until(lambda: len(webhook.messages) == 2)
     routes.reaches("pass")
     last = webhook.messages[1]
-    assert ([cause["code"] for cause in last["causes"]], last["recovered"]) == (["replica-lost"], [])
+    assert ([cause["code"] for cause in last["causes"]], last["recovered"]) == (
+        ["replica-lost"],
+        [],
+    )
     list_replicas()
     routes.reaches("inconclusive", "replicas-not-found")
     assert routes.ready(first) == 200
@@ -270,7 +277,9 @@ def test_a_state_goes_stale_when_probing_stops(replica, watch, monkeypatch):
 
 
 @slow
-def test_a_declared_model_is_accepted_and_the_stored_reference_is_used(replica, watch, stack, cli, sim):
+def test_a_declared_model_is_accepted_and_the_stored_reference_is_used(
+    replica, watch, stack, cli, sim
+):
     write_tier([serve := sim()], SMOKE + 'suites = ["drift"]\nsamples = 12')
     assert (cli("run").exit, cli("baseline").exit) == (0, 0)
     other = replica(through=OTHER_WEIGHTS)

@@ -25,7 +25,12 @@ def watch_view(watch: Watch) -> View:
     rows = [*map(_row, replicas[: len(replicas) - len(folded)])]
     view.tables.append(Table("Replicas", _HEADER, rows, folded=folded))
     events = [
-        [moment(event.at), event.replica or "", Mark(event.verdict) if event.verdict else "", event.message]
+        [
+            moment(event.at),
+            event.replica or "",
+            Mark(event.verdict) if event.verdict else "",
+            event.message,
+        ]
         for event in reversed(watch.history[-_MOST_EVENTS:])
     ]
     if events:

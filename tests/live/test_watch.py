@@ -1,0 +1,125 @@
+"""A watcher at its default settings, while a real engine is broken and repaired.
+
+Run it with `-s` to see how long each step took.
+"""
+
+import os
+import random
+import shutil
+import signal
+import time
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from tests.watch.harness import SMALL, until, watching, write_tier
+
+from . import install, servers
+from .variants import quantised
+
+pytestmark = [pytest.mark.live, pytest.mark.deep]
+
+LAUNCHES = {
+    "llama.cpp": {
+        "healthy": lambda: servers.llama_server("-m", Path("granite.gguf").absolute()),
+        "wrong parser": partial(servers.llama_server, "--skip-chat-parsing"),
+        "other weights": partial(quantised, "Q4_0"),
+    },
+    "vllm": {
+        "healthy": servers.vllm,
+        "wrong parser": partial(servers.vllm, tools=(*servers.VLLM_TOOLS[:2], "granite")),
+        "other weights": lambda: servers.vllm(model=install.rounded_granite()),
+    },
+}
+CODES = {"wrong parser": "tool-markup-leak", "other weights": "model-swapped"}
+PATIENCE_S = 900
+
+
+class Engine:
+    """A real engine that keeps its port across restarts, and a watcher's routes."""
+
+    def __init__(self, name, running):
+        self.name, self.running, self.routes, self.process = name, running, None, None
+
+    def start(self, how):
+        self.running.close()
+        return self.running.enter_context(LAUNCHES[self.name][how]())
+
+    def takes(self, what, verdict, code=None):
+        began = time.monotonic()
+        causes = self.routes.reaches(verdict, code, PATIENCE_S, pause=0.5)
+        print(f"{self.name}, {what}: {verdict} {[*causes]} after {time.monotonic() - began:.0f} s")
+        return causes
+
+
+@contextmanager
+def watched(name, monkeypatch):
+    port, wait_until_up = servers.free_port(), servers.wait_until_up
+    if name == "llama.cpp":
+        shutil.copy(install.gguf(), "granite.gguf")
+    with ExitStack() as running:
+        engine = Engine(name, running)
+
+        def note_process(url, process):
+            engine.process = process
+            return wait_until_up(url, process)
+
+        monkeypatch.setattr(servers, "free_port", lambda: port)
+        monkeypatch.setattr(servers, "wait_until_up", note_process)
+        write_tier([engine.start("healthy")], SMALL.replace("1200", "640") + "answer_tokens = 96")
+        with watching() as engine.routes:
+            try:
+                engine.takes("first gate", "pass")
+                yield engine
+            finally:
+                print(*engine.routes.log.lines, sep="\n")
+
+
+def freeze(engine):
+    os.killpg(engine.process.pid, signal.SIGSTOP)
+    engine.takes("frozen", "fail", "serve-died")
+    os.killpg(engine.process.pid, signal.SIGCONT)
+    engine.takes("thawed", "pass")
+
+
+def restart_with(how, engine):
+    engine.running.close()
+    engine.takes("killed", "fail", "unreachable")
+    engine.start(how)
+    engine.takes(how, "fail", CODES[how])
+    engine.start("healthy")
+    engine.takes("restarted as it was", "pass")
+
+
+def corrupt(engine):
+    """Overwrite weights under the running process, which has mapped their file."""
+    with open("granite.gguf", "r+b") as weights:
+        weights.seek(start := os.path.getsize("granite.gguf") // 2)
+        intact = weights.read(40_000_000)
+        os.pwrite(weights.fileno(), random.Random(1).randbytes(len(intact)), start)
+        engine.takes("corrupted", "fail")
+        until(lambda: engine.routes.log.count(" FAIL "))
+        os.pwrite(weights.fileno(), intact, start)
+    engine.takes("repaired", "pass")
+    assert not engine.routes.log.count("it has restarted")
+
+
+SCENARIOS = {
+    "frozen": freeze,
+    "parser": partial(restart_with, "wrong parser"),
+    "weights": partial(restart_with, "other weights"),
+}
+
+
+@pytest.mark.parametrize("scenario", [*SCENARIOS, "garbage"])
+def test_on_llama_cpp(scenario, monkeypatch):
+    with watched("llama.cpp", monkeypatch) as engine:
+        SCENARIOS.get(scenario, corrupt)(engine)
+
+
+def test_on_vllm(monkeypatch):
+    with watched("vllm", monkeypatch) as engine:
+        for scenario in SCENARIOS.values():
+            scenario(engine)
