@@ -173,12 +173,12 @@ def infinity(*folders):
 
 
 @contextmanager
-def prometheus(jobs):
+def prometheus(jobs, rules=()):
     """Scrapes every second. Debian's would keep its data in the system's own store."""
     address = f"127.0.0.1:{free_port()}"
-    Path("p.yml").write_text(
-        json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs})
-    )
+    config = {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}}
+    config |= {"scrape_configs": jobs, "rule_files": [*map(str, rules)]}
+    Path("p.yml").write_text(json.dumps(config))
     command = ["prometheus", "--config.file=p.yml", "--storage.tsdb.path=data"]
     with running([*command, f"--web.listen-address={address}"], f"http://{address}/-/ready"):
         yield address
