@@ -17,6 +17,8 @@ nav:
       - guides/promote.md
       - guides/ci.md
       - guides/nightly.md
+      - guides/alerts.md
+      - guides/kubernetes.md
       - guides/symptoms.md
       - guides/sizing.md
       - guides/replicas.md
@@ -32,6 +34,7 @@ nav:
       - reference/inputs.md
       - reference/promotion.md
       - reference/replicas.md
+      - reference/watch.md
       - reference/python.md
       - reference/check-api.md
       - reference/plugins.md
@@ -40,6 +43,7 @@ nav:
       - methods/evals.md
       - methods/latency.md
       - methods/replay.md
+      - methods/watch.md
       - methods/not-caught.md
       - methods/real-servers.md
       - methods/families.md

@@ -10,7 +10,8 @@ import pytest
 from tests.conftest import ROOT
 from tests.manual import address, follow
 
-GUIDES = sorted(page.name for page in (ROOT / "docs/guides").glob("*.md"))
+# The guide to Kubernetes needs a cluster, and says so.
+GUIDES = sorted({page.name for page in (ROOT / "docs/guides").glob("*.md")} - {"kubernetes.md"})
 # The serve on port 8000 has these faults. The one on port 8001 is always healthy.
 FAULTS = {"known-faults.md": ["schema-ignored"], "symptoms.md": ["tool-leak-stream-only"]}
 # These flags stand in for a real serve, for an operator at the terminal, or for more time.
@@ -19,6 +20,8 @@ FLAGS = {
     "promote": ["--allow-simulated", "--yes"],
     "rollback": ["--yes"],
     "eval": ["--samples", "80"],
+    # It never ends by itself. tests/watch/ runs it as a process.
+    "watch": ["--dry-run"],
 }
 
 
@@ -34,7 +37,7 @@ def readers_files(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.usefixtures("readers_files", "tolerates_lag")
 @pytest.mark.parametrize("guide", GUIDES)
-def test_a_guide_works_as_it_is_written(guide, sim, cli):
+def test_a_guide_works_as_it_is_written(guide, sim, cli, monkeypatch):
     def run(words, expected):
         program, *flags = words
         if program == "pytest":
@@ -49,6 +52,7 @@ def test_a_guide_works_as_it_is_written(guide, sim, cli):
     if guide == "sizing.md":
         settings["itl_ms"] = 5  # Sessions must last long enough to overlap.
     first, second = sim(*FAULTS.get(guide, ()), **settings), sim(**settings)
+    monkeypatch.setenv("SLACK_WEBHOOK", first.url)
     replacements = {
         "localhost:8000": address(first.url),
         "localhost:8001": address(second.url),

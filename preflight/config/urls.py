@@ -1,6 +1,7 @@
 """Compare and show the URLs that a router's config or headers hold."""
 
 import re
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from . import units
@@ -43,6 +44,7 @@ def host_of(url: str) -> str:
     return "localhost" if host in _LOOPBACK else host
 
 
+@lru_cache(maxsize=4096)
 def address_of(url: str) -> object:
     """Return a key that is equal for every spelling of one API's URL."""
     try:

@@ -32,7 +32,9 @@ class Admission:
         self._backoff = context.every
 
     def may_start(self, wanted: str) -> bool:
-        return wanted != self._tried_for or monotonic() >= self._retry_at
+        """Return False while other gates take every slot, so that it is probed meanwhile."""
+        is_due = wanted != self._tried_for or monotonic() >= self._retry_at
+        return is_due and self._context.gates.value > 0
 
     def restarted(self) -> None:
         """Start afresh, unless the gate crashed the serve: it must not do so over and over."""
@@ -63,7 +65,8 @@ class Admission:
         self._strikes += 2 if is_error or self._passes_needed else 1
         if is_error:
             self._passes_needed = _PASSES_TO_RECOVER
-        if self._strikes < _STRIKES and not any(_is_proven(run, found) for found in failures):
+        is_late = any(cause.finding.code == "out-of-time" for cause in causes)
+        if not (self._strikes >= _STRIKES or is_late or any(_is_proven(run, f) for f in failures)):
             codes = ", ".join(cause.finding.code for cause in causes)
             context.record(
                 f"the gate found {codes}, and is run again to confirm it", replica.base_url

@@ -31,7 +31,8 @@ from ..wire.request import Request
 from .state import Reference, ReplicaState, TierState
 
 _METHODS = {"chat": LOGPROBS, "embeddings": VECTORS, "rerank": SCORES}
-_PROMPTS = 8
+_PROMPTS = 6
+_LONG_STRATA = ("long", "tools", "prose")
 # A thought starts alike in most models, so a thinking model needs more than one token.
 _TOKENS, _THINKING_TOKENS = 1, 16
 # Gateways that limit logprobs allow this many.
@@ -51,7 +52,7 @@ def identity_api(tier: Tier) -> str | None:
 def _prompts(api: str) -> list[EvalSample]:
     """Return the first short prompts of `drift`, which a tier's reference has answers to."""
     samples = drift_over(api).write(Draw("", 1, Openings()), range(2 * _PROMPTS))
-    return [sample for sample in samples if sample.stratum not in ("long", "tools")][:_PROMPTS]
+    return [sample for sample in samples if sample.stratum not in _LONG_STRATA][:_PROMPTS]
 
 
 class References:

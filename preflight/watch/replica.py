@@ -303,15 +303,19 @@ class ReplicaWatcher:
     ) -> None:
         context, deepest = self._context, result.findings[0]
         fault = self.state.faults.get(name)
-        # A fault that lasts keeps its first evidence.
-        if not fault or deepest.code not in fault.seen:
+        # Garbage may show under several codes by turns, and keeps the evidence that it has.
+        shown = fault.causes[0].finding if fault else deepest
+        is_other = shown.verdict != deepest.verdict or (
+            name == CONNECTION and shown.code != deepest.code
+        )
+        if not fault or deepest.code not in fault.seen or is_other:
             samples = attempt.scorecard.samples() if attempt else []
             plan = replace(context.plan, tier=self.tier)
             run = context.archive.keep_probe(plan, result, session, samples)
             causes = context.archive.causes_of(run, self.tier)
             if deepest.code == "model-swapped":
                 causes[0].replay = None  # No stored request shows it.
-            seen = [*(fault.seen if fault else ()), deepest.code]
+            seen = sorted({*(fault.seen if fault else ()), deepest.code})
             fault = self.state.faults[name] = Fault(causes=causes, run_id=run.run_id, seen=seen)
         for cause in fault.causes:
             cause.rate, seen_once = round(counted.failed / counted.total, 3), cause.finding.message

@@ -281,7 +281,9 @@ def _take_news(standing: Standing, causes: list[WatchCause]) -> bool:
     """Return whether people should be told of this state, and note that they were."""
     verdict = standing.verdict
     codes = {cause.finding.code for cause in causes if cause.finding.verdict == verdict}
-    if verdict == "inconclusive" and now() - standing.since < UNDECIDED_FOR:
+    # A gate may be slow, and has a deadline of its own.
+    is_early = codes == {"gate-pending"} or now() - standing.since < UNDECIDED_FOR
+    if verdict == "inconclusive" and is_early:
         return False
     if verdict != standing.announced:
         standing.announced, standing.announced_codes = verdict, sorted(codes)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.watch.harness import SMALL, until, watching, write_tier
+from tests.watch.harness import until, watching, write_tier
 
 from . import install, servers
 from .variants import quantised
@@ -35,6 +35,8 @@ LAUNCHES = {
 }
 CODES = {"wrong parser": "tool-markup-leak", "other weights": "model-swapped"}
 PATIENCE_S = 900
+# This small gate keeps the test short on a CPU, and still brings every probe with it.
+TIER = 'checks = ["json", "tool-result"]\nneedle_ctx = 640\nanswer_tokens = 96'
 
 
 class Engine:
@@ -68,7 +70,7 @@ def watched(name, monkeypatch):
 
         monkeypatch.setattr(servers, "free_port", lambda: port)
         monkeypatch.setattr(servers, "wait_until_up", note_process)
-        write_tier([engine.start("healthy")], SMALL.replace("1200", "640") + "answer_tokens = 96")
+        write_tier([engine.start("healthy")], TIER)
         with watching() as engine.routes:
             try:
                 engine.takes("first gate", "pass")
