@@ -28,6 +28,7 @@ from ..gate.serve import Serve
 from ..send.sample import Sample
 from ..send.substitutes import uncacheable
 from ..wire.request import Request
+from .probes import answers_rightly
 from .state import Reference, ReplicaState, TierState
 
 _METHODS = {"chat": LOGPROBS, "embeddings": VECTORS, "rerank": SCORES}
@@ -111,7 +112,8 @@ class References:
             replica.reference = declared
         elif (distance := _distance(reference.answers, answers, serve.api)) is None:
             serve.report("drift-unknown", f"it gives no logprobs, unlike {reference.source}")
-        else:
+        # Garbage differs from the reference too, and is reported as what it is.
+        elif await answers_rightly(serve):
             limit = _limit(reference, serve.api)
             seen = f"its drift from {reference.source} is {distance:.3f}"
             serve.report("model-swapped", f"{seen}, and the limit is {limit:.3f}")

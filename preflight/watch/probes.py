@@ -10,7 +10,7 @@ from preflight_corpora import tool
 
 from ..gate.check import Check, CheckFunction
 from ..gate.plan import Plan, PlannedCheck
-from ..gate.serve import Serve
+from ..gate.serve import Serve, parts_of
 from ..prompts.plant import Needles
 from ..routers.questions import basic_questions
 from ..wire.protocols import PROTOCOLS
@@ -39,6 +39,12 @@ def probe(plan: Plan, name: str, function: CheckFunction, api: str) -> PlannedCh
     check = plan.known_checks.get(name)
     is_one_of_several = bool(check and sum(map(check.applies_to, plan.tier.api)) > 1)
     return PlannedCheck(Check(name, function), None, False, False, api, is_one_of_several)
+
+
+async def answers_rightly(serve: Serve) -> bool:
+    """Send the API's plain probe within another one, and return whether nothing is wrong."""
+    await (_answer if PROTOCOLS[serve.api].family == CONVERSATION else _basic_answer)(serve)
+    return parts_of(serve)[1].findings.verdict == "pass"
 
 
 def _streams(serve: Serve) -> bool:

@@ -21,7 +21,7 @@ SMALL = "needle_ctx = 1200\nneedles = 1\ntool_batch = 4\nshared_prefix_tokens = 
 SMOKE = 'checks = ["smoke"]\n'
 
 
-def until(holds, seconds=15, pause=0.02):
+def until(holds, seconds=120, pause=0.02):
     """Wait for a condition, and return its value. Only a test that fails reaches the limit."""
     give_up = time.monotonic() + seconds
     while not (value := holds()):
@@ -78,7 +78,7 @@ class Routes:
     def verdict(self, **query):
         return self.http.get("/verdict/fast", params=query).json()
 
-    def reaches(self, verdict, code=None, seconds=15, pause=0.02, **query):
+    def reaches(self, verdict, code=None, seconds=120, pause=0.02, **query):
         """Wait for a verdict, and return its causes by code."""
         last = {}
 

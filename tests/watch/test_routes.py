@@ -149,7 +149,8 @@ def test_it_survives_kill_9_and_a_bad_config(replica, webhook):
     state = Path("evidence/_watch/fast/state.json")
     with process() as (_, routes):
         until(lambda: webhook.messages and routes.ready(good) == 200)
-        until(lambda: '"outbox":[]' in (kept := state.read_text()) and "passed the gate" in kept)
+        saved = ['"outbox":[]', '"announced":"fail"', "passed the gate"]
+        until(lambda: all(map(state.read_text().count, saved)))
         since = routes.verdict()["since"]
 
     with process() as (watcher, routes):
