@@ -1,4 +1,4 @@
-# docker build -t preflight:0.1.0 .
+# docker build -t preflight:0.2.0 .
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build

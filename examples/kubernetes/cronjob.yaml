@@ -15,7 +15,7 @@ spec:
           restartPolicy: Never
           containers:
             - name: preflight
-              image: preflight:0.1.0
+              image: preflight:0.2.0
               command: [preflight, nightly]
               args:
                 - --config=/config/preflight.toml

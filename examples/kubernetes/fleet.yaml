@@ -20,7 +20,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: preflight
-          image: preflight:0.1.0
+          image: preflight:0.2.0
           command: [preflight, run]
           args:
             - --tier=part-$(INDEX)

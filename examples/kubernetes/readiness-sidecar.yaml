@@ -23,7 +23,7 @@ spec:
             httpGet: { path: /health, port: 8000 }
         - name: preflight
           # Build this image from the repository's Dockerfile.
-          image: preflight:0.1.0
+          image: preflight:0.2.0
           args: [watch, "--base-url=localhost:8000", "--listen=0.0.0.0:9477"]
           resources:
             requests: { cpu: 10m, memory: 128Mi }

@@ -46,7 +46,9 @@ async def run_verify(
     result = Verification(tier=plan.tier.name)
     if dry_run:
         urls = ", ".join((await find_members(loaded, plan.tier)).urls)
-        observer.planned([f"would read {store.root / result.tier}, and send a short request to {urls}"])
+        observer.planned(
+            [f"would read {store.root / result.tier}, and send a short request to {urls}"]
+        )
         return result
     observer.began(result, store.root)
     await verify(result, plan, store, terms, Path(evidence) if evidence else None)

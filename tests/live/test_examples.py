@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from preflight import __version__
 from preflight.config.file import load_config
 from tests.cli import parsing
 from tests.conftest import ROOT
@@ -92,6 +94,14 @@ def test_the_helm_chart(values):
     [data] = [manifest["data"] for manifest in manifests if manifest["kind"] == "ConfigMap"]
     assert (data["preflight.toml"], len(load_config(config).tiers())) == (config.read_text(), 1)
     assert "--set-file config=" in complaints(helm, "template", ROOT / "deploy/helm")[1]
+
+
+def test_the_chart_and_the_examples_name_this_version():
+    paths = [ROOT / "Dockerfile", ROOT / "deploy/helm/Chart.yaml", *EXAMPLES.rglob("*.yaml")]
+    named = re.findall(
+        r"(?:preflight:|appVersion: )(\d+\.[\d.]+)", "".join(map(Path.read_text, paths))
+    )
+    assert set(named) == {__version__}
 
 
 def test_the_compose_file():
