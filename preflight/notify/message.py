@@ -23,7 +23,7 @@ def message(
 ) -> Json:
     """Write one change of a tier. `summary` must hold no text from a model or a server."""
     listed = [_fields(cause) for cause in causes]
-    lines = [f"preflight {source}: {_code(tier)} is *{verdict.upper()}*. {summary}".strip()]
+    lines = [f"[preflight {source}] {_code(tier)} is *{verdict.upper()}*. {summary}".strip()]
     for cause in listed[:_MOST_CAUSES]:
         where = f" on {_named(cause['replicas'])}" if cause["replicas"] else ""
         lines += [f"{_code(cause['code'])}{where}", f"Seen: {_code(cause['message'])}"]
