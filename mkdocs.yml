@@ -40,8 +40,10 @@ nav:
       - reference/plugins.md
   - Methods:
       - methods/gate.md
+      - methods/forms.md
       - methods/evals.md
       - methods/latency.md
+      - methods/soak.md
       - methods/replay.md
       - methods/watch.md
       - methods/not-caught.md

@@ -25,6 +25,7 @@ from .api.report import run_report as run_report
 from .api.sim import list_faults as list_faults
 from .api.sim import run_demo as run_demo
 from .api.sim import simulate as simulate
+from .api.soak import run_soak as run_soak
 from .api.waivers import list_waivers as list_waivers
 from .api.watch import run_watch as run_watch
 from .config.cases import Case as Case
@@ -50,6 +51,7 @@ from .evidence.promotion import Verification as Verification
 from .evidence.replay import Replay as Replay
 from .evidence.run import Run as Run
 from .evidence.run import Runs as Runs
+from .evidence.soak import Soak as Soak
 from .evidence.watch import Watch as Watch
 from .evidence.watch import Watches as Watches
 from .gate.check import check as check
@@ -58,6 +60,7 @@ from .gate.narrowest import WaiverList as WaiverList
 from .gate.serve import Serve as Serve
 from .generate.search import bisect_length as bisect_length
 from .generate.search import shrink as shrink
+from .grade.families import parser_delimiters as parser_delimiters
 from .prompts.sizer import Sized as Sized
 from .report.formats import Report as Report
 from .routers.proof import prove_route as prove_route

@@ -67,9 +67,23 @@ class Exchange:
     context: int = 0
     prompt_tokens: int = 0
     cached_tokens: int = 0
+    # The serve has had the very same prompt before.
+    is_repeat: bool = False
     # The serve is in a bad state, which every later request inherits.
     poisoned: bool = False
     neighbours: list["Exchange"] = field(default_factory=list, repr=False)
+    tokens: list[str] = field(default_factory=list, repr=False)
+    # The other requests whose prefill is under way, and the latest whose clients left.
+    prefilling: list["Exchange"] = field(default_factory=list, repr=False)
+    cancelled: list["Exchange"] = field(default_factory=list, repr=False)
+    has_prefilled: bool = False
+    was_retried: bool = False
+    # The start of its prompt was cached once, and has been evicted since.
+    was_evicted: bool = False
+    # Its prompt fits in the pool, and is put out again as the running answers grow.
+    is_preempted: bool = False
+    # The pool has begun to evict, while long answers are being decoded in it.
+    is_under_pressure: bool = False
 
     reasoning: str = ""
     content: str = ""

@@ -104,8 +104,9 @@ def corrupt(engine):
         engine.takes("corrupted", "fail")
         until(lambda: engine.routes.log.count(" FAIL "))
         os.pwrite(weights.fileno(), intact, start)
-    engine.takes("repaired", "pass")
     assert not engine.routes.log.count("it has restarted")
+    engine.start("healthy")  # Its cache may still hold what the bad weights computed.
+    engine.takes("repaired", "pass")
 
 
 SCENARIOS = {
