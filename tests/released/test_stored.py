@@ -82,7 +82,7 @@ def test_stored_records_are_still_read(site, cli):
 
 def test_a_file_of_every_kind_is_kept():
     kept = {path.stem for path in RESULTS if path.is_relative_to(LATER_SITE)}
-    assert kept == {*KINDS, "reference"} - {"watch", "watch-summary"}
+    assert kept == {*KINDS, "reference"} - {"soak", "watch", "watch-summary"}
 
 
 @pytest.mark.parametrize("name", ["eval.json", "reference.json"])
