@@ -18,6 +18,8 @@ nav:
       - guides/promote.md
       - guides/ci.md
       - guides/nightly.md
+      - guides/alerts.md
+      - guides/kubernetes.md
       - guides/symptoms.md
       - guides/sizing.md
       - guides/replicas.md
@@ -33,6 +35,7 @@ nav:
       - reference/inputs.md
       - reference/promotion.md
       - reference/replicas.md
+      - reference/watch.md
       - reference/python.md
       - reference/check-api.md
       - reference/plugins.md
@@ -46,6 +49,7 @@ nav:
       - methods/max-rate.md
       - methods/audit.md
       - methods/replay.md
+      - methods/watch.md
       - methods/not-caught.md
       - methods/real-servers.md
       - methods/families.md

@@ -30,6 +30,7 @@ from .api.sim import run_demo as run_demo
 from .api.sim import simulate as simulate
 from .api.soak import run_soak as run_soak
 from .api.waivers import list_waivers as list_waivers
+from .api.watch import run_watch as run_watch
 from .config.cases import Case as Case
 from .config.model_files import ModelFiles as ModelFiles
 from .config.tier import Tier as Tier
@@ -55,6 +56,8 @@ from .evidence.replay import Replay as Replay
 from .evidence.run import Run as Run
 from .evidence.run import Runs as Runs
 from .evidence.soak import Soak as Soak
+from .evidence.watch import Watch as Watch
+from .evidence.watch import Watches as Watches
 from .gate.check import check as check
 from .gate.latency import measure_latency as measure_latency
 from .gate.narrowest import WaiverList as WaiverList

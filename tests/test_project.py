@@ -38,6 +38,8 @@ LAYERS = [
     {"routers", "gpus", "evals", "soak"},
     {"replicas", "audit", "agents"},
     {"promote", "nightly", "replay", "report"},
+    {"notify"},
+    {"watch"},
     {"api"},
 ]
 DOCS = sorted((ROOT / "docs").rglob("*.md"))

@@ -9,7 +9,7 @@ from click.shell_completion import CompletionItem, shell_complete
 
 from .. import __version__
 from ..errors import UsageError, suggest
-from . import evals, gate, history, measure, promote, sim
+from . import evals, gate, history, measure, promote, sim, watch
 from .streams import complain, forgiving_output
 
 # The help lists the commands under these headings.
@@ -19,7 +19,7 @@ GROUPS = {
     "Change what gets traffic": [promote.verify, promote.promote, promote.rollback, promote.ledger],
     "Compare two models": [evals.eval, evals.compare],
     "Measure speed and capacity": [measure.bench, measure.canary, measure.pool, measure.capacity],
-    "Monitor production": [history.nightly, history.baseline, history.report],
+    "Monitor production": [watch.watch, history.nightly, history.baseline, history.report],
     "Try it without a GPU": [sim.demo, sim.sim],
 }
 COMMANDS = {str(command.name): command for group in GROUPS.values() for command in group}

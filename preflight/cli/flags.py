@@ -98,6 +98,7 @@ REPLICA = MultiValueOption(
 )
 ALLOW_BUSY = switch("--allow-busy", "use full load, even on a serve that has users")
 SHOW_PROMPTS = switch("--show-prompts", "print the text of your own rows and their answers")
+NOTIFY = flag("--notify-env", "VAR", "the variable that holds a webhook's URL, to report changes")
 YES = switch("--yes", "do not ask for confirmation")
 EVIDENCE_TERMS = [
     flag("--max-age", "T", "the oldest evidence to accept; default: 1h"),

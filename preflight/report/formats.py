@@ -18,6 +18,7 @@ from ..evidence.privacy import PRIVATE_MODE, without_prompts
 from ..evidence.run import Run
 from ..evidence.soak import Soak
 from ..evidence.store import Store, UnreadableError, read
+from ..evidence.watch import Watch
 
 
 @dataclass
@@ -43,6 +44,8 @@ class Report:
         if isinstance(part, Soak) and part.faults and part.run_id and self.store:
             words = [str(self.store.folder(part)), "--shrink", *self.replay_flags]
             return shlex.join(["preflight", "replay", *words])
+        if isinstance(part, Watch):
+            return next((cause.replay for cause in part.causes if cause.replay), "")
         if not (isinstance(part, Run | Night) and part.causes and part.run_id and self.store):
             return ""
         if not ((folder := self.store.folder(part)) / Run.FILE_NAME).exists():

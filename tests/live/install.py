@@ -19,6 +19,8 @@ CONDA_PACKAGES = {
     "llama-server": "llama.cpp=9222=cpu*",
     "ollama": "ollama=0.24.0=cpu*",
     "actionlint": "actionlint",
+    "helm": "kubernetes-helm",
+    "docker-compose": "docker-compose",
 }
 LITELLM = "litellm[proxy]==1.108.22"
 # Over Messages, this release hands one request's stream events to another.
@@ -215,6 +217,24 @@ def quantised(kind):
         subprocess.run(command, check=True, capture_output=True)
 
     return _once(f"granite-{kind.lower()}", install) / f"{kind}.gguf"
+
+
+def rounded_granite():
+    """Return the folder of Granite with each weight rounded to two bits of mantissa."""
+    source = granite()
+
+    def install(folder):
+        import numpy
+
+        shutil.copytree(source, folder, ignore=shutil.ignore_patterns(".*"))
+        with (file := folder / "model.safetensors").open("rb") as opened:
+            header = 8 + int.from_bytes(opened.read(8), "little")
+        bfloat16 = numpy.memmap(file, numpy.uint16, "r+", header)
+        bfloat16 += 0x10
+        bfloat16 &= 0xFFE0
+        bfloat16.flush()
+
+    return _once("granite-rounded", install)
 
 
 def chat_template(name):

@@ -18,7 +18,8 @@ from .servers import free_port, running
 pytestmark = pytest.mark.live
 
 IN_THE_TUTORIAL = {"sim", "run", "demo", "explain", "init", "verify", "promote", "rollback"}
-# Each command's flags and exit code. The recorded canary is the slower arm.
+# Each command's flags and exit code. The recorded canary is the slower arm, and a watcher that
+# stops at once has no verdict.
 THE_OTHERS = {
     "checks": ("", 0),
     "ledger": ("--used-mib main=100", 0),
@@ -31,6 +32,7 @@ THE_OTHERS = {
     "capacity": ("--depths 1k --concurrency 2", 0),
     "soak": ("--duration 50ms", 3),
     "nightly": ("", 0),
+    "watch": ("--listen 0 --duration 0", 3),
     "baseline": ("", 0),
     "report": ("--html report.html", 0),
     "waivers": ("failed.json", 0),

@@ -37,6 +37,7 @@ AREAS = {
     "soak": "Soaks",
     "run": "The run itself",
     "nightly": "Nightly runs",
+    "watch": "Watching",
     "verify": "Verifying evidence",
     "promote": "Promotion and rollback",
     "gpu": "The GPU ledger",

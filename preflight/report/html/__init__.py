@@ -1,8 +1,9 @@
 """One HTML page with no script and no link. Jinja escapes every value that goes into it."""
 
 import re
+from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from ...evidence.capacity import Capacity
@@ -25,7 +26,9 @@ _SIGNS = {"pass": "✓", "fail": "✕", "inconclusive": "?", "warning": "!", "wa
 _QUOTE_OR_CODE = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])*\1|`([^`\n]+)`""")
 
 
-def render(report: Report) -> str:
+@cache
+def _page() -> Template:
+    """Compile the templates once, since a watcher renders its status page again and again."""
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -36,7 +39,11 @@ def render(report: Report) -> str:
     )
     environment.filters["prose"] = _prose
     environment.tests["mark"] = lambda cell: isinstance(cell, Mark)
-    return environment.get_template("page.html").render(
+    return environment.get_template("page.html")
+
+
+def render(report: Report) -> str:
+    return _page().render(
         report=report,
         summary=summarise(report),
         parts=[_part(document, report) for document in worst_first(report.parts)],
