@@ -127,9 +127,12 @@ class ClientVerdict:
         if is_full and (turn.step.rounds > FEWEST_ROUNDS or not self._required):
             self._remarks.append(f"the window was full at turn {turn.number}")
             return
-        parts = await refused_parts(session, turn)
+        # Removing any long part would cure an overflow, so shrinking would name the wrong cause.
+        parts = None if code == "context-too-small" else await refused_parts(session, turn)
         why = f"the serve refuses{where} {_with(parts) or 'even a plain request'}: {reply}"
-        if parts is None:
+        if code == "context-too-small":
+            why = f"its prompt does not fit the serve's window: {reply}"
+        elif parts is None:
             why = f"the serve refuses it{where}: {reply}"
         if parts == [] and lacks_api(reply):
             code = "api-not-served"

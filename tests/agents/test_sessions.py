@@ -110,6 +110,12 @@ def test_a_fault_has_its_own_cause(fault, sim, agent):
     assert words in message
 
 
+def test_a_prompt_that_does_not_fit_is_blamed_on_the_window(sim, gate):
+    outcome = gate(sim(context=4096), "agent", "--client", "opencode", tier=SHORT)
+    assert outcome.causes == ["context-too-small"]
+    assert "because its prompt does not fit" in outcome.result("agent")["detail"]
+
+
 def test_a_refused_thought_is_named_by_the_default_gate_too(sim, gate):
     tier = f'{SHORT}\napi = "messages"\ntool_batch = 2\nshared_prefix_tokens = 0'
     outcome = gate(sim("messages-thinking-replay-refused"), "tools", tier=tier)
