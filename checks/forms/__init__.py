@@ -64,7 +64,7 @@ async def _ask_twins(
             not (
                 sample.reply.calls and sample.reply.text and not sample.form.is_("stream", "bare")
             ),
-            not sample.form.is_("task", "call-and-say", "two-calls"),
+            not sample.form.is_("task", "call-and-say", "two-calls", "mixed-calls"),
             sample.form.is_("stream", "bare"),
             not sample.reply.asked.is_greedy,
         ),

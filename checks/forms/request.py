@@ -19,6 +19,7 @@ PADDING = (
 )
 _OTHER_TOOLS = ["boats", "lamps", "chairs", "ropes", "maps", "keys", "tents", "bells", "jars"]
 _ASK_DEPOT = "Question: What is the depot name? Reply with ONLY the name, in full."
+_PING = "ping"
 _IMAGE_SIDE = 224
 _OTHER_DIGITS = str.maketrans("123456789", "456789123")
 
@@ -75,17 +76,22 @@ class RenderedRequest:
 
     @property
     def calls(self) -> list[Json]:
-        """Return the calls that the task asks for."""
+        """Return the calls that the task asks for, starting with the one that is graded most."""
         planted = self.planted
         if self.form.is_("task", "empty-call"):
             return [{"name": self._name, "arguments": {}}]
         drawn = [draw_property(keyword, self.form.seed) for keyword in self.form.keywords]
         others = {"note": self._note} | {entry.key: entry.value for entry in drawn}
-        orders = {"call": 1, "call-and-say": 1, "two-calls": 2}.get(self.form["task"].name, 0)
-        return [
+        first, second = (
             {"name": self._name, "arguments": {"order_id": order} | others}
-            for order in (planted.order, planted.second)[:orders]
-        ]
+            for order in (planted.order, planted.second)
+        )
+        return {
+            "call": [first],
+            "call-and-say": [first],
+            "two-calls": [first, second],
+            "mixed-calls": [first, {"name": _PING, "arguments": {}}],
+        }.get(self.form["task"].name, [])
 
     @property
     def expectation(self) -> Json:
@@ -248,7 +254,9 @@ class RenderedRequest:
 
     def _task(self) -> tuple[str, str]:
         dictated = "\n".join(
-            json.dumps(call["arguments"], ensure_ascii=False) for call in self.calls
+            json.dumps(call["arguments"], ensure_ascii=False)
+            for call in self.calls
+            if call["name"] == self._name
         )
         call = f"Call {self._name} with exactly these arguments:\n{dictated}"
         return {
@@ -260,6 +268,7 @@ class RenderedRequest:
             "call": ("Use the tool.", call),
             "empty-call": (f"This is request {self.planted.order}. Use the tool.", call),
             "two-calls": ("Use the tool twice, once for each line, now.", call),
+            "mixed-calls": (f"Make two calls now. First call {_PING}, with no arguments.", call),
             "call-and-say": ("Use the tool, and beside the call, say what you are doing.", call),
         }[self.form["task"].name]
 
@@ -298,8 +307,9 @@ class RenderedRequest:
             function["strict"] = True
 
         others: list[Json] = []
+        ping = {"name": _PING, "description": "Test the line."}
         if form.is_("tools", "bare"):
-            others = [{"name": "ping", "description": "Test the line."}]
+            others = [ping]
         elif form.is_("tools", "many"):
             others = [
                 {"name": f"count_{things}", "description": f"Count {things}.", "parameters": empty}
@@ -311,8 +321,10 @@ class RenderedRequest:
                     "the first of many tools", "tools-not-in-prompt", "Count boats."
                 )
             # One has no description, and one has a name that the wanted tool's name starts with.
-            others.append({"name": "ping", "parameters": empty})
+            others.append({"name": _PING, "parameters": empty})
             others.append({"name": self._name[:-2], "description": "Unused.", "parameters": empty})
+        elif form.is_("task", "mixed-calls"):
+            others = [ping | {"parameters": empty}]
         return [{"type": "function", "function": declared} for declared in [*others, function]]
 
     def _parameters(self) -> Json:

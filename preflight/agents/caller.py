@@ -8,7 +8,8 @@ from ..send.sample import Sample
 from ..send.sender import HangUp
 from ..send.target import Target
 from ..wire.protocols import PROTOCOLS
-from ..wire.request import Request
+from ..wire.reply import Reply
+from ..wire.request import Request, Turn
 from ..wire.untrusted import Json, as_count, as_dict, dumps
 
 _TOKENS_A_TURN = 10
@@ -71,6 +72,18 @@ class Caller:
         """Send a request that is written in chat's fields, in no client's shape."""
         body = PROTOCOLS[self.target.api].body(Request(fields))
         return await self.send({"body": self.capped(body, cap)})
+
+    async def count(self, request: Json) -> Reply:
+        """Send a request only to learn the length of its prompt."""
+        body = self.capped(request["body"], 1) | {"stream": False}
+        body.pop("stream_options", None)
+        return (await self.send(request | {"body": body})).reply
+
+    async def show(self, image_url: str | None) -> Reply:
+        """Send a user's short message with this image, or with none, for one token."""
+        parts: list[Json] = [{"type": "text", "text": "Name the colour."}]
+        parts += [{"type": "image_url", "image_url": {"url": image_url}}] if image_url else []
+        return (await self.ask({"messages": [Turn("user", parts).message]}, 1)).reply
 
     def _usual(self, thinking: bool | None, cap: int | None = None) -> Json:
         request = self.target.request(

@@ -11,7 +11,7 @@ from ..wire.reply import Reply
 from ..wire.request import Turn
 from ..wire.untrusted import Json
 from .script import LISTING, TOOL, TOOL_DESCRIPTION, Code, tool_schema
-from .session import TOKENS_A_CODE, Played, Session
+from .session import TOKENS_A_CODE, Played, Session, problems_of
 
 THINKING = "thinking"
 # Any client sends these, and other checks try them. A fault that needs no more keeps its own code.
@@ -41,7 +41,7 @@ async def breaking_parts(session: Session, turn: Played, code: str | None) -> li
 
     def is_alike(sample: Sample) -> bool:
         if code:
-            return any(problem.code == code for problem in sample.problems)
+            return any(problem.code == code for problem in problems_of(sample))
         return sample.reply.ok and bool(sample.reply.asked.tools) and not sample.reply.calls
 
     # A fault that comes and goes would seem to depend on whatever was removed when it went.

@@ -92,9 +92,9 @@ class Conversation:
         body = self._renewed(self._fields) | {self._key: items}
         return self._with_body(body | ({"tools": self._tools} if self._tools else {}))
 
-    def side_request(self, question: str) -> Json:
-        body = self._fill(self.profile.side_request, {"question": question})
-        return self._with_body(self._renewed(body))
+    def side_requests(self, question: str) -> list[Json]:
+        bodies = self._fill(self.profile.side_requests, {"question": question})
+        return [self._with_body(self._renewed(body)) for body in bodies]
 
     def _with_body(self, body: Json) -> Json:
         return {"body": body, "headers": self._renewed(self._headers), "query": self.profile.query}

@@ -31,6 +31,8 @@ _NOT_SENT = re.compile(
 )
 _ITEM_ORDER = {"reasoning": 0, "function_call": 2}
 
+# A kind of request is its API and the names of its tools.
+Kind = tuple[str, frozenset[str]]
 Shapes = dict[str, dict[bytes, list[Json]]]
 
 
@@ -45,10 +47,10 @@ def derive_profile(path: Path, title: str) -> Profile:
     try:
         profile = _profile(title, (row for row in islice(log, MOST_REQUESTS) if _kind(row) == main))
         is_chained = STORED_PROMPT in log.skipped
-        side = _side_request(profile, islice(log, MOST_REQUESTS))
+        side = _side_requests(profile, main, islice(log, MOST_REQUESTS))
     except RecursionError:
         raise UsageError(f"clients: {path}: a request is nested too deeply") from None
-    return replace(profile, side_request=side, uses_previous_response_id=is_chained)
+    return replace(profile, side_requests=side, uses_previous_response_id=is_chained)
 
 
 def plain_profile(api: str) -> Profile:
@@ -75,7 +77,7 @@ def shared_length(one: str, other: str) -> int:
     return next(differing, min(len(one), len(other)))
 
 
-def _kind(logged: LoggedRequest) -> tuple[str, frozenset[str]]:
+def _kind(logged: LoggedRequest) -> Kind:
     return logged.api, frozenset(logged.request.tool_names)
 
 
@@ -121,15 +123,21 @@ def _head(title: str, api: str, body: Json, masker: Masker) -> Profile:
     return Profile(title, api, fields=fields, tools=tools, opening=opening)
 
 
-def _side_request(profile: Profile, requests: Iterable[LoggedRequest]) -> Json | None:
-    """Return a request without tools that the same program sent."""
-    program = profile.headers.get("user-agent")
+def _side_requests(profile: Profile, main: Kind, requests: Iterable[LoggedRequest]) -> list[Json]:
+    """Return one request of each kind that the same program sent with none of its usual tools."""
+    program, found = profile.headers.get("user-agent"), dict[Kind, Json]()
     for logged in requests if program and profile.tools else ():
-        is_same = Masker().headers(_headers(logged.row)).get("user-agent") == program
-        if is_same and _kind(logged) == (profile.api, frozenset()):
-            side = _head("", logged.api, logged.body, Masker())
-            return side.fields | {items_key(logged.body): side.opening}
-    return None
+        api, names = kind = _kind(logged)
+        if kind in found or kind == main or api != profile.api or names & main[1]:
+            continue
+        if Masker().headers(_headers(logged.row)).get("user-agent") == program:
+            side = _head("", api, logged.body, Masker())
+            found[kind] = side.fields | {items_key(logged.body): side.opening}
+            found[kind] |= {"tools": side.tools} if side.tools else {}
+            # A forced call would name our own tool, which a side request does not have.
+            if slot("tool") in dumps(side.fields):
+                del found[kind]["tool_choice"]
+    return list(found.values())[:_MOST_SHAPES]
 
 
 def _items(body: Json) -> list[Json]:

@@ -43,11 +43,13 @@ async def find_loss(session: Session, listing: Played) -> Loss | None:
         return None
     if text := await rendered_prompt(session.caller.target, listing.reply):
         if absent := next((code for code in missing if str(code) not in text), None):
-            return _dropped(session, absent, "the serve's rendered prompt lacks it", listing.reply)
+            proof = "the serve's rendered prompt lacks it"
+            is_cut = await _is_cut_to_fit(session, absent)
+            return _dropped(session, absent, proof, listing.reply, is_cut=is_cut)
         places = {code.value: text.find(str(code)) for code in codes if str(code) in text}
         if pair := _swapped(codes, places):
             return _reordered(pair, "the serve's rendered prompt shows it", listing.reply)
-    elif missing and (loss := await _prove_dropped(session, listing, missing)):
+    elif missing and (loss := await prove_dropped(session, listing, missing)):
         return loss
     if swapped and len(missing) < len(codes) / 5:
         return await _prove_reordered(session, listing, swapped)
@@ -60,38 +62,37 @@ def _swapped(codes: list[Code], places: dict[str, int]) -> tuple[Code, Code] | N
     return next(((a, b) for a, b in pairwise(found) if places[a.value] > places[b.value]), None)
 
 
-def _edited(request: Json, changes: dict[str, str]) -> Json:
+def edited(request: Json, changes: dict[str, str], most: int = -1) -> Json:
+    """Replace each text in the body, at most this many times."""
     text = dumps(request["body"])
     for old, new in changes.items():
-        text = text.replace(old, new, 1)
+        text = text.replace(old, new, most)
     return request | {"body": orjson.loads(text)}
 
 
-async def _prove_dropped(session: Session, listing: Played, missing: list[Code]) -> Loss | None:
+async def _count(session: Session, turn: Played, codes: list[Code]) -> Reply:
+    """Count the turn's prompt, with the sentences of these codes padded."""
+    padded = {str(code): str(code).replace(" is", f"{_PADDING} is") for code in codes}
+    return await session.caller.count(edited(turn.sent, padded, 1))
+
+
+async def prove_dropped(session: Session, last: Played, missing: list[Code]) -> Loss | None:
     """Pad the sentences of the missing codes, and find one whose padding adds no tokens."""
-
-    async def count(codes: list[Code]) -> Reply:
-        padded = {str(code): str(code).replace(" is", f"{_PADDING} is") for code in codes}
-        request = _edited(listing.sent, padded)
-        body = session.caller.capped(request["body"], 1) | {"stream": False}
-        body.pop("stream_options", None)
-        return (await session.caller.send(request | {"body": body})).reply
-
-    # The last code is in the question itself, so it shows what one padding adds.
-    *_, newest = session.script.codes
-    bare, once = await count([]), await count([newest])
+    # The user's last message is the least likely to be lost, so it shows what one padding adds.
+    newest = next(code for code in reversed(session.script.codes) if code.holder == "user")
+    bare, once = await _count(session, last, []), await _count(session, last, [newest])
     if not (bare.prompt_tokens and once.prompt_tokens):
         return None
     base, step = bare.prompt_tokens, once.prompt_tokens - bare.prompt_tokens
     if step < _LEAST_PADDING_TOKENS:
         # A serve that leaves cached tokens out of its usage shows no growth either.
-        if base < (listing.reply.prompt_tokens or 0) or not _is_over_the_limit(session):
+        if base < (last.reply.prompt_tokens or 0) or not await _has_stopped_growing(session, base):
             return None
         proof = f"more words take the prompt from {base:,} to {once.prompt_tokens:,} tokens"
-        return _dropped(session, missing[0], proof, listing.reply, once)
+        return _dropped(session, missing[0], proof, last.reply, once, is_cut=True)
 
     async def lacks_any(codes: list[Code]) -> Reply | None:
-        reply = await count(codes)
+        reply = await _count(session, last, codes)
         is_short = reply.prompt_tokens and reply.prompt_tokens - base < step * (len(codes) - 0.5)
         return reply if is_short else None
 
@@ -104,7 +105,8 @@ async def _prove_dropped(session: Session, listing: Played, missing: list[Code])
     if (padded := await lacks_any(suspects)) is None:
         return None
     proof = f"more words there take the prompt from {base:,} to {padded.prompt_tokens:,} tokens"
-    return _dropped(session, suspects[0], proof, listing.reply, padded)
+    is_cut = await _is_cut_to_fit(session, suspects[0])
+    return _dropped(session, suspects[0], proof, last.reply, padded, is_cut=is_cut)
 
 
 async def _prove_reordered(
@@ -115,7 +117,7 @@ async def _prove_reordered(
     for first, second in (values, values[::-1]):
         changes = dict.fromkeys(map(str, session.script.codes), "")
         changes |= {str(pair[0]): f"The code is {first}.", str(pair[1]): f"The code is {second}."}
-        request = _edited(listing.sent, changes)
+        request = edited(listing.sent, changes, 1)
         body = session.caller.capped(request["body"], session.cap_for(request, listing.step))
         reply = (await session.caller.send(request | {"body": body})).reply
         if listed_in(reply) != [second, first]:
@@ -129,9 +131,32 @@ def _is_over_the_limit(session: Session) -> bool:
     return bool(limit and session.caller.estimate(session.played[-1].sent) > limit * 1.2)
 
 
-def _dropped(session: Session, code: Code, proof: str, *replies: Reply) -> Loss:
-    finding = _DROPPED.get(code.holder, "history-dropped")
+async def _has_stopped_growing(session: Session, tokens: int) -> bool:
+    """Return whether the serve cuts prompts at this length, whatever limit it advertises."""
     if _is_over_the_limit(session):
+        return True
+    before = session.played[-2].reply.prompt_tokens or 0
+    if abs(tokens - before) >= _LEAST_PADDING_TOKENS:
+        return False
+    # A serve that gives every request the same count has cut nothing.
+    return 0 < ((await session.caller.show(None)).prompt_tokens or 0) < tokens / 2
+
+
+async def _is_cut_to_fit(session: Session, code: Code) -> bool:
+    """Return whether the window explains a loss. It does not if a turn that fits has it too."""
+    caller = session.caller
+    if not (_is_over_the_limit(session) and (limit := caller.target.identity.context_limit)):
+        return False
+    for turn in reversed(session.played):
+        if caller.estimate(turn.sent) < limit * 0.8 and str(code) in dumps(turn.sent):
+            bare, padded = await _count(session, turn, []), await _count(session, turn, [code])
+            return not bare.prompt_tokens or bare.prompt_tokens != padded.prompt_tokens
+    return True
+
+
+def _dropped(session: Session, code: Code, proof: str, *replies: Reply, is_cut: bool) -> Loss:
+    finding = _DROPPED.get(code.holder, "history-dropped")
+    if is_cut:
         finding = "context-truncated"
     elif code.holder == "opening" and code == next(
         first for first in session.script.codes if first.holder == "opening"

@@ -18,7 +18,7 @@ _SETTING = re.compile(r"[a-z][a-z_.-]{0,40}\d{0,8}")
 _IN_PATTERN = re.compile(r"\\[pPuxk]\{?\w*\}?|\\.|\[(?:\\.|[^\]\\])*\]|\(\?\w+|([^\W\d_]{2,})")
 # Engines recognise such a first line of the system prompt by its name and its keys.
 _HEADER_LINE = re.compile(r"x-[a-z-]{1,40}:(?: \w{1,30}=[\w.-]{0,80};){1,12}")
-_LONGEST_NAME = 80
+_LONGEST_NAME, _SHORTEST_STOP = 80, 12
 # A number this large in a client's metadata is an id or a time.
 _SMALLEST_PRIVATE_NUMBER = 10**6
 # Templates and grammars trip on properties that are named like keywords, so these stay.
@@ -78,6 +78,9 @@ class Masker:
                 return 10 ** (len(str(value)) - 1)
             case str() if isinstance(inner := untrusted.parse(value), dict):
                 return dumps(self.field(key, inner, is_private=True))
+            case str() if key in ("stop", "stop_sequences"):
+                # A short made-up stop string would end our own answers.
+                return slot("id", max(len(value), _SHORTEST_STOP))
             case str() if key == "description" or " " in value:
                 return slot("text", len(value))
             case str() if is_private or not (_SETTING.fullmatch(value) or key == "ttl"):
@@ -117,6 +120,13 @@ class Masker:
             return {EACH: "call"} | self._call(node)
         if kind in ("tool_result", "function_call_output") or node.get("role") == "tool":
             return {EACH: "result"} | self._result(node)
+        if role not in ("assistant", "tool") and as_dict(node.get("tool")).keys() == {
+            "type",
+            "name",
+        }:
+            # This block adds or removes a declared tool by its name.
+            reference = node["tool"] | {"name": self._name(str(node["tool"]["name"]))}
+            return self._keys(node, role) | {"tool": reference}
         # We can't make up a document, a sound or what a tool of the API's maker returned.
         return self._keys(node, role) if kind in _BLOCK_TYPES else None
 

@@ -36,6 +36,6 @@ class Profile:
     # The shapes of later turns, by kind. The model's kinds are "calls", "calls_with_words" and
     # "answer". The client's are "user", "result", "failed_result" and "image_result".
     turns: dict[str, list[list[Json]]] = field(default_factory=dict)
-    # The body of a request that is no part of the conversation, such as one for a title.
-    side_request: Json | None = None
+    # The bodies of requests that are no part of the conversation, as for a title or a web search.
+    side_requests: list[Json] = field(default_factory=list)
     uses_previous_response_id: bool = False

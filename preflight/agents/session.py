@@ -28,6 +28,8 @@ _SCALES = [Scale(), Scale(0.5), Scale(0.1), Scale(0.1, 1, 4), Scale(0.1, 0.5, 4)
 _SCALES += [Scale(0.1, 0.2, 3), Scale(0, 0.05, 1), Scale(0, 0, 0)]
 # An engine gives these when its parser can't read what the model wrote.
 _PARSER_ERRORS = ("error-inside-200", "http-error")
+# A client that sends a response format or forces a call depends on it.
+_IGNORED = ("schema-ignored", "tool-choice-ignored")
 
 
 @dataclass(frozen=True)
@@ -211,9 +213,7 @@ class Session:
         return turn
 
     async def _takes_images(self) -> bool:
-        image = {"type": "image_url", "image_url": {"url": image_values()["image_url"]}}
-        message = Turn("user", [{"type": "text", "text": "Name the colour."}, image]).message
-        return (await self.caller.ask({"messages": [message]}, 1)).reply.ok
+        return (await self.caller.show(image_values()["image_url"])).ok
 
     async def _send_once(self, number: int, step: Step) -> Played:
         request = self.conversation.request()
@@ -239,7 +239,7 @@ class Session:
         reply, estimate = sample.reply, self.caller.estimate(request)
         if (reply.prompt_tokens or 0) > estimate / 3:
             self._error = (reply.prompt_tokens or 0) - estimate
-        turn = Played(number, step, request, reply, sample.problems, reply.cached_tokens)
+        turn = Played(number, step, request, reply, problems_of(sample), reply.cached_tokens)
         if before and not reply.cached_tokens and (after := await self._counters()):
             # The counters tell of this request only if nothing else has moved them.
             prompt, cached = (round(new - old) for old, new in zip(before, after, strict=True))
@@ -255,6 +255,11 @@ class Session:
         metrics = await Metrics.fetch(self._serve.client)
         prompt, cached = map(metrics.total, (series.prompt_tokens, series.cached_tokens))
         return None if prompt is None or cached is None else (prompt, cached)
+
+
+def problems_of(sample: Sample) -> list[Problem]:
+    """Return the reply's problems, or else what it ignores of the client's request."""
+    return sample.problems or [breach for breach in sample.breaches if breach.code in _IGNORED]
 
 
 def _is_ours(call: ToolCall) -> bool:

@@ -13,14 +13,17 @@ from ..wire.reply import Problem, Reply
 from .caller import Caller
 from .causes import ORDINARY_PARTS, ask_plainly, breaking_parts, is_capable, refused_parts
 from .history import find_loss
+from .images import find_lost_image
 from .profile import Profile
 from .reuse import Reuse, explain_misses
+from .routed import find_dropped_turn, find_spoiled_reply, who_answers
 from .session import FEWEST_ROUNDS, Length, Played, Session
 
 _CLEAN_REFUSALS = (400, 404, 405, 413, 415, 422, 501)
 _ABOUT_THE_SHAPE = ("http-error", "template-broken", "error-inside-200")
 _ABOUT_THE_REQUEST = (*_ABOUT_THE_SHAPE, "tool-parser-missing", "context-too-small")
 _WINDOW_FOR_CACHE = 7000
+_STEADY = 0.9
 # Every kind of turn has come by this round, so a fault that starts later needs the history.
 _LATE_ROUND, _FEWEST_RIGHT, _FEWEST_STRAYS = 7, 5, 4
 
@@ -40,6 +43,8 @@ class ClientVerdict:
         self._remarks: list[str] = []
         self._explained = set[str]()
         self._plain: Sample | None = None
+        # These say what a session through the router can be compared with.
+        self._drops_turns = self._is_steady = False
 
     def __str__(self) -> str:
         works = f"works ({'; '.join(self._remarks)})"
@@ -47,7 +52,7 @@ class ClientVerdict:
 
     async def judge(self) -> None:
         session = self._session
-        await self._send_side_request()
+        await self._send_side_requests()
         async for turn in session.play():
             if turn.ends_session:
                 await self._explain_ending(session, turn)
@@ -66,18 +71,34 @@ class ClientVerdict:
         if not self.has_failed:
             await self._judge_reuse()
             await self._judge_model()
+        if not self.has_failed:
+            await self._judge_image()
 
     async def judge_route(self) -> None:
         """Play a short session through the tier's router, if it has one."""
         router = parts_of(self._serve)[0].session.config.sections.router
         if self._ending or not (router and self._serve.tier.route):
             return
-        caller = self._caller.via(
-            through_router(self._caller.target, router, self._serve.tier.route)
-        )
+        route, tier = self._serve.tier.route, parts_of(self._serve)[0].target
+        caller = self._caller.via(through_router(self._caller.target, router, route))
+        if (backend := await who_answers(tier, router, route)).to == "elsewhere":
+            self._remarks.append("not tried through the router")
+            if self._required:
+                seen = f"{route!r} does not lead to this serve: {backend.how}"
+                self._serve.report("client-not-routed", seen)
+            return
         routed = await self._play_for_cache(self._session.profile, caller)
         if (last := routed.played[-1]).ends_session:
             await self._explain_ending(routed, last, " through the router")
+            return
+        loss = None if self._drops_turns else await find_dropped_turn(routed)
+        loss = loss or await find_spoiled_reply(routed, self._caller, is_steady=self._is_steady)
+        if loss:
+            # If another serve may have answered, the fault may be that serve's.
+            effect: Effect | None = None if self._required and backend.to != "unknown" else "warns"
+            why = f"through the router, {loss.message}"
+            turn = last if loss.replies[0] is last.reply else routed.played[0]
+            self._report(loss.code, turn, why, *loss.replies, effect=effect)
             return
         reuse, direct = Reuse(routed.played), Reuse(self._session.played)
         # A router may report 0 for every request, whatever the engine told it.
@@ -106,15 +127,23 @@ class ClientVerdict:
         elif verdict != "pass":
             self._ending, self.has_failed = self._ending or ending, True
 
-    async def _send_side_request(self) -> None:
-        """A client carries on without its title, so a refusal of that request only warns."""
+    async def _send_side_requests(self) -> None:
+        """A client carries on without a title or a web search, so such a refusal only warns."""
         session, caller = self._session, self._caller
-        if self._required and session.profile.side_request:
-            request = session.conversation.side_request("Give this session a title.")
-            reply = (await caller.send(request | {"body": caller.capped(request["body"], 1)})).reply
-            if reply.status in _CLEAN_REFUSALS:
-                seen = f"{self._title}: a side request, such as for a title, is refused: {reply}"
-                self._serve.report("client-refused", seen, reply, effect="warns", about="side")
+        for index, request in enumerate(session.conversation.side_requests("Name a colour.")):
+            request["body"] = caller.capped(request["body"], 1)
+            reply = (await caller.send(request)).reply
+            if reply.status not in _CLEAN_REFUSALS:
+                continue
+            self._remarks.append("a side request is refused")
+            if self._required:
+                parts = await refused_parts(
+                    session, Played(0, session.steps[0], request, reply, [])
+                )
+                what = _with(parts) or "a request"
+                seen = f"{self._title}: beside its session, the serve refuses {what}: {reply}"
+                about = f"{self._title} {index}"
+                self._serve.report("client-refused", seen, reply, effect="warns", about=about)
 
     async def _explain_ending(self, session: Session, turn: Played, where: str = "") -> None:
         reply = turn.reply
@@ -166,9 +195,16 @@ class ClientVerdict:
 
     async def _judge_history(self, listing: Played) -> None:
         if loss := await find_loss(self._session, listing):
+            self._drops_turns = True
             is_usual = loss.code == "prompt-part-lost" and not self._required
             code = "dropped-by-design" if is_usual else loss.code
             self._report(code, listing, loss.message, *loss.replies)
+
+    async def _judge_image(self) -> None:
+        if found := await find_lost_image(self._session):
+            turn, loss = found
+            effect: Effect | None = None if self._required else "warns"
+            self._report(loss.code, turn, loss.message, *loss.replies, effect=effect)
 
     async def _judge_model(self) -> None:
         """Hold wrong replies against the serve only if the model is shown to be capable."""
@@ -181,6 +217,7 @@ class ClientVerdict:
             bad = strays
         right = sum(turn.is_right for turn in calling)
         self.metrics["right_calls"] = f"{right} of {len(calling)}"
+        self._is_steady = not bad and right >= len(calling) * _STEADY
         if bad and await is_capable(self._session):
             await self._explain_wrong_replies(turns, bad)
         elif calling and not right and self._required:
@@ -188,7 +225,9 @@ class ClientVerdict:
                 "model-limit", calling[0], f"the model made no right call: {calling[0].reply}"
             )
         elif bad or right < len(calling) * 0.75:
-            self._remarks.append(seen := f"the model made {right} of {len(calling)} calls correctly")
+            self._remarks.append(
+                seen := f"the model made {right} of {len(calling)} calls correctly"
+            )
             first = next(turn for turn in turns if turn in bad or not turn.is_right)
             seen = f"{self._title}: {seen}; turn {first.number} got {first.reply}"
             self._serve.report("answers-unsteady", seen, first.reply)

@@ -199,6 +199,8 @@ class Parts:
             self.add(THOUGHT, place)
         elif kind in IMAGE_TYPES:
             self.add("an image", place)
+        elif "tool" in as_dict(node):
+            self.add(f"a block of type `{excerpt(str(kind), 40)}`", place)
         elif isinstance(node, str) and len(node) > _LONG_TEXT:
             what = {"tool": "tool result", **dict.fromkeys(SYSTEM_ROLES, "system prompt")}
             # A question stands at the end of its text.

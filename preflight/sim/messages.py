@@ -47,7 +47,9 @@ def _as_chat(body: Json) -> Json:
         mode = {"auto": "auto", "any": "required", "none": "none", "tool": {"function": choice}}
         wanted = (body.get("output_config") or {}).get("format") or {}
         switch = (body.get("thinking") or {}).get("type")
-        tools = [tool | {"parameters": tool["input_schema"]} for tool in body.get("tools") or ()]
+        # A tool with a type of its own, such as a web search, is one that the simulator lacks.
+        own = [tool for tool in body.get("tools") or () if tool.get("type", "custom") == "custom"]
+        tools = [tool | {"parameters": tool["input_schema"]} for tool in own]
         return {
             "chat_template_kwargs": {"enable_thinking": switch and switch != "disabled"},
             **body,
@@ -91,6 +93,8 @@ def _turns(message: Json) -> Iterator[Json]:
 
 
 def _part(block: Json) -> Json:
+    if block["type"] in ("tool_reference", "tool_addition", "tool_removal"):
+        return {"type": "text", "text": ""}
     if block["type"] != "image":
         return block
     source = block["source"]

@@ -16,6 +16,7 @@ _COPY = re.compile(r"(?:Repeat|Copy)[^\n]*:\n(.*)", re.DOTALL)
 _GREETING = re.compile(r"\b(hello|hi)\b", re.IGNORECASE)
 _COUNT = re.compile(r"Count from (\d{1,6}) to (\d{1,6})")
 _DICTATED = re.compile(r"exactly these arguments:\s*(\{.*\})", re.DOTALL)
+_FIRST_CALL = re.compile(r"First call (\w+), with no arguments")
 # An instruction stands at the end of a long message, and only that part is read for one.
 _ATTENTION = 2000
 
@@ -110,7 +111,7 @@ def _choose_calls(exchange: Exchange, said: str) -> list[Call]:
         return []
     if isinstance(choice, dict):
         tools = [tool for tool in tools if tool["name"] == choice["function"]["name"]]
-    named = [tool for tool in tools if _asks_for(tool, said)]
+    named = [tool for tool in tools if _asks_for(tool, _FIRST_CALL.sub("", said))]
     # A name that only starts another tool's name was not meant.
     alike = [tool for tool in named if tool["name"].startswith(named[0]["name"])]
     wanted = max(alike, key=lambda tool: len(tool["name"]), default=None)
@@ -120,6 +121,10 @@ def _choose_calls(exchange: Exchange, said: str) -> list[Call]:
     calls = [Call(tool["name"], arguments) for arguments in _arguments(tool, said)]
     if exchange.body.get("parallel_tool_calls") is False:
         del calls[1:]
+    if (first := _FIRST_CALL.search(said)) and exchange.body.get(
+        "parallel_tool_calls"
+    ) is not False:
+        calls[:0] = [Call(first[1], {}) for other in tools if other["name"] == first[1]]
     for index, call in enumerate(calls):
         call.id = f"chatcmpl-tool-{exchange.number:x}-{index}"
     return calls

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import takewhile
 
 from .exchange import Call, Exchange
+from .schemas import instance
 
 _NEXT_CALL = re.compile(r"Next, call ([\w-]{1,64}) with (\{[^{}\n]{0,500}\})")
 _TALLY = re.compile(r"The tally is (\d+)")
@@ -18,16 +19,21 @@ def follow_trail(exchange: Exchange) -> bool:
     news = "\n".join(reversed([turn.text for turn in unanswered]))
     if "List every code" in news:
         seen = "\n".join(turn.text + turn.calls for turn in exchange.turns)
-        exchange.content = ", ".join(_CODE.findall(seen)) or "I saw none."
+        exchange.content = _in_format(exchange, ", ".join(_CODE.findall(seen)) or "I saw none.")
         return True
     names = [tool["name"] for tool in exchange.tools if exchange.choice != "none"]
+    calls = []
     for index, (name, arguments) in enumerate(_NEXT_CALL.findall(news.replace('\\"', '"'))):
         with suppress(ValueError):
             if name in names and not (index and exchange.body.get("parallel_tool_calls") is False):
                 call_id = f"chatcmpl-tool-{exchange.number:x}-{index}"
-                exchange.calls.append(Call(name, json.loads(arguments), call_id))
-    if exchange.calls:
-        exchange.finish = "tool_calls"
+                calls.append(Call(name, json.loads(arguments), call_id))
+    if calls:
+        exchange.calls, exchange.finish = calls, "tool_calls"
     elif tally := _TALLY.search(news):
-        exchange.content = tally[1]
-    return bool(exchange.calls or exchange.content)
+        exchange.content = _in_format(exchange, tally[1])
+    return bool(calls or exchange.content)
+
+
+def _in_format(exchange: Exchange, text: str) -> str:
+    return text if exchange.schema is None else json.dumps(instance(exchange.schema, text))

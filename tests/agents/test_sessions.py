@@ -16,7 +16,7 @@ from preflight.sim.engine import SimEngine
 from preflight.sim.faults import FAULTS, agents
 from preflight.sim.settings import SimSettings
 from tests.conftest import ROOT, write_config
-from tests.proxies import intercepting, without_routes
+from tests.proxies import intercepting, rewriting, without_routes
 
 # fault: the client to name, the cause, and words of its message
 FAILS = {
@@ -29,6 +29,7 @@ FAILS = {
     "messages-system-turn-refused": ("claude-code", "client-refused", "a `system` turn after"),
     "messages-thinking-replay-refused": ("claude-code", "thinking-replay-rejected", "turn 2"),
     "messages-first-line-changes": ("claude-code", "cache-broken-by-translation", "over chat"),
+    "result-image-dropped": ("codex", "result-image-lost", "does not reach the model"),
     "responses-other-tools-refused": ("codex", "client-refused", "a tool of type"),
 }
 SHORT = "needle_ctx = 1024"
@@ -74,7 +75,7 @@ def test_a_library_works_on_a_healthy_serve(sim, agent):
     result = outcome.result("agent")
     assert result["detail"].startswith("LangChain: works (16 tool rounds")
     assert result["metrics"]["LangChain"]["reuse"] == 1
-    history = serve.requests[-2]["messages"]
+    history = max((body.get("messages", []) for body in serve.requests), key=len)
     assert max(len(message.get("tool_calls", ())) for message in history) == 4
     assert all(part in json.dumps(history) for part in ("image_url", "Error: "))
 
@@ -268,13 +269,15 @@ def test_the_counters_tell_a_cache_that_is_off_from_one_unreported(fault, codes,
 @pytest.mark.slow
 @pytest.mark.parametrize(("replicas", "causes"), [(1, []), (2, ["cache-broken-by-router"])])
 def test_a_router_without_affinity_is_named(replicas, causes, sim, host, cli):
-    apps = itertools.cycle([make_app(SimEngine(SimSettings())) for _ in range(replicas)])
+    serve = sim()
+    others = [SimEngine(SimSettings()) for _ in range(replicas - 1)]
+    apps = itertools.cycle(map(make_app, [serve.engine, *others]))
 
     async def round_robin(scope, receive, send):
         await next(apps)(scope, receive, send)
 
     tier = f'{SHORT}\nroute = "sim"\nchecks = ["agent"]\nclients = ["langchain"]'
-    write_config(sim().url, tier, f'[router]\nbase_url = "{host(round_robin)}"')
+    write_config(serve.url, tier, f'[router]\nbase_url = "{host(round_robin)}"')
     outcome = cli("--json", "--seed=1")
     assert outcome.causes == causes
     shares = outcome.result("agent")["metrics"]["LangChain"]
@@ -294,3 +297,90 @@ def test_a_clients_changing_line_fails_unless_the_serve_removes_it(line, causes,
         messages += [{"role": "assistant", "content": "Yes."}, {"role": "user", "content": "On."}]
     Path("app.jsonl").write_text("\n".join(rows))
     assert agent(sim(), "app.jsonl").causes == causes
+
+
+def test_a_silent_cut_below_the_advertised_window_fails(sim, agent):
+    outcome = agent(sim("ctx-silent-truncation"), "langchain", tier='needle_ctx = "8k"')
+    assert cause_of(outcome)[:2] == (1, "context-truncated")
+
+
+def drop_results(body, _):
+    for message in turns(body):
+        message |= {"content": ""} if message["role"] == "tool" else {}
+
+
+@pytest.mark.slow
+def test_results_that_are_always_dropped_are_not_blamed_on_the_window(sim, agent):
+    serve = sim(context=8192, through=editing(drop_results))
+    outcome = agent(serve, "langchain", tier='needle_ctx = "8k"')
+    assert cause_of(outcome)[:2] == (1, "tool-result-dropped")
+
+
+def test_an_image_that_is_passed_on_as_text_fails_and_an_uncounted_one_does_not(sim, agent):
+    def as_text(body, _):
+        for message in turns(body):
+            if message["role"] == "tool" and isinstance(message["content"], list):
+                message["content"] = json.dumps(message["content"])
+
+    assert agent(sim("image-tokens-uncounted"), "langchain").codes == set()
+    exit, code, message = cause_of(agent(sim(through=editing(as_text)), "langchain"))
+    assert (exit, code) == (1, "result-image-lost")
+    assert "reaches the model as text" in message
+
+
+def drop_tools(body, _):
+    body.pop("tools", None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("router", "words"),
+    [
+        (editing(drop_results), "a tool result of turn 2 no longer reaches the model"),
+        (editing(drop_tools), "a call was due"),
+        (rewriting('"name": ?"read_page"', '"name": ""'), "a call has no name"),
+    ],
+)
+def test_what_only_the_router_loses_is_blamed_on_it(router, words, sim, host, cli):
+    serve = sim()
+    tier = f'{SHORT}\nroute = "sim"\nchecks = ["agent"]\nclients = ["langchain"]'
+    write_config(serve.url, tier, f'[router]\nbase_url = "{host(router(make_app(serve.engine)))}"')
+    exit, code, message = cause_of(cli("--json", "--seed=1"))
+    assert (exit, code) == (1, "client-broken-by-router")
+    assert words in message
+
+
+@pytest.mark.slow
+def test_a_refused_side_request_warns_and_names_its_part(sim, agent):
+    serve = sim(through=editing(lambda body, _: 400 if "_20250305" in json.dumps(body) else None))
+    outcome = agent(serve, "claude-code")
+    assert (outcome.exit, outcome.codes) == (0, {"client-refused"})
+    assert "a tool of type `web_search_20250305`" in outcome.findings[0]["message"]
+
+
+def capture(**body):
+    Path("app.jsonl").write_text(
+        json.dumps({"messages": [{"role": "user", "content": "Go."}]} | body)
+    )
+    return "app.jsonl"
+
+
+def test_a_captures_response_format_must_be_obeyed(sim, agent):
+    client = capture(response_format={"type": "json_object"}, stop=["\n"])
+    assert agent(sim(), client).codes == set()
+    assert cause_of(agent(sim("json-object-ignored"), client))[:2] == (1, "schema-ignored")
+
+
+@pytest.mark.slow
+def test_a_captures_block_that_adds_a_tool_is_sent(sim, agent):
+    block = {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "zebra"}}
+    client = capture(
+        messages=[{"role": "user", "content": "Go."}, {"role": "system", "content": [block]}],
+        tools=[{"name": "zebra", "input_schema": {"type": "object"}}],
+    )
+    assert agent(healthy := sim(), client).codes == set()
+    assert "zebra" not in json.dumps(healthy.requests)
+    serve = sim(through=editing(lambda body, _: 400 if block["type"] in str(body) else None))
+    exit, code, message = cause_of(agent(serve, client))
+    assert (exit, code) == (1, "client-refused")
+    assert "a request with a block of type `tool_addition`" in message

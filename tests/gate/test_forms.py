@@ -360,3 +360,15 @@ def low_cap(exchange):
 def test_a_relation_names_its_fault(stage, tamper, check, code, exit, faulty, gate):
     outcome = gate(faulty(stage, tamper), check)
     assert (outcome.exit, (outcome.causes or sorted(outcome.codes))[:1]) == (exit, [code])
+
+
+@pytest.mark.slow
+def test_a_call_that_spoils_the_next_one_is_traced(faulty, gate):
+    def loses_arguments(exchange):
+        if exchange.streamed and exchange.calls[1:] and not exchange.calls[0].arguments:
+            exchange.calls[1].arguments = {}
+
+    outcome = gate(faulty("model", loses_arguments), "forms")
+    assert (outcome.exit, outcome.causes[0]) == (1, "tool-schema-violated")
+    trigger = "a call with no arguments before a call of another tool and a stream"
+    assert trigger in {found["trigger"] for found in outcome.findings}

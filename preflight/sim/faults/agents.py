@@ -45,6 +45,14 @@ def messages_first_line_changes(exchange: Exchange) -> None:
             turn.text = f"cch={zlib.crc32(exchange.turns[-1].text.encode()):08x};\n{turn.text}"
 
 
+@fault("template")
+def result_image_dropped(exchange: Exchange) -> None:
+    """An image in a tool's result is left out of the prompt."""
+    for turn in exchange.turns:
+        if turn.role == "tool":
+            turn.pictures = []
+
+
 @fault("adapter", api="responses")
 def responses_other_tools_refused(exchange: Exchange) -> None:
     """A tool that is not a function gets HTTP 400."""

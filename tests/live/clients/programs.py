@@ -74,7 +74,7 @@ def _commands(client, url, model, home, prompts):
             "ANTHROPIC_API_KEY": KEY,
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         }
-        first, again = [program, "-p", "--model", model], ["--continue"]
+        first, again = [program, "-p", "--allowedTools=WebSearch", "--model", model], ["--continue"]
     elif client == "codex":
         provider = f'{{name="local",base_url="{url}",env_key="KEY",wire_api="responses"}}'
         first = [program, "exec", "--skip-git-repo-check", "-s", "read-only", "-m", model]

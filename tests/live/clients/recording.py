@@ -19,7 +19,14 @@ from tests.proxies import intercepting
 from .programs import reading, run_client
 
 # The files that the model reads in each turn. With none, it answers.
-_TURNS = [["a.txt"], ["b.txt", "c.txt"], ["absent.txt"], ["d.png"], ["e.txt"], [], ["f.txt"], []]
+_TURNS = [["a.txt"], ["b.txt", "c.txt"], ["absent.txt"], ["d.png"], ["e.txt"], [], ["f.txt"]]
+# These calls make a client send a request of another kind.
+_LAST_CALLS = {
+    "claude-code": [
+        [("ToolSearch", {"query": "select:WebSearch"})],
+        [("WebSearch", {"query": "the notes"})],
+    ]
+}
 _PROMPTS = ["Please read the notes.", "Please read the last note."]
 
 
@@ -29,13 +36,13 @@ def record(client, folder):
     for name in "abcef":
         (work / f"{name}.txt").write_text(f"This is note {name}.\n")
     Image.new("RGB", (64, 64), "teal").save(work / "d.png")
-    turns, rows = iter(_TURNS), []
+    turns, rows = iter([*_TURNS, *_LAST_CALLS.get(client, []), []]), []
 
     def answer(exchange):
         exchange.reasoning = f"This is thought {exchange.number}."
-        for index, name in enumerate(next(turns, []) if exchange.tools else []):
-            call_id = f"call_{exchange.number}_{index}"
-            exchange.calls.append(Call(*reading(client, work / name), call_id))
+        for index, step in enumerate(next(turns, []) if exchange.tools else []):
+            call = reading(client, work / step) if isinstance(step, str) else step
+            exchange.calls.append(Call(*call, f"call_{exchange.number}_{index}"))
         exchange.finish = "tool_calls" if exchange.calls else "stop"
         # Only some calls have words beside them, since clients spell an empty content differently.
         exchange.content = "I have read them." if len(exchange.calls) != 1 else ""
