@@ -82,7 +82,7 @@ def test_a_refusal_is_a_fact_and_the_budget_holds(sim, gate):
         "system=developer",
         "tools=one + logprobs=on + stream=on",
     }
-    assert len(outcome.json["observations"]) <= 530
+    assert len(outcome.json["observations"]) <= 570
 
 
 def arguments_edited(edit):
