@@ -188,7 +188,8 @@ class ClientVerdict:
                 "model-limit", calling[0], f"the model made no right call: {calling[0].reply}"
             )
         elif bad or right < len(calling) * 0.75:
-            self._remarks.append(seen := f"the model made {right} of {len(calling)} calls correctly")
+            seen = f"the model made {right} of {len(calling)} calls correctly"
+            self._remarks.append(seen)
             first = next(turn for turn in turns if turn in bad or not turn.is_right)
             seen = f"{self._title}: {seen}; turn {first.number} got {first.reply}"
             self._serve.report("answers-unsteady", seen, first.reply)
