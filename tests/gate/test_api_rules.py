@@ -98,7 +98,7 @@ def test_a_serve_that_refuses_its_own_reasoning_items_fails_the_loop(sim, gate):
         return None
 
     outcome = gate(sim(thinks=True, through=intercepting(refuse)), "tool-result", tier=RESPONSES)
-    assert outcome.causes == ["tool-replay-rejected"]
+    assert outcome.causes == ["thinking-replay-rejected"]
 
 
 def test_thinking_is_switched_in_the_words_of_messages(sim, gate):

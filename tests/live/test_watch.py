@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.watch.harness import until, watching, write_tier
+from tests.watch.harness import watching, write_tier
 
 from . import install, servers
 from .variants import quantised
@@ -34,7 +34,7 @@ LAUNCHES = {
     },
 }
 CODES = {"wrong parser": "tool-markup-leak", "other weights": "model-swapped"}
-PATIENCE_S = 900
+PATIENCE_S = 400
 # This small gate keeps the test short on a CPU, and still brings every probe with it.
 TIER = 'checks = ["json", "tool-result"]\nneedle_ctx = 640\nanswer_tokens = 96'
 
@@ -52,7 +52,8 @@ class Engine:
     def takes(self, what, verdict, code=None):
         began = time.monotonic()
         causes = self.routes.reaches(verdict, code, PATIENCE_S, pause=0.5)
-        print(f"{self.name}, {what}: {verdict} {[*causes]} after {time.monotonic() - began:.0f} s")
+        took = time.monotonic() - began
+        print(f"{self.name}, {what}: {verdict} {[*causes]} after {took:.0f} s", flush=True)
         return causes
 
 
@@ -97,32 +98,23 @@ def restart_with(how, engine):
 
 def corrupt(engine):
     """Overwrite weights under the running process, which has mapped their file."""
+    restarts = engine.routes.log.count("it has restarted")
     with open("granite.gguf", "r+b") as weights:
         weights.seek(start := os.path.getsize("granite.gguf") // 2)
         intact = weights.read(40_000_000)
         os.pwrite(weights.fileno(), random.Random(1).randbytes(len(intact)), start)
         engine.takes("corrupted", "fail")
-        until(lambda: engine.routes.log.count(" FAIL "))
         os.pwrite(weights.fileno(), intact, start)
-    assert not engine.routes.log.count("it has restarted")
+    assert engine.routes.log.count("it has restarted") == restarts
     engine.start("healthy")  # Its cache may still hold what the bad weights computed.
     engine.takes("repaired", "pass")
 
 
-SCENARIOS = {
-    "frozen": freeze,
-    "parser": partial(restart_with, "wrong parser"),
-    "weights": partial(restart_with, "other weights"),
-}
-
-
-@pytest.mark.parametrize("scenario", [*SCENARIOS, "garbage"])
-def test_on_llama_cpp(scenario, monkeypatch):
-    with watched("llama.cpp", monkeypatch) as engine:
-        SCENARIOS.get(scenario, corrupt)(engine)
-
-
-def test_on_vllm(monkeypatch):
-    with watched("vllm", monkeypatch) as engine:
-        for scenario in SCENARIOS.values():
-            scenario(engine)
+@pytest.mark.parametrize("name", LAUNCHES)
+def test_each_fault_and_each_recovery_is_seen(name, monkeypatch):
+    with watched(name, monkeypatch) as engine:
+        freeze(engine)
+        restart_with("wrong parser", engine)
+        restart_with("other weights", engine)
+        if name == "llama.cpp":
+            corrupt(engine)
