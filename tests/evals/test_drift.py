@@ -121,7 +121,7 @@ def test_changes_that_leave_the_logprobs_alone(sim, compare, change, hint):
 @pytest.mark.slow
 def test_errors_that_could_hide_a_change_are_no_pass(sim, compare):
     outcome = compare(sim(), sim(through=failing_on(0.3)), "drift", *SAME)
-    assert (outcome.exit, outcome.codes) == (3, {"drift-unknown"})
+    assert (outcome.exit, outcome.codes) == (1, {"drift-unknown", "http-error"})
     assert "overloaded" in hints(outcome)
 
 
