@@ -12,7 +12,7 @@ from ..evidence.observer import SILENT, Observer
 from ..latency.bench import Benchmark
 from ..latency.max_rate import MaxRate
 from ..latency.records import Records, read_records, require_replaceable
-from .settings import choose_tier, open_config
+from .settings import choose_tier, open_config, warn_of_replicas
 
 
 async def run_bench(
@@ -35,6 +35,7 @@ async def run_bench(
     loaded, store = open_config(config, evidence_dir)
     of_load = take_load_settings(settings)
     chosen = choose_tier(loaded, tier, settings)
+    warn_of_replicas(observer, chosen, settings)
     benchmark: Benchmark | MaxRate
     if not max_rate:
         benchmark = Benchmark(chosen, *choose_load(chosen, of_load, replay))

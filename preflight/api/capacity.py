@@ -12,7 +12,7 @@ from ..evidence.capacity import Capacity, Pool
 from ..evidence.lifecycle import lifecycle
 from ..evidence.observer import SILENT, Observer
 from ..wire.engines.base import Memory
-from .settings import choose_tier, count, counts, open_config, parsed, warn_unused
+from .settings import choose_tier, count, counts, open_config, parsed, warn_of_replicas, warn_unused
 
 
 async def run_pool(
@@ -86,6 +86,7 @@ async def run_capacity(
     if not depths or not concurrency:
         raise UsageError("a grid needs `depths` and `concurrency`")
     chosen = choose_tier(loaded, tier, settings)
+    warn_of_replicas(observer, chosen, settings)
     grid = Grid(chosen, counts("depths", depths), counts("concurrency", concurrency))
     if resume:
         grid.resume(store)

@@ -60,7 +60,14 @@ async def run_replay(
         if (request := open_request(path, chosen.api)).left_out:
             observer.warn(f"these fields are not sent: {', '.join(request.left_out)}")
         tries = None if repeats is None else count("repeats", repeats)
-        replayer = RequestReplayer(request, loaded, chosen, tries, observer.tell)
+        replayer = RequestReplayer(
+            request,
+            loaded,
+            chosen,
+            tries,
+            observer.tell,
+            asks_replicas=not settings.get("base_url"),
+        )
         headers, own_fields = [*chosen.headers.items()], chosen.extra_body
     elif repeats is not None or settings.get("api"):
         raise UsageError("`repeats` and `api` are for a request of your own, and not for a run")
@@ -91,7 +98,11 @@ async def run_replay(
     if report:
         text = chosen.redactor()(render(result, headers, own_fields))
         write_atomic(report, text.encode(), mode=PRIVATE_MODE if is_own else None)
-        caution = "; it may quote your prompt, so read it before you share it" if is_own else ""
+        caution = (
+            "; it may quote your prompt, so read it before you share it"
+            if is_own and result.failures
+            else ""
+        )
         observer.tell(f"wrote {report}{caution}")
     if is_own:
         expire_prompts(loaded)

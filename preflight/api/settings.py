@@ -37,6 +37,11 @@ def choose_tier(config: Config, tier: str | Tier | None, settings: Mapping[str, 
     return config.tier(tier, settings)
 
 
+def warn_of_replicas(observer: Observer, tier: Tier, settings: Mapping[str, object]) -> None:
+    if (tier.replicas or tier.replicas_from) and not settings.get("base_url"):
+        observer.warn(f"only {tier.base_url} is measured; name another replica with `base_url`")
+
+
 def choose_tiers(
     config: Config, tiers: Sequence[str | Tier], settings: Mapping[str, object]
 ) -> list[Tier]:

@@ -13,17 +13,20 @@ from ..evidence.audit import Audit, Fault, Rate
 from ..evidence.codes import depth_of, finding
 from ..evidence.document import Finding, Verdict, verdict_of
 from ..wire.untrusted import excerpt
-from .entry import HUNG_UP, REFUSED, Entry, NotTheServesError
+from .entry import Entry, NotTheServesError
 from .judge import Part, outliers, parts_over_limit
+from .peers import Difference, Peers
 from .rows import Row, joined_rows
 from .tally import Cell, Example, Tally, sums, total
+from .traits import HUNG_UP, REFUSED
 
-_TOO_HIGH = "fault-rate-high"
+_TOO_HIGH, _DIFFERS = "fault-rate-high", "backend-differs"
 _ROWS_A_TURN = 200
 _LONGEST_NAME = 100
 # More than these shares of a log, a backend or a model leave it in doubt.
 _MOST_UNREAD, _MOST_UNANSWERED = 0.2, 0.5
 _FEWEST_FOR_DOUBT = 10
+_AFTER_AN_OUTAGE = "Read that row's error, and find what changed then in the serves or the clients."
 
 
 class Auditor:
@@ -33,7 +36,7 @@ class Auditor:
         """With `quotes`, the result has the message of each example, which quotes its reply."""
         self._result, self._logs, self._waived, self._quotes = result, logs, waived, quotes
         self._filter, self._tally = RowFilter(result.route), Tally()
-        self._set_aside = Counter[str]()
+        self._set_aside, self._peers = Counter[str](), Peers()
         self._rows = 0
         self._is_done = False
 
@@ -74,15 +77,14 @@ class Auditor:
             self._tally.cell(backend, model, None, ()).unread += 1
         else:
             cell = self._tally.cell(backend, model, time, entry.kinds)
-            if not faults:
-                cell.graded += 1
-                return
             quoted = {code: excerpt(seen, 300) if self._quotes else "" for code, seen in faults}
             examples = {code: Example(row.name, seen) for code, seen in quoted.items()}
-            cell.add(Cell(1, 1, 0, 0, time, Counter(quoted.keys()), examples))
+            cell.count(time, examples)
+        example = {entry.refusal: Example(row.name, "")}
+        self._peers.count(backend, backend and model, time, entry.traits, entry.sources, example)
 
     def conclude(self) -> Verdict:
-        result, cells = self._result, self._tally.cells
+        result, cells, limit = self._result, self._tally.cells, self._result.max_fault_rate
         whole = total(cells.values())
         result.graded, result.faulty = whole.graded, whole.faulty
         result.skipped, result.set_aside = dict(self._filter.skipped), dict(self._set_aside)
@@ -93,7 +95,9 @@ class Auditor:
         result.by_hour = _rates({_hour(start): cell for start, cell in hours.items()})
         result.by_kind = _rates(sums(cells, lambda key: key.kinds))
         result.outliers = [*outliers(cells)]
+        differences = () if _DIFFERS in self._waived else self._peers.differences(limit)
         findings = [*self._about_faults(whole), *self._about_gaps(whole)]
+        findings += (finding(_DIFFERS, _describe_difference(found)) for found in differences)
         result.findings = sorted(findings, key=lambda f: (f.code != _TOO_HIGH, depth_of(f)))
         return verdict_of(result.findings)
 
@@ -124,6 +128,8 @@ class Auditor:
             seen = f"{count:,} of the rows can't be graded: {self._filter.describe_skipped()}"
             yield finding("log-left-out", seen, fix="Check that the rest stands for your traffic.")
         whole.unread = count
+        if outage := self._peers.outage():
+            yield finding("audit-incomplete", _describe_difference(outage), fix=_AFTER_AN_OUTAGE)
         places = sums(self._tally.cells, lambda key: {Part(key.backend), Part(None, key.model)})
         for part, cell in (places | {Part(): whole}).items():
             rows = cell.graded + cell.unread + cell.unanswered
@@ -150,8 +156,20 @@ def _rates(cells: dict[str, Cell]) -> list[Rate]:
     ]
 
 
-def _hour(start: int) -> str:
+def _hour(start: float) -> str:
     return f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M}"
+
+
+def _describe_difference(difference: Difference) -> str:
+    trait, part, cell, peers_rate, since = difference
+    seen = f"{cell.faulty:,} of {cell.graded:,} {trait.among}{_describe(part)} {trait.did}"
+    if peers_rate is not None:
+        seen += f": {cell.rate:.2%}, against {peers_rate:.2%} on the other backends"
+    if since:
+        seen += f". That began at {_hour(since)} UTC"
+    [(refusal, _)] = cell.codes.most_common(1)
+    row = cell.examples[refusal].row
+    return f"{seen}. The commonest is {refusal}, as in {row}" if refusal else f"{seen}. See {row}"
 
 
 def _describe(part: Part) -> str:

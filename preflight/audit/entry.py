@@ -25,6 +25,7 @@ from ..wire.protocols.base import without
 from ..wire.reply import Problem, Reply
 from ..wire.request import Request
 from ..wire.untrusted import Json, as_dict, as_text, dumps
+from .traits import HUNG_UP, REFUSED, WAS_GIVEN_UP, WAS_REFUSED, Traits, traits_of
 
 _REPLY_KEYS = ("response", "response_body", "reply", "result")
 _STATUS_KEYS = ("status_code", "status", "http_status", "error_code", "code")
@@ -51,7 +52,7 @@ _NEED_TEXT_OR_CALLS = {
     *("tool-choice-ignored", "tool-call-incomplete", "finish-reason-invalid", "usage-wrong"),
     *("max-tokens-ignored", "tool-name-unknown", "block-not-opened"),
 }
-REFUSED, HUNG_UP = "refused with a 4xx status", "given up by the client"
+_CLIENT_KEYS = ("user_api_key_hash", "user_api_key", "api_key", "client", "client_id")
 
 _name_of = lru_cache(maxsize=1024)(backend_name)
 
@@ -69,6 +70,9 @@ class Entry:
         self.route = route_of(row, self.body)
         # These are the kinds of traffic that it belongs to, once it is graded.
         self.kinds: list[str] = []
+        self.traits: Traits = {}
+        # This names a refusal, and quotes nothing of it.
+        self.refusal = ""
         logged = next(filter(None, map(row.get, _REPLY_KEYS)), None)
         if logged is None and "request" in row:
             logged = row.get("body")
@@ -109,6 +113,21 @@ class Entry:
             return seconds if _EARLIEST < seconds <= _LATEST else None
         return None
 
+    @cached_property
+    def _metadata(self) -> Json:
+        metadata = self.row.get("metadata")
+        return as_dict(untrusted.parse(metadata) if isinstance(metadata, str) else metadata)
+
+    @property
+    def sources(self) -> list[tuple[str, int]]:
+        """Identify its client and its conversation, by which a router may choose the backend."""
+        keys = (holder.get(key) for holder in (self._metadata, self.row) for key in _CLIENT_KEYS)
+        turns = self.body.get("messages") or self.body.get("input") or self.body.get("prompt")
+        if isinstance(turns, list):
+            turns = next((turn for turn in turns if as_dict(turn).get("role") == "user"), None)
+        named = {"client": next(filter(None, keys), self.body.get("user")), "conversation": turns}
+        return [(kind, hash(dumps(name))) for kind, name in named.items() if name]
+
     @property
     def came_as_messages(self) -> bool:
         """Return whether the row says so. Its body may still read as chat."""
@@ -134,6 +153,7 @@ class Entry:
         if str(self.row.get("cache_hit")).lower() == "true":
             raise NotTheServesError("answered by a cache")
         self.kinds = self._kinds_of_request()
+        self.traits = {WAS_REFUSED: False, WAS_GIVEN_UP: False}
         if failure:
             return [failure]
         request, reply = self._exchange()
@@ -143,6 +163,8 @@ class Entry:
         if found:
             excused = self._excused(request, reply)
             found = [problem for problem in found if problem.code not in excused]
+        if not found and PROTOCOLS[reply.api or "chat"].generates:
+            self.traits |= traits_of(reply)
         if reply.calls or any(problem.code.startswith("tool-") for problem in found):
             self.kinds.append("with tool calls")
         if (reply.prompt_tokens or 0) >= _LONG_PROMPT_TOKENS:
@@ -163,9 +185,7 @@ class Entry:
 
     def _failure(self) -> Problem | None:
         """Return why the request failed, if the log says that it did."""
-        row, wrapper = self.row, self._wrapper
-        metadata = row.get("metadata")
-        metadata = as_dict(untrusted.parse(metadata) if isinstance(metadata, str) else metadata)
+        row, wrapper, metadata = self.row, self._wrapper, self._metadata
         error = row.get("error_information") or metadata.get("error_information") or {}
         if not any(as_dict(error).values()):
             error = row.get("error") or row.get("error_str") or self._reply.head.get("error")
@@ -181,6 +201,7 @@ class Entry:
         statuses = [int(mark) for mark in marks if len(mark) == 3 and mark.isdecimal()]
         flags = (h.get(key) is True for h in (row, metadata) for key in _CANCELLED)
         if _HUNG_UP in statuses or not _CANCELLED.isdisjoint(marks) or any(flags):
+            self.traits = {WAS_GIVEN_UP: True}
             raise NotTheServesError(HUNG_UP)
         if not _UNANSWERED.isdisjoint(marks):
             raise ValueError("it had not been answered")
@@ -196,6 +217,8 @@ class Entry:
             return Problem("error-inside-200" if is_inside else "http-error", message)
         problem = refusal(status, message)
         if 400 <= status < 500 and status != 408 and problem.code != "tool-parser-missing":
+            self.traits = {WAS_REFUSED: True}
+            self.refusal = f"HTTP {status} ({problem.code})".removesuffix(" (http-error)")
             raise NotTheServesError(REFUSED)
         return Problem("timeout", problem.message) if status in (408, 504) else problem
 

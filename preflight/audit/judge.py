@@ -91,7 +91,7 @@ def outliers(cells: Cells) -> Iterator[Outlier]:
         share = own.graded / (own.graded + peers.graded)
         by_luck = chance_of_at_least(own.faulty, own.faulty + peers.faulty, share)
         if own.faulty >= _FEWEST_FAULTS and by_luck < _FALSE_NAMING / len(backends):
-            since, is_new = _onset({k: c for k, c in cells.items() if k.backend == backend})
+            since, is_new = onset({k: c for k, c in cells.items() if k.backend == backend})
             yield Outlier(
                 backend=backend,
                 fault_rate=own.rate,
@@ -101,7 +101,7 @@ def outliers(cells: Cells) -> Iterator[Outlier]:
             )
 
 
-def _onset(cells: Cells) -> tuple[float | None, bool]:
+def onset(cells: Cells) -> tuple[float | None, bool]:
     """Return the first fault after the likeliest rise in the rate, and whether there is a rise."""
     periods = sorted(sums(cells, lambda key: [key.period] if key.period else []).items())
     whole, later = total(cell for _, cell in periods), Cell()

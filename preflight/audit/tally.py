@@ -40,6 +40,13 @@ class Cell:
     def rate(self) -> float:
         return self.faulty / self.graded if self.graded else 0
 
+    def count(self, time: float | None, faults: dict[str, Example]) -> None:
+        """Add one reply, with an example for each of its codes."""
+        if faults:
+            self.add(Cell(1, 1, 0, 0, time, Counter(faults.keys()), faults))
+        else:
+            self.graded += 1
+
     def add(self, other: "Cell") -> None:
         self.graded += other.graded
         self.unread += other.unread

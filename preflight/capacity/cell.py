@@ -33,6 +33,16 @@ TurnName = Literal["cold", "warm"]
 FOLLOW_UP_TOKENS = 64
 _GAUGE_POLL_S = 0.05
 _SHALLOWEST = 0.9
+# The catalogue's fixes for these name keys of a tier that a grid does not use.
+_FIXES = {
+    "context-too-small": "Give the serve a larger window, or lower --depths.",
+    "context-truncated": "Give the serve a larger window, or lower --depths.",
+    "rate-limited": "Measure the serve's own URL, or use a key with a higher limit.",
+}
+_MISSED_AMONG_OTHERS = (
+    "If one session alone is right at this depth, suspect batching: run the checks `isolation` and"
+    " `cache`, and then `soak`. Otherwise the model is near its limit, so lower --depths."
+)
 
 
 @dataclass
@@ -182,7 +192,10 @@ class CellRun:
         cell.at_once = min(seen, cell.concurrency)
         if cell.at_once == cell.concurrency:
             cell.overlapped = True
-        elif self._saw_queue or (not self._most_running and overlap.took_time(warm)):
+            return
+        # A queue in a router is one that the serve's gauge does not show.
+        is_telling = not self._most_running or overlap.were_long_in_flight(warm)
+        if self._saw_queue or (is_telling and overlap.took_time(warm)):
             cell.overlapped = None if cell.errors else False
 
     def _crowding(self) -> Iterator[Finding]:
@@ -213,7 +226,11 @@ class CellRun:
                 yield finding("latency-unproven", seen, fix="Raise answer_tokens.")
 
     def _finding(self, code: str, message: str) -> Finding:
-        return finding(code, f"{self._cell.name}: {message}", engine=self._target.engine.name)
+        seen, engine = f"{self._cell.name}: {message}", self._target.engine.name
+        found = finding(code, seen, engine=engine, fix=_FIXES.get(code))
+        if code == "needle-missed" and self._cell.concurrency > 1:
+            found.fix = _MISSED_AMONG_OTHERS
+        return found
 
 
 def _timings(cell: Cell, turn: str) -> TurnTimings | None:

@@ -44,8 +44,8 @@ class Grid:
         sessions = sum(cell.concurrency for cell in cells)
         tokens = sum(cell.concurrency * cell.depth for cell in cells)
         return (
-            f"{len(cells)} cells, {2 * sessions:,} requests: up to {2 * tokens:,} prompt tokens, "
-            f"of which {tokens:,} are cold"
+            f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'}, {2 * sessions:,} requests: "
+            f"up to {2 * tokens:,} prompt tokens, of which {tokens:,} are cold"
         )
 
     def describe(self) -> str:

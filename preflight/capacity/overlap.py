@@ -7,6 +7,8 @@ from ..wire.reply import Reply
 
 # Replies this brief could have followed one another by chance.
 _BRIEF_S = 0.02
+# In this time, a gauge is read often enough to count every request that has reached its serve.
+_LONG_S = 1
 
 
 def decoding_at_once(replies: Sequence[Reply]) -> int:
@@ -21,6 +23,12 @@ def ended_in_one_wave(replies: Sequence[Reply]) -> bool:
     quickest = min(reply.seconds for reply in replies)
     ends = [reply.ended_at for reply in replies]
     return quickest > _BRIEF_S and max(ends) - min(ends) < quickest / 2
+
+
+def were_long_in_flight(replies: Sequence[Reply]) -> bool:
+    """Return whether all were in flight together for so long that a gauge could not miss it."""
+    ends, starts = [reply.ended_at for reply in replies], [reply.sent_at for reply in replies]
+    return bool(replies) and min(ends) - max(starts) > _LONG_S
 
 
 def took_time(replies: Sequence[Reply]) -> bool:

@@ -23,7 +23,7 @@ from .rate_search import REQUESTS_A_RATE, RESOLUTION, RateSearch
 from .records import Records, write_records
 from .statistics import fewest_for
 from .steps import judge_step
-from .summary import estimates, limits_exceeded
+from .summary import broken_replies, estimates, limits_exceeded
 from .workload import Workload
 
 # With fewer output tokens, a model may not get as far as the number that it is asked for.
@@ -47,6 +47,8 @@ class MaxRate:
         self._tier, self._load = tier, load
         self._driver: LoadDriver | None = None
         self._best: LoadDriver | None = None
+        # These are the codes of replies that came whole, and were broken.
+        self._broken = set[str]()
 
     @property
     def plan(self) -> str:
@@ -81,12 +83,16 @@ class MaxRate:
                 return step
 
             search = RateSearch(self._load, self._requests, result.seed, measure)
+            if not (quiet := await self._sound_when_quiet(search, target)):
+                return
+            none_held = False
             try:
-                if quiet := await self._sound_when_quiet(search, target):
-                    await search.run(quiet)
-                    assert search.bound
-                    result.findings += self._about_the_bound(search.bound)
+                await search.run(quiet)
+                assert search.bound
+                none_held = result.max_rate is None and bool(search.bound.faults)
+                result.findings += self._about_the_bound(search.bound)
             finally:
+                result.findings += self._about_faults(none_held=none_held)
                 self._keep_best([store.folder(result) / RECORDS_FILE, *filter(None, [copy])])
 
     async def _measure(self, target: Target, workload: Workload) -> RateStep:
@@ -104,7 +110,9 @@ class MaxRate:
         await driver.prepare()
         await driver.run()
         step = judge_step(driver, result.limits)
-        if not step.faults and self._has_too_many_wrong(step):
+        if step.faults:
+            self._broken |= {found.code for found in broken_replies(driver)}
+        elif self._has_too_many_wrong(step):
             seen = f"{step.requests - step.right:,} of {step.requests:,} answers were wrong"
             step.broke, step.detail, step.faults = "answers", seen, [finding("wrong-answer", seen)]
         result.steps.append(step)
@@ -124,6 +132,18 @@ class MaxRate:
         )
         is_more = chance_of_at_least(wrong, step.requests, max(usual, _USUAL_SLIPS)) < _FALSE_ALARM
         return is_more or wrong > step.requests / 2
+
+    def _is_wrong_only_under_load(self) -> bool:
+        """Compare the two counts, since a model's usual rate of slips is only an estimate."""
+        steps = self.result.steps
+        sound = [step for step in steps if not step.faults]
+        loaded = [s for s in steps if any(fault.code == "wrong-answer" for fault in s.faults)]
+        slips, asked = sum(s.requests - s.right for s in sound), sum(s.requests for s in sound)
+        return any(
+            chance_of_at_least(wrong, wrong + slips, requests / (requests + asked))
+            < _FALSE_ALARM / len(steps)
+            for wrong, requests in ((s.requests - s.right, s.requests) for s in loaded)
+        )
 
     async def _sound_when_quiet(self, search: RateSearch, target: Target) -> RateStep | None:
         """Return the load of one request at a time, unless it shows that no rate can hold."""
@@ -148,14 +168,22 @@ class MaxRate:
         result.findings += found
         return None if any(fault.verdict != "pass" for fault in found) else quiet
 
+    def _about_faults(self, *, none_held: bool) -> Iterator[Finding]:
+        """An overloaded serve may refuse or drop requests, but it must not answer them wrongly."""
+        result = self.result
+        faults = {fault.code: (step, fault) for step in result.steps for fault in step.faults}
+        for code, (step, fault) in faults.items():
+            seen = f"at {step.name}, {fault.message}"
+            if code == "wrong-answer" and not none_held and self._is_wrong_only_under_load():
+                yield finding("batch-corrupts", seen, engine=result.serve.engine)
+            else:
+                effect: Effect = "fails" if none_held or code in self._broken else "warns"
+                yield finding(code, seen, fix=fault.fix, effect=effect)
+
     def _about_the_bound(self, bound: RateStep) -> Iterator[Finding]:
         result, promised = self.result, self._load.rate
         is_the_client = bound.broke == "client" or (not bound.broke and bound.client_was_busy)
         result.limited_by = "client" if is_the_client else bound.broke or "throughput"
-        effect: Effect = "fails" if result.max_rate is None and bound.faults else "warns"
-        faults = {fault.code: (step, fault) for step in result.steps for fault in step.faults}
-        for code, (step, fault) in faults.items():
-            yield finding(code, f"at {step.name}, {fault.message}", fix=fault.fix, effect=effect)
         if is_the_client:
             seen = f"this client was the limit at {bound.name}, so the serve may sustain more"
             fix = "Run it on a faster or idle machine, or measure one replica at a time."

@@ -38,7 +38,7 @@ class OwnRequest:
     api: str
     route: str | None
     left_out: list[str]
-    # The codes that its logged reply had, and the backend that gave that reply.
+    # What was wrong with its logged reply, and the backend that gave that reply.
     logged_faults: list[str]
     backend: str | None
 
@@ -70,6 +70,7 @@ def open_request(name: Path | str, apis: Sequence[str]) -> OwnRequest:
         api = entry.api()
     with suppress(ValueError, NotTheServesError):
         faults = [fault.code for fault in entry.faults()]
+    faults += filter(None, [entry.refusal])
     is_flat = body_in(row.fields).keys() >= row.fields.keys()
     body = {k: v for k, v in entry.body.items() if not (is_flat and _OF_A_LOG.fullmatch(k))}
     private = [

@@ -27,7 +27,8 @@ def render(
     shown = [failure for failure in replay.failures if failure.example]
     left = shown or [failure for failure in replay.failures if failure.outcome != "fixed"][:1]
     if not left:
-        return "No failure is left to report.\n"
+        codes = ", ".join(found.code for found in replay.findings if found.verdict != "pass")
+        return f"Nothing was proven: {codes}.\n" if codes else "No failure is left to report.\n"
     hide = Hider((replay.base_url, *replay.replayed_urls), headers, own_fields)
     return "\n".join(line for failure in left for line in _section(replay, failure, hide))
 

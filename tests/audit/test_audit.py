@@ -197,7 +197,7 @@ def test_a_long_log_is_kept_in_longer_periods(monkeypatch):
         lambda n: litellm(n, {}),
         lambda n: litellm(n, "It is on its way."),
         lambda n: litellm(n, {} if n % 6 == 0 else None, api_base=f"http://gpu-{n % 6}"),
-        lambda n: failed(n, 404) if n % 3 == 0 else litellm(n),
+        lambda n: failed(n, 404) if n % 4 else litellm(n),
         lambda n: litellm(n, cache_hit=True),
         lambda n: {"level": "info"} if n % 2 else litellm(n),
         lambda n: [n] if n % 2 else litellm(n),

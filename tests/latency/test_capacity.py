@@ -1,3 +1,5 @@
+import asyncio
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -37,6 +39,21 @@ def test_the_grid_finds_the_edge_of_a_bounded_pool(sim, capacity):
         ("cold", False),
         ("warm", True),
     }
+
+
+@pytest.mark.slow
+def test_a_queue_in_a_router_is_seen_though_the_serve_reports_none(sim, capacity):
+    def one_at_a_time(app):
+        lock = asyncio.Lock()
+
+        async def proxy(scope, receive, send):
+            async with lock if scope.get("method") == "POST" else nullcontext():
+                await app(scope, receive, send)
+
+        return proxy
+
+    outcome = capacity(sim(itl_ms=6, through=one_at_a_time), "1k", "2")
+    assert (outcome.exit, outcome.codes) == (1, {"sessions-queued"})
 
 
 @pytest.mark.slow

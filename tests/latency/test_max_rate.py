@@ -1,14 +1,20 @@
 """The search for the highest rate counts only right answers, and stays below saturation."""
 
 import math
+from itertools import count
 from pathlib import Path
 
 import pytest
+from starlette.responses import JSONResponse
 
 from preflight.evidence.latency import Record
 from preflight.latency.steps import GROWING, queue_growth
+from preflight.sim.app import make_app
+from preflight.sim.engine import SimEngine
+from preflight.sim.settings import SimSettings
 from tests.conftest import write_config
 from tests.evals.conftest import Mortal
+from tests.proxies import intercepting
 from tests.queues import searched_limit, true_limit
 
 GENEROUS = "latency = { ttft_p95_ms = 600000, prompt_tokens = 100, output_tokens = 16 }"
@@ -81,6 +87,30 @@ def test_quick_wrong_answers_are_not_counted(sim, search, monkeypatch):
     outcome = search(answering_wrongly(serve, lambda: numbered() > 40))
     assert (outcome.exit, outcome.codes) == (1, {"wrong-answer"})
     assert (outcome.json["max_rate"], outcome.json["limited_by"]) == (None, "answers")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "exit", "code"),
+    [
+        ("sse-comments", 1, "batch-corrupts"),
+        ("nan-exclamations", 1, "repetition"),
+        (None, 0, "rate-limited"),
+    ],
+)
+def test_overload_may_cause_refusals_but_no_wrong_replies(fault, exit, code, sim, search):
+    numbers = count(1)
+    broken = make_app(SimEngine(SimSettings(faults=(fault,)))) if fault else JSONResponse({}, 429)
+
+    async def spoil_the_second_load(scope, body):
+        if "order number" in str(body) and 30 < next(numbers) < 48:
+            turn = body["messages"][-1]
+            turn["content"] = turn["content"].replace("number is", "numbers are")
+            return broken
+        return None
+
+    outcome = search(sim(slots=1, through=intercepting(spoil_the_second_load)))
+    assert (outcome.exit, outcome.codes, outcome.json["max_rate"] > 0) == (exit, {code}, True)
 
 
 @pytest.mark.slow

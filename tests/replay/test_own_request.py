@@ -5,11 +5,13 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+from starlette.responses import Response
 
 from preflight.sim.app import make_app
 from preflight.sim.engine import SimEngine
 from preflight.sim.settings import SimSettings
 from tests.audit.logs import TOOL, asking, calling, litellm, write_log
+from tests.conftest import write_config
 
 SCHEMA = {"type": "object", "properties": {"id": {"type": "string"}}}
 OTHER = {"type": "function", "function": {"name": "cancel_order", "parameters": SCHEMA}}
@@ -68,6 +70,30 @@ def test_a_row_is_replayed_through_a_router_which_names_the_backend(host, cli):
     # The backend that had the fault gets none of these.
     elsewhere = cli("replay", row, "--base-url", host(router(None)), "--repeats", 5, "--json")
     assert (elsewhere.exit, elsewhere.codes) == (3, {"replay-undecided"})
+
+
+@pytest.mark.slow
+def test_a_request_goes_to_the_replicas_of_its_tier(sim, cli):
+    healthy, broken = sim(), sim("tool-markup-leak")
+    write_config(healthy.url, f'replicas = ["{broken.url}"]')
+    row = write_log([litellm(0, calling("{"), BODY, api_base=broken.url)]) + ":1"
+    outcome = cli("replay", row, "--tier", "fast", "--json")
+    assert (outcome.exit, outcome.json["base_url"], healthy.requests) == (1, broken.url, [])
+    named = cli("replay", row, "--tier", "fast", "--base-url", healthy.url, "--repeats", 1)
+    assert (named.exit, f"came from another address, {broken.url}" in named.out) == (0, True)
+
+    flags = write_body(BODY), "--tier", "fast", "--repeats", 6, "--json"
+    outcome = cli("replay", *flags)
+    assert (outcome.exit, outcome.json["backends"]) == (1, {healthy.url: 3, broken.url: 3})
+    assert outcome.json["failures"][0]["tried_on"]["base_url"] == broken.url
+    write_config(healthy.url, f'replicas = ["{sim().url}"]')
+    outcome = cli("replay", *flags)
+    assert (outcome.exit, outcome.json["tries"]) == (0, 6)
+    write_config(
+        healthy.url, f'replicas = ["{sim(through=lambda _: Response(status_code=401)).url}"]'
+    )
+    assert cli("replay", *flags, "--bug-report", "bug.md").exit == 3
+    assert Path("bug.md").read_text() == "Nothing was proven: auth-rejected.\n"
 
 
 @pytest.mark.slow

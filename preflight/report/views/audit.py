@@ -1,6 +1,8 @@
 """The view of an audit."""
 
 import shlex
+from collections.abc import Iterator
+from itertools import groupby
 
 from ...config.tier import BARE_TIER
 from ...evidence.audit import Audit, Outlier, Rate
@@ -28,13 +30,25 @@ def audit_view(audit: Audit) -> View:
         if found.verdict != "pass":
             view.cases.append(Case(found.code, found.verdict, found.message))
     period = "hour, UTC" if audit.period_hours == 1 else f"{audit.period_hours} hours, UTC"
-    tables = {"backend": audit.by_backend, "model": audit.by_model, period: audit.by_hour}
+    hours = [*_with_clean_runs_merged(audit.by_hour)]
+    tables = {"backend": audit.by_backend, "model": audit.by_model, period: hours}
     for name, rates in (tables | {"kind of request": audit.by_kind}).items():
         if rates:
             header = ["", "replies", "faults", "rate", "commonest"]
             is_long = len(rates) > _MOST_ROWS
             view.tables.append(Table(f"By {name}", header, [*map(_row, rates)], is_long=is_long))
     return view
+
+
+def _with_clean_runs_merged(hours: list[Rate]) -> Iterator[Rate]:
+    """A day of zeros would push the findings off the screen."""
+    for has_faults, group in groupby(hours, lambda hour: bool(hour.faulty)):
+        run = [*group]
+        if has_faults or len(run) == 1:
+            yield from run
+        else:
+            name = f"{run[0].name} and {len(run) - 1} more"
+            yield Rate(name=name, graded=sum(hour.graded for hour in run))
 
 
 def _summary(audit: Audit) -> str:

@@ -31,7 +31,10 @@ def pool_view(pool: Pool) -> View:
     view.add_table("Figures", ["", "value", "how it is known"], known)
     title = "On paper; only `preflight capacity` qualifies these"
     rows = [
-        [f"{p.sessions} x {p.depth:,}", p.kind + ", after another boot" * p.needs_another_boot]
+        [
+            f"{p.sessions} x {p.depth:,}",
+            p.kind + ", if restarted with a larger context" * p.needs_another_boot,
+        ]
         for p in pool.projections
     ]
     view.add_table(title, ["sessions x depth", "how it is known"], rows)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from ...config.urls import same_serve
 from ...evidence.replay import VERDICTS, Failure, Outcome, Replay, Shrunk
 from ...generate.chance import highest_unseen_rate
 from ...wire.untrusted import excerpt
@@ -46,9 +47,13 @@ def replay_view(replay: Replay) -> View:
 def _about_the_tries(replay: Replay) -> Iterator[str]:
     if replay.tries and not replay.failures:
         bound = highest_unseen_rate(replay.tries)
-        yield f"No fault in {replay.tries} tries, so its rate is under {bound:.1%}."
+        tries = "1 try" if replay.tries == 1 else f"{replay.tries} tries"
+        yield f"No fault in {tries}, so its rate is under {bound:.1%}."
     if replay.backends:
         yield f"Answered by {_counted(replay.backends)}."
+    for url in replay.replayed_urls:
+        if not any(same_serve(url, asked) for asked in [replay.base_url, *replay.backends]):
+            yield f"The logged reply came from another address, {url}."
 
 
 def _counted(backends: dict[str, int]) -> str:
