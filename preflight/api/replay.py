@@ -70,6 +70,8 @@ async def run_replay(
         )
         headers, own_fields = [*chosen.headers.items()], chosen.extra_body
     elif repeats is not None or settings.get("api"):
+        if not is_soak(path):
+            open_source(path, store)  # This refuses a missing file, or a body that is not JSON.
         raise UsageError("`repeats` and `api` are for a request of your own, and not for a run")
     elif is_soak(path):
         soak = SoakSource(path, store)

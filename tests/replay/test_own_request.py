@@ -123,6 +123,7 @@ def test_a_body_goes_to_its_own_api(body, flags, sim, cli):
     [
         ([BODY, BODY], "log.jsonl", "name one, as in log.jsonl:2"),
         ([BODY], "log.jsonl:7", "no row"),
+        ([], "log.jsonl", "not valid JSON"),
         ([{"level": "info"}], "log.jsonl", "not a request of any API"),
         ([{"input": "a"}], "log.jsonl", "--api"),
         ([litellm(0, None, asking("redacted-by-litellm"))], "log.jsonl:1", "redacted"),
@@ -130,5 +131,7 @@ def test_a_body_goes_to_its_own_api(body, flags, sim, cli):
 )
 def test_what_is_no_whole_request_is_refused(rows, name, error, cli):
     write_log(rows)
-    outcome = cli("replay", name, "--base-url", "http://127.0.0.1:1/v1", "--dry-run")
+    outcome = cli(
+        "replay", name, "--base-url", "http://127.0.0.1:1/v1", "--dry-run", "--repeats", 1
+    )
     assert (outcome.exit, error in outcome.err) == (2, True)

@@ -58,6 +58,8 @@ def _summary(audit: Audit) -> str:
         return f"{where}: {audit.faulty:,} of {audit.graded:,} replies have a fault."
     if not audit.graded:
         return f"{where}: no reply was graded."
+    if audit.verdict != "pass":
+        return f"{where}: none of the {audit.graded:,} replies that were graded breaks a rule."
     bound = 100 * highest_unseen_rate(audit.graded)
     return f"{where}: no fault in {audit.graded:,} replies, so the rate is under {figure(bound)}%."
 
