@@ -5,11 +5,13 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+from starlette.responses import Response
 
 from preflight.sim.app import make_app
 from preflight.sim.engine import SimEngine
 from preflight.sim.settings import SimSettings
 from tests.audit.logs import TOOL, asking, calling, litellm, write_log
+from tests.conftest import write_config
 
 SCHEMA = {"type": "object", "properties": {"id": {"type": "string"}}}
 OTHER = {"type": "function", "function": {"name": "cancel_order", "parameters": SCHEMA}}
@@ -71,6 +73,30 @@ def test_a_row_is_replayed_through_a_router_which_names_the_backend(host, cli):
 
 
 @pytest.mark.slow
+def test_a_request_goes_to_the_replicas_of_its_tier(sim, cli):
+    healthy, broken = sim(), sim("tool-markup-leak")
+    write_config(healthy.url, f'replicas = ["{broken.url}"]')
+    row = write_log([litellm(0, calling("{"), BODY, api_base=broken.url)]) + ":1"
+    outcome = cli("replay", row, "--tier", "fast", "--json")
+    assert (outcome.exit, outcome.json["base_url"], healthy.requests) == (1, broken.url, [])
+    named = cli("replay", row, "--tier", "fast", "--base-url", healthy.url, "--repeats", 1)
+    assert (named.exit, f"came from another address, {broken.url}" in named.out) == (0, True)
+
+    flags = write_body(BODY), "--tier", "fast", "--repeats", 6, "--json"
+    outcome = cli("replay", *flags)
+    assert (outcome.exit, outcome.json["backends"]) == (1, {healthy.url: 3, broken.url: 3})
+    assert outcome.json["failures"][0]["tried_on"]["base_url"] == broken.url
+    write_config(healthy.url, f'replicas = ["{sim().url}"]')
+    outcome = cli("replay", *flags)
+    assert (outcome.exit, outcome.json["tries"]) == (0, 6)
+    write_config(
+        healthy.url, f'replicas = ["{sim(through=lambda _: Response(status_code=401)).url}"]'
+    )
+    assert cli("replay", *flags, "--bug-report", "bug.md").exit == 3
+    assert Path("bug.md").read_text() == "Nothing was proven: auth-rejected.\n"
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "flags"),
     [
@@ -97,6 +123,7 @@ def test_a_body_goes_to_its_own_api(body, flags, sim, cli):
     [
         ([BODY, BODY], "log.jsonl", "name one, as in log.jsonl:2"),
         ([BODY], "log.jsonl:7", "no row"),
+        ([], "log.jsonl", "not valid JSON"),
         ([{"level": "info"}], "log.jsonl", "not a request of any API"),
         ([{"input": "a"}], "log.jsonl", "--api"),
         ([litellm(0, None, asking("redacted-by-litellm"))], "log.jsonl:1", "redacted"),
@@ -104,5 +131,7 @@ def test_a_body_goes_to_its_own_api(body, flags, sim, cli):
 )
 def test_what_is_no_whole_request_is_refused(rows, name, error, cli):
     write_log(rows)
-    outcome = cli("replay", name, "--base-url", "http://127.0.0.1:1/v1", "--dry-run")
+    outcome = cli(
+        "replay", name, "--base-url", "http://127.0.0.1:1/v1", "--dry-run", "--repeats", 1
+    )
     assert (outcome.exit, error in outcome.err) == (2, True)
