@@ -9,7 +9,7 @@ from ..evidence.observer import SILENT, Observer
 from ..evidence.soak import Soak
 from ..soak.run import Soaker
 from ..soak.sizing import SMALLEST_POOL
-from .settings import choose_tier, count, open_config, seconds
+from .settings import choose_tier, count, open_config, seconds, warn_of_replicas
 
 
 async def run_soak(
@@ -35,6 +35,7 @@ async def run_soak(
         raise UsageError(f"`pool_tokens`: it must be at least {SMALLEST_POOL:,}")
     if settings.get("deadline") and chosen.deadline <= duration_s:
         raise UsageError("`deadline` would end the soak before its `duration`")
+    warn_of_replicas(observer, chosen, settings)
     soaker = Soaker(chosen, duration_s, pool, fail_fast=fail_fast)
     if dry_run:
         sized = f"a KV pool of {pool:,} tokens" if pool else "its KV pool"

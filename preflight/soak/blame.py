@@ -123,6 +123,15 @@ class Blame:
             fault.with_conditions, fault.otherwise = split(case.seen, self.replies, self.cause)
         return fault
 
+    @property
+    def fix(self) -> str | None:
+        """Return another fix than the code's, if the fault outlasts the load."""
+        if not self._lasting_cause():
+            return None
+        if any(name.startswith(BACKEND) for name in self.cause):
+            return "Take that backend out of the router, and gate it by itself."
+        return "Restart the serve and gate it: it went bad with use. Its log may say why."
+
     def __str__(self) -> str:
         fault = self.fault
         verb = _VERBS.get(fault.symptom, "had this fault")

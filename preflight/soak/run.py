@@ -180,7 +180,8 @@ class Soaker:
         for blame in sorted(blames, key=lambda blame: -blame.case.seen[()]):
             if blame.is_the_serves:
                 result.faults.append(blame.fault)
-                found = finding(blame.fault.code, str(blame), engine=result.serve.engine)
+                engine = result.serve.engine
+                found = finding(blame.fault.code, str(blame), engine=engine, fix=blame.fix)
             else:
                 result.model_slips += blame.case.seen[()]
                 found = finding(

@@ -137,6 +137,7 @@ def test_a_trace_is_shrunk_to_the_requests_that_matter(sim, soak, cli, tampering
 def test_a_serve_that_wears_out_is_wrong_alone_too_and_still_fails(sim, soak, tampering):
     outcome = soak(sim(tampering(lambda e: e.number > 140 and misremember(e))), 190)
     assert "after the first 128 requests" in failing(outcome)["answers-corrupted"]
+    assert outcome.findings[0]["fix"].startswith("Restart the serve")
 
 
 @slow
