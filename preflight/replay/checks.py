@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 
 from ..config.file import Config
 from ..config.tier import Tier
 from ..errors import UsageError
+from ..evals.identity import REFERENCE_FILE, SWAPPED, Reference, compare, identity_api
 from ..evidence.document import Finding
 from ..evidence.replay import Outcome
 from ..evidence.run import Run, check_of
 from ..evidence.store import Store
-from ..gate.plan import Plan, demands_of, make_plan
+from ..gate.check import Check
+from ..gate.plan import Plan, PlannedCheck, demands_of, make_plan
 from ..gate.plugins import load_plugins
 from ..gate.runner import Gate
 from ..routers.proof import ROUTE_CHECK
@@ -36,6 +40,7 @@ class Recheck:
 @dataclass
 class CheckReplayer:
     run: Run
+    folder: Path | None
     is_a_replica: bool
     config: Config
     tier: Tier
@@ -51,7 +56,7 @@ class CheckReplayer:
         if self.is_a_replica and check_of(name) == ROUTE_CHECK:
             return Recheck("cannot-tell", "the router may pick another replica; run the gate again")
         try:
-            plan = self._plan(failure)
+            plan = self._identity_plan(name) if code == SWAPPED else self._plan(failure)
         except UsageError as error:
             return Recheck("cannot-tell", f"{name} can't be run again: {error}")
         runs = self._runs.setdefault(tuple(plan.names), [])
@@ -97,6 +102,16 @@ class CheckReplayer:
             if not step.check.exclusive or step.name == name or name not in run.checks
         ]
         return replace(plan, steps=steps)
+
+    def _identity_plan(self, name: str) -> Plan:
+        """Plan a comparison with the reference that a watcher kept beside the run."""
+        try:
+            kept = (self.folder / REFERENCE_FILE).read_bytes() if self.folder else b""
+            check = Check(name, partial(compare, reference=Reference.model_validate_json(kept)))
+        except (OSError, ValueError):
+            raise UsageError(f"the run's {REFERENCE_FILE} is missing or damaged") from None
+        step = PlannedCheck(check, None, True, False, identity_api(self.tier) or "chat")
+        return Plan(self.config, self.tier, [step], {}, {})
 
     def _runs_to_clear(self, failure: StoredFailure, plan: Plan) -> int:
         own = (seen for seen in self.run.observations if seen.check in plan.names)

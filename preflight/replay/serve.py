@@ -49,7 +49,9 @@ class ServeReplay:
         samples = SampleReplayer(self._resender, self.stored)
         tier = tier.model_copy(update={"model": target.model})
         is_a_replica = self.stored.replica is not None
-        checks = CheckReplayer(run, is_a_replica, self._config, tier, store, self._tell)
+        checks = CheckReplayer(
+            run, self.stored.folder, is_a_replica, self._config, tier, store, self._tell
+        )
         for stored, failure in self._failures.items():
             if target.pacer.users and checks.is_stressful(stored):
                 failure.detail = (

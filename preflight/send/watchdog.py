@@ -173,7 +173,7 @@ class Watchdog:
         began = perf_counter()
         with anyio.move_on_after(PROBE_S):
             probe = await self._probe()
-            if probe.ok or probe.status == 429:
+            if probe.failure is None or probe.failure.code == "rate-limited":
                 self._probed_at = perf_counter()
                 self._judge_passed_over(allowed)
                 return

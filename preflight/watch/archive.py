@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from ..config.tier import Tier
 from ..errors import UsageError
+from ..evals.identity import REFERENCE_FILE, Reference
 from ..evidence.codes import advise
 from ..evidence.files import require_writable, write_atomic
 from ..evidence.lifecycle import lifecycle
@@ -79,7 +80,7 @@ class Archive:
         """Store a failed probe as a gate run of one check."""
         run = new_run(replace(plan, steps=[]))
         run.checks, run.results, run.samples = [result.name], [result], samples
-        advise(result.findings, plan.tier.given)
+        advise(result.findings, {*plan.tier.given, "watch"})
         if session:
             target, replies = session.target, session.recorder.replies
             run.model, run.serve, run.simulated = target.model, target.identity, target.simulated
@@ -95,6 +96,12 @@ class Archive:
             run.run_id = ""
             self._warn(f"the evidence of a failed probe was not kept: {error}")
         return run
+
+    def keep_reference(self, run: Run, reference: Reference | None) -> None:
+        """Store what the model should have answered, which `replay` compares with."""
+        if run.run_id and reference:
+            path = self.store.folder(run) / REFERENCE_FILE
+            write_atomic(path, reference.model_dump_json().encode())
 
     def causes_of(self, run: Run, replica: Tier) -> list[WatchCause]:
         # A replay sends the tier's key only to a URL that the command line names.

@@ -16,6 +16,7 @@ from ..routers.questions import basic_questions
 from ..wire.protocols import PROTOCOLS
 from ..wire.protocols.base import CONVERSATION
 
+ANSWER = "smoke"
 _TOOL_CHECKS = ("tools", "streaming-tools", "tool-values", "tool-result", "long-tools")
 _PREFIX_CHARACTERS, _PREFIX_USES = 5500, 30
 _CHARACTERS_A_TOKEN, _TOKENS_BESIDE_PREFIX = 3, 200
@@ -26,7 +27,7 @@ def probes_over(plan: Plan, api: str, prefix: "WarmPrefix") -> list[PlannedCheck
     if PROTOCOLS[api].family != CONVERSATION:
         return [probe(plan, PROTOCOLS[api].default_checks[0], _basic_answer, api)]
     gated = {step.check.name for step in plan.steps if step.api == api}
-    functions: dict[str, CheckFunction] = {"smoke": _answer}
+    functions: dict[str, CheckFunction] = {ANSWER: _answer}
     if name := next((name for name in _TOOL_CHECKS if name in gated), None):
         functions[name] = _streamed_call
     if "json" in gated:

@@ -1,5 +1,6 @@
 """Probe one replica for as long as it belongs to its tier."""
 
+import math
 import random
 import re
 from collections import defaultdict
@@ -15,6 +16,7 @@ from ..config.tier import Tier
 from ..config.units import spoken_duration
 from ..errors import UsageError, innermost
 from ..evals.drift_prompts import DRIFT
+from ..evals.identity import SWAPPED, identity_api
 from ..evidence.codes import depth_of, finding
 from ..evidence.document import Finding, now
 from ..evidence.run import Result, check_of
@@ -30,8 +32,7 @@ from ..wire.unreachable import UnreachableError, out_of_time
 from .admission import GATE, Admission
 from .connection import Connection
 from .context import TierContext, Timer
-from .identity import identity_api
-from .probes import WarmPrefix, probe, probes_over
+from .probes import ANSWER, WarmPrefix, probe, probes_over
 from .state import Fault, ReplicaState
 from .tally import FEWEST_CLEAN, Count, Tally, clean_probes_needed, healthy_rate
 
@@ -43,11 +44,17 @@ _BUSY = {"rate-limited", "queue-timeout"}
 _STAYS_READY = {*_BUSY, "budget-exhausted", "drift-unknown", "left-out"}
 _MOST_PROBES_AT_A_TIME = 12
 _RECONNECT_S = 3
+# A replica that is being removed may stay in a cached lookup for this many intervals.
+_LISTED_AFTER_LEAVING = 1.5
 _HOW_OFTEN = re.compile(r"^in \d+ of the last \d+ probes: ")
 
 
 def cause_of(found: Finding) -> WatchCause:
     return WatchCause(finding=found, checks=[])
+
+
+def _is_constant(fault: Fault) -> bool:
+    return fault.causes[0].rate == 1 and fault.causes[0].finding.verdict == "fail"
 
 
 class ReplicaWatcher:
@@ -67,6 +74,8 @@ class ReplicaWatcher:
         self._tallies = defaultdict[str, Tally](Tally)
         self._turns, self._prefix = count(), WarmPrefix()
         self._is_working = False
+        self._faults_before_round: set[str] = set()
+        self._lost_at = -math.inf if CONNECTION in state.faults else None
         self._checked_at = self._round_ended_at = monotonic()
         self._obstacle: Finding | None = None
         self._busy: Finding | None = None
@@ -79,6 +88,7 @@ class ReplicaWatcher:
             while True:
                 await self.timer.sleep(delay)
                 began, self._is_working = monotonic(), True
+                self._faults_before_round = {*self.state.faults}
                 try:
                     hurry = None if self.unlisted else await self._guarded_round()
                 finally:
@@ -94,14 +104,28 @@ class ReplicaWatcher:
         idle_for = 0 if self._is_working else monotonic() - self._round_ended_at
         return self.has_crashed or idle_for > self._context.fresh_for
 
-    def faults(self) -> list[Fault]:
-        """Return the confirmed faults. A serve that is down shows none of the others."""
+    @property
+    def is_diagnosing(self) -> bool:
+        """Return whether a fault has just come or gone, and the round may yet explain it."""
+        return self._is_working and self.state.faults.keys() != self._faults_before_round
+
+    def faults(self) -> dict[str, Fault]:
+        """Return the confirmed faults, without those that an outage or constant garbage causes."""
         faults = self.state.faults
-        return [faults[CONNECTION]] if CONNECTION in faults else [*faults.values()]
+        if CONNECTION in faults:
+            return {CONNECTION: faults[CONNECTION]}
+        basic = [name for name in faults if check_of(name) == ANSWER and _is_constant(faults[name])]
+        return {name: faults[name] for name in faults if not basic or name in (GATE, *basic)}
+
+    def symptoms(self) -> set[str]:
+        """Return the codes of its faults and the probes that fail, since garbage has many codes."""
+        faults = self.faults() if self.state.was_reached else {}
+        codes = {cause.finding.code for fault in faults.values() for cause in fault.causes}
+        return codes | (faults.keys() - {GATE})
 
     def causes(self) -> list[WatchCause]:
         """Return all that keeps it from passing."""
-        causes = [cause for fault in self.faults() for cause in fault.causes]
+        causes = [cause for fault in self.faults().values() for cause in fault.causes]
         if any(cause.finding.verdict == "fail" for cause in causes):
             return causes
         doubts = [self._obstacle, self._staleness()]
@@ -138,6 +162,7 @@ class ReplicaWatcher:
     def _restarted(self) -> None:
         state = self.state
         self._context.record("it has restarted", self.tier.base_url)
+        self._context.references.restarted(state, self.checked_at)
         state.is_admitted, state.gated_for, state.reference = False, None, None
         state.faults = {name: fault for name, fault in state.faults.items() if name == GATE}
         self._tallies.clear()
@@ -167,7 +192,7 @@ class ReplicaWatcher:
         await self.connection.reach(self.tier, is_down=CONNECTION in state.faults)
 
         def is_gate_due() -> bool:
-            is_faulty = any(name != GATE for name in state.faults)
+            is_faulty = any(name != GATE and not self._is_blind(name) for name in state.faults)
             return state.gated_for != wanted and not is_faulty and self.admission.may_start(wanted)
 
         admits = is_gate_due()
@@ -201,7 +226,7 @@ class ReplicaWatcher:
             probes = probes_over(self._context.plan, api, self._prefix)
             answer, chosen = probes[0], probes[turn % len(probes)]
             is_identity_due |= chosen is answer and api == identity_api(self.tier)
-            due = [step for step in probes if every_probe or step is chosen or step.name in faults]
+            due = [step for step in probes if every_probe or step is chosen or self._is_open(step)]
             for step in due:
                 is_clean &= await self._settle(step)
                 if step.name in faults and answer not in due:
@@ -220,7 +245,16 @@ class ReplicaWatcher:
         check = partial(
             context.references.check, replica=state, in_full=in_full, may_record=may_record
         )
-        return await self._settle(probe(context.plan, DRIFT, check, api))
+        step = probe(context.plan, DRIFT, check, api)
+        return await self._settle(step) or self._is_blind(step.name)
+
+    def _is_blind(self, name: str) -> bool:
+        """Return whether this probe only lacks logprobs, which must not keep a replica out."""
+        fault = self.state.faults.get(name)
+        return fault is not None and fault.causes[0].finding.code == "drift-unknown"
+
+    def _is_open(self, step: PlannedCheck) -> bool:
+        return step.name in self.state.faults or self._tallies[step.name].is_suspect
 
     async def _settle(self, step: PlannedCheck) -> bool:
         """Send a probe. After a failure, repeat it until that is confirmed or looks like chance."""
@@ -229,7 +263,7 @@ class ReplicaWatcher:
             result, session, attempt = await self._send(step)
             if not (found := [f for f in result.findings if f.verdict != "pass"]):
                 self._pass(step.name)
-                if (to_pass := to_pass - 1) <= 0 and step.name not in faults:
+                if (to_pass := to_pass - 1) <= 0 and not self._is_open(step):
                     return True
                 continue
             if busy := next((f for f in found if f.code in _BUSY), None):
@@ -242,7 +276,7 @@ class ReplicaWatcher:
             if step.name in faults and found[0].code in faults[step.name].seen:
                 tally.clean_in_a_row = 0
             to_pass = FEWEST_CLEAN
-        return False
+        return to_pass <= 0 and step.name not in faults
 
     async def _send(self, step: PlannedCheck) -> tuple[Result, Session, Attempt]:
         over_api = self.connection.over(step.api)
@@ -258,7 +292,7 @@ class ReplicaWatcher:
         for found in result.findings:
             if found.code in (*_OUTAGES, "serve-died"):
                 raise UnreachableError(Problem(found.code, found.message))
-        self.probes, self._answered_in = self.probes + 1, self._rollout
+        self.probes, self._answered_in, self._lost_at = self.probes + 1, self._rollout, None
         self._pass(CONNECTION)
         cover_symptoms([result], in_force(self.tier))
         result.findings.sort(key=depth_of)
@@ -275,11 +309,17 @@ class ReplicaWatcher:
 
     def _lose(self, problem: Problem) -> float | None:
         """Count a failure to reach the serve. Return how soon to try again to confirm it."""
-        is_down = problem.code in _OUTAGES and self.state.was_reached
-        found = finding(*problem, effect="fails" if is_down else None)
-        if found.code in _BUSY:
-            self._busy = found
+        if problem.code in _BUSY:
+            self._busy = finding(*problem)
             return None
+        self._lost_at = self._lost_at or monotonic()
+        grace = _LISTED_AFTER_LEAVING * self._context.every if self.tier.replicas_from else 0
+        is_down = problem.code in _OUTAGES and self.state.was_reached
+        is_for_good = is_down and monotonic() - self._lost_at >= grace
+        found = finding(*problem, effect="fails" if is_for_good else None)
+        if is_down and self.connection.identity.boot_id is None:
+            # Nothing else would show that it has restarted.
+            self.state.gated_for = self.admission.passed_for = None
         self.probes += 1
         self.failed_probes, self.last_fault = self.failed_probes + 1, found.code
         # Without a timeout, the watchdog gives up only when a second request is not answered.
@@ -313,8 +353,8 @@ class ReplicaWatcher:
             plan = replace(context.plan, tier=self.tier)
             run = context.archive.keep_probe(plan, result, session, samples)
             causes = context.archive.causes_of(run, self.tier)
-            if deepest.code == "model-swapped":
-                causes[0].replay = None  # No stored request shows it.
+            if deepest.code == SWAPPED:
+                context.archive.keep_reference(run, context.references.current)
             seen = sorted({*(fault.seen if fault else ()), deepest.code})
             fault = self.state.faults[name] = Fault(causes=causes, run_id=run.run_id, seen=seen)
         for cause in fault.causes:

@@ -42,6 +42,8 @@ def make_app(watcher: Watcher, token: str | None) -> Starlette:
 
     async def ready(request: Request) -> Response:
         tier = watcher.tiers.get(request.path_params["tier"])
+        if request.query_params.keys() - {"replica"}:
+            return PlainTextResponse("the only parameter is `replica`\n", 503)
         if tier and tier.is_ready(request.query_params.get("replica")):
             return PlainTextResponse("ready\n")
         return PlainTextResponse("not ready\n" if tier else f"{_NOT_WATCHED}\n", 503)
@@ -52,6 +54,9 @@ def make_app(watcher: Watcher, token: str | None) -> Starlette:
         # Argo Rollouts takes any other status than 200 for an error, and aborts.
         if tier is None:
             causes = [cause_of(finding("watch-broken", _NOT_WATCHED))]
+        # With a misspelt parameter, the answer would come from another revision's gate.
+        elif request.query_params.keys() - {"revision"}:
+            causes = [cause_of(finding("watch-broken", "the only parameter is `revision`"))]
         elif revision is None:
             causes = tier.causes()
         elif _REVISION.fullmatch(revision):

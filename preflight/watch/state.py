@@ -2,8 +2,8 @@
 
 from pydantic import AwareDatetime, Field, JsonValue
 
+from ..evals.identity import Reference
 from ..evidence.document import Stored, Verdict, now
-from ..evidence.evals import Answer
 from ..evidence.watch import Event, WatchCause
 
 _MOST_EVENTS = 200
@@ -19,13 +19,24 @@ class Fault(Stored):
     rollout: int | None = None
 
 
+class Told(Stored):
+    """What was last said about a verdict."""
+
+    verdict: Verdict = "pass"
+    # After a recovery, these are still the codes of the failure.
+    codes: list[str] = []
+    at: AwareDatetime = Field(default_factory=now)
+    # The failure came back soon after its recovery was announced.
+    is_relapse: bool = False
+
+
 class Standing(Stored):
-    """A verdict, and what people were last told about it."""
+    """A verdict, and what the history and the webhook were last told about it."""
 
     verdict: Verdict = "inconclusive"
     since: AwareDatetime = Field(default_factory=now)
-    announced: Verdict = "pass"
-    announced_codes: list[str] = []
+    recorded: Told = Field(default_factory=Told)
+    announced: Told = Field(default_factory=Told)
 
     def update(self, verdict: Verdict) -> None:
         if verdict != self.verdict:
@@ -45,14 +56,6 @@ class ReplicaState(Standing):
     faults: dict[str, Fault] = {}
 
 
-class Reference(Stored):
-    """What the tier's model answers to the identity prompts."""
-
-    source: str
-    answers: dict[str, Answer]
-    noise: float
-
-
 class TierState(Standing):
     replicas: dict[str, ReplicaState] = {}
     had_replicas: bool = False
@@ -65,8 +68,14 @@ class TierState(Standing):
     # This is a digest of all that the operator has said about which model the tier serves.
     declared: str = ""
     declared_at: AwareDatetime = Field(default_factory=now)
+    # The declaration is of a change that is yet to come, unlike a promotion or a baseline.
+    awaits_change: bool = False
     references: dict[str, Reference] = {}
+    # These are the symptoms for which no replica is taken out of service, while none is well.
+    shared: list[str] = []
     history: list[Event] = []
+    # These replicas left while failing, with these codes, and that has not been announced yet.
+    lost: dict[str, list[str]] = {}
     outbox: list[dict[str, JsonValue]] = []
 
     def add(self, event: Event) -> None:

@@ -17,6 +17,8 @@ _MISSES = {"cache-corrupts", "budget-exhausted"}
 _SLIPS = {*MAY_BE_SLIPS, "no-stop"}
 # A fault counts once a healthy serve would show it as often with less than this probability.
 _CHANCE = 2e-7
+# Below this probability, more probes are sent to find out.
+_SUSPECT = 0.05
 _WINDOW = 100
 FEWEST_CLEAN = 3
 # This is the accepted chance of calling a fault gone while it still comes at the same rate.
@@ -75,10 +77,21 @@ class Tally:
     def failed(self, rate: float) -> Count | None:
         """Add a failure. Return the least likely run of recent probes, if it is beyond chance."""
         self._outcomes.append(rate)
-        places = [n for n, seen in enumerate(reversed(self._outcomes), 1) if seen == rate]
-        counts = (Count(failed, total) for failed, total in enumerate(places, 1))
-        least_likely = min(counts, key=lambda count: _chance(count.failed, count.total, rate))
+        least_likely = self._least_likely(rate)
         if not is_beyond_chance(*least_likely, rate):
             return None
         self.clean_in_a_row = 0
         return least_likely
+
+    @property
+    def is_suspect(self) -> bool:
+        """Return whether its failures are unusually many, though they may yet be chance."""
+        rates = {rate for rate in self._outcomes if rate is not None}
+        return any(
+            _chance(*self._least_likely(rate), max(rate, SLIP_RATE)) < _SUSPECT for rate in rates
+        )
+
+    def _least_likely(self, rate: float) -> Count:
+        places = [n for n, seen in enumerate(reversed(self._outcomes), 1) if seen == rate]
+        counts = (Count(failed, total) for failed, total in enumerate(places, 1))
+        return min(counts, key=lambda count: _chance(count.failed, count.total, rate))

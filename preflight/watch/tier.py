@@ -1,15 +1,16 @@
 """Watch one tier: look its replicas up, combine their verdicts, and announce what changes."""
 
 from collections.abc import Iterable
-from datetime import timedelta
 from time import monotonic
 
 import anyio
 from anyio.abc import TaskGroup
 
 from ..config.secrets import digest
+from ..config.units import spoken_duration
 from ..config.urls import address_of
 from ..errors import UsageError
+from ..evals.identity import identity_api
 from ..evidence.codes import Effect, depth_of, finding
 from ..evidence.document import Finding, Verdict, now, verdict_of
 from ..evidence.watch import Watch, WatchCause, WatchedReplica
@@ -18,19 +19,23 @@ from ..notify.message import message
 from ..notify.webhook import Webhook
 from ..replicas.members import Members, find_members
 from .context import TierContext
-from .identity import identity_api
+from .news import STEADY_FOR, take_for_history, take_for_message
 from .replica import CONNECTION, ReplicaWatcher, cause_of
 from .state import ReplicaState, Standing
 
 # A replica is dropped after this many lookups have not listed it.
 _LOOKUPS_TO_LEAVE = 3
-# A replica that loads its model has no verdict for minutes, and that is no news.
-UNDECIDED_FOR = timedelta(minutes=10)
+# After a message, further news is gathered for two intervals, and for at most this long.
+_LONGEST_GATHERING_S = 60
 _REVIEW_EVERY_S = 2
 _STAGGER_S = 0.25
 _MOST_UNSENT = 100
 # A lookup by a command may take a minute.
 _LONGEST_LOOKUP_S = 120
+
+ByReplica = dict[str, list[WatchCause]]
+# This is a replica's URL, or "" for the lookup, with its standing and its causes.
+Subject = tuple[str, Standing, list[WatchCause]]
 
 
 class TierWatcher:
@@ -40,7 +45,7 @@ class TierWatcher:
         self.replicas: dict[object, ReplicaWatcher] = {}
         self._webhook = webhook
         self._found: list[Finding] = [finding("watch-stale", "the watcher has just started")]
-        self._looked_up_at = monotonic()
+        self._looked_up_at = self._next_message_at = monotonic()
         self.use(context.plan)
 
     def use(self, plan: Plan) -> None:
@@ -81,7 +86,10 @@ class TierWatcher:
 
     def causes(self) -> list[WatchCause]:
         """Return what keeps the tier from passing, and bring each verdict up to date."""
-        causes = _merged([("", self._own_causes()), *self._by_replica().items()])
+        return self._tier_causes(self._by_replica())
+
+    def _tier_causes(self, by_replica: ByReplica) -> list[WatchCause]:
+        causes = _merged([("", self._own_causes()), *by_replica.items()])
         # Until the first lookup, a stored failure keeps its date.
         if self.context.demands:
             self.state.update(verdict_for(causes))
@@ -93,7 +101,7 @@ class TierWatcher:
         own = [
             (replica.tier.base_url, fault.causes)
             for replica in self.replicas.values()
-            for fault in replica.faults()
+            for fault in replica.faults().values()
             if fault.rollout == state.named and not replica.unlisted
         ]
         # A replica that a failed lookup can't vouch for may belong to another revision.
@@ -106,36 +114,36 @@ class TierWatcher:
             )
         return causes
 
-    def readiness(self) -> dict[object, bool]:
-        """Return whether each replica should get traffic.
+    def _in_service(self, by_replica: ByReplica) -> set[ReplicaWatcher]:
+        """Return the replicas that should get traffic.
 
-        If all of several share a fault, taking them out would leave users with no serve at all,
-        and the fault may well be the watcher's own.
+        If all that answer share a fault, taking them out would leave users with no serve at all,
+        and the fault may well be the watcher's own. They stay until some replica is well.
         """
+        state = self.state
         listed = [replica for replica in self.replicas.values() if not replica.unlisted]
-        codes = [
-            {cause.finding.code for fault in replica.faults() for cause in fault.causes}
-            if replica.state.was_reached
-            else set()
-            for replica in listed
-        ]
-        is_shared = len(listed) > 1 and bool(set.intersection(*codes))
-        return {
-            key: not replica.unlisted and (is_shared or replica.is_ready(replica.causes()))
-            for key, replica in self.replicas.items()
-        }
+        ready = {own for own in listed if own.is_ready(by_replica[own.tier.base_url])}
+        if ready or any(own.state.is_admitted and not own.state.faults for own in listed):
+            state.shared = []
+            return ready
+        symptoms = {replica: replica.symptoms() for replica in listed}
+        answering = [shown for shown in symptoms.values() if shown and CONNECTION not in shown]
+        if len(compared := answering or [*symptoms.values()]) > 1:
+            state.shared = sorted({*state.shared, *set.intersection(*compared)})
+        return {own for own, shown in symptoms.items() if not shown.isdisjoint(state.shared)}
 
     def is_ready(self, url: str | None) -> bool:
         """Return the readiness of one replica, or else whether any that answers is ready."""
         if url is None:
-            ready = (self.replicas[key] for key, is_ready in self.readiness().items() if is_ready)
+            ready = self._in_service(self._by_replica())
             return any(CONNECTION not in replica.state.faults for replica in ready)
-        if (replica := self.replicas.get(key := address_of(url))) is None:
+        if (replica := self.replicas.get(address_of(url))) is None:
             return False
-        return replica.is_ready(replica.causes()) or self.readiness()[key]
+        return replica.is_ready(replica.causes()) or replica in self._in_service(self._by_replica())
 
     def snapshot(self) -> Watch:
-        state, causes, ready = self.state, self.causes(), self.readiness()
+        state, by_replica = self.state, self._by_replica()
+        causes, ready = self._tier_causes(by_replica), self._in_service(by_replica)
         warnings = [found for found in self._found if found.verdict == "pass"]
         if self.context.references.is_blind() or not identity_api(self.context.plan.tier):
             blind = "the tier gives no logprobs over chat, so a change of weights would not show"
@@ -148,7 +156,10 @@ class TierWatcher:
             revision=state.revision,
             causes=causes,
             warnings=[*map(cause_of, warnings)],
-            replicas=[_row(replica, ready[key]) for key, replica in self.replicas.items()],
+            replicas=[
+                _row(replica, by_replica[replica.tier.base_url], replica in ready)
+                for replica in self.replicas.values()
+            ],
             history=state.history,
             unsent_notifications=len(state.outbox),
         )
@@ -162,7 +173,7 @@ class TierWatcher:
         self.state.lookup.update(verdict_of(found))
         return [*map(cause_of, found)]
 
-    def _by_replica(self) -> dict[str, list[WatchCause]]:
+    def _by_replica(self) -> ByReplica:
         causes = {}
         for replica in self.replicas.values():
             causes[replica.tier.base_url] = own = replica.causes()
@@ -214,10 +225,8 @@ class TierWatcher:
     def _forget(self, url: str) -> None:
         left = self.state.replicas.pop(url)
         self.context.record("it left the tier", url)
-        if left.announced != "pass":
-            seen = f"it left the tier without recovering from {', '.join(left.announced_codes)}"
-            lost = cause_of(finding("replica-lost", seen, effect="warns"))
-            self._announce(_merged([(url, [lost])]), [])
+        if left.announced.verdict != "pass":
+            self.state.lost[url] = left.announced.codes
 
     async def _keep_reviewing(self) -> None:
         context = self.context
@@ -236,32 +245,45 @@ class TierWatcher:
             context.archive.prune(needed)
 
     def _review(self) -> None:
-        """Record what has changed since the last review, and announce it in one message."""
+        """Record what has changed, and announce it unless a message has just been sent."""
         if not self.context.demands:
             return
-        subjects = {"": self._own_causes()} | self._by_replica()
-        self.state.update(verdict_for(cause for own in subjects.values() for cause in own))
-        news = {
-            url: causes
-            for url, causes in subjects.items()
-            if _take_news(self.state.replicas[url] if url else self.state.lookup, causes)
-        }
-        for url, causes in news.items():
-            seen = "; ".join(f"{c.finding.code}: {c.finding.message}" for c in causes)
-            good = "it recovered" if url else "its replicas are found again"
-            self.context.record(seen or good, url or None, verdict_for(causes))
-        if news:
-            recovered = [url for url, causes in news.items() if url and not causes]
-            self._announce(_merged(news.items()), recovered)
+        state, by_replica = self.state, self._by_replica()
+        self._tier_causes(by_replica)
+        self._in_service(by_replica)  # This notes a shared fault, even if no caller asks.
+        subjects: list[Subject] = [("", state.lookup, self._own_causes())]
+        subjects += (
+            (own.tier.base_url, own.state, by_replica[own.tier.base_url])
+            for own in self.replicas.values()
+            if not own.is_diagnosing
+        )
+        for url, standing, causes in subjects:
+            if take_for_history(standing, causes):
+                seen = "; ".join(f"{c.finding.code}: {c.finding.message}" for c in causes)
+                good = "it recovered" if url else "its replicas are found again"
+                self.context.record(seen or good, url or None, verdict_for(causes))
+        if monotonic() >= self._next_message_at:
+            self._announce([subject for subject in subjects if take_for_message(*subject[1:])])
 
-    def _announce(self, causes: list[WatchCause], recovered: list[str]) -> None:
-        if not self._webhook:
+    def _announce(self, news: list[Subject]) -> None:
+        state, context = self.state, self.context
+        changed = [(url, causes) for url, _, causes in news]
+        for url, codes in state.lost.items():
+            seen = f"it left the tier without recovering from {', '.join(codes)}"
+            changed.append((url, [cause_of(finding("replica-lost", seen, effect="warns"))]))
+        state.lost = {}
+        if not (changed and self._webhook):
             return
-        verdict, state = verdict_for(self.causes()), self.state
         passing = sum(replica.state.verdict == "pass" for replica in self.replicas.values())
         summary = f"{passing} of {len(self.replicas)} replicas pass."
-        body = message("watch", self.context.plan.tier.name, verdict, summary, causes, recovered)
+        if any(standing.announced.is_relapse for _, standing, _ in news):
+            wait = spoken_duration(STEADY_FOR.total_seconds())
+            summary += f" The fault comes and goes, so a recovery is announced after {wait}."
+        recovered = [url for url, causes in changed if url and not causes]
+        name, causes = context.plan.tier.name, _merged(changed)
+        body = message("watch", name, state.verdict, summary, causes, recovered)
         state.outbox = [*state.outbox, body][-_MOST_UNSENT:]
+        self._next_message_at = monotonic() + min(2 * context.every, _LONGEST_GATHERING_S)
 
     async def _keep_delivering(self, webhook: Webhook) -> None:
         state = self.state
@@ -277,23 +299,6 @@ def verdict_for(causes: Iterable[WatchCause]) -> Verdict:
     return verdict_of(cause.finding for cause in causes)
 
 
-def _take_news(standing: Standing, causes: list[WatchCause]) -> bool:
-    """Return whether people should be told of this state, and note that they were."""
-    verdict = standing.verdict
-    codes = {cause.finding.code for cause in causes if cause.finding.verdict == verdict}
-    # A gate may be slow, and has a deadline of its own.
-    is_early = codes == {"gate-pending"} or now() - standing.since < UNDECIDED_FOR
-    if verdict == "inconclusive" and is_early:
-        return False
-    if verdict != standing.announced:
-        standing.announced, standing.announced_codes = verdict, sorted(codes)
-        return True
-    # One fault may show under several codes by turns, so only a wholly new one is news.
-    is_new = verdict == "fail" and codes.isdisjoint(standing.announced_codes)
-    standing.announced_codes = sorted({*standing.announced_codes, *codes})
-    return is_new
-
-
 def _merged(by_replica: Iterable[tuple[str, list[WatchCause]]]) -> list[WatchCause]:
     """Return each cause once, with the replicas that have it. The tier's own have no URL."""
     merged: dict[tuple[str, str], WatchCause] = {}
@@ -306,14 +311,14 @@ def _merged(by_replica: Iterable[tuple[str, list[WatchCause]]]) -> list[WatchCau
     return sorted(merged.values(), key=lambda cause: depth_of(cause.finding))
 
 
-def _row(replica: ReplicaWatcher, is_ready: bool) -> WatchedReplica:
+def _row(replica: ReplicaWatcher, causes: list[WatchCause], is_ready: bool) -> WatchedReplica:
     return WatchedReplica(
         base_url=replica.tier.base_url,
         verdict=replica.state.verdict,
         since=replica.state.since,
         ready=is_ready,
         serve=replica.connection.identity,
-        codes=[*dict.fromkeys(cause.finding.code for cause in replica.causes())],
+        codes=[*dict.fromkeys(cause.finding.code for cause in causes)],
         checked_at=replica.checked_at,
         probes=replica.probes,
         failed_probes=replica.failed_probes,

@@ -42,7 +42,15 @@ def describe_error(status: int, headers: dict[str, str], body: str) -> Problem:
     if 300 <= status < 400:
         target = headers.get("location", "elsewhere")
         return Problem("http-error", f"HTTP {status}: a redirect to {target}, never followed")
-    return refusal(status, untrusted.error_message(untrusted.parse(body)) or one_line(body, 4000))
+    message = untrusted.error_message(untrusted.parse(body)) or one_line(body, 4000)
+    problem = refusal(status, message)
+    is_busy = status in (503, 529) and is_queue_full(message)
+    return Problem("rate-limited", problem.message) if is_busy else problem
+
+
+def is_queue_full(message: str) -> bool:
+    """Recognise how SGLang, Ollama and others turn a request away when they are busy."""
+    return bool(re.search(r"(?i)queue is full|server busy|overloaded|no slot", message[:4000]))
 
 
 def connect_failure(error: Exception, url: str) -> Problem:

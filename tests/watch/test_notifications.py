@@ -1,11 +1,14 @@
 import json
 import re
+from datetime import timedelta
 
 import pytest
 
 from preflight.evidence.codes import finding
 from preflight.evidence.watch import WatchCause
 from preflight.notify.message import message
+from preflight.watch.news import take_for_history, take_for_message
+from preflight.watch.state import Standing
 from tests.conftest import write_config
 
 from .harness import SMOKE, until
@@ -18,6 +21,40 @@ def test_text_from_a_model_stays_text():
     assert not re.search("[<>@]|://", json.dumps(body, ensure_ascii=False))
     [seen] = [line for line in body["text"].splitlines() if "bold" in line]
     assert re.fullmatch("Seen: `[^`]*&amp;lt;[^`]*title`", seen)
+
+
+def test_a_fault_that_keeps_coming_back_is_announced_twice():
+    standing, history, messages = Standing(), [], []
+
+    def becomes(verdict, code=None, minutes_ago=0):
+        standing.update(verdict)
+        standing.since -= timedelta(minutes=minutes_ago)
+        causes = [WatchCause(finding=finding(code, ""), checks=[])] if code else []
+        history.extend([code] * take_for_history(standing, causes))
+        messages.extend([code] * take_for_message(standing, causes))
+
+    for _ in range(5):
+        becomes("fail", "repetition")
+        becomes("pass")
+    assert (history, messages) == (["repetition", None] * 5, ["repetition", None, "repetition"])
+    becomes("fail", "http-error")
+    becomes("pass", minutes_ago=11)
+    assert messages[3:] == ["http-error", None]
+
+
+@pytest.mark.slow
+def test_news_that_follows_a_message_is_gathered(replica, watch, webhook, monkeypatch):
+    serves = [replica(), replica(), replica()]
+    routes, clock = watch(*serves, keys=SMOKE), [0.0]
+    routes.reaches("pass")
+    monkeypatch.setattr("preflight.watch.tier.monotonic", lambda: clock[0])
+    clock[0] = 1e12
+    for count, serve in enumerate(serves, 1):
+        serve.kill()
+        until(lambda count=count: routes.log.count("FAIL unreachable") == count)
+    clock[0] += 60
+    until(lambda: len(webhook.messages) == 2)
+    assert [len(message["causes"][0]["replicas"]) for message in webhook.messages] == [1, 2]
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ import pytest
 from tests.conftest import PREFLIGHT
 from tests.proxies import intercepting
 
-from .harness import SMOKE, Routes, until, write_tier
+from .harness import SMOKE, Routes, causes_in, until, write_tier
 from .test_verdicts import LISTED, OTHER_WEIGHTS, list_replicas
 
 slow = pytest.mark.slow
@@ -78,8 +78,10 @@ def test_bad_calls_get_no_yes_and_a_token_is_required(watch, replica, monkeypatc
 
     http.headers["authorization"] = "Bearer open-sesame"
     assert [http.get(path).status_code for path in paths] == [200, 200, 200, 503]
-    for path in ("/verdict/other", "/verdict/fast?revision=", "/verdict/fast"):
-        assert http.get(path).json()["verdict"] == "inconclusive"
+    for path in ("/verdict/other", "/verdict/fast?revision=", "/verdict/fast?revison=a"):
+        assert [*causes_in(http.get(path).json())] == ["watch-broken"]
+    assert http.get("/verdict/fast").json()["verdict"] == "inconclusive"
+    assert "only parameter" in http.get("/ready/fast?replicas=a").text
     assert http.get("/ready/fast?replica=http://[").status_code == 503
     for hook in ("confirm", "rollback"):
         bodies = [b"", b"[]", b'{"checksum": ""}', b'{"checksum": 7}', b" " * 100_000]
@@ -149,7 +151,7 @@ def test_it_survives_kill_9_and_a_bad_config(replica, webhook):
     state = Path("evidence/_watch/fast/state.json")
     with process() as (_, routes):
         until(lambda: webhook.messages and routes.ready(good) == 200)
-        saved = ['"outbox":[]', '"announced":"fail"', "passed the gate"]
+        saved = ['"outbox":[]', '"announced":{"verdict":"fail"', "passed the gate"]
         until(lambda: all(map(state.read_text().count, saved)))
         since = routes.verdict()["since"]
 

@@ -46,3 +46,13 @@ def test_a_weak_model_raises_no_alarm():
 
 def test_a_rare_fault_takes_longer_to_clear():
     assert [*map(clean_probes_needed, (1, 0.5, 0.1, 0.001))] == [3, 7, 44, 100]
+
+
+@pytest.mark.parametrize(("slips", "clean"), [(1, 5), (2, 34)])
+def test_unconfirmed_garbage_is_followed_up_until_it_looks_like_chance(slips, clean):
+    tally = Tally()
+    for _ in range(slips):
+        assert tally.failed(healthy_rate(finding("repetition", ""))) is None
+    while tally.is_suspect:
+        tally.passed()
+    assert tally.clean_in_a_row == clean

@@ -8,7 +8,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
 from tests.proxies import intercepting, rewriting, without_routes
 
@@ -82,7 +82,7 @@ def test_each_probe_finds_its_fault_with_no_restart(api, fault, code, replica, w
 
 
 @slow
-def test_a_kill_a_wrong_parser_and_other_weights_are_each_named(replica, watch, webhook):
+def test_a_kill_a_wrong_parser_and_other_weights_are_each_named(replica, watch, webhook, cli):
     serve = replica()
     routes = watch(serve)
     routes.reaches("pass")
@@ -94,8 +94,12 @@ def test_a_kill_a_wrong_parser_and_other_weights_are_each_named(replica, watch, 
         act()
         assert routes.reaches("fail", code)
         until(lambda code=code: code in json.dumps(webhook.messages[-1:]))
+    assert "--wait" not in webhook.messages[0]["text"]
+    replay = [*shlex.split(webhook.messages[-1]["causes"][0]["replay"])[1:], "--allow-busy"]
+    assert ((outcome := cli(*replay)).exit, "its drift from" in outcome.out) == (1, True)
     serve.restart()
     routes.reaches("pass")
+    assert cli(*replay).exit == 0
     until(lambda: webhook.verdicts[-1] == "pass")
     assert set(webhook.verdicts[:-1]) == {"fail"}
 
@@ -209,6 +213,11 @@ def test_readiness_keeps_replicas_that_all_share_a_fault(replica, watch):
         serve.settings.faults = ("nan-exclamations",)
     until(lambda: len(routes.reaches("fail", "repetition")["repetition"]["replicas"]) == 2)
     assert [routes.ready(), *map(routes.ready, replicas)] == [200, 200, 200]
+    replicas[0].kill()
+    routes.reaches("fail", "unreachable")
+    assert [routes.ready(), *map(routes.ready, replicas)] == [200, 503, 200]
+    replicas[0].restart()
+    until(lambda: [*map(routes.ready, replicas)] == [200, 503])
     for serve in replicas:
         serve.kill()
     until(lambda: len(routes.reaches("fail", "unreachable")["unreachable"]["replicas"]) == 2)
@@ -306,6 +315,93 @@ def test_a_serve_without_logprobs_or_a_boot_id_is_watched_with_a_warning(replica
     serve.restart("logprobs-dropped", through=without_routes("/metrics"))
     routes.reaches("pass")
     assert routes.log.count("it passed the gate") == 2
+
+
+@slow
+def test_a_brief_outage_runs_the_gate_if_there_is_no_boot_id(replica, watch):
+    outages = []
+    loading = answering(lambda _: outages.pop() if outages else None)
+    routes = watch(
+        replica(through=lambda app: without_routes("/metrics")(loading(app))), keys=SMOKE
+    )
+    routes.reaches("pass")
+    outages.append(Response("Loading model", 503))
+    until(lambda: routes.log.count("it passed the gate") == 2)
+    assert not routes.log.count("FAIL")
+
+
+@slow
+def test_a_replica_that_restarts_without_logprobs_has_no_verdict_and_is_ready(replica, watch):
+    routes = watch(serve := replica(), keys=SMOKE)
+    routes.reaches("pass")
+    serve.restart("logprobs-dropped")
+    routes.reaches("inconclusive", "drift-unknown")
+    until(lambda: routes.ready() == 200)
+
+
+@slow
+def test_a_promotion_does_not_excuse_the_next_swap(replica, watch, monkeypatch):
+    routes = watch(serve := replica(), keys=SMOKE)
+    routes.reaches("pass")
+    promoted = (["a-promotion"], None)
+    monkeypatch.setattr("preflight.watch.identity.References._read", lambda *_: promoted)
+    Path("evidence/fast").mkdir()
+    until(lambda: '"awaits_change":false' in Path("evidence/_watch/fast/state.json").read_text())
+    routes.sends_more_probes(2)
+    serve.restart(through=OTHER_WEIGHTS)
+    routes.reaches("fail", "model-swapped")
+
+
+@slow
+def test_a_replica_that_stops_before_the_lookup_drops_it_is_no_failure(
+    replica, watch, webhook, monkeypatch
+):
+    first, second = replica(), replica()
+    list_replicas(first, second)
+    routes = watch(first, keys=LISTED)
+    routes.reaches("pass")
+    with monkeypatch.context() as patient:
+        patient.setattr("preflight.watch.replica._LISTED_AFTER_LEAVING", 1e6)
+        second.kill()
+        routes.reaches("inconclusive", "unreachable")
+        assert routes.ready(second) == 503
+        list_replicas(first)
+        routes.reaches("pass")
+    first.kill()
+    until(lambda: webhook.messages)
+    [cause] = webhook.messages[0]["causes"]
+    assert (cause["code"], cause["replicas"]) == ("unreachable", [first.url])
+
+
+@slow
+def test_garbage_is_not_blamed_on_the_probe_that_met_it_first(replica, watch, webhook):
+    is_broken = False
+
+    def break_at_a_schema(body):
+        if is_broken and "response_format" in body:
+            serve.settings.faults = ("echoes-the-key",)
+
+    routes = watch(serve := replica(through=answering(break_at_a_schema)))
+    routes.reaches("pass")
+    is_broken = True
+    until(lambda: webhook.messages)
+    assert [cause["code"] for cause in webhook.messages[0]["causes"]] == ["wrong-answer"]
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "code"),
+    [
+        (503, "The request queue is full.", "rate-limited"),
+        (200, "The request queue is full.", "rate-limited"),
+        (503, "server busy, please try again.", "rate-limited"),
+        (503, "The engine is dead.", "http-error"),
+    ],
+)
+def test_a_full_queue_is_busy_and_not_broken(status, message, code, replica, cli):
+    full = JSONResponse({"error": {"message": message}}, status)
+    serve = replica(through=answering(lambda _: full))
+    outcome = cli("--base-url", serve.url, "--checks", "smoke")
+    assert (outcome.exit, code in outcome.out) == (3 if code == "rate-limited" else 1, True)
 
 
 @slow

@@ -50,6 +50,7 @@ GIVEN = {
     "timeout": "timeout is set",
     "max_concurrency": "max_concurrency is set",
     "wait": "--wait ran out",
+    "watch": "a watcher saw it",
     "reasoning": "other replies had their reasoning parsed",
     "answers": "other replies had both reasoning and an answer",
     "thinking_off": "the tier turns thinking off, and the parser works with it on",

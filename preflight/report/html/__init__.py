@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from ...evidence.capacity import Capacity
 from ...evidence.codes import catalogue
@@ -78,6 +78,8 @@ def _plots(document: Document) -> list[Plot]:
 def _prose(text: str) -> Markup:
     """Escape the text, and render what stands between backticks as code."""
     shown, html, end = str(_shown(str(text))), Markup(), 0
+    if "`" not in shown:
+        return escape(shown)
     for match in _QUOTE_OR_CODE.finditer(shown):
         if match[2]:
             html += shown[end : match.start()] + Markup("<code>{}</code>").format(match[2])

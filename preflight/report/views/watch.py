@@ -4,7 +4,7 @@ from ...evidence.document import WORST_FIRST
 from ...evidence.watch import Watch, WatchCause, WatchedReplica
 from .model import Case, Mark, Note, Table, View, moment
 
-_MOST_PASSING, _MOST_EVENTS, _MOST_NAMED = 20, 30, 3
+_MOST_ROWS, _MOST_PASSING, _MOST_EVENTS, _MOST_NAMED = 50, 20, 30, 3
 _HEADER = ["replica", "verdict", "since", "ready", "causes", "failed probes"]
 
 
@@ -18,11 +18,12 @@ def watch_view(watch: Watch) -> View:
     if watch.revision:
         view.lead.append(f"A rollout last named the revision {watch.revision}.")
     if any(replica.ready and replica.verdict == "fail" for replica in replicas):
-        view.caveat = "Every replica has the same fault, so readiness keeps them all in service."
+        view.caveat = "No replica is well, so readiness keeps those that share a fault in service."
     view.notes = [*map(_note, [*watch.causes, *watch.warnings])]
 
-    folded = [replica.base_url for replica in passing[_MOST_PASSING:]]
-    rows = [*map(_row, replicas[: len(replicas) - len(folded)])]
+    shown = min(len(replicas) - len(passing[_MOST_PASSING:]), _MOST_ROWS)
+    rows = [*map(_row, replicas[:shown])]
+    folded = [" ".join([replica.base_url, *replica.codes]) for replica in replicas[shown:]]
     view.tables.append(Table("Replicas", _HEADER, rows, folded=folded))
     events = [
         [

@@ -6,6 +6,7 @@ from typing import ClassVar
 from ...config.nesting import MOST_DEPTH
 from ...config.secrets import Redactor
 from .. import untrusted
+from ..failures import is_queue_full
 from ..reply import Problem, Reply
 from ..request import Request, ToolCall, Turn
 from ..sse import Event, EventReader
@@ -120,7 +121,8 @@ class Reader(ABC):
 
     def _without_error(self, body: object) -> Json:
         if message := untrusted.error_message(body):
-            self.fail("error-inside-200", "HTTP 200, then", message)
+            code = "rate-limited" if is_queue_full(message) else "error-inside-200"
+            self.fail(code, "HTTP 200, then", message)
         return as_dict(body)
 
     def publish(self) -> None:
