@@ -40,14 +40,13 @@ class Connection:
 
     async def reach(self, tier: Tier, *, is_down: bool) -> None:
         """Make sure that the connection is to the serve's present process."""
-        if self._targets and tier == self._tier:
-            target, identity = self._targets[tier.api[0]], Identity()
-            with anyio.move_on_after(_IDENTIFY_S):
-                identity = await target.engine.identify(target.client, target.card)
-            if not self._new_facts(identity):
-                return
+        is_connected = self._targets and tier == self._tier
+        if is_connected and not self._new_facts(await _describe(self._targets[tier.api[0]])):
+            return
         self.drop()
         target = await discover(tier)
+        # A restart counts at once, since the first request may wait for long or be turned away.
+        self._note(Identity(boot_id=(await _describe(target)).boot_id))
         target.watchdog.speed = self._speed
         with anyio.move_on_after(tier.deadline) as scope:
             async with in_background(partial(_limit_silence, target, scope, is_down)):
@@ -58,22 +57,34 @@ class Connection:
         self._learn(target.identity, is_down)
         self._tier, self._targets = tier, {api: target.over(api) for api in tier.api}
 
-    def _learn(self, identity: Identity, was_down: bool) -> None:
+    def _note(self, identity: Identity) -> None:
         state, new = self._state, self._new_facts(identity)
         known_fields = {fact.partition("=")[0] for fact in state.facts}
-        has_changed = any(fact.partition("=")[0] in known_fields for fact in new)
-        if state.was_reached and (has_changed or (was_down and identity.boot_id is None)):
+        if state.was_reached and any(fact.partition("=")[0] in known_fields for fact in new):
             self._restarted()
-        elif self._tier is None and identity.boot_id is None:
+        state.facts = [*state.facts, *new][-_MOST_FACTS:]
+
+    def _learn(self, identity: Identity, was_down: bool) -> None:
+        state = self._state
+        self._note(identity)
+        if identity.boot_id is None and was_down and state.was_reached and state.faults:
+            self._restarted()
+        elif identity.boot_id is None and self._tier is None:
             state.gated_for = None  # It may have restarted while no watcher was running.
-        state.facts, state.was_reached = [*state.facts, *new][-_MOST_FACTS:], True
-        self.identity = identity
+        state.was_reached, self.identity = True, identity
 
     def _new_facts(self, identity: Identity) -> list[str]:
         """Return what it has not shown before. A busy serve may leave out some of its facts."""
         shown = identity.model_dump(include=_RESTART_FIELDS, exclude_none=True)
         facts = (f"{field}={value[:100]}" for field, value in shown.items())
         return [fact for fact in facts if fact not in self._state.facts]
+
+
+async def _describe(target: Target) -> Identity:
+    """Return what the serve says about itself without running its model."""
+    with anyio.move_on_after(_IDENTIFY_S):
+        return await target.engine.identify(target.client, target.card)
+    return Identity()
 
 
 async def _limit_silence(target: Target, scope: anyio.CancelScope, is_down: bool) -> None:

@@ -1,71 +1,63 @@
-"""A watcher's state as Prometheus text."""
+"""A watcher's state as Prometheus text.
 
-from collections.abc import Iterator
-
-from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
+It is written directly, because prometheus_client takes several times as long for a large fleet,
+and the probes and the other routes wait meanwhile.
+"""
 
 from ..evidence.document import WORST_FIRST
 from .watcher import Watcher
 
 _PREFIX = "preflight_watch_"
+_MEANINGS = {
+    "healthy": "1 while the watcher itself works.",
+    "config_valid": "0 if the config was rejected on the last SIGHUP.",
+    "verdict": "1 for the tier's present verdict.",
+    "replicas": "The number of replicas with a verdict.",
+    "unsent_notifications": "Messages that wait for the webhook.",
+    "ready": "1 if the replica should get traffic.",
+    "cause": "1 for what keeps a replica from passing.",
+    "probes_total": "Probes sent.",
+    "failed_probes_total": "Probes that failed, confirmed or not.",
+    "uncached_tokens_total": "Tokens that the probes made the replica process.",
+}
 
 
-class WatchMetrics(Collector):
-    def __init__(self, watcher: Watcher) -> None:
-        self._watcher = watcher
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
+def render(watcher: Watcher) -> str:
+    samples: dict[str, list[str]] = {name: [] for name in _MEANINGS}
 
-    def page(self) -> bytes:
-        return generate_latest(self._registry)
+    def add(name: str, labels: str, value: float) -> None:
+        samples[name].append(f"{_PREFIX}{name}{labels} {float(value)}\n")
 
-    def collect(self) -> Iterator[Metric]:
-        watcher, families = self._watcher, list[Metric]()
+    add("healthy", "", not watcher.stalled)
+    add("config_valid", "", watcher.config_error is None)
+    for watch in watcher.snapshot().tiers:
+        tier = watch.tier
+        add("unsent_notifications", _labels(tier=tier), watch.unsent_notifications)
+        for verdict in WORST_FIRST:
+            labels = _labels(tier=tier, verdict=verdict)
+            add("verdict", labels, watch.verdict == verdict)
+            add("replicas", labels, sum(replica.verdict == verdict for replica in watch.replicas))
+        for cause in watch.causes:
+            code, verdict = cause.finding.code, cause.finding.verdict
+            for url in cause.replicas or [""]:
+                add("cause", _labels(code=code, replica=url, tier=tier, verdict=verdict), 1)
+        for replica in watch.replicas:
+            labels = _labels(replica=replica.base_url, tier=tier)
+            add("ready", labels, replica.ready)
+            add("probes_total", labels, replica.probes)
+            add("failed_probes_total", labels, replica.failed_probes)
+            add("uncached_tokens_total", labels, replica.uncached_tokens)
+    return "".join(_header(name) + "".join(lines) for name, lines in samples.items())
 
-        def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
-            families.append(family := GaugeMetricFamily(_PREFIX + name, meaning, labels=labels))
-            return family
 
-        def counter(name: str, meaning: str) -> CounterMetricFamily:
-            family = CounterMetricFamily(_PREFIX + name, meaning, labels=["tier", "replica"])
-            families.append(family)
-            return family
+def _header(name: str) -> str:
+    kind = "counter" if name.endswith("_total") else "gauge"
+    return f"# HELP {_PREFIX}{name} {_MEANINGS[name]}\n# TYPE {_PREFIX}{name} {kind}\n"
 
-        gauge("healthy", "1 while the watcher itself works.").add_metric([], not watcher.stalled)
-        config = gauge("config_valid", "0 if the config was rejected on the last SIGHUP.")
-        config.add_metric([], watcher.config_error is None)
-        verdicts = gauge("verdict", "1 for the tier's present verdict.", "tier", "verdict")
-        replicas = gauge("replicas", "The number of replicas with a verdict.", "tier", "verdict")
-        unsent = gauge("unsent_notifications", "Messages that wait for the webhook.", "tier")
-        ready = gauge("ready", "1 if the replica should get traffic.", "tier", "replica")
-        causes = gauge(
-            "cause",
-            "1 for what keeps a replica from passing.",
-            "tier",
-            "replica",
-            "code",
-            "verdict",
-        )
-        probes = counter("probes", "Probes sent.")
-        failed = counter("failed_probes", "Probes that failed, confirmed or not.")
-        tokens = counter("uncached_tokens", "Tokens that the probes made the replica process.")
 
-        for watch in watcher.snapshot().tiers:
-            tier = watch.tier
-            unsent.add_metric([tier], watch.unsent_notifications)
-            for verdict in WORST_FIRST:
-                verdicts.add_metric([tier, verdict], watch.verdict == verdict)
-                count = sum(replica.verdict == verdict for replica in watch.replicas)
-                replicas.add_metric([tier, verdict], count)
-            for cause in watch.causes:
-                for url in cause.replicas or [""]:
-                    causes.add_metric([tier, url, cause.finding.code, cause.finding.verdict], 1)
-            for replica in watch.replicas:
-                labels = [tier, replica.base_url]
-                ready.add_metric(labels, replica.ready)
-                probes.add_metric(labels, replica.probes)
-                failed.add_metric(labels, replica.failed_probes)
-                tokens.add_metric(labels, replica.uncached_tokens)
-        return iter(families)
+def _labels(**labels: str) -> str:
+    return "{" + ",".join(f'{name}="{_escaped(value)}"' for name, value in labels.items()) + "}"
+
+
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")

@@ -16,7 +16,7 @@ from ..routers.questions import basic_questions
 from ..wire.protocols import PROTOCOLS
 from ..wire.protocols.base import CONVERSATION
 
-ANSWER = "smoke"
+ANSWER, CACHE = "smoke", "cache"
 _TOOL_CHECKS = ("tools", "streaming-tools", "tool-values", "tool-result", "long-tools")
 _PREFIX_CHARACTERS, _PREFIX_USES = 5500, 30
 _CHARACTERS_A_TOKEN, _TOKENS_BESIDE_PREFIX = 3, 200
@@ -32,7 +32,7 @@ def probes_over(plan: Plan, api: str, prefix: "WarmPrefix") -> list[PlannedCheck
         functions[name] = _streamed_call
     if "json" in gated:
         functions["json"] = _schema
-    functions["cache"] = prefix.probe
+    functions[CACHE] = prefix.probe
     return [probe(plan, name, function, api) for name, function in functions.items()]
 
 

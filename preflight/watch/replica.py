@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 from itertools import count
 from time import monotonic
 
@@ -32,9 +32,9 @@ from ..wire.unreachable import UnreachableError, out_of_time
 from .admission import GATE, Admission
 from .connection import Connection
 from .context import TierContext, Timer
-from .probes import ANSWER, WarmPrefix, probe, probes_over
+from .probes import ANSWER, CACHE, WarmPrefix, probe, probes_over
 from .state import Fault, ReplicaState
-from .tally import FEWEST_CLEAN, Count, Tally, clean_probes_needed, healthy_rate
+from .tally import FEWEST_CLEAN, Count, Tally, healthy_rate
 
 CONNECTION = "connection"
 # The gate can't judge a serve that gives one of these. One that has answered before has failed.
@@ -47,6 +47,8 @@ _RECONNECT_S = 3
 # A replica that is being removed may stay in a cached lookup for this many intervals.
 _LISTED_AFTER_LEAVING = 1.5
 _HOW_OFTEN = re.compile(r"^in \d+ of the last \d+ probes: ")
+# Hundreds of replicas may wait for the same thing, and every route asks each of them.
+_doubt = lru_cache(maxsize=64)(finding)
 
 
 def cause_of(found: Finding) -> WatchCause:
@@ -110,12 +112,16 @@ class ReplicaWatcher:
         return self._is_working and self.state.faults.keys() != self._faults_before_round
 
     def faults(self) -> dict[str, Fault]:
-        """Return the confirmed faults, without those that an outage or constant garbage causes."""
+        """Return the confirmed faults, without those that another one explains."""
         faults = self.state.faults
         if CONNECTION in faults:
             return {CONNECTION: faults[CONNECTION]}
-        basic = [name for name in faults if check_of(name) == ANSWER and _is_constant(faults[name])]
-        return {name: faults[name] for name in faults if not basic or name in (GATE, *basic)}
+        basic = [name for name in faults if check_of(name) == ANSWER]
+        if any(_is_constant(faults[name]) for name in basic):
+            return {name: faults[name] for name in faults if name in (GATE, *basic)}
+        # The cache is not to blame if answers without it fail too.
+        is_spoilt = any(faults[name].causes[0].finding.verdict == "fail" for name in basic)
+        return {name: faults[name] for name in faults if not is_spoilt or check_of(name) != CACHE}
 
     def symptoms(self) -> set[str]:
         """Return the codes of its faults and the probes that fail, since garbage has many codes."""
@@ -134,7 +140,7 @@ class ReplicaWatcher:
         elif self.state.gated_for != self._wanted(self._context.state.named) and not causes:
             gate = self.admission.gate
             doing = f"its gate is running: {gate.describe()}" if gate else "its gate is due"
-            doubts = [self._obstacle or self._busy or finding("gate-pending", doing)]
+            doubts = [self._obstacle or self._busy or _doubt("gate-pending", doing)]
         return [*causes, *map(cause_of, filter(None, doubts))]
 
     def is_ready(self, causes: list[WatchCause]) -> bool:
@@ -147,7 +153,7 @@ class ReplicaWatcher:
 
     def _staleness(self) -> Finding | None:
         if self.checked_at is None:
-            return self._busy or finding("watch-stale", "it has passed no probe since the start")
+            return self._busy or _doubt("watch-stale", "it has passed no probe since the start")
         if (age := monotonic() - self._checked_at) <= self._context.fresh_for:
             return None
         seen = f"it has passed no probe for {spoken_duration(age)}"
@@ -303,7 +309,7 @@ class ReplicaWatcher:
         if name != CONNECTION:
             self.checked_at, self._checked_at, self._busy = now(), monotonic(), None
         fault = self.state.faults.get(name)
-        if fault and tally.clean_in_a_row >= clean_probes_needed(fault.causes[0].rate or 1):
+        if fault and tally.clean_in_a_row >= fault.clean_needed:
             del self.state.faults[name]
             tally.forget()
 
@@ -362,5 +368,8 @@ class ReplicaWatcher:
             how_often = f"in {counted.failed} of the last {counted.total} probes: "
             message = how_often * (counted.total > 1) + _HOW_OFTEN.sub("", seen_once)
             cause.finding = cause.finding.model_copy(update={"message": message})
+        # A serve does not go down, or change its weights, from one request to the next.
+        is_steady = counted.failed == counted.total and check_of(name) in (CONNECTION, DRIFT)
+        fault.clean_needed = FEWEST_CLEAN if is_steady else counted.clean_needed
         # A revision is not at fault for a serve that has not answered since it was named.
         fault.rollout = self._rollout if self._answered_in == self._rollout else None

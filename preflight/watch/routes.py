@@ -18,7 +18,7 @@ from ..report import html
 from ..report.formats import Report
 from ..report.text import printable
 from ..wire import untrusted
-from .metrics import WatchMetrics
+from . import metrics as prometheus
 from .replica import cause_of
 from .tier import verdict_for
 from .watcher import Watcher
@@ -33,8 +33,6 @@ _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 
 def make_app(watcher: Watcher, token: str | None) -> Starlette:
-    prometheus = WatchMetrics(watcher)
-
     async def healthz(_: Request) -> Response:
         if watcher.stalled:
             return PlainTextResponse("probing has stopped; see the log\n", 503)
@@ -80,7 +78,7 @@ def make_app(watcher: Watcher, token: str | None) -> Starlette:
         return PlainTextResponse(_in_words(causes), 200 if verdict_for(causes) == wanted else _NO)
 
     async def metrics(_: Request) -> Response:
-        return Response(prometheus.page(), media_type="text/plain; version=0.0.4")
+        return Response(prometheus.render(watcher), media_type="text/plain; version=0.0.4")
 
     async def page(_: Request) -> Response:
         return HTMLResponse(html.render(Report([watcher.snapshot()])), headers={"refresh": "30"})

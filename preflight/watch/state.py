@@ -13,6 +13,8 @@ class Fault(Stored):
     causes: list[WatchCause]
     # These are the codes that it has shown as, each of which got evidence once.
     seen: list[str] = []
+    # This many probes in a row must pass to clear it.
+    clean_needed: int = 1
     # This is the evidence that `replay` takes.
     run_id: str | None = None
     # This is the rollout during which it last showed, or None if it says nothing about any.

@@ -22,7 +22,9 @@ _SUSPECT = 0.05
 _WINDOW = 100
 FEWEST_CLEAN = 3
 # This is the accepted chance of calling a fault gone while it still comes at the same rate.
-_RISK = 0.01
+_RISK = 0.002
+# A fault is confirmed by its worst stretch, which overstates its rate by about this many passes.
+_UNSEEN_PASSES = 4
 
 
 def healthy_rate(found: Finding) -> float:
@@ -47,15 +49,15 @@ def is_beyond_chance(failed: int, total: int, rate: float) -> bool:
     return _chance(failed, total, rate) < _CHANCE
 
 
-def clean_probes_needed(rate: float) -> int:
-    """Return how many probes in a row must pass to clear a fault that came at this rate."""
-    needed = 0 if rate >= 1 else math.ceil(math.log(_RISK) / math.log(1 - rate))
-    return min(max(needed, FEWEST_CLEAN), _WINDOW)
-
-
 class Count(NamedTuple):
     failed: int
     total: int
+
+    @property
+    def clean_needed(self) -> int:
+        """Return how many probes in a row must pass to clear a fault that came this often."""
+        rate = self.failed / (self.total + _UNSEEN_PASSES)
+        return min(max(math.ceil(math.log(_RISK) / math.log(1 - rate)), FEWEST_CLEAN), _WINDOW)
 
 
 class Tally:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import httpx
 from anyio.from_thread import start_blocking_portal
+from prometheus_client.parser import text_string_to_metric_families
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -103,9 +104,9 @@ class Routes:
         )
 
     def metric(self, name):
-        lines = self.http.get("/metrics").text.splitlines()
-        own = (line for line in lines if line.startswith(f"preflight_watch_{name}"))
-        return sum(float(line.rpartition(" ")[2]) for line in own)
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return sum(sample.value for sample in samples if sample.name == f"preflight_watch_{name}")
 
     def sends_more_probes(self, count):
         wanted = self.metric("probes_total") + count

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from preflight.evidence.codes import finding
-from preflight.watch.tally import MISS_RATE, Tally, clean_probes_needed, healthy_rate
+from preflight.watch.tally import MISS_RATE, Count, Tally, healthy_rate
 
 
 def probes_until_alarm(code, fails, most):
@@ -45,7 +45,8 @@ def test_a_weak_model_raises_no_alarm():
 
 
 def test_a_rare_fault_takes_longer_to_clear():
-    assert [*map(clean_probes_needed, (1, 0.5, 0.1, 0.001))] == [3, 7, 44, 100]
+    counts = [(100, 100), (4, 4), (3, 4), (10, 100), (4, 100)]
+    assert [Count(*count).clean_needed for count in counts] == [3, 9, 14, 62, 100]
 
 
 @pytest.mark.parametrize(("slips", "clean"), [(1, 5), (2, 34)])

@@ -340,6 +340,15 @@ def test_a_replica_that_restarts_without_logprobs_has_no_verdict_and_is_ready(re
 
 
 @slow
+def test_a_restart_counts_even_if_the_serve_then_turns_requests_away(replica, watch):
+    routes = watch(serve := replica(), keys=SMOKE)
+    routes.reaches("pass")
+    serve.restart(through=answering(lambda _: Response(status_code=429)))
+    routes.reaches("inconclusive", "rate-limited")
+    assert (routes.log.count("it has restarted"), routes.ready()) == (1, 503)
+
+
+@slow
 def test_a_promotion_does_not_excuse_the_next_swap(replica, watch, monkeypatch):
     routes = watch(serve := replica(), keys=SMOKE)
     routes.reaches("pass")
