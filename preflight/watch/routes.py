@@ -18,7 +18,7 @@ from ..report import html
 from ..report.formats import Report
 from ..report.text import printable
 from ..wire import untrusted
-from .metrics import WatchMetrics
+from . import metrics as prometheus
 from .replica import cause_of
 from .tier import verdict_for
 from .watcher import Watcher
@@ -33,8 +33,6 @@ _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 
 def make_app(watcher: Watcher, token: str | None) -> Starlette:
-    prometheus = WatchMetrics(watcher)
-
     async def healthz(_: Request) -> Response:
         if watcher.stalled:
             return PlainTextResponse("probing has stopped; see the log\n", 503)
@@ -42,6 +40,8 @@ def make_app(watcher: Watcher, token: str | None) -> Starlette:
 
     async def ready(request: Request) -> Response:
         tier = watcher.tiers.get(request.path_params["tier"])
+        if request.query_params.keys() - {"replica"}:
+            return PlainTextResponse("the only parameter is `replica`\n", 503)
         if tier and tier.is_ready(request.query_params.get("replica")):
             return PlainTextResponse("ready\n")
         return PlainTextResponse("not ready\n" if tier else f"{_NOT_WATCHED}\n", 503)
@@ -52,6 +52,9 @@ def make_app(watcher: Watcher, token: str | None) -> Starlette:
         # Argo Rollouts takes any other status than 200 for an error, and aborts.
         if tier is None:
             causes = [cause_of(finding("watch-broken", _NOT_WATCHED))]
+        # With a misspelt parameter, the answer would come from another revision's gate.
+        elif request.query_params.keys() - {"revision"}:
+            causes = [cause_of(finding("watch-broken", "the only parameter is `revision`"))]
         elif revision is None:
             causes = tier.causes()
         elif _REVISION.fullmatch(revision):
@@ -75,7 +78,7 @@ def make_app(watcher: Watcher, token: str | None) -> Starlette:
         return PlainTextResponse(_in_words(causes), 200 if verdict_for(causes) == wanted else _NO)
 
     async def metrics(_: Request) -> Response:
-        return Response(prometheus.page(), media_type="text/plain; version=0.0.4")
+        return Response(prometheus.render(watcher), media_type="text/plain; version=0.0.4")
 
     async def page(_: Request) -> Response:
         return HTMLResponse(html.render(Report([watcher.snapshot()])), headers={"refresh": "30"})

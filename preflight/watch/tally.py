@@ -17,10 +17,14 @@ _MISSES = {"cache-corrupts", "budget-exhausted"}
 _SLIPS = {*MAY_BE_SLIPS, "no-stop"}
 # A fault counts once a healthy serve would show it as often with less than this probability.
 _CHANCE = 2e-7
+# Below this probability, more probes are sent to find out.
+_SUSPECT = 0.05
 _WINDOW = 100
 FEWEST_CLEAN = 3
 # This is the accepted chance of calling a fault gone while it still comes at the same rate.
-_RISK = 0.01
+_RISK = 0.002
+# A fault is confirmed by its worst stretch, which overstates its rate by about this many passes.
+_UNSEEN_PASSES = 4
 
 
 def healthy_rate(found: Finding) -> float:
@@ -45,15 +49,15 @@ def is_beyond_chance(failed: int, total: int, rate: float) -> bool:
     return _chance(failed, total, rate) < _CHANCE
 
 
-def clean_probes_needed(rate: float) -> int:
-    """Return how many probes in a row must pass to clear a fault that came at this rate."""
-    needed = 0 if rate >= 1 else math.ceil(math.log(_RISK) / math.log(1 - rate))
-    return min(max(needed, FEWEST_CLEAN), _WINDOW)
-
-
 class Count(NamedTuple):
     failed: int
     total: int
+
+    @property
+    def clean_needed(self) -> int:
+        """Return how many probes in a row must pass to clear a fault that came this often."""
+        rate = self.failed / (self.total + _UNSEEN_PASSES)
+        return min(max(math.ceil(math.log(_RISK) / math.log(1 - rate)), FEWEST_CLEAN), _WINDOW)
 
 
 class Tally:
@@ -75,10 +79,21 @@ class Tally:
     def failed(self, rate: float) -> Count | None:
         """Add a failure. Return the least likely run of recent probes, if it is beyond chance."""
         self._outcomes.append(rate)
-        places = [n for n, seen in enumerate(reversed(self._outcomes), 1) if seen == rate]
-        counts = (Count(failed, total) for failed, total in enumerate(places, 1))
-        least_likely = min(counts, key=lambda count: _chance(count.failed, count.total, rate))
+        least_likely = self._least_likely(rate)
         if not is_beyond_chance(*least_likely, rate):
             return None
         self.clean_in_a_row = 0
         return least_likely
+
+    @property
+    def is_suspect(self) -> bool:
+        """Return whether its failures are unusually many, though they may yet be chance."""
+        rates = {rate for rate in self._outcomes if rate is not None}
+        return any(
+            _chance(*self._least_likely(rate), max(rate, SLIP_RATE)) < _SUSPECT for rate in rates
+        )
+
+    def _least_likely(self, rate: float) -> Count:
+        places = [n for n, seen in enumerate(reversed(self._outcomes), 1) if seen == rate]
+        counts = (Count(failed, total) for failed, total in enumerate(places, 1))
+        return min(counts, key=lambda count: _chance(count.failed, count.total, rate))
