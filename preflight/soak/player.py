@@ -1,7 +1,6 @@
 """Send the steps of a trace in order, and note the conditions that each request meets."""
 
 import math
-import re
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -29,7 +28,6 @@ _BACKEND_HEADERS = (
     *("x-litellm-model-api-base", "x-litellm-model-id", "x-upstream", "x-upstream-addr"),
     *("x-backend", "x-served-by", "x-inference-pod", "x-replica"),
 )
-_OVERLOADED = re.compile(r"(?i)queue|overload|busy|capacity|too many|no slot")
 _MOST_BACKENDS, _MOST_PREFIXES = 32, 8192
 _LONG_AT_ONCE, _LONG_A_ROUND = 3, 6
 # A request is stuck if this many were sent after its last sign of life, and were answered.
@@ -333,7 +331,7 @@ class Player:
     def _is_refusal(self, reply: Reply) -> bool:
         if reply.status in (400, 413, 422):
             return self._target.identity.context_limit is None and bool(self._answered[-1] > 0)
-        return reply.status == 429 or (reply.status == 503 and bool(_OVERLOADED.search(reply.raw)))
+        return reply.failure is not None and reply.failure.code == "rate-limited"
 
     async def _watch_preemptions(self) -> None:
         before = (await self._target.activity()).preemptions

@@ -22,7 +22,7 @@ def cells(outcome):
 
 @pytest.mark.slow
 def test_the_grid_finds_the_edge_of_a_bounded_pool(sim, capacity):
-    serve = sim(context=204_800, pool_tokens=1_228_816, itl_ms=3)
+    serve = sim(context=204_800, pool_tokens=1_228_816, itl_ms=20)
     outcome = capacity(serve, "200k", "6,7,8")
     grid = cells(outcome)
     assert outcome.json["envelope"] == [{"sessions": 6, "depth": 204_800}]

@@ -4,7 +4,6 @@ Run it with `-s` to see how long each step took.
 """
 
 import os
-import random
 import shutil
 import signal
 import time
@@ -102,8 +101,9 @@ def corrupt(engine):
     with open("granite.gguf", "r+b") as weights:
         weights.seek(start := os.path.getsize("granite.gguf") // 2)
         intact = weights.read(40_000_000)
-        os.pwrite(weights.fileno(), random.Random(1).randbytes(len(intact)), start)
-        engine.takes("corrupted", "fail")
+        # Random bytes would make NaNs, on which llama.cpp aborts.
+        os.pwrite(weights.fileno(), intact.translate(bytes(n ^ 0x80 for n in range(256))), start)
+        assert "unreachable" not in engine.takes("corrupted", "fail")
         os.pwrite(weights.fileno(), intact, start)
     assert engine.routes.log.count("it has restarted") == restarts
     engine.start("healthy")  # Its cache may still hold what the bad weights computed.
