@@ -56,6 +56,7 @@ from .verify import EvidenceTerms, verify
 
 _log = logging.getLogger(__name__)
 _POLL_S = 0.1
+_SHORT_SESSION = 2048
 
 
 @dataclass(frozen=True)
@@ -359,14 +360,20 @@ class Promotion(RouterChange):
         urls = [row.base_url or "" for row in siblings_in(running, target.tier) if not row.hosted]
         known = target.tier.replicas
         new = [url for url in urls if not any(same_serve(url, other) for other in known)]
-        target.tier = target.tier.model_copy(update={"replicas": (*known, *new)})
+        # The gate has played the clients' long sessions, and short ones show what the router does.
+        window = min(self._tier.needle_ctx, _SHORT_SESSION)
+        changes = {"replicas": (*known, *new), "needle_ctx": window}
+        target.tier = target.tier.model_copy(update=changes)
         session = Session(self._config, target, self._recorder, seed_of(self._tier))
-        check = Check(ROUTE_CHECK, prove_route)
-        for api in self._tier.api:
-            step = PlannedCheck(
-                check, None, True, api=api, is_one_of_several=len(self._tier.api) > 1
-            )
-            await (attempt := Attempt(session.over(api), step)).run()
+        check, apis = Check(ROUTE_CHECK, prove_route), self._tier.api
+        steps = [
+            PlannedCheck(check, None, True, api=api, is_one_of_several=len(apis) > 1)
+            for api in apis
+        ]
+        if self._tier.clients:
+            steps += [step for step in self._plan.steps if step.check.name == "agent"]
+        for step in steps:
+            await (attempt := Attempt(session.over(step.api), step)).run()
             result = attempt.result()
             self._step(step.name, result.findings, result.detail)
 
