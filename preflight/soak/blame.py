@@ -69,6 +69,10 @@ class Blame:
         is_mixed = case.recovered[()] and case.repeated[()] and not self._lasting_cause()
         self._faults = case.seen - case.repeated if is_mixed else case.seen
         self.cause, self._chance = best_cause(self._faults, self.replies)
+        # A fault that is gone on a quiet serve needs something of the load, and not just age.
+        if case.recovered[()] > case.repeated[()] and _names(self.cause, LATE):
+            other, _ = best_cause(self._faults, self.replies, lambda n: not n.startswith(LATE))
+            self.cause = other or self.cause
         # Long answers are too few for statistics, and each one shows how long it was right.
         if len(case.depths) == case.seen[()]:
             shared = (key for key, count in case.seen.items() if count == case.seen[()])
@@ -126,11 +130,11 @@ class Blame:
     @property
     def fix(self) -> str | None:
         """Return another fix than the code's, if the fault outlasts the load."""
-        if not self._lasting_cause():
-            return None
-        if any(name.startswith(BACKEND) for name in self.cause):
+        if _names(self.cause, BACKEND):
             return "Take that backend out of the router, and gate it by itself."
-        return "Restart the serve and gate it: it went bad with use. Its log may say why."
+        if _names(self.cause, LATE) and self.case.repeated[()] > self.case.recovered[()]:
+            return "Restart the serve and gate it: it went bad with use. Its log may say why."
+        return None
 
     def __str__(self) -> str:
         fault = self.fault
@@ -174,6 +178,10 @@ class Blame:
         depths = self.case.depths
         deepest = max([self.deepest_right, *depths])
         return sum(depth >= 0.97 * deepest for depth in depths) >= _CLIFF
+
+
+def _names(cause: Cause, kind: str) -> bool:
+    return any(condition.startswith(kind) for condition in cause)
 
 
 def percent(share: float) -> str:

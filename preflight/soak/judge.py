@@ -117,7 +117,9 @@ class Judge:
             for name, flight in zip(self._suspects, suspects, strict=True):
                 if flight and name not in NOT_RETRIED:
                     await self._retry(self.cases[name], flight)
-        share = 0.7 if self._open_cases() else 1
+        # A doubt that more tries can settle comes before scoring.
+        is_in_doubt = any(self._blame(case).is_in_doubt for case in self._open_cases())
+        share = 0.3 if is_in_doubt else 0.7 if self._open_cases() else 1
         for index, flight in enumerate(self._to_score):
             if index >= 2 and perf_counter() > began + share * seconds:
                 break

@@ -37,6 +37,7 @@ class Trace:
         self._sizing = sizing
         self._ids, self._long_answers = count(1), count(1)
         self._width, self._pause_s, self._new_tokens = 1, 0.0, 0
+        self._edges = self._deal_edges()
         # Conversations that wait to be evicted, by the amount of fresh text at which they return.
         self._parked: list[tuple[float, int, Step]] = []
 
@@ -107,18 +108,18 @@ class Trace:
     def _edge_prefix(self) -> Episode:
         """Requests whose common prefix ends at the edge of a cache block, or next to it."""
         rng, header = self._rng, self._sizing.header_tokens
-        length = self._block() * rng.choice((1, 1, 1, 2)) + (off := rng.choice((-1, 0, 0, 0, 1)))
+        length, off = next(self._edges)
         said = f"exactly {length:,}" if header is not None else f"about {length - off:,}"
         shared = max(4, length - (rng.randint(1, 8) if header is None else header))
         family = {"family": next(self._ids), "shared_tokens": shared, "exact": True}
         yield (first := self._open(tokens=_SHORTEST, **family))
         conditions = [f"{_EDGE}{said} tokens"]
-        for after in (first.id, rng.choice((None, first.id))):
+        for after in (first.id, first.id, rng.choice((None, first.id))):
             yield self._sibling(first, tokens=_SHORTEST, after=after, conditions=conditions)
 
     def _edge_length(self) -> Episode:
         """A prompt that ends at the edge of a block, or next to it, is then used from the cache."""
-        block, fixed = self._block(), self._sizing.fixed_tokens
+        block, fixed = self._rng.choice(self._blocks()), self._sizing.fixed_tokens
         length = -(-(fixed + 8) // block) * block + self._rng.choice((-1, 0, 0, 1))
         yield (step := self._open(tokens=length - fixed, exact=True))
         yield self._again(step, REPEAT) if self._rng.random() < 0.5 else self._next_turn(step)
@@ -188,8 +189,19 @@ class Trace:
         most = max(least, self._sizing.longest_prompt // 2)
         return round(float(least * (most / least) ** self._rng.random() ** 2))
 
-    def _block(self) -> int:
+    def _deal_edges(self) -> Iterator[tuple[int, int]]:
+        """Yield lengths with their distance from an edge. Each block size is met early."""
+        rng = self._rng
+        while True:
+            blocks = self._blocks()
+            for block in rng.sample(blocks, len(blocks)):
+                yield block, 0
+                if rng.random() < 0.7:
+                    times, off = rng.choice(((1, -1), (1, 1), (1, -1), (1, 1), (2, 0), (2, 1)))
+                    yield rng.choice(blocks) * times + off, off
+
+    def _blocks(self) -> list[int]:
         sizing = self._sizing
         own = [sizing.block_tokens] * 4 if (sizing.block_tokens or 0) >= _BLOCKS[0] else []
         fitting = [size for size in [*_BLOCKS, *own] if size and size <= sizing.longest_prompt // 2]
-        return self._rng.choice(fitting or [_BLOCKS[0]])
+        return fitting or [_BLOCKS[0]]
