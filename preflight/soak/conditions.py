@@ -13,6 +13,7 @@ Cause = tuple[str, ...]
 
 # About fifty conditions are tried, so a chance one is named in under 1% of faults.
 _TELLING = math.log(2e-4)
+_LEADING = 4
 
 
 class Tally(Counter[Cause]):
@@ -32,19 +33,23 @@ def best_cause(
     faults: Counter[Cause], replies: Counter[Cause], allows: Callable[[str], bool] = bool
 ) -> tuple[Cause, float]:
     """Return the likeliest cause, and the log of the chance that so close a match is luck."""
-    cause: Cause = ()
-    best = 0.0
-    for size in (1, 2):
-        ranked = [
-            (log_chance(*_split(faults, replies, key, cause)), -threshold(key), key)
-            for key in faults
-            if len(key) == size and set(cause) <= set(key) and all(map(allows, key))
-        ]
-        chance, _, key = min(ranked, default=(0.0, 0, ()))
-        if chance > _TELLING:
-            break
-        cause, best = key, min(best, chance)
-    return cause, best
+
+    def ranked(keys: Iterable[Cause]) -> list[tuple[float, int, Cause]]:
+        chances = ((log_chance(*split(faults, replies, key)), -threshold(key), key) for key in keys)
+        return sorted(entry for entry in chances if entry[0] <= _TELLING)
+
+    def needs_both(pair: Cause) -> bool:
+        return all(log_chance(*_split(faults, replies, pair, (one,))) <= _TELLING for one in pair)
+
+    allowed = [key for key in faults if key and all(map(allows, key))]
+    if not (singles := ranked(key for key in allowed if len(key) == 1)):
+        return (), 0.0
+    # Conditions come together, as in a flood, so the best pair need not hold the best single one.
+    leading = {key[0] for _, _, key in singles[:_LEADING]}
+    pairs = ranked(key for key in allowed if len(key) == 2 and leading.intersection(key))
+    chance, _, cause = singles[0]
+    better = (pair for own, _, pair in pairs if own < chance and needs_both(pair))
+    return next(better, cause), chance
 
 
 def log_chance(more: Share, fewer: Share) -> float:

@@ -32,8 +32,8 @@ from .trace import Trace
 FEWEST_REPLIES = 100
 _LONGEST_ROUND_S, _LOAD_SHARE = 300, 0.8
 _MOST_SLIPS, _NOISE_BATCH = 0.3, 5
-# Under `fail_fast`, a round ends at these counts, which are enough to show a cause.
-_ENOUGH_SUSPECTS, _ENOUGH_REQUESTS = 12, 250
+# Under `fail_fast`, a round ends at these counts, so that one burst does not decide the cause.
+_ENOUGH_SUSPECTS, _ENOUGH_REQUESTS = 12, 400
 _STORED_SETTINGS = {
     *("api", "reasoning_tokens", "thinking_mode", "reasoning_effort"),
     *("temperature", "top_p", "max_concurrency"),

@@ -105,3 +105,14 @@ def test_a_seed_decides_the_trace():
 
     assert drawn(1) == drawn(1) != drawn(2)
     assert max(step.tokens + step.shared_tokens for step in drawn(1)) <= 600
+
+
+def test_the_best_pair_need_not_hold_the_best_single_condition():
+    faults, replies = Tally(), Tally()
+    groups = {"a b decoy": (36, 36), "a b": (6, 6), "decoy": (4, 0), "a": (30, 0), "b": (30, 0)}
+    for conditions, (count, wrong) in (groups | {"": (100, 0)}).items():
+        for number in range(count):
+            for tally in (replies, faults)[: 1 + (number < wrong)]:
+                tally.add(conditions.split())
+    assert best_cause(faults, replies, "ab".__contains__)[0] == ("a", "b")
+    assert best_cause(faults, replies)[0] == ("a", "b")
