@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 
 from preflight.evidence.document import now
+from preflight.evidence.nightly import Night
 from preflight.evidence.promotion import Receipt, RollbackReceipt
 from preflight.evidence.store import Store
 from preflight.nightly import prune
+from preflight.report.views import view_of
 
 FAST = Path("evidence/fast")
 
@@ -32,6 +34,7 @@ def test_each_change_is_reported_with_the_night_that_it_began(nights):
     fault = nights("template-changed", "schema-ignored", slower=1.5)["run_id"]
     nights("template-changed", "schema-ignored", slower=1.5)
     assert nights.last["causes"][0]["finding"]["code"] == "schema-ignored"
+    assert view_of(Night.model_validate(nights.last)).owners == "Causes by owner: engine 2."
     began = [
         nights.changes[key]
         for key in [("serve", "template"), ("latency", "ttft_p50"), ("failing", "json")]

@@ -38,7 +38,10 @@ def view_of(document: Document) -> View:
     if isinstance(document, Run | Night):
         add_replicas(view, document)
         if document.verdict == "fail":
-            view.owners = count_by_owner(document.causes, document.serve.engine)
+            causes = [cause.finding for cause in document.causes]
+            if isinstance(document, Night):
+                causes += [found for found in document.findings if found.verdict == "fail"]
+            view.owners = count_by_owner(causes, document.serve.engine)
         if document.left_out_parts:
             view.caveat = f"{view.caveat} {describe_left_out(document.left_out_parts)}".strip()
     if isinstance(document, Run | Night) and document.supports:

@@ -98,7 +98,7 @@ def describe_left_out(left_out: Mapping[str, LeftOut]) -> str:
     return f"Left out because the serve has users: {listed}. Use --allow-busy to run them."
 
 
-def count_by_owner(causes: Sequence[Cause], engine: str | None = None) -> str:
+def count_by_owner(causes: Sequence[Finding], engine: str | None = None) -> str:
     def owner_of(found: Finding) -> str:
         if (code := catalogue().get(found.code)) is None:
             return "other"
@@ -106,7 +106,7 @@ def count_by_owner(causes: Sequence[Cause], engine: str | None = None) -> str:
             return "engine"
         return code.owner_on.get(engine or "", code.owner)
 
-    counts = Counter(owner_of(cause.finding) for cause in causes)
+    counts = Counter(map(owner_of, causes))
     told = ", ".join(f"{owner} {count}" for owner, count in counts.most_common())
     return told and f"Causes by owner: {told}."
 
