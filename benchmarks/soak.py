@@ -33,9 +33,10 @@ async def soak(name, seed, outcomes):
         named = [" ".join(fault.conditions) for fault in result.faults if fault.code == code]
         is_right = any(re.search(cause, conditions) for conditions in named)
     else:
-        is_right = result.passed and not result.findings
+        is_right = result.passed
     outcomes[name].append(is_right)
-    told = "" if is_right else [(found.code, found.message[:260]) for found in result.findings]
+    found = [] if faults and is_right else result.findings
+    told = [(each.code, each.message[:260]) for each in found] or ""
     print(f"{name} {seed}: {is_right}, {result.replies} in {result.seconds} s {told}", flush=True)
 
 

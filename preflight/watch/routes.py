@@ -94,6 +94,8 @@ def make_app(watcher: Watcher, token: str | None) -> Starlette:
 
         return answer
 
+    # The first page compiles the templates, which would hold up the other routes.
+    html.render(Report([watcher.snapshot()]))
     return Starlette(
         routes=[
             Route("/healthz", healthz),
