@@ -34,6 +34,9 @@ class SimMetrics:
             "http_requests", "http_requests", ["handler", "status"], registry=registry
         )
         self.ended = counter("request_success", "finished_reason")
+        # As on vLLM, these exist from the start. Prometheus sees no growth before a first sample.
+        for reason in ("stop", "length"):
+            self.ended.labels(reason)
         self.preemptions = counter("num_preemptions")
         gauge("vllm:num_requests_running").set_function(lambda: len(scheduler.running))
         gauge("vllm:num_requests_waiting").set_function(lambda: scheduler.waiting)
