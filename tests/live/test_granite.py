@@ -34,7 +34,7 @@ MISCONFIGURED = {
 }
 
 
-@ENGINES
+@pytest.mark.parametrize("start", [vllm, pytest.param(sglang, marks=pytest.mark.deep)])
 def test_a_small_tier_passes_and_verifies(start, gate, cli):
     with start() as url:
         outcome = gate(url, tier=SMALL)
