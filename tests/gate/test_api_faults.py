@@ -45,6 +45,7 @@ def test_every_fault_has_a_row_here():
     assert {*FAILS, *HARMLESS} == set(OWN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAILS)
 def test_a_fault_fails_with_its_own_cause_and_names_its_api(fault, sim, gate):
     checks, code = FAILS[fault]
@@ -63,6 +64,7 @@ def test_a_long_thought_hides_no_fault(fault, sim, gate):
     assert (outcome.exit, outcome.causes) == (1, [code])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("difference", HARMLESS)
 def test_a_harmless_difference_passes(difference, sim, gate):
     loop = "" if FAULTS[difference].api == "completions" else ",sdk,tool-result"

@@ -77,6 +77,7 @@ def test_a_night_tells_which_api_broke(sim, cli):
     assert (outcome.exit, night["causes"][0]["checks"]) == (1, ["tools@messages"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "tier"),
     [

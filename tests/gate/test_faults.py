@@ -121,12 +121,8 @@ def test_every_fault_has_a_row_here():
     assert {*FAILS, *WARNS, *HARMLESS} == set(OURS)
 
 
-SLOW = {"call-leaks-without-thinking", "tool-result-mojibake", "forced-call-tag-residue"}
-
-
-@pytest.mark.parametrize(
-    "fault", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in FAILS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", FAILS)
 def test_a_fault_fails_with_its_own_cause_first(fault, sim, gate):
     checks, code, settings, tier = (*FAILS[fault], *({}, "")[len(FAILS[fault]) - 2 :])
     outcome = gate(sim(fault, **settings), checks, tier=tier)
@@ -223,6 +219,7 @@ def test_a_count_without_the_cached_tokens_is_not_blamed_on_the_prompt(check, un
     assert (outcome.exit, outcome.causes) == (1, ["usage-wrong", untold])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "checks"),
     [

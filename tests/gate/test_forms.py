@@ -145,6 +145,7 @@ def test_a_choice_that_shows_as_ignored_in_few_forms_is_not_listed_as_supported(
     assert outcome.json["supports"]["tool-choice=required"] == "ignored"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("api", "check", "stage", "field", "code", "exit"),
     [
