@@ -33,10 +33,9 @@ async def soak(name, seed, outcomes):
         named = [" ".join(fault.conditions) for fault in result.faults if fault.code == code]
         is_right = any(re.search(cause, conditions) for conditions in named)
     else:
-        is_right = result.passed
+        is_right = result.passed and not result.findings
     outcomes[name].append(is_right)
-    found = [] if faults and is_right else result.findings
-    told = [(each.code, each.message[:260]) for each in found] or ""
+    told = "" if is_right else [(found.code, found.message[:260]) for found in result.findings]
     print(f"{name} {seed}: {is_right}, {result.replies} in {result.seconds} s {told}", flush=True)
 
 
