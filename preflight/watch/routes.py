@@ -94,7 +94,7 @@ def make_app(watcher: Watcher, token: str | None) -> Starlette:
 
         return answer
 
-    # The first page compiles the templates, which would hold up the other routes.
+    # Render once now, so that no request waits while the templates compile.
     html.render(Report([watcher.snapshot()]))
     return Starlette(
         routes=[
