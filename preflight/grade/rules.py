@@ -5,11 +5,13 @@ from collections.abc import Callable
 from ..wire.protocols import PROTOCOLS
 from ..wire.reply import Problem, Reply
 from . import calls, crossing, loops, protocol, text
+from .gibberish import gibberish
 from .rule import Rule
 
 RULES = (
     Rule(loops.runaway_loop),
     Rule(loops.any_loop, needs_our_prompts=True),
+    Rule(gibberish, needs_our_prompts=True),
     Rule(text.leaked_markers),
     Rule(text.any_marker, needs_our_prompts=True),
     Rule(text.unmarked_thought, needs_our_prompts=True),
@@ -29,7 +31,7 @@ MAY_BE_SLIPS = {
     *("empty-reply", "answer-in-reasoning", "schema-violated", "stop-prefix-leak"),
     *("tool-markup-leak", "tool-call-in-reasoning", "tool-name-unknown"),
     *("tool-arguments-invalid", "tool-schema-violated", "tool-value-retyped"),
-    *("tool-choice-none-empty", "tool-call-lost", "output-lost"),
+    *("tool-choice-none-empty", "tool-call-lost", "output-lost", "gibberish"),
 }
 
 

@@ -5,20 +5,28 @@ and `replay` can run that check if one reply does not show the fault.
 """
 
 import math
+from functools import partial
+from itertools import chain
+from typing import Any
 
 from preflight_corpora import tool
 
 from ..gate.check import Check, CheckFunction
 from ..gate.plan import Plan, PlannedCheck
 from ..gate.serve import Serve, parts_of
+from ..grade.gibberish import gibberish, is_off_topic
+from ..grade.loops import any_loop
 from ..prompts.plant import Needles
 from ..routers.questions import basic_questions
 from ..wire.protocols import PROTOCOLS
 from ..wire.protocols.base import CONVERSATION
+from ..wire.reply import Reply
 
 ANSWER, CACHE = "smoke", "cache"
 _TOOL_CHECKS = ("tools", "streaming-tools", "tool-values", "tool-result", "long-tools")
 _PREFIX_CHARACTERS, _PREFIX_USES = 5500, 30
+# A right answer takes under 30 tokens, and garbage takes all that it is given.
+_LOW_CAP = 80
 _CHARACTERS_A_TOKEN, _TOKENS_BESIDE_PREFIX = 3, 200
 
 
@@ -53,9 +61,25 @@ def _streams(serve: Serve) -> bool:
     return serve.thinks or serve.plant.integer(0, 1) == 1
 
 
+def _fail_garbage(reply: Reply) -> bool:
+    """Fail a stream as soon as it is garbage, which would run to the cap. Return whether it is."""
+    if is_garbage := is_off_topic(reply):
+        reply.failure = next(chain(gibberish(reply), any_loop(reply)))
+    return is_garbage
+
+
+async def _ask(serve: Serve, prompt: str, **fields: Any) -> Reply:
+    """Ask with a low token cap first, and in full only if that cuts a sound reply."""
+    ask = partial(serve.chat, prompt, stream=_streams(serve), hang_up=_fail_garbage, **fields)
+    if serve.thinks or serve.tier.answer_tokens <= _LOW_CAP:
+        return await ask()
+    reply = await ask(max_tokens=_LOW_CAP)
+    return await ask() if reply.finish_reason == "length" and serve.is_clean(reply) else reply
+
+
 async def _answer(serve: Serve) -> None:
     needles = serve.plant.needles(1)
-    reply = await serve.chat(needles.prompt("").strip(), stream=_streams(serve))
+    reply = await _ask(serve, needles.prompt("").strip())
     serve.score(reply, "wrong-answer", contains=[*needles.numbers.values()])
     if reply.finish_reason == "length" and reply.ok and not reply.reasoning:
         serve.report("no-stop", f"asked for one number, it ran to the token cap: {reply}", reply)
@@ -64,7 +88,7 @@ async def _answer(serve: Serve) -> None:
 async def _streamed_call(serve: Serve) -> None:
     wanted = {"name": "find_order", "arguments": {"order_id": (order := serve.plant.number())}}
     prompt = f"Find the order with order_id {order}. Use the tool."
-    reply = await serve.chat(prompt, tools=[tool("find_order")], stream=True)
+    reply = await serve.chat(prompt, tools=[tool("find_order")], stream=True, hang_up=_fail_garbage)
     serve.score(reply, "tool-call-wrong" if reply.calls else "tool-not-called", calls=[wanted])
 
 
@@ -81,10 +105,10 @@ async def _schema(serve: Serve) -> None:
     }
     named = {"name": "reply", "strict": True, "schema": schema}
     question = f"What is the order number for the {thing}? Answer in JSON."
-    reply = await serve.chat(
+    reply = await _ask(
+        serve,
         f"{needles.hidden_in('').strip()} {question}",
         response_format={"type": "json_schema", "json_schema": named},
-        stream=_streams(serve),
     )
     code = "schema-violated" if reply.text.startswith("{") else "schema-ignored"
     if serve.score(reply, code, json_schema=schema):
@@ -104,18 +128,18 @@ class WarmPrefix:
             room = _CHARACTERS_A_TOKEN * (window - serve.tier.answer_tokens - _TOKENS_BESIDE_PREFIX)
             self._prose = serve.plant.filler().take(int(min(_PREFIX_CHARACTERS, max(room, 0))))
             self._needles = serve.plant.needles(1)
-            if not await self._ask(serve, None):
+            if not await self._recalls(serve, None):
                 await _answer(serve)  # A weak model may miss the number, and must still answer.
                 return
             self._uses_left = _PREFIX_USES
         # After a miss, a new prefix shows whether the model slipped or the cache is at fault.
-        self._uses_left = self._uses_left - 1 if await self._ask(serve, "cache-corrupts") else 0
+        self._uses_left = self._uses_left - 1 if await self._recalls(serve, "cache-corrupts") else 0
 
-    async def _ask(self, serve: Serve, code: str | None) -> bool:
+    async def _recalls(self, serve: Serve, code: str | None) -> bool:
         needles, [fresh] = self._needles, serve.plant.words(1)
         note = f"Page {serve.plant.integer(100, 9999)} is about {fresh}."
         prompt = f"{needles.hidden_in(self._prose)} {note}\n\n{needles.question()}"
-        reply = await serve.chat(prompt, stream=_streams(serve))
+        reply = await _ask(serve, prompt)
         return bool(serve.score(reply, code, contains=[*needles.numbers.values()]))
 
 

@@ -9,6 +9,7 @@ from datetime import datetime
 from functools import lru_cache, partial
 from itertools import count
 from time import monotonic
+from typing import Literal
 
 import anyio
 
@@ -264,25 +265,44 @@ class ReplicaWatcher:
 
     async def _settle(self, step: PlannedCheck) -> bool:
         """Send a probe. After a failure, repeat it until that is confirmed or looks like chance."""
-        tally, faults, to_pass = self._tallies[step.name], self.state.faults, 1
+        to_pass, has_failed = 1, False
         for _ in range(_MOST_PROBES_AT_A_TIME):
-            result, session, attempt = await self._send(step)
-            if not (found := [f for f in result.findings if f.verdict != "pass"]):
-                self._pass(step.name)
+            outcome = await self._try(step)
+            if outcome == "passed":
                 if (to_pass := to_pass - 1) <= 0 and not self._is_open(step):
                     return True
-                continue
-            if busy := next((f for f in found if f.code in _BUSY), None):
-                self._busy = busy
+            elif outcome != "doubtful" or (not has_failed and await self._fails_all(step)):
                 return False
-            self.failed_probes, self.last_fault = self.failed_probes + 1, found[0].code
-            if counted := tally.failed(min(map(healthy_rate, found))):
-                self._confirm(step.name, result, counted, session, attempt)
-                return False
-            if step.name in faults and found[0].code in faults[step.name].seen:
-                tally.clean_in_a_row = 0
-            to_pass = FEWEST_CLEAN
-        return to_pass <= 0 and step.name not in faults
+            else:
+                to_pass, has_failed = FEWEST_CLEAN, True
+        return to_pass <= 0 and step.name not in self.state.faults
+
+    async def _fails_all(self, failed: PlannedCheck) -> bool:
+        """Return whether the plain probe fails too. It is the shortest, so it confirms soonest."""
+        step = probes_over(self._context.plan, failed.api, self._prefix)[0]
+        if step.name == failed.name:
+            return False
+        while (outcome := await self._try(step)) == "doubtful":
+            pass
+        return outcome == "confirmed"
+
+    async def _try(self, step: PlannedCheck) -> Literal["passed", "busy", "doubtful", "confirmed"]:
+        """Send a probe once, and count its outcome."""
+        tally, faults = self._tallies[step.name], self.state.faults
+        result, session, attempt = await self._send(step)
+        if not (found := [f for f in result.findings if f.verdict != "pass"]):
+            self._pass(step.name)
+            return "passed"
+        if busy := next((f for f in found if f.code in _BUSY), None):
+            self._busy = busy
+            return "busy"
+        self.failed_probes, self.last_fault = self.failed_probes + 1, found[0].code
+        if counted := tally.failed(min(map(healthy_rate, found))):
+            self._confirm(step.name, result, counted, session, attempt)
+            return "confirmed"
+        if step.name in faults and found[0].code in faults[step.name].seen:
+            tally.clean_in_a_row = 0
+        return "doubtful"
 
     async def _send(self, step: PlannedCheck) -> tuple[Result, Session, Attempt]:
         over_api = self.connection.over(step.api)

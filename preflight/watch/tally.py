@@ -64,7 +64,8 @@ class Tally:
     """The recent outcomes of one probe on one replica."""
 
     def __init__(self) -> None:
-        # A failure is kept as its healthy rate, so that slips do not add to a count of errors.
+        # A failure is kept as its healthy rate, since errors add to a count of slips, and slips
+        # to one of wrong answers, but not the other way round.
         self._outcomes = deque[float | None](maxlen=_WINDOW)
         self.clean_in_a_row = 0
 
@@ -79,21 +80,25 @@ class Tally:
     def failed(self, rate: float) -> Count | None:
         """Add a failure. Return the least likely run of recent probes, if it is beyond chance."""
         self._outcomes.append(rate)
-        least_likely = self._least_likely(rate)
-        if not is_beyond_chance(*least_likely, rate):
-            return None
-        self.clean_in_a_row = 0
-        return least_likely
+        for looser in sorted(seen for seen in self._rates() if seen >= rate):
+            if is_beyond_chance(*(least_likely := self._least_likely(looser)), looser):
+                self.clean_in_a_row = 0
+                return least_likely
+        return None
 
     @property
     def is_suspect(self) -> bool:
         """Return whether its failures are unusually many, though they may yet be chance."""
-        rates = {rate for rate in self._outcomes if rate is not None}
         return any(
-            _chance(*self._least_likely(rate), max(rate, SLIP_RATE)) < _SUSPECT for rate in rates
+            _chance(*self._least_likely(rate), max(rate, SLIP_RATE)) < _SUSPECT
+            for rate in self._rates()
         )
 
+    def _rates(self) -> set[float]:
+        return {rate for rate in self._outcomes if rate is not None}
+
     def _least_likely(self, rate: float) -> Count:
-        places = [n for n, seen in enumerate(reversed(self._outcomes), 1) if seen == rate]
+        newest_first = enumerate(reversed(self._outcomes), 1)
+        places = [n for n, seen in newest_first if seen is not None and seen <= rate]
         counts = (Count(failed, total) for failed, total in enumerate(places, 1))
         return min(counts, key=lambda count: _chance(count.failed, count.total, rate))

@@ -14,6 +14,7 @@ from .request import Request
 ABANDONED = Problem("abandoned", "the request was given up before its reply ended")
 _LARGEST_PAGE = 32 * MIB
 _BYTES_A_TOKEN = 1024  # This is generous for one streamed event.
+_PREVIEW_CHARACTERS = 2000  # Joining all of a long stream after every read would be slow.
 _BYTES_AN_INPUT = 256 * 1024  # A vector of 8,192 numbers, written out.
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ LOGS_TEXT = ContextVar("logs_text", default=True)
 
 
 class Exchange:
-    """`content` is the request, encoded. `hang_up` is asked after every read."""
+    """`content` is the request, encoded. `hang_up` sees the reply's opening after each read."""
 
     def __init__(
         self,
@@ -55,7 +56,12 @@ class Exchange:
 
     @property
     def is_unwanted(self) -> bool:
-        return bool(self._hang_up and self._hang_up(self.reply))
+        if self._hang_up is None:
+            return False
+        reply = self.reply
+        if self._reader and len(reply.content) + len(reply.reasoning) < _PREVIEW_CHARACTERS:
+            self._reader.preview()
+        return self._hang_up(reply)
 
     def fail(self, why: Problem) -> None:
         self.reply.failure = self.reply.failure or why

@@ -54,6 +54,7 @@ FAILS = {
     "template-missing": ("smoke,json,needle,tools", "template-broken"),
     "error-inside-200": ("overflow", "error-inside-200"),
     "nan-exclamations": ("smoke", "repetition"),
+    "word-salad": ("smoke", "gibberish"),
     "spec-token-stutter": ("copy", "token-stutter"),
     "stray-foreign-tokens": ("copy", "copy-corrupted"),
     "eos-not-stopping": ("smoke", "no-stop"),

@@ -35,7 +35,7 @@ LAUNCHES = {
 CODES = {"wrong parser": "tool-markup-leak", "other weights": "model-swapped"}
 PATIENCE_S = 400
 # This small gate keeps the test short on a CPU, and still brings every probe with it.
-TIER = 'checks = ["json", "tool-result"]\nneedle_ctx = 640\nanswer_tokens = 96'
+TIER = 'checks = ["json", "tool-result"]\nneedle_ctx = 800'
 
 
 class Engine:
@@ -95,15 +95,15 @@ def restart_with(how, engine):
     engine.takes("restarted as it was", "pass")
 
 
-def corrupt(engine):
+def corrupt(engine, place):
     """Overwrite weights under the running process, which has mapped their file."""
     restarts = engine.routes.log.count("it has restarted")
     with open("granite.gguf", "r+b") as weights:
-        weights.seek(start := os.path.getsize("granite.gguf") // 2)
+        weights.seek(start := int(os.path.getsize("granite.gguf") * place))
         intact = weights.read(40_000_000)
         # Random bytes would make NaNs, on which llama.cpp aborts.
         os.pwrite(weights.fileno(), intact.translate(bytes(n ^ 0x80 for n in range(256))), start)
-        assert "unreachable" not in engine.takes("corrupted", "fail")
+        assert "unreachable" not in engine.takes(f"corrupted at {place:.0%}", "fail")
         os.pwrite(weights.fileno(), intact, start)
     assert engine.routes.log.count("it has restarted") == restarts
     engine.start("healthy")  # Its cache may still hold what the bad weights computed.
@@ -116,5 +116,9 @@ def test_each_fault_and_each_recovery_is_seen(name, monkeypatch):
         freeze(engine)
         restart_with("wrong parser", engine)
         restart_with("other weights", engine)
-        if name == "llama.cpp":
-            corrupt(engine)
+
+
+@pytest.mark.parametrize("place", [0.5, 0.8])
+def test_corrupted_weights_and_their_repair_are_seen(place, monkeypatch):
+    with watched("llama.cpp", monkeypatch) as engine:
+        corrupt(engine, place)

@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -23,11 +24,25 @@ def probes_until_alarm(code, fails, most):
         ("model-swapped", 2),
         ("http-error", 3),
         ("repetition", 4),
+        ("gibberish", 4),
         ("wrong-answer", 7),
     ],
 )
 def test_a_steady_fault_takes_more_probes_if_a_model_can_cause_it(code, needed):
     assert probes_until_alarm(code, lambda: True, 10) == needed
+
+
+@pytest.mark.parametrize(
+    ("codes", "needed"),
+    [
+        (["http-error", "gibberish"], 4),
+        (["gibberish", "http-error"], 4),
+        (["gibberish", "wrong-answer", "wrong-answer"], 7),
+    ],
+)
+def test_a_fault_that_changes_its_code_is_counted_as_one(codes, needed):
+    tally, rates = Tally(), (healthy_rate(finding(code, "")) for code in itertools.cycle(codes))
+    assert next(filter(None, map(tally.failed, rates))) == (needed, needed)
 
 
 @pytest.mark.parametrize(

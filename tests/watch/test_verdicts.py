@@ -65,7 +65,7 @@ def test_garbage_is_named_once_replayed_and_cleared(replica, watch, webhook, cli
         ("chat", "tool-leak-stream-only", "tool-markup-leak"),
         ("chat", "schema-ignored", "schema-ignored"),
         ("chat", "cache-hit-garbage", "cache-corrupts"),
-        ("chat", "eos-not-stopping", "role-header-leak"),
+        ("chat", "eos-not-stopping", "no-stop"),
         ("chat,messages", "messages-tool-block-unclosed", "block-not-closed"),
         ("completions", "nan-exclamations", "wrong-answer"),
         ("embeddings", "embed-constant", "wrong-answer"),
@@ -79,6 +79,34 @@ def test_each_probe_finds_its_fault_with_no_restart(api, fault, code, replica, w
     serve.settings.faults = tuple(fault.split(","))
     routes.reaches("fail", code)
     assert routes.ready() == 503
+
+
+@slow
+@pytest.mark.parametrize("api", ["chat", "messages", "responses"])
+@pytest.mark.parametrize("thinks", [False, True])
+def test_word_salad_fails_after_few_probes_and_is_replayed(thinks, api, replica, watch, cli):
+    serve = replica(thinks=thinks)
+    routes = watch(serve, keys=f'{SMALL}api = "{api}"', every=0.5)
+    routes.reaches("pass")
+    serve.settings.faults = ("word-salad",)
+    cause = routes.reaches("fail", "gibberish")["gibberish"]
+    assert "in 4 of the last 4 probes: the reply has nothing to do" in cause["finding"]["message"]
+    assert routes.ready() == 503
+    replay = [*shlex.split(cause["replay"])[1:], "--allow-busy"]
+    assert ((outcome := cli(*replay)).exit, "gibberish" in outcome.out) == (1, True)
+    serve.settings.faults = ()
+    assert cli(*replay).exit == 0
+    routes.reaches("pass")
+
+
+@slow
+def test_an_answer_that_the_low_cap_cuts_is_asked_for_in_full(replica, watch, monkeypatch):
+    serve = replica()
+    routes = watch(serve, keys=SMOKE, every=0.02)
+    routes.reaches("pass")
+    monkeypatch.setattr("preflight.watch.probes._LOW_CAP", 1)
+    routes.sends_more_probes(30)
+    assert routes.metric("failed_probes_total") == 0
 
 
 @slow

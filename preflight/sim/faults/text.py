@@ -1,6 +1,8 @@
 """Faults of sampling, detokenizing, stopping and counting."""
 
+import random
 import re
+from string import ascii_lowercase
 
 from ..exchange import Exchange
 from .registry import fault
@@ -10,6 +12,15 @@ from .registry import fault
 def nan_exclamations(exchange: Exchange) -> None:
     """Nothing but exclamation marks."""
     exchange.content, exchange.calls = "!" * 2000, []
+
+
+@fault("model")
+def word_salad(exchange: Exchange) -> None:
+    """Random words run to the cap, in the reasoning if there is any."""
+    rng = random.Random(exchange.number)
+    salad = " ".join("".join(rng.choices(ascii_lowercase, k=7)) for _ in range(exchange.cap or 999))
+    exchange.reasoning = exchange.reasoning and salad
+    exchange.content, exchange.calls = salad, []
 
 
 @fault("model")

@@ -53,6 +53,12 @@ class Reader(ABC):
             for event in self._events.feed(chunk):
                 self._take(event, at)
 
+    def preview(self) -> None:
+        """Fill in what an unfinished stream has brought so far."""
+        self.reply.content = self.redact("".join(self.content))
+        self.reply.reasoning = self.redact("".join(self.reasoning))
+        self.reply.calls = self.calls
+
     def close(self) -> None:
         reply = self.reply
         if reply.ok and reply.streamed:

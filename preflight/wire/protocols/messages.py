@@ -96,8 +96,20 @@ class MessagesReader(Reader):
             if block.is_open:
                 self.defect("block-not-closed", f"block {index} got no content_block_stop")
 
+    def preview(self) -> None:
+        self._join_blocks()
+        super().preview()
+
     def publish(self) -> None:
-        thoughts = []
+        thoughts = self._join_blocks()
+        self._settle_finish_reason()
+        self.note_usage(_usage_in_chat(self._usage))
+        super().publish()
+        self.keep_thoughts(thoughts)
+
+    def _join_blocks(self) -> list[Json]:
+        """Sort the blocks into text, reasoning and calls. Return the thinking blocks."""
+        self.content, self.reasoning, self.calls, thoughts = [], [], [], []
         for block in (part.whole for part in self._blocks):
             match block.get("type"):
                 case "text":
@@ -107,10 +119,7 @@ class MessagesReader(Reader):
                     thoughts.append(block)
                 case "tool_use":
                     self.calls.append(_call_in(block))
-        self._settle_finish_reason()
-        self.note_usage(_usage_in_chat(self._usage))
-        super().publish()
-        self.keep_thoughts(thoughts)
+        return thoughts
 
     def _open(self, index: int | None, start: Json) -> bool:
         if index != (opened := len(self._by_index)):
