@@ -1,6 +1,7 @@
 """Run a watcher, and print its alarms, probes, CPU and memory over time.
 
 python -m benchmarks.watch URL 1h [KEY=VALUE ...]   a real serve, at the watcher's default settings
+python -m benchmarks.watch saturated URL 1h [...]   the same under 12 streams, after its first gate
 python -m benchmarks.watch fleet                    200 simulators, at the default settings
 python -m benchmarks.watch healthy [PROBES]         100,000 probes of healthy simulators
 
@@ -13,8 +14,10 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,6 +28,7 @@ from preflight.config.units import duration
 from .common import PREFLIGHT, serving
 
 ALARM = re.compile(r"(?m)^\S+ \S+ fast (?:\S+ )?(?:FAIL|INCONCLUSIVE) .*")
+QUEUED = re.compile(r"(?m)^\w+:(?:requests_deferred|num_requests_waiting|num_queue_reqs)\S* (\S+)$")
 FLEET = [sys.executable, "-m", "benchmarks.watch", "simulate"]
 
 
@@ -96,6 +100,39 @@ def real_serve(url, how_long, *keys):
         return bool(watcher.alarms)
 
 
+def saturated(url, how_long, *keys, streams=12):
+    done, queues = threading.Event(), []
+    model = httpx.get(f"{url}/models", trust_env=False).json()["data"][0]["id"]
+
+    def load():
+        while not done.is_set():
+            turn = {"role": "user", "content": f"Tell a long story about day {time.time_ns()}."}
+            body = {"model": model, "messages": [turn], "max_tokens": 48, "stream": True}
+            reply = httpx.post(f"{url}/chat/completions", json=body, trust_env=False, timeout=None)
+            reply.raise_for_status()
+
+    def sample():
+        while not done.wait(5):
+            page = httpx.get(url.removesuffix("/v1") + "/metrics", trust_env=False, timeout=None)
+            queues.append(sum(map(float, QUEUED.findall(page.text))))
+
+    with watching([url], keys) as watcher, ThreadPoolExecutor(streams + 1) as pool:
+        while watcher.verdict()["verdict"] != "pass":
+            time.sleep(2)
+        work = [pool.submit(job) for job in [*[load] * streams, sample]]
+        end = time.monotonic() + duration(how_long)
+        try:
+            while (left := end - time.monotonic()) > 0:
+                time.sleep(min(left, 60))
+                watcher.show()
+        finally:
+            done.set()
+        print(f"Requests were queued in {sum(map(bool, queues))} of {len(queues)} samples.")
+        for job in work:
+            job.result()
+        return bool(watcher.alarms)
+
+
 def healthy(probes=100_000):
     keys = ['api = ["chat", "messages", "responses", "completions"]', "needle_ctx = 2000"]
     with (
@@ -139,5 +176,5 @@ def simulate(count):
 
 if __name__ == "__main__":
     first, *rest = sys.argv[1:] or sys.exit(__doc__)
-    mode = {"fleet": fleet, "healthy": healthy, "simulate": simulate}.get(first)
-    sys.exit(mode(*rest) if mode else real_serve(first, *rest))
+    modes = {mode.__name__: mode for mode in (saturated, fleet, healthy, simulate)}
+    sys.exit(modes[first](*rest) if first in modes else real_serve(first, *rest))
