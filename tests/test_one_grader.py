@@ -85,7 +85,7 @@ NOT_SHOWN = {
         echoes-the-key text-after-call-lost history-calls-dropped
         always-greedy second-call-dropped ctx-silent-truncation ctx-sliding-window ctx-rope-missing
         ctx-multi-pass-prefill sampled-answers-garbled forced-call-tag-residue
-        tool-result-mojibake""",
+        tool-result-mojibake word-salad""",
     "it takes what the tier or the serve declares": """
         thinking-switch-ignored ctx-split-across-slots error-inside-200""",
     "it takes other requests, or a clock": """
