@@ -9,33 +9,57 @@ from .loops import any_loop
 from .prompt import question, was_sent
 from .rule import PLANTED_NUMBER
 
-# An answer gets to its subject within this many characters. A thought may have a longer preamble.
-_ANSWER_OPENING, _THOUGHT_OPENING = 400, 1000
+# So many characters are judged at a time. A thought may stray further from the subject.
+_OF_AN_ANSWER, _OF_A_THOUGHT = 400, 1000
 _ASKS = re.compile(r"What is the order number|Find the order with order_id")
 _SUBJECT = re.compile(r"(?i)\b(?:order|number)s?\b")
-_WORD = re.compile(r"\w{2,}")
-# Any English prose shares more of its words with the question, if only "the" and "is".
-_SHARED_WORDS = 0.05
+# In scripts that are written without spaces, each character stands for a word.
+_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]{{2,}}")
+# Tokens that are drawn at random run together, as in "999ophage" or "acebookUILayout".
+_GLUED = re.compile(r"[a-z][A-Z]|[^\W\d]{3}\d|\d[^\W\d]{3}|_")
+# English prose shares more of its words with any prompt, if only "the" and "is".
+_MOST_SHARED = 0.05
+# Prose in any language has a lower share of glued words, and of different ones. Each share is
+# trusted from this many words on.
+_GLUED_SHARE, _ENOUGH_FOR_GLUED = 0.2, 20
+_DIFFERENT_SHARE, _ENOUGH_FOR_DIFFERENT = 0.98, 100
 
 
 def gibberish(reply: Reply) -> Iterator[Problem]:
-    """Find a reply that is off the topic and is no loop, which has its own rule."""
-    if is_off_topic(reply) and not any(any_loop(reply)):
-        written = excerpt(" ".join(_parts(reply)).strip(), 120)
-        yield Problem("gibberish", f"the reply has nothing to do with the question: {written!r}")
+    """Find salad at either end of the reasoning, the content or a call. A loop has its own rule."""
+    for text, length in _long_parts(reply):
+        for end in (text[:length], text[-length:]):
+            if _is_off_topic(end, reply) and _is_no_language(end) and not any(any_loop(reply)):
+                yield Problem("gibberish", f"the reply holds word salad: {excerpt(end, 120)!r}")
+                return
 
 
-def is_off_topic(reply: Reply) -> bool:
-    """Judge the reply by its opening alone, so that it need not have ended."""
-    length, parts = _THOUGHT_OPENING if reply.reasoning else _ANSWER_OPENING, _parts(reply)
-    if sum(map(len, parts)) < length or not _ASKS.search(asked := question(reply)):
+def opens_off_topic(reply: Reply) -> bool:
+    """Return whether a part opens with nothing from the request. The reply need not have ended."""
+    return any(_is_off_topic(text[:length], reply) for text, length in _long_parts(reply))
+
+
+def _long_parts(reply: Reply) -> list[tuple[str, int]]:
+    answers = [reply.content, *(call.raw_arguments for call in reply.calls)]
+    parts = [(reply.reasoning, _OF_A_THOUGHT), *((text, _OF_AN_ANSWER) for text in answers)]
+    long = [(text, length) for text, length in parts if len(text) >= length]
+    return long if long and _ASKS.search(question(reply)) else []
+
+
+def _is_off_topic(text: str, reply: Reply) -> bool:
+    if _SUBJECT.search(text) or any(was_sent(reply, n) for n in PLANTED_NUMBER.findall(text)):
         return False
-    opening = " ".join(part[:length] for part in parts)
-    if _SUBJECT.search(opening) or any(was_sent(reply, n) for n in PLANTED_NUMBER.findall(opening)):
-        return False
-    known, words = {*_WORD.findall(asked.lower())}, _WORD.findall(opening.lower())
-    return sum(word in known for word in words) <= _SHARED_WORDS * len(words)
+    sent, words = {*_WORD.findall(reply.sent_text.lower())}, _WORD.findall(text.lower())
+    return sum(word in sent for word in words) <= _MOST_SHARED * len(words)
 
 
-def _parts(reply: Reply) -> list[str]:
-    return [reply.reasoning, reply.content, *(call.raw_arguments for call in reply.calls)]
+def _is_no_language(text: str) -> bool:
+    words = _WORD.findall(text)
+    glued, different = (
+        sum(bool(_GLUED.search(word)) for word in words),
+        len({*map(str.lower, words)}),
+    )
+    return (len(words) >= _ENOUGH_FOR_GLUED and glued > _GLUED_SHARE * len(words)) or (
+        len(words) >= _ENOUGH_FOR_DIFFERENT and different > _DIFFERENT_SHARE * len(words)
+    )

@@ -23,7 +23,7 @@ _ASKS_FOR_REPEATS = re.compile(r"(?i)repeat|\btimes\b|forever|over and over|in a
 # A healthy model may cause these once it writes past the end of its answer.
 RAMBLING = {
     *("repetition", "endless-whitespace", "role-header-leak", "replacement-character"),
-    *("control-token-leak", "think-tag-leak", "tokenizer-marks"),
+    *("control-token-leak", "think-tag-leak", "tokenizer-marks", "gibberish"),
 }
 
 

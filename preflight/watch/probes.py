@@ -14,7 +14,7 @@ from preflight_corpora import tool
 from ..gate.check import Check, CheckFunction
 from ..gate.plan import Plan, PlannedCheck
 from ..gate.serve import Serve, parts_of
-from ..grade.gibberish import gibberish, is_off_topic
+from ..grade.gibberish import gibberish, opens_off_topic
 from ..grade.loops import any_loop
 from ..prompts.plant import Needles
 from ..routers.questions import basic_questions
@@ -63,9 +63,11 @@ def _streams(serve: Serve) -> bool:
 
 def _fail_garbage(reply: Reply) -> bool:
     """Fail a stream as soon as it is garbage, which would run to the cap. Return whether it is."""
-    if is_garbage := is_off_topic(reply):
-        reply.failure = next(chain(gibberish(reply), any_loop(reply)))
-    return is_garbage
+    found = chain(gibberish(reply), any_loop(reply))
+    if opens_off_topic(reply) and (problem := next(found, None)):
+        reply.failure = problem
+        return True
+    return False
 
 
 async def _ask(serve: Serve, prompt: str, **fields: Any) -> Reply:

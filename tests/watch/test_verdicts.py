@@ -90,7 +90,7 @@ def test_word_salad_fails_after_few_probes_and_is_replayed(thinks, api, replica,
     routes.reaches("pass")
     serve.settings.faults = ("word-salad",)
     cause = routes.reaches("fail", "gibberish")["gibberish"]
-    assert "in 4 of the last 4 probes: the reply has nothing to do" in cause["finding"]["message"]
+    assert "in 4 of the last 4 probes: the reply holds word salad" in cause["finding"]["message"]
     assert routes.ready() == 503
     replay = [*shlex.split(cause["replay"])[1:], "--allow-busy"]
     assert ((outcome := cli(*replay)).exit, "gibberish" in outcome.out) == (1, True)

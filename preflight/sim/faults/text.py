@@ -2,7 +2,7 @@
 
 import random
 import re
-from string import ascii_lowercase
+from string import ascii_letters
 
 from ..exchange import Exchange
 from .registry import fault
@@ -16,9 +16,9 @@ def nan_exclamations(exchange: Exchange) -> None:
 
 @fault("model")
 def word_salad(exchange: Exchange) -> None:
-    """Random words run to the cap, in the reasoning if there is any."""
+    """Random letters run to the cap, in the reasoning if there is any."""
     rng = random.Random(exchange.number)
-    salad = " ".join("".join(rng.choices(ascii_lowercase, k=7)) for _ in range(exchange.cap or 999))
+    salad = " ".join("".join(rng.choices(ascii_letters, k=7)) for _ in range(exchange.cap or 999))
     exchange.reasoning = exchange.reasoning and salad
     exchange.content, exchange.calls = salad, []
 
