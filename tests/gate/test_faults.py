@@ -72,7 +72,7 @@ FAILS = {
     "stream-cut": ("smoke", "stream-cut"),
     "proxy-buffering": ("stream", "stream-buffered", {"itl_ms": 2}),
     "abort-holds-slot": ("stream", "abandoned-work-blocks", {"itl_ms": 0.8, "slots": 1}),
-    "engine-dead-health-ok": ("tools", "serve-died", {}, "timeout = 3\nshared_prefix_tokens = 0"),
+    "engine-dead-health-ok": ("tools", "serve-died", {}, "timeout = 6\nshared_prefix_tokens = 0"),
     "hangs": ("smoke", "timeout", {}, "timeout = 0.5"),
     "trickles": ("smoke", "timeout", {}, "timeout = 0.5"),
     "resets": ("smoke", "connection-lost"),
