@@ -96,6 +96,7 @@ def test_with_no_option_it_skips_and_imports_nothing():
     assert (code, "1 passed, 1 skipped" in said) == (0, True), said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["--preflight-tier", "--preflight-url"])
 def test_two_serves_are_refused(option):
     code, said = run_pytest(FIXTURE, option, "a", option, "b")

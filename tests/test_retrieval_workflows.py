@@ -76,6 +76,7 @@ def test_a_route_is_proven_by_its_own_api(api, names_backends, tier, sim, host, 
     assert cli("--tier", "fast", "--checks", "route", "--json").causes == ["route-answer-wrong"]
 
 
+@pytest.mark.slow
 @each_api
 def test_evidence_vouches_for_the_window_that_it_proved(api, tier, cli):
     serve = tier(api)
@@ -87,6 +88,7 @@ def test_evidence_vouches_for_the_window_that_it_proved(api, tier, cli):
     assert cli("verify", "--allow-simulated", "--json").codes == {"evidence-weaker"}
 
 
+@pytest.mark.slow
 @each_api
 def test_the_bad_replica_is_named(api, tier, sim, cli):
     fault, code = FAULT[api]
@@ -140,6 +142,7 @@ def test_replay_holds_a_serve_to_its_own_window_again(sim, gate, cli):
     assert cli("replay", run).exit == 3
 
 
+@pytest.mark.slow
 def test_a_failing_list_is_shrunk(tier, cli):
     tier("embeddings", "embed-index-restarts")
     run = Path("evidence/fast", cli("--tier", "fast", "--json").json["run_id"])

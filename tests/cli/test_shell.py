@@ -196,6 +196,7 @@ def test_a_closed_pipe_changes_neither_the_exit_code_nor_the_files(faults, words
     assert all(Path(name).read_text() for name in files[1::2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("word", "code"), [("--help", 0), ("checks", 0), ("nigthly", 2)])
 def test_a_closed_pipe_does_not_change_the_exit_code_of_other_commands(word, code):
     assert with_no_reader(word) == code

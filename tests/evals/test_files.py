@@ -41,6 +41,7 @@ def test_a_log_is_judged_by_outcomes_that_need_no_answer(sim, compare, cli):
     assert "holds your users' prompts from log.jsonl" in outcome.out
 
 
+@pytest.mark.slow
 def test_a_control_that_is_unsure_of_itself_excuses_as_much(sim, compare):
     def wavering(parity):
         seen = set()
@@ -70,6 +71,7 @@ def test_only_what_shapes_the_answer_is_sent_or_kept(sim, keep):
     assert "sk-secret" not in outcome.out
 
 
+@pytest.mark.slow
 def test_a_large_file_is_sampled_evenly_in_little_memory():
     write_rows("log.jsonl", (asking(f"{n} {'word ' * 200}") for n in range(10_000)))
     tracemalloc.start()

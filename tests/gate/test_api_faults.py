@@ -72,5 +72,6 @@ def test_a_harmless_difference_passes(difference, sim, gate):
     assert (outcome.exit, outcome.codes) == (0, set())
 
 
+@pytest.mark.slow
 def test_a_chat_tier_is_not_held_to_the_rules_of_an_api_that_it_does_not_name(sim, gate):
     assert gate(sim("responses-items-never-done"), "responses").exit == 0

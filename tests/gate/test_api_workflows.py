@@ -62,12 +62,14 @@ def test_verify_wants_every_api_checked_and_answering(sim, gate, cli):
     assert (outcome.exit, "(over messages)" in outcome.findings[0]["message"]) == (3, True)
 
 
+@pytest.mark.slow
 def test_the_replica_and_the_api_are_both_named(sim, gate):
     bad = sim(FAULT)
     [cause] = gate(sim(), tier=f'{BOTH}replicas = ["{bad.url}"]').json["causes"]
     assert (cause["replicas"], cause["checks"]) == ([bad.url], ["tools@messages"])
 
 
+@pytest.mark.slow
 def test_a_night_tells_which_api_broke(sim, cli):
     write_config((serve := sim()).url, BOTH + 'nightly_checks = ["smoke", "tools"]')
     assert cli("nightly").exit == 0

@@ -66,6 +66,7 @@ def test_a_busy_night_runs_the_default_checks_two_requests_at_a_time(sim, night)
     assert broken["left_out_parts"] == healthy["left_out_parts"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["eval", "compare"])
 def test_an_eval_and_a_comparison_are_as_gentle(command, sim, cli):
     serve = has_users(sim(through=(in_flight := InFlight())))
@@ -126,6 +127,7 @@ def test_users_who_come_after_the_start_are_spared_too(sim, gate):
     assert gate(serve, "json,isolation").causes == ["left-out"]
 
 
+@pytest.mark.slow
 def test_a_check_that_is_left_out_keeps_its_last_failure(sim, gate, cli):
     serve = sim("error-inside-200", context=2000)
     first = gate(serve, "json,overflow")
@@ -153,6 +155,7 @@ def test_an_outage_is_not_kept_as_the_failure_of_a_check_that_never_ran(sim, gat
     assert gate(serve, "isolation").codes == {"left-out"}
 
 
+@pytest.mark.slow
 def test_a_failure_of_a_part_is_kept_and_one_of_the_rest_is_tested_again(sim, gate):
     serve = sim("always-greedy")
     assert gate(serve, "sampling").causes == ["sampling-ignored"]
@@ -189,6 +192,7 @@ def test_a_gentle_night_does_not_clear_a_failure_that_needs_load(sim, night, mon
     assert night()[:2] == (0, [])
 
 
+@pytest.mark.slow
 def test_a_gentle_night_is_not_enough_for_a_promotion(sim, night, cli):
     write_config(has_users(sim()).url, SMALL)
     assert night()[0] == 0

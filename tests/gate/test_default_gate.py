@@ -39,6 +39,7 @@ def test_a_fault_that_every_client_meets_fails_it(fault, sim, gate):
     assert (outcome.exit, outcome.causes[0]) == (1, CAUSES[fault])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("role", "kind", "code"),
     [("assistant", type(None), "tool-replay-rejected"), ("user", list, "http-error")],

@@ -73,6 +73,7 @@ def test_a_window_just_short_fails_even_though_the_prompt_fits(sim, gate):
     assert (outcome.exit, outcome.causes) == (1, ["context-too-small"])
 
 
+@pytest.mark.slow
 def test_only_a_bare_run_lowers_the_default_window(sim, cli):
     url = sim(context=4096).url
     bare = cli("--base-url", url, "--json")
@@ -89,6 +90,7 @@ def test_truncation_fails_even_when_the_answer_is_right(through, sim, gate):
     assert (outcome.exit, outcome.causes) == (1, ["context-truncated"])
 
 
+@pytest.mark.slow
 def test_a_miss_is_followed_by_a_search_for_where_it_breaks(sim, gate):
     metrics = gate(sim("ctx-sliding-window"), "needle").result("needle")["metrics"]
     assert 7000 < metrics["proven_tokens"] <= 8192 < metrics["breaks_by_tokens"] < 9500
@@ -143,6 +145,7 @@ def test_a_breaking_point_is_no_narrower_than_its_repeats(sim, gate):
     assert metrics["proven_tokens"] <= 256 < 1750 < metrics["breaks_by_tokens"]
 
 
+@pytest.mark.slow
 def test_a_call_that_goes_wrong_once_is_not_laid_at_the_depth(sim, gate):
     deep = count()
 

@@ -10,6 +10,7 @@ from tests.pooling_engines import as_infinity, as_tei
 KINDS = {"embeddings": "embedding", "rerank": "reranker"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("api", KINDS)
 def test_characters_are_not_taken_for_tokens(api, sim, gate):
     serve = sim("input-cut-at-512", through=as_infinity)
@@ -19,6 +20,7 @@ def test_characters_are_not_taken_for_tokens(api, sim, gate):
     assert (cut.exit, cut.causes) == (1, ["input-truncated"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("api", KINDS)
 def test_a_bare_url_of_tei_passes_and_is_measured(api, sim, cli):
     url = sim(context=512, through=as_tei(KINDS[api], 512)).url.removesuffix("/v1")

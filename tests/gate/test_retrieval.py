@@ -84,6 +84,7 @@ def test_a_fault_fails_with_its_own_cause_and_no_other(fault, sim, gate):
         assert set(outcome.causes) <= {code, *symptoms}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", WARNS)
 def test_stock_behaviour_warns_and_passes(fault, sim, gate):
     api, code = WARNS[fault]
@@ -118,6 +119,7 @@ def test_a_small_window_is_filled_whatever_the_text(api, sim, gate):
         assert gate(serve, "long-input", "--api", api, "--seed", seed).codes == set()
 
 
+@pytest.mark.slow
 def test_a_tier_may_promise_a_small_window_and_no_more_than_its_serve_holds(sim, gate):
     serve = sim(context=256)
     assert gate(serve, tier='api = "embeddings"\nneedle_ctx = 256').exit == 0

@@ -89,6 +89,7 @@ SEEN_ONLY_IN_IDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mistake", MISTAKES | SEEN_ONLY_IN_IDS)
 def test_token_ids_name_a_mistake_and_quote_it(mistake, compare):
     serve, code, words = (MISTAKES | SEEN_ONLY_IN_IDS)[mistake]

@@ -108,6 +108,7 @@ def test_the_narrowest_waivers_for_a_run_make_it_pass(sim, gate, cli):
     assert gate(first, "json,tools", tier=tier + printed).exit == 0
 
 
+@pytest.mark.slow
 def test_narrowed_waivers_keep_their_dates_and_outlast_a_run_of_one_replica(sim, gate, cli):
     first, second = sim(), sim("schema-ignored", "tool-markup-leak")
     tier = SMALL + listing(second) + 'waive.schema-ignored = { reason = "r", until = 2999-01-01 }'

@@ -45,6 +45,7 @@ def test_the_tail_regression_is_found_and_placed(incident):
     assert "23% more uncached tokens" in outcome.findings[1]["message"]
 
 
+@pytest.mark.slow
 def test_skip_warmup_leaves_out_each_arms_start(incident):
     whole, later = incident().json, incident("--skip-warmup", "2h").json
     assert 0.45 < later["control"]["requests"] / whole["control"]["requests"] < 0.55
@@ -55,6 +56,7 @@ def test_identical_arms_pass():
     assert compared(traffic(1), traffic(2)).verdict == "pass"
 
 
+@pytest.mark.slow
 def test_bursts_widen_the_interval():
     def width(bursts):
         ratio = metrics(compared(*(traffic(seed, bursts=bursts) for seed in (1, 2))))["ttft_p50"]
@@ -72,6 +74,7 @@ def test_a_dozen_requests_settle_nothing():
     )
 
 
+@pytest.mark.slow
 def test_a_broken_cache_looks_like_a_heavier_mix_and_does_not_pass():
     canary = traffic(2)
     grown = canary.uncached_tokens * 3
@@ -80,6 +83,7 @@ def test_a_broken_cache_looks_like_a_heavier_mix_and_does_not_pass():
     assert (result.verdict, codes(result)) == ("inconclusive", {"canary-traffic-mix"})
 
 
+@pytest.mark.slow
 def test_a_lighter_mix_hides_no_regression():
     control, canary = traffic(1), traffic(2, slower=1.5)
     lighter = replace(canary, prompt_tokens=canary.uncached_tokens / 1.5 + 120_000)
@@ -100,6 +104,7 @@ def test_dropping_the_slow_requests_wins_nothing():
     assert result.findings[0].code == "canary-errors-higher"
 
 
+@pytest.mark.slow
 def test_one_burst_of_errors_is_neither_proof_nor_pass():
     canary = traffic(2)
     canary.failed[500:520] = 1

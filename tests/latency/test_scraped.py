@@ -137,6 +137,7 @@ UNSEEN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", UNSEEN)
 @pytest.mark.parametrize("engine", HTTP)
 def test_what_the_latencies_do_not_show_is_no_pass(engine, case, canary):

@@ -35,7 +35,7 @@ LAUNCHES = {
 CODES = {"wrong parser": "tool-markup-leak", "other weights": "model-swapped"}
 PATIENCE_S = 400
 # This small gate keeps the test short on a CPU, and still brings every probe with it.
-TIER = 'checks = ["json", "tool-result"]\nneedle_ctx = 800'
+GATE = 'checks = ["json", "tool-result"]\n'
 
 
 class Engine:
@@ -57,7 +57,7 @@ class Engine:
 
 
 @contextmanager
-def watched(name, monkeypatch):
+def watched(name, monkeypatch, sizes):
     port, wait_until_up = servers.free_port(), servers.wait_until_up
     if name == "llama.cpp":
         shutil.copy(install.gguf(), "granite.gguf")
@@ -70,7 +70,7 @@ def watched(name, monkeypatch):
 
         monkeypatch.setattr(servers, "free_port", lambda: port)
         monkeypatch.setattr(servers, "wait_until_up", note_process)
-        write_tier([engine.start("healthy")], TIER)
+        write_tier([engine.start("healthy")], GATE + sizes)
         with watching() as engine.routes:
             try:
                 engine.takes("first gate", "pass")
@@ -112,7 +112,7 @@ def corrupt(engine, place):
 
 @pytest.mark.parametrize("name", LAUNCHES)
 def test_each_fault_and_each_recovery_is_seen(name, monkeypatch):
-    with watched(name, monkeypatch) as engine:
+    with watched(name, monkeypatch, "needle_ctx = 640\nanswer_tokens = 96") as engine:
         freeze(engine)
         restart_with("wrong parser", engine)
         restart_with("other weights", engine)
@@ -120,5 +120,5 @@ def test_each_fault_and_each_recovery_is_seen(name, monkeypatch):
 
 @pytest.mark.parametrize("place", [0.5, 0.8])
 def test_corrupted_weights_and_their_repair_are_seen(place, monkeypatch):
-    with watched("llama.cpp", monkeypatch) as engine:
+    with watched("llama.cpp", monkeypatch, "needle_ctx = 800") as engine:
         corrupt(engine, place)

@@ -33,6 +33,7 @@ def test_without_a_canary_it_is_refused(site):
     assert site.promote().codes == {"canary-missing"}
 
 
+@pytest.mark.slow
 def test_the_newest_canary_counts_whatever_its_verdict_field_says(site):
     store_canary(site, slower=0.5)
     store_canary(site, slower=2, verdict="pass")

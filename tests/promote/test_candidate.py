@@ -68,6 +68,7 @@ CANDIDATES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CANDIDATES)
 def test_a_candidate(name, judged):
     text, code = CANDIDATES[name]

@@ -19,6 +19,7 @@ from .conftest import SMALL
 KEY = "sk-live-0123456789abcdef0123456789"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("checks", "fault", "code", "needs_check"),
     [
@@ -62,6 +63,7 @@ async def refusing_tools(scope, body):
     return JSONResponse({"error": "not today"}, 400) if "tools" in body else None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("faults", "options", "code"),
     [

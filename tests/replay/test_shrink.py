@@ -68,6 +68,7 @@ def test_half_a_stop_string_is_shrunk_and_set_beside_a_request_that_works(failed
     assert failure["works"]["body"] != failure["example"]["body"]
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_counts_is_shown_by_its_counts(failed, replay):
     outcome = replay(failed("limits", "usage-wrong").run, "--bug-report", "bug.md")
     assert "usage-wrong is not shrunk: it takes its check to show it" in outcome.err

@@ -110,6 +110,7 @@ def test_ollama_with_context_shift_off_refuses_cleanly(sim, gate):
     assert gate(serve, "needle", tier='engine = "ollama"').causes == ["context-too-small"]
 
 
+@pytest.mark.slow
 def test_sglangs_metadata_draws_no_warning_from_the_official_client(sim, gate, recwarn):
     field = '"metadata": {"weight_versions": [{"version": "default"}]}, "created"'
     outcome = gate(sim(through=rewriting('"created"', field)), "sdk")
