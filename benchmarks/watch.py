@@ -5,7 +5,8 @@ python -m benchmarks.watch saturated URL 1h [...]   the same under 12 streams, a
 python -m benchmarks.watch fleet                    200 simulators, at the default settings
 python -m benchmarks.watch healthy [PROBES]         100,000 probes of healthy simulators
 
-Each KEY=VALUE is a line of the tier, such as needle_ctx=1200. The exit code is 1 after an alarm.
+Each KEY=VALUE is a line of the tier, such as needle_ctx=1200. The exit code is 1 after an alarm,
+or if `saturated` ever found the queue empty.
 """
 
 import json
@@ -130,7 +131,7 @@ def saturated(url, how_long, *keys, streams=12):
         print(f"Requests were queued in {sum(map(bool, queues))} of {len(queues)} samples.")
         for job in work:
             job.result()
-        return bool(watcher.alarms)
+        return bool(watcher.alarms) or not (queues and all(queues))
 
 
 def healthy(probes=100_000):

@@ -9,7 +9,7 @@ from .loops import any_loop
 from .prompt import question, was_sent
 from .rule import PLANTED_NUMBER
 
-# So many characters are judged at a time. A thought may stray further from the subject.
+# This many characters are judged at a time: more of a thought, which may leave the subject.
 _OF_AN_ANSWER, _OF_A_THOUGHT = 400, 1000
 _ASKS = re.compile(r"What is the order number|Find the order with order_id")
 _SUBJECT = re.compile(r"(?i)\b(?:order|number)s?\b")
@@ -20,8 +20,8 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]{{2,}}")
 _GLUED = re.compile(r"[a-z][A-Z]|[^\W\d]{3}\d|\d[^\W\d]{3}|_")
 # English prose shares more of its words with any prompt, if only "the" and "is".
 _MOST_SHARED = 0.05
-# Prose in any language has a lower share of glued words, and of different ones. Each share is
-# trusted from this many words on.
+# Text is salad if more than this share of its words are glued, or are all different. The second
+# number is the fewest words on which that is judged.
 _GLUED_SHARE, _ENOUGH_FOR_GLUED = 0.2, 20
 _DIFFERENT_SHARE, _ENOUGH_FOR_DIFFERENT = 0.98, 100
 
@@ -56,10 +56,8 @@ def _is_off_topic(text: str, reply: Reply) -> bool:
 
 def _is_no_language(text: str) -> bool:
     words = _WORD.findall(text)
-    glued, different = (
-        sum(bool(_GLUED.search(word)) for word in words),
-        len({*map(str.lower, words)}),
-    )
+    glued = sum(bool(_GLUED.search(word)) for word in words)
+    different = len({word.lower() for word in words})
     return (len(words) >= _ENOUGH_FOR_GLUED and glued > _GLUED_SHARE * len(words)) or (
         len(words) >= _ENOUGH_FOR_DIFFERENT and different > _DIFFERENT_SHARE * len(words)
     )

@@ -271,13 +271,13 @@ class ReplicaWatcher:
             if outcome == "passed":
                 if (to_pass := to_pass - 1) <= 0 and not self._is_open(step):
                     return True
-            elif outcome != "doubtful" or (not has_failed and await self._fails_all(step)):
+            elif outcome != "doubtful" or (not has_failed and await self._answer_fails(step)):
                 return False
             else:
                 to_pass, has_failed = FEWEST_CLEAN, True
         return to_pass <= 0 and step.name not in self.state.faults
 
-    async def _fails_all(self, failed: PlannedCheck) -> bool:
+    async def _answer_fails(self, failed: PlannedCheck) -> bool:
         """Return whether the plain probe fails too. It is the shortest, so it confirms soonest."""
         step = probes_over(self._context.plan, failed.api, self._prefix)[0]
         if step.name == failed.name:
