@@ -17,7 +17,8 @@ ANY_TEXT = (
     *("repetition", "endless-whitespace", "role-header-leak", "control-token-leak", "empty-reply"),
     *("think-tag-leak", "replacement-character", "tokenizer-marks", "answer-in-reasoning"),
 )
-_REFUSALS = ("http-error", "error-inside-200")
+# A serve may also refuse a sampling setting.
+TOLERATED = (*ANY_TEXT, "http-error", "error-inside-200")
 # Batching can tip a close choice either way, so only the first few words are compared.
 _OPENING_WORDS = 6
 _THOUGHT_TOKENS = 128
@@ -45,7 +46,7 @@ class Sampler:
         fields.setdefault(
             "max_tokens", min(tokens + self.room, max(tokens, self.serve.answer_room))
         )
-        tolerated = [*ANY_TEXT, *_REFUSALS, *tolerate]
+        tolerated = [*TOLERATED, *tolerate]
         return await self.serve.chat(
             prompt or self.prompt, thinking=self.thinking, tolerate=tolerated, **fields
         )

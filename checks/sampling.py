@@ -5,7 +5,7 @@ from typing import Any
 
 from preflight import Reply, Serve, check
 
-from ._openings import ANY_TEXT, HOT, TOKENS, TRIES, Sampler, opening, written
+from ._openings import ANY_TEXT, HOT, TOKENS, TOLERATED, TRIES, Sampler, opening, written
 from ._support import is_refusal, note_support
 from ._tasks import copy_out, count_to, recall
 
@@ -45,7 +45,8 @@ async def _follows_settings(sampler: Sampler) -> None:
     parts: list[Awaitable[object]] = [
         _repeats(sampler, name, settings[name], first) for name, first in firsts.items() if first
     ]
-    parts.append(_readable(sampler))
+    cap = sampler.answer_cap(64)
+    parts.append(expect_sampled_answer(serve, thinking=sampler.thinking, max_tokens=cap))
     if serve.api != "messages":  # Messages requires a cap.
         parts.append(_with_no_cap(serve))
     await serve.together(parts)
@@ -170,10 +171,10 @@ async def _penalises(sampler: Sampler) -> None:
         del serve.supports[setting]  # The cap ended the copy, and the penalty may not have.
 
 
-async def _readable(sampler: Sampler) -> None:
+async def expect_sampled_answer(serve: Serve, **options: Any) -> None:
     """Check that sampled text is readable, since greedy requests never run the sampler's code."""
-    serve, order, replies = sampler.serve, sampler.serve.plant.number(), list[Reply]()
-    ask = partial(sampler.ask, prompt=recall(order), max_tokens=sampler.answer_cap(64))
+    order, replies = serve.plant.number(), list[Reply]()
+    ask = partial(serve.chat, recall(order), tolerate=TOLERATED, **options)
     for _ in range(TRIES + 2):
         replies.append(reply := await ask(temperature=0.8, top_p=0.95))
         if is_refusal(reply) or not serve.accept(reply) or serve.score(reply, contains=order):

@@ -3,6 +3,7 @@ from preflight import Reply, Serve, check
 from ._tasks import ANY_PROMPT, ask_back, is_bare, recall, report_deliberation
 from .copy_text import expect_copied
 from .roles import expect_history_kept
+from .sampling import expect_sampled_answer
 
 # The warm-up request has seven words and marks. Any chat template adds more than one token.
 _UNTEMPLATED_TOKENS = 9
@@ -14,7 +15,7 @@ _MOST_WORDS = 12
 
 @check("smoke", apis=ANY_PROMPT)
 async def smoke(serve: Serve) -> None:
-    """The model is listed, answers streamed and not, stops, and keeps history and Unicode."""
+    """The model is listed, answers (also streamed and sampled), and keeps history and Unicode."""
     listed = ", ".join(serve.model_names) or "no models"
     expected = f"{serve.model!r} in the model list"
     serve.expect(
@@ -48,6 +49,11 @@ async def _answers(serve: Serve) -> None:
         right.append(serve.expect(stopped, "no-stop", expected="an end before the cap", seen=reply))
 
     await _look_for_thought(serve, replies)
+
+    # Clients sample unless told not to. A tier that sets a temperature says how they do.
+    is_greedy_by_default = replies[0].asked.is_greedy and serve.tier.temperature is None
+    if all(right) and is_greedy_by_default and not is_bare(serve):
+        await expect_sampled_answer(serve)
 
     tokens = None if is_bare(serve) else serve.identity.template_tokens
     if not all(right) and tokens and tokens <= _UNTEMPLATED_TOKENS:

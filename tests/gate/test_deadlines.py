@@ -239,4 +239,4 @@ def test_each_request_is_on_disk_before_the_run_ends(sim, gate):
 
     folder = Path("evidence").resolve()
     gate(sim(through=intercepting(look)), "smoke")
-    assert seen[-3:] == ["006-smoke.json", "006-smoke.reply.txt", "007-survival.json"]
+    assert seen[-3:] == ["007-smoke.json", "007-smoke.reply.txt", "008-survival.json"]

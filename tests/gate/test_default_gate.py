@@ -23,6 +23,7 @@ CAUSES = {
     "think-untagged": "reasoning-in-content",
     "utf8-split": "replacement-character",
     "combining-marks-lost": "copy-corrupted",
+    "sampled-answers-garbled": "sampling-garbles",
 }
 
 
@@ -30,7 +31,7 @@ def test_a_healthy_serve_passes_in_few_requests(sim, gate):
     outcome = gate(sim(), tier=SMALL)
     sent = {check: len(outcome.observations(check)) for check in outcome.json["checks"]}
     assert (outcome.exit, outcome.codes) == (0, set())
-    assert sent == {"smoke": 5, "json": 2, "needle": 1, "tools": 2 + 9}
+    assert sent == {"smoke": 6, "json": 2, "needle": 1, "tools": 2 + 9}
 
 
 @pytest.mark.parametrize("fault", CAUSES)
@@ -51,6 +52,20 @@ def test_content_in_a_form_that_clients_send_must_be_taken(role, kind, code, sim
 
     outcome = gate(sim(through=intercepting(refuse)), "smoke,tools")
     assert (outcome.exit, outcome.causes) == (1, [code])
+
+
+def test_a_tier_whose_clients_are_greedy_needs_no_sampler(sim, gate):
+    outcome = gate(sim("sampled-answers-garbled"), "smoke", tier="temperature = 0")
+    assert (outcome.exit, outcome.codes) == (0, set())
+
+
+@pytest.mark.parametrize(("status", "causes"), [(400, []), (500, ["http-error"])])
+def test_sampling_may_be_refused_but_not_crash(status, causes, sim, gate):
+    async def fail(scope, body):
+        return body.get("temperature") == 0.8 and Response(status_code=status)
+
+    outcome = gate(sim(through=intercepting(fail)), "smoke")
+    assert (outcome.exit, outcome.causes) == (len(causes), causes)
 
 
 def test_a_pass_ends_with_what_was_not_checked(sim, cli):

@@ -24,7 +24,7 @@ def test_a_cache_does_not_vouch_for_a_dead_serve(headers, sim, cli):
 def test_litellms_cache_is_told_to_keep_out(sim, gate):
     serve = sim(through=Cache({"x-litellm-cache-key": "5f"}))
     first, second = gate(serve, "smoke"), gate(serve, "smoke")
-    assert (second.exit, len(serve.requests)) == (0, 14)
+    assert (second.exit, len(serve.requests)) == (0, 16)
     assert second.json["serve"]["template_tokens"] == first.json["serve"]["template_tokens"] > 0
 
 
