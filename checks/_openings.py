@@ -17,7 +17,7 @@ ANY_TEXT = (
     *("repetition", "endless-whitespace", "role-header-leak", "control-token-leak", "empty-reply"),
     *("think-tag-leak", "replacement-character", "tokenizer-marks", "answer-in-reasoning"),
 )
-# A serve may also refuse a sampling setting.
+# Errors are left to the check, since one may only be a refusal of a sampling setting.
 TOLERATED = (*ANY_TEXT, "http-error", "error-inside-200")
 # Batching can tip a close choice either way, so only the first few words are compared.
 _OPENING_WORDS = 6

@@ -15,7 +15,7 @@ _MOST_WORDS = 12
 
 @check("smoke", apis=ANY_PROMPT)
 async def smoke(serve: Serve) -> None:
-    """The model is listed, answers (also streamed and sampled), and keeps history and Unicode."""
+    """The model is listed, answers, streams, samples, stops, and keeps history and Unicode."""
     listed = ", ".join(serve.model_names) or "no models"
     expected = f"{serve.model!r} in the model list"
     serve.expect(
@@ -50,7 +50,7 @@ async def _answers(serve: Serve) -> None:
 
     await _look_for_thought(serve, replies)
 
-    # Clients sample unless told not to. A tier that sets a temperature says how they do.
+    # Most clients sample. If the tier sets a temperature, the answers above have tested it.
     is_greedy_by_default = replies[0].asked.is_greedy and serve.tier.temperature is None
     if all(right) and is_greedy_by_default and not is_bare(serve):
         await expect_sampled_answer(serve)

@@ -9,7 +9,7 @@ from .loops import any_loop
 from .prompt import question, was_sent
 from .rule import PLANTED_NUMBER
 
-# This many characters are judged at a time: more of a thought, which may leave the subject.
+# This many characters are judged at a time. A thought gets more, since it may leave the subject.
 _OF_AN_ANSWER, _OF_A_THOUGHT = 400, 1000
 _ASKS = re.compile(r"What is the order number|Find the order with order_id")
 _SUBJECT = re.compile(r"(?i)\b(?:order|number)s?\b")
@@ -20,8 +20,8 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]{{2,}}")
 _GLUED = re.compile(r"[a-z][A-Z]|[^\W\d]{3}\d|\d[^\W\d]{3}|_")
 # English prose shares more of its words with any prompt, if only "the" and "is".
 _MOST_SHARED = 0.05
-# Text is salad if more than this share of its words are glued, or are all different. The second
-# number is the fewest words on which that is judged.
+# Text is salad if too many of its words are glued, or if almost none repeats. Each pair is the
+# highest share that prose may have, and the fewest words on which that is judged.
 _GLUED_SHARE, _ENOUGH_FOR_GLUED = 0.2, 20
 _DIFFERENT_SHARE, _ENOUGH_FOR_DIFFERENT = 0.98, 100
 

@@ -60,7 +60,7 @@ def test_a_tier_whose_clients_are_greedy_needs_no_sampler(sim, gate):
 
 
 @pytest.mark.parametrize(("status", "causes"), [(400, []), (500, ["http-error"])])
-def test_sampling_may_be_refused_but_not_crash(status, causes, sim, gate):
+def test_the_sampled_answer_may_be_refused_but_must_not_crash(status, causes, sim, gate):
     async def fail(scope, body):
         return body.get("temperature") == 0.8 and Response(status_code=status)
 

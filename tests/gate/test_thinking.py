@@ -11,7 +11,7 @@ from tests.proxies import intercepting
 def test_by_default_no_switch_is_sent_and_all_answers_but_one_are_greedy(sim, gate):
     gate(serve := sim(), "smoke")
     assert not any("chat_template_kwargs" in request for request in serve.requests)
-    assert [r["temperature"] for r in serve.requests[1:] if r["temperature"]] == [0.8]
+    assert [r["temperature"] for r in serve.requests[1:] if r["temperature"] != 0] == [0.8]
 
 
 def test_a_thinking_model_is_never_sampled_greedily(sim, gate):
